@@ -1,0 +1,138 @@
+/* The vocabulary that every operation shares: tensors, operands, contexts and statuses.
+ *
+ * A struct whose first field is `struct_size` may grow in later releases. Zero it, then set that
+ * field to its sizeof. Zero always means the default, so a program keeps its behaviour. */
+#ifndef QUANTKERNELS_CORE_H
+#define QUANTKERNELS_CORE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define QK_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef int32_t qk_status;
+enum {
+  QK_OK = 0,
+  QK_INVALID = 1,             /* The arguments make no sense. */
+  QK_UNSUPPORTED = 2,         /* They make sense, but the library has no kernel for them. */
+  QK_NOT_BUILT = 3,           /* A configure option left the kernel out. */
+  QK_WORKSPACE_TOO_SMALL = 4, /* The plan gives the size that is needed. */
+  QK_DEVICE_ERROR = 5         /* The driver failed, the device is missing, or memory ran out. */
+};
+
+/* Why this thread's latest failing call failed. Valid until its next failure. */
+QK_API const char* qk_last_error(void);
+
+typedef int32_t qk_dtype;
+enum {
+  QK_DTYPE_NONE = 0, /* Marks an optional tensor as absent. */
+  QK_DTYPE_FP32 = 1,
+  QK_DTYPE_FP16 = 2,
+  QK_DTYPE_BF16 = 3,
+  QK_DTYPE_FP64 = 4,
+  QK_DTYPE_E4M3 = 5,
+  QK_DTYPE_E5M2 = 6,
+  QK_DTYPE_E4M3FNUZ = 7,
+  QK_DTYPE_E5M2FNUZ = 8,
+  QK_DTYPE_HIF8 = 9,
+  QK_DTYPE_INT8 = 10,
+  QK_DTYPE_INT32 = 11,
+  QK_DTYPE_INT64 = 12
+};
+
+#define QK_MAX_RANK 8
+
+/* A borrowed view of memory on the context's device. Strides count elements and are not negative.
+ * `data` is aligned to one element. It may be null when the tensor is empty, and when planning. */
+typedef struct qk_tensor {
+  void* data;
+  qk_dtype dtype;
+  int32_t rank;
+  int64_t shape[QK_MAX_RANK];
+  int64_t strides[QK_MAX_RANK];
+} qk_tensor;
+
+/* A row-major view with no gaps. A rank out of range is kept, for the library to refuse. */
+static inline qk_tensor qk_dense_tensor(const void* data, qk_dtype dtype, int32_t rank,
+                                        const int64_t* shape) {
+  qk_tensor tensor = {(void*)data, dtype, rank, {0}, {0}};
+  uint64_t stride = 1;
+  for (int32_t axis = rank > 0 && rank <= QK_MAX_RANK ? rank - 1 : -1; axis >= 0; --axis) {
+    tensor.shape[axis] = shape[axis];
+    tensor.strides[axis] = (int64_t)stride;
+    stride *= (uint64_t)shape[axis];
+  }
+  return tensor;
+}
+
+/* Stands for value x scale. One scale covers `block[axis]` values along each axis, or the whole
+ * axis where that is 0, so `scales` has the rank of `values` and ceil(size / block) entries per
+ * axis. A lone scale may have any rank. Without scales, the values stand for themselves. */
+typedef struct qk_operand {
+  qk_tensor values;
+  qk_tensor scales;
+  int64_t block[QK_MAX_RANK];
+  qk_tensor block_offsets; /* For packed batches; no operation takes it yet. */
+  uint64_t reserved[20];   /* Zero. Room for another tensor, as two-level scales need. */
+} qk_operand;
+
+typedef int32_t qk_device_kind;
+enum { QK_DEVICE_CPU = 0, QK_DEVICE_GPU = 1 };
+
+/* A GPU's index is the one that CUDA or HIP gives it. The CPU's is 0. */
+typedef struct qk_device {
+  qk_device_kind kind;
+  int32_t index;
+} qk_device;
+
+/* Where and how a call runs. A null context is the CPU with every default. */
+typedef struct qk_context {
+  size_t struct_size;
+  qk_device device;
+  void* stream;    /* A cudaStream_t or hipStream_t; null is the default stream. */
+  void* workspace; /* Device scratch, 16-byte aligned, with any contents; one stream at a time. */
+  size_t workspace_bytes;
+  const char* instance; /* Runs this instance or fails. Null or empty lets the library choose. */
+  int64_t threads;      /* The most CPU threads to use; 0 follows OpenMP. */
+} qk_context;
+
+/* What a call would do. The caller sets `struct_size`. */
+typedef struct qk_plan {
+  size_t struct_size;
+  const char* instance; /* Lives as long as the library. */
+  size_t workspace_bytes;
+  size_t max_workspace_bytes; /* Enough for every instance, on this problem and any smaller one. */
+} qk_plan;
+
+/* One instance's verdict on a problem. */
+typedef struct qk_candidate {
+  size_t struct_size;
+  const char* instance; /* Lives as long as the library. */
+  const char* refusal;  /* Null when it can run the problem. Lives until the visitor returns. */
+  size_t workspace_bytes;
+} qk_candidate;
+
+/* Sees the instances that can run a problem, best first, and then those that cannot. */
+typedef void (*qk_candidate_visitor)(const qk_candidate* candidate, void* user_data);
+
+/* How this library was configured. The caller sets `struct_size`; lists are separated by ';'. */
+typedef struct qk_build_info {
+  size_t struct_size;
+  const char* version;
+  const char* dtypes;
+  const char* gpu_targets; /* Empty in a CPU build. */
+  const char* gpu_runtime; /* "cuda", "hip" or empty. */
+  const char* instance_filter;
+} qk_build_info;
+
+QK_API qk_status qk_get_build_info(qk_build_info* info);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

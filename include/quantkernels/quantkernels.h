@@ -1,0 +1,10 @@
+/* The whole C API. */
+#ifndef QUANTKERNELS_QUANTKERNELS_H
+#define QUANTKERNELS_QUANTKERNELS_H
+
+#include "quantkernels/attention.h"
+#include "quantkernels/core.h"
+#include "quantkernels/device.h"
+#include "quantkernels/quantize.h"
+
+#endif

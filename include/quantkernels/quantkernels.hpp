@@ -1,0 +1,11 @@
+// The whole C++ API. It is inline over the C API and needs C++17.
+#pragma once
+
+#include "quantkernels/attention.hpp"
+#include "quantkernels/call.hpp"
+#include "quantkernels/device.hpp"
+#include "quantkernels/dtype.hpp"
+#include "quantkernels/error.hpp"
+#include "quantkernels/formats.hpp"
+#include "quantkernels/quantize.hpp"
+#include "quantkernels/tensor.hpp"
