@@ -1,0 +1,29 @@
+cmake_minimum_required(VERSION 3.25)
+project(quantkernels
+  VERSION 0.1.0
+  DESCRIPTION "Quantised transformer kernels for AMD, NVIDIA and the CPU"
+  LANGUAGES C CXX)
+
+set(DTYPES "" CACHE STRING "Any of int8 fp8 bf8 hif8 fp16 bf16 fp32 fp64; empty builds all")
+set(GPU_TARGETS "" CACHE STRING "Such as sm_90 or gfx942, or none; empty finds this machine's")
+set(INSTANCE_FILTER "" CACHE STRING "Globs over instance names; empty builds all")
+set(INSTANCE_TABLES "${PROJECT_SOURCE_DIR}/instances" CACHE PATH "The folder of instance tables")
+option(DL_KERNELS "Add the dot-product instances, for GPUs without matrix units" OFF)
+option(INSTANCES_ONLY "Build the library alone: no tests, examples or profiler" OFF)
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Release, RelWithDebInfo or Debug" FORCE)
+endif()
+
+include(GNUInstallDirs)
+include(cmake/Generate.cmake)
+include(cmake/Compilers.cmake)
+
+add_subdirectory(library)
+include(cmake/Package.cmake)
+
+if(NOT INSTANCES_ONLY)
+  enable_testing()
+  add_subdirectory(profiler)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,34 @@
+# NVIDIA: nvcc, and a static runtime so that the library loads where there is no driver.
+
+include(CheckLanguage)
+check_language(CUDA)
+if(NOT CMAKE_CUDA_COMPILER)
+  unset(CMAKE_CUDA_COMPILER CACHE)
+  message(FATAL_ERROR "GPU_TARGETS=${QK_GPU_TARGETS} needs nvcc from CUDA 12.8 or later. Put it on "
+    "the PATH, name it with -DCMAKE_CUDA_COMPILER=..., or configure with -DGPU_TARGETS=none.")
+endif()
+
+set(CMAKE_CUDA_ARCHITECTURES OFF)
+enable_language(CUDA)
+find_package(CUDAToolkit 12.8 REQUIRED)
+
+# CMake learned nvcc's C++20 flag in 3.25.2, and Debian 12 has 3.25.1.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA_STANDARD 20)
+
+add_library(qk_gpu_runtime INTERFACE)
+target_link_libraries(qk_gpu_runtime INTERFACE CUDA::cudart_static)
+target_compile_definitions(qk_gpu_runtime INTERFACE QK_CUDA)
+
+function(qk_compile_for_gpu library gpu_target)
+  string(REPLACE "sm_" "" number "${gpu_target}")
+  if(number STREQUAL "90")
+    set(number 90a)  # wgmma and setmaxnreg exist in this form alone.
+  endif()
+  get_target_property(sources ${library} SOURCES)
+  set_source_files_properties(${sources} PROPERTIES LANGUAGE CUDA)
+  target_compile_options(${library} PRIVATE
+    "--generate-code=arch=compute_${number},code=sm_${number}" --expt-relaxed-constexpr)
+  target_link_libraries(${library} PRIVATE qk_gpu_runtime)
+endfunction()

@@ -1,0 +1,1 @@
+"""Expands the tables in instances/ into the C++ instances of one build."""

@@ -1,0 +1,16 @@
+"""library/cpu/attention.hpp"""
+
+from codegen.kernels.rules import takes
+from codegen.model import Kernel
+
+KERNELS = (
+    Kernel(
+        name="cpu",
+        header="cpu/attention.hpp",
+        cpp="cpu::Attention",
+        families=("cpu",),
+        tile_fields=("queries", "keys"),
+        tile_name="{queries}x{keys}",
+        rules=(takes("input", "e4m3", "fp16", "bf16", "fp32"),),
+    ),
+)

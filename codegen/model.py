@@ -1,0 +1,93 @@
+"""What the generator works with: operations, kernels, their rules, and instances."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from codegen.dtypes import DType, macro, required_flags
+from codegen.targets import Family, Target
+
+
+@dataclass(frozen=True)
+class Rule:
+    requirement: str
+    """Completes "breaks the rule that ..."."""
+    holds: Callable[["Instance"], bool]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A C++ class template that takes one config struct."""
+
+    name: str
+    header: str
+    cpp: str
+    families: tuple[Family, ...]
+    tile_fields: tuple[str, ...]
+    """The positive integers that a row gives. Each becomes a constant in the config struct."""
+    tile_name: str
+    """The tile's part of an instance's name, as a format string over `tile_fields`."""
+    rules: tuple[Rule, ...] = ()
+    is_dl: bool = False
+
+
+@dataclass(frozen=True)
+class ScaleMode:
+    key: str
+    """As a table row spells it."""
+    name: str
+    """As an instance's name spells it; may be empty."""
+    cpp: str
+
+
+@dataclass(frozen=True)
+class Operation:
+    name: str
+    roles: tuple[str, ...]
+    """What a row lists types for. Each becomes a type alias in the config struct."""
+    kernels: tuple[Kernel, ...]
+    scale_modes: tuple[ScaleMode, ...] = ()
+    rules: tuple[Rule, ...] = ()
+
+
+@dataclass(frozen=True)
+class Instance:
+    operation: Operation = field(repr=False)
+    kernel: Kernel = field(repr=False)
+    types: Mapping[str, DType]
+    scale_mode: ScaleMode | None
+    tile: Mapping[str, int]
+    target: Target
+    source: str
+    """The generated file that holds it, without the extension: one per row and target."""
+
+    @property
+    def name(self) -> str:
+        """<operation>_<types>[_<scale mode>]_<tile>_<target>"""
+        fields = (
+            self.operation.name,
+            *(dtype.name for dtype in self.types.values()),
+            self.scale_mode.name if self.scale_mode else "",
+            self.kernel.tile_name.format_map(self.tile),
+            self.target.suffix,
+        )
+        return "_".join(filter(None, fields))
+
+    def is_named(self, glob: str) -> bool:
+        return fnmatchcase(self.name, glob)
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return required_flags(self.types.values())
+
+    @property
+    def macros(self) -> tuple[str, ...]:
+        return tuple(macro(flag) for flag in (*self.flags, *["dl_kernels"] * self.kernel.is_dl))
+
+    @property
+    def broken_rule(self) -> str | None:
+        if self.target.family not in self.kernel.families:
+            families = " and ".join(self.kernel.families)
+            return f"the {self.kernel.name} kernel is for {families} targets"
+        rules = (*self.operation.rules, *self.kernel.rules)
+        return next((rule.requirement for rule in rules if not rule.holds(self)), None)

@@ -1,0 +1,97 @@
+"""Reads the configure options as people type them."""
+
+import re
+from dataclasses import dataclass
+
+from codegen.dtypes import DTYPES, FLAGS, macro
+from codegen.errors import GeneratorError
+from codegen.model import Instance
+from codegen.targets import Target, of_families
+
+GPU_TARGETS = {target.name: target for target in of_families("nvidia", "amd")}
+
+
+@dataclass(frozen=True)
+class Options:
+    dtypes: tuple[str, ...]
+    all_dtypes: bool
+    """DTYPES was unset or empty."""
+    cpu_targets: tuple[Target, ...]
+    gpu_targets: tuple[Target, ...]
+    dl_kernels: bool
+    filters: tuple[str, ...]
+
+    @property
+    def targets(self) -> tuple[Target, ...]:
+        return self.cpu_targets + self.gpu_targets
+
+    @property
+    def macros(self) -> tuple[str, ...]:
+        extras = ["all_dtypes"] * self.all_dtypes + ["dl_kernels"] * self.dl_kernels
+        return tuple(macro(flag) for flag in (*self.dtypes, *extras))
+
+    def matches(self, instance: Instance) -> bool:
+        return not self.filters or any(instance.is_named(glob) for glob in self.filters)
+
+    def why_left_out(self, instance: Instance) -> str | None:
+        """Which option keeps a legal instance out of this build, if any."""
+        if instance.target not in self.targets:
+            return f"{instance.target.name} is not a target of this build"
+        if missing := [flag for flag in instance.flags if flag not in self.dtypes]:
+            return f"DTYPES lacks {' and '.join(missing)}"
+        if instance.kernel.is_dl and not self.dl_kernels:
+            return "DL_KERNELS is off"
+        if not self.matches(instance):
+            return "INSTANCE_FILTER does not match it"
+        return None
+
+
+def words(text: str) -> list[str]:
+    return re.findall(r"[^;,\s]+", text.lower())
+
+
+def parse_dtypes(text: str) -> tuple[str, ...]:
+    """The flags named, in their usual order; none when `text` is empty."""
+    named = words(text)
+    for word in named:
+        if word not in FLAGS:
+            hint = f" ({word} belongs to {DTYPES[word].flag})" if word in DTYPES else ""
+            raise GeneratorError(
+                f"DTYPES has the unknown type {word!r}{hint}; choose from {' '.join(FLAGS)}"
+            )
+    return tuple(flag for flag in FLAGS if flag in named)
+
+
+def target_name(word: str) -> str:
+    """Accepts the vendors' other spellings: sm90, sm_90a and gfx942:sramecc+:xnack-."""
+    return re.sub(r"^sm_?(\d+)a?$", r"sm_\1", word.partition(":")[0])
+
+
+def parse_gpu_targets(text: str) -> tuple[Target, ...]:
+    named = [target_name(word) for word in words(text)]
+    if set(named) == {"none"}:
+        return ()
+    for name in named:
+        if name not in GPU_TARGETS:
+            raise GeneratorError(
+                f"GPU_TARGETS cannot hold {name!r}; choose from {' '.join(GPU_TARGETS)}, "
+                "or give none by itself"
+            )
+    targets = tuple(target for name, target in GPU_TARGETS.items() if name in named)
+    if len({target.family for target in targets}) > 1:
+        raise GeneratorError(
+            f"GPU_TARGETS has both NVIDIA and AMD targets ({' '.join(named)}); "
+            "use one build folder per vendor"
+        )
+    return targets
+
+
+def parse_filters(text: str) -> tuple[str, ...]:
+    """The globs. Their alphabet is checked because config.h quotes them."""
+    globs = words(text)
+    for glob in globs:
+        if not re.fullmatch(r"[a-z0-9_*?]+", glob):
+            raise GeneratorError(
+                f"INSTANCE_FILTER has the glob {glob!r}; a glob holds letters, digits, _, * and ?"
+            )
+    return tuple(globs)

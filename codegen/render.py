@@ -1,0 +1,101 @@
+"""Renders a build's instances into C++, CMake and the manifest."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+
+from codegen.model import Instance
+from codegen.options import Options
+
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
+
+
+def cpp_key(instance: Instance) -> str:
+    """The instance's InstanceKey."""
+    types = [f"DType::{dtype.name}" for dtype in instance.types.values()]
+    scale_mode = f", {instance.scale_mode.cpp}" if instance.scale_mode else ""
+    return f"InstanceKey({{{', '.join(types)}}}{scale_mode})"
+
+
+def render(template: str, **values: object) -> str:
+    return TEMPLATES.get_template(f"{template}.jinja").render(values, cpp_key=cpp_key)
+
+
+def manifest(built: Sequence[Instance]) -> str:
+    entries = [
+        {
+            "name": instance.name,
+            "operation": instance.operation.name,
+            "kernel": instance.kernel.name,
+            "types": {role: dtype.name for role, dtype in instance.types.items()},
+            "scale_mode": instance.scale_mode.key if instance.scale_mode else None,
+            "tile": instance.tile,
+            "target": instance.target.name,
+        }
+        for instance in built
+    ]
+    return json.dumps({"instances": entries}, indent=1) + "\n"
+
+
+def omissions(legal: Sequence[Instance], options: Options) -> list[tuple[str, str, str, str]]:
+    """What DL_KERNELS and INSTANCE_FILTER left out, so that a refusal can name the option."""
+    return sorted(
+        {
+            (
+                instance.operation.name,
+                instance.target.name,
+                cpp_key(instance),
+                "dl_kernels" if options.matches(instance) else "instance_filter",
+            )
+            for instance in legal
+            if instance.target in options.targets
+            and set(instance.flags) <= set(options.dtypes)
+            and options.why_left_out(instance)
+        }
+    )
+
+
+def render_build(legal: Sequence[Instance], options: Options) -> dict[str, str]:
+    """Each generated file's text by its relative path."""
+    built = [instance for instance in legal if not options.why_left_out(instance)]
+    # A source holds its row's disabled types too: the CK_ENABLE_* macros leave them out.
+    sources: dict[str, list[Instance]] = {instance.source: [] for instance in built}
+    for instance in legal:
+        if instance.source in sources and options.matches(instance):
+            sources[instance.source].append(instance)
+    sources_by_target = defaultdict(list)
+    for source, instances in sources.items():
+        sources_by_target[instances[0].target.name].append(source)
+
+    return {
+        f"instances/{source}.cpp": render("instances.cpp", instances=instances)
+        for source, instances in sources.items()
+    } | {
+        "registry.cpp": render(
+            "registry.cpp", sources=sources, omissions=omissions(legal, options)
+        ),
+        "targets.hpp": render("targets.hpp", targets=options.targets),
+        "build.cmake": render("build.cmake", options=options, sources=sources_by_target),
+        "manifest.json": manifest(built),
+    }
+
+
+def write_changed(files: dict[str, str], folder: Path) -> None:
+    """Leaves unchanged files alone, so that the build does not redo them."""
+    for stale in folder.glob("instances/*.cpp"):
+        if f"instances/{stale.name}" not in files:
+            stale.unlink()
+    for name, text in files.items():
+        path = folder / name
+        if not path.exists() or path.read_text(encoding="utf-8") != text:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
