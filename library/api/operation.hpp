@@ -1,0 +1,95 @@
+// The three C entry points of an operation: run, plan and instances. An operation supplies:
+//
+//   using Args = qk_..._args;
+//   using Problem = ...;  // with `operation`, `key()` and `is_empty()`
+//   static Problem validate(const Args&, MemoryUse&);
+//   static std::string profile_options(const Problem&);  // for qk-profile to repeat the call
+#pragma once
+
+#include <string>
+
+#include "api/boundary.hpp"
+#include "api/memory_use.hpp"
+#include "dispatch/choose.hpp"
+#include "dispatch/devices.hpp"
+
+namespace quantkernels::api {
+
+const dispatch::Instance& choose(const dispatch::Request& request, const qk_context& context);
+qk_plan make_plan(const dispatch::Request& request, const qk_context& context);
+void visit_candidates(const dispatch::Request& request, qk_candidate_visitor visit,
+                      void* user_data);
+
+/// The part of the context's workspace that the instance needs, as a tensor.
+qk_tensor claim_workspace(const dispatch::Instance& instance, const dispatch::Request& request,
+                          const qk_context& context);
+void launch(const dispatch::Instance& instance, const dispatch::Request& request,
+            const qk_context& context);
+
+/// Whether QK_VERBOSE is set.
+bool is_verbose();
+void log_choice(const dispatch::Instance& instance, const dispatch::Request& request,
+                const std::string& profile_options);
+
+/// A call whose arguments are valid.
+template <class Operation>
+class Call {
+ public:
+  using Args = typename Operation::Args;
+  using Problem = typename Operation::Problem;
+
+  Call(const Args* args, const qk_context* context)
+      : args_(read_struct("args", args)),
+        context_(read_context(context)),
+        problem_(Operation::validate(args_, memory_)),
+        request_{registry(), dispatch::properties_of(context_.device), &problem_, problem_.key()} {}
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+
+  void run() {
+    const dispatch::Instance& instance = choose(request_, context_);
+    if (is_verbose()) log_choice(instance, request_, Operation::profile_options(problem_));
+    if (problem_.is_empty()) return;
+    const qk_tensor workspace = claim_workspace(instance, request_, context_);
+    memory_.writes({Argument("context.workspace", workspace)});
+    memory_.check();
+    launch(instance, request_, context_);
+  }
+
+  void plan(qk_plan* plan) const { write_struct("plan", plan, make_plan(request_, context_)); }
+
+  void list(qk_candidate_visitor visit, void* user_data) const {
+    visit_candidates(request_, visit, user_data);
+  }
+
+ private:
+  static const dispatch::Registry& registry() {
+    static const dispatch::Registry instances = dispatch::Registry::of(Problem::operation);
+    return instances;
+  }
+
+  Args args_;
+  qk_context context_;
+  MemoryUse memory_;
+  Problem problem_;
+  dispatch::Request request_;
+};
+
+}  // namespace quantkernels::api
+
+/// Defines qk_<name>, qk_<name>_plan and qk_<name>_instances.
+#define QK_DEFINE_ENTRY_POINTS(name, Operation)                                            \
+  qk_status qk_##name(const qk_##name##_args* args, const qk_context* context) {           \
+    using namespace quantkernels::api;                                                     \
+    return guarded(#name, [&] { Call<Operation>(args, context).run(); });                  \
+  }                                                                                        \
+  qk_status qk_##name##_plan(const qk_##name##_args* args, const qk_context* context,      \
+                             qk_plan* plan) {                                              \
+    using namespace quantkernels::api;                                                     \
+    return guarded(#name, [&] { Call<Operation>(args, context).plan(plan); });             \
+  }                                                                                        \
+  qk_status qk_##name##_instances(const qk_##name##_args* args, const qk_context* context, \
+                                  qk_candidate_visitor visit, void* user_data) {           \
+    using namespace quantkernels::api;                                                     \
+    return guarded(#name, [&] { Call<Operation>(args, context).list(visit, user_data); }); \
+  }

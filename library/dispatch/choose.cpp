@@ -1,0 +1,161 @@
+#include "dispatch/choose.hpp"
+
+#include <fmt/args.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "dispatch/devices.hpp"
+#include "dispatch/messages.hpp"
+#include "problem/built_types.hpp"
+
+namespace quantkernels::dispatch {
+namespace {
+
+bool runs_on(const DeviceProperties& device, std::string_view target) {
+  return std::ranges::find(device.targets, target) != device.targets.end();
+}
+
+// Nothing of an instance is called unless this holds: its code may need instructions that the
+// processor lacks.
+template <class InstanceOrOmission>
+bool applies(const InstanceOrOmission& entry, const Request& request) {
+  return entry.key == request.key && runs_on(request.device, entry.target);
+}
+
+std::string text_of(const Refusal& refusal) {
+  if (!refusal) return {};
+  fmt::dynamic_format_arg_store<fmt::format_context> values;
+  for (const Refusal::Value& value : refusal.values) {
+    if (value.text != nullptr) {
+      values.push_back(value.text);
+    } else {
+      values.push_back(value.number);
+    }
+  }
+  return format_packed(refusal.format, values);
+}
+
+std::string types_of(const InstanceKey& key) {
+  const auto* end = std::ranges::find(key.types, DType::none);
+  return formatted("{}", fmt::join(key.types.begin(), end, " with "));
+}
+
+// fp32 needs its flag only when it stands alone, as in the generator.
+void require_flags(const InstanceKey& key) {
+  const bool only_fp32 = std::ranges::all_of(
+      key.types, [](DType type) { return type == DType::fp32 || type == DType::none; });
+  for (const DType type : key.types) {
+    if (type != DType::fp32 || only_fp32) require_enabled(type);
+  }
+}
+
+void require_built(const Request& request) {
+  require_flags(request.key);
+  if (!is_built_for(request.device)) {
+    fail(Status::not_built,
+         "{0} is {1}, which is not in this build (GPU_TARGETS=\"{2}\"); reconfigure with {1} "
+         "added to GPU_TARGETS",
+         request.device.name, request.device.targets.front(), QK_GPU_TARGETS);
+  }
+}
+
+[[noreturn]] void explain_lack_of_instance(const Request& request) {
+  require_built(request);
+  const std::string_view target = request.device.targets.front();
+  std::string refusals;
+  for (const Verdict& verdict : rank(request)) {
+    refusals += formatted("\n  {}: {}", verdict.instance->name, verdict.refusal);
+  }
+  for (const Omission& omission : request.registry.omissions) {
+    if (!applies(omission, request)) continue;
+    const std::string fix = omission.option == Option::dl_kernels
+                                ? "reconfigure with DL_KERNELS=ON"
+                                : "widen INSTANCE_FILTER (\"" QK_INSTANCE_FILTER "\")";
+    fail(Status::not_built, "this build has no instance for this {} problem on {}; {}{}",
+         types_of(request.key), target, fix, refusals);
+  }
+  if (refusals.empty()) {
+    fail(Status::unsupported,
+         "there is no instance for {} with these scales on {}; use another type or device",
+         types_of(request.key), target);
+  }
+  fail(Status::unsupported, "every instance for {} on {} refuses this problem:{}",
+       types_of(request.key), target, refusals);
+}
+
+const Instance& pinned(const Request& request, std::string_view name) {
+  const auto& instances = request.registry.instances;
+  const auto found = std::ranges::find(instances, name, &Instance::name);
+  if (found == instances.end()) {
+    require_built(request);
+    fail(Status::not_built,
+         "the context pins \"{}\", but this build has no such instance of the operation; take a "
+         "name from instances() or qk-profile",
+         name);
+  }
+  if (!runs_on(request.device, found->target)) {
+    fail(Status::unsupported, "the context pins {}, which is for {}, but the device is {}", name,
+         found->target, request.device.targets.front());
+  }
+  if (found->key != request.key) {
+    fail(Status::unsupported,
+         "the context pins {}, which is for other types or scales than this {} problem has; take "
+         "a name from instances()",
+         name, types_of(request.key));
+  }
+  if (const Refusal refusal = found->check(request.problem, request.device)) {
+    fail(Status::unsupported, "the context pins {}, but {}", name, text_of(refusal));
+  }
+  return *found;
+}
+
+}  // namespace
+
+const Instance& choose(const Request& request, std::string_view pinned_name) {
+  if (!pinned_name.empty()) return pinned(request, pinned_name);
+  const Instance* best = nullptr;
+  double best_cost = 0;
+  for (const Instance& instance : request.registry.instances) {
+    if (!applies(instance, request) || instance.check(request.problem, request.device)) continue;
+    const double cost = instance.cost(request.problem, request.device);
+    if (best == nullptr || cost < best_cost) {
+      best = &instance;
+      best_cost = cost;
+    }
+  }
+  if (best == nullptr) explain_lack_of_instance(request);
+  return *best;
+}
+
+std::vector<Verdict> rank(const Request& request) {
+  require_built(request);
+  std::vector<Verdict> verdicts;
+  for (const Instance& instance : request.registry.instances) {
+    if (!applies(instance, request)) continue;
+    verdicts.push_back({&instance, text_of(instance.check(request.problem, request.device))});
+  }
+  std::ranges::stable_sort(verdicts, {}, [&](const Verdict& verdict) {
+    return verdict.refusal.empty() ? verdict.instance->cost(request.problem, request.device)
+                                   : std::numeric_limits<double>::infinity();
+  });
+  return verdicts;
+}
+
+std::size_t max_workspace_bytes(const Request& request) {
+  std::size_t bytes = 0;
+  for (const Instance& instance : request.registry.instances) {
+    if (!applies(instance, request)) continue;
+    bytes = std::max(bytes, instance.workspace_bytes(request.problem, request.device));
+  }
+  return bytes;
+}
+
+void require_enabled(DType dtype) {
+  if (is_enabled(dtype)) return;
+  fail(Status::not_built,
+       "{} is not in this build (DTYPES=\"{}\"); reconfigure with {} added to DTYPES", dtype,
+       QK_DTYPES, dtypes_flag(dtype));
+}
+
+}  // namespace quantkernels::dispatch

@@ -1,0 +1,55 @@
+#include "dispatch/devices.hpp"
+
+#include <mutex>
+#include <vector>
+
+#include "cpu/processor.hpp"
+#include "dispatch/messages.hpp"
+#include "gpu/arch/runtime.hpp"
+#include "problem/built_types.hpp"
+
+namespace quantkernels::dispatch {
+namespace {
+
+const DeviceProperties& gpu_properties(int index) {
+  // Examining a GPU is slow, so one that is never used is never examined.
+  struct Slot {
+    std::once_flag examined;
+    DeviceProperties properties;
+  };
+  static std::vector<Slot> slots(gpu::inventory().count);
+
+  if (slots.empty()) {
+    const bool has_runtime = !std::string_view(QK_GPU_RUNTIME).empty();
+    fail(has_runtime ? Status::device_error : Status::not_built,
+         "the context asks for GPU {}, but {}", index, gpu::inventory().why_none);
+  }
+  if (index < 0 || std::cmp_greater_equal(index, slots.size())) {
+    fail(Status::invalid, "the context asks for GPU {}, but this machine's are numbered 0 to {}",
+         index, slots.size() - 1);
+  }
+  Slot& slot = slots[index];
+  std::call_once(slot.examined, [&] { slot.properties = gpu::examine(index); });
+  return slot.properties;
+}
+
+}  // namespace
+
+const DeviceProperties& properties_of(qk_device device) {
+  if (device.kind == QK_DEVICE_GPU) return gpu_properties(device.index);
+  if (device.kind != QK_DEVICE_CPU) {
+    fail(Status::invalid, "device.kind is {}; use QK_DEVICE_CPU or QK_DEVICE_GPU", device.kind);
+  }
+  if (device.index != 0) {
+    fail(Status::invalid, "device.index is {} for the CPU; use 0, or the kind QK_DEVICE_GPU",
+         device.index);
+  }
+  static const DeviceProperties processor = cpu::examine();
+  return processor;
+}
+
+bool is_built_for(const DeviceProperties& device) {
+  return !device.is_gpu || lists(QK_GPU_TARGETS, device.targets.front());
+}
+
+}  // namespace quantkernels::dispatch

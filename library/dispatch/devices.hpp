@@ -1,0 +1,15 @@
+// The devices in this machine, each examined once.
+#pragma once
+
+#include "problem/kernel.hpp"
+#include "quantkernels/core.h"
+
+namespace quantkernels::dispatch {
+
+/// Throws if there is no such device. The result lives as long as the library.
+const DeviceProperties& properties_of(qk_device device);
+
+/// Whether this build has kernels for the device.
+bool is_built_for(const DeviceProperties& device);
+
+}  // namespace quantkernels::dispatch

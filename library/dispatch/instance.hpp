@@ -1,0 +1,80 @@
+// The registry that generated files add their instances to.
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+#include <vector>
+
+#include "problem/kernel.hpp"
+
+namespace quantkernels::dispatch {
+
+/// A kernel behind plain function pointers. `problem` points to its operation's Problem.
+struct Instance {
+  std::string_view operation;
+  const char* name;
+  std::string_view target;
+  InstanceKey key;
+  Refusal (*check)(const void* problem, const DeviceProperties&);
+  double (*cost)(const void* problem, const DeviceProperties&);
+  std::size_t (*workspace_bytes)(const void* problem, const DeviceProperties&);
+  void (*run)(const void* problem, const Launch&);
+};
+
+enum class Option { dl_kernels, instance_filter };
+
+/// Instances that a configure option left out.
+struct Omission {
+  std::string_view operation;
+  std::string_view target;
+  InstanceKey key;
+  Option option;
+};
+
+template <class Kernel>
+struct Erased {
+  using Problem = typename Kernel::Problem;
+
+  static Refusal check(const void* problem, const DeviceProperties& device) {
+    return Kernel::check(*static_cast<const Problem*>(problem), device);
+  }
+  static double cost(const void* problem, const DeviceProperties& device) {
+    return Kernel::cost(*static_cast<const Problem*>(problem), device);
+  }
+  static std::size_t workspace_bytes([[maybe_unused]] const void* problem,
+                                     [[maybe_unused]] const DeviceProperties& device) {
+    if constexpr (requires { &Kernel::workspace_bytes; }) {
+      return Kernel::workspace_bytes(*static_cast<const Problem*>(problem), device);
+    } else {
+      return 0;
+    }
+  }
+  static void run(const void* problem, const Launch& launch) {
+    Kernel::run(*static_cast<const Problem*>(problem), launch);
+  }
+};
+
+struct Registry {
+  std::vector<Instance> instances;
+  std::vector<Omission> omissions;
+
+  /// One operation's part of this build's registry.
+  static Registry of(std::string_view operation);
+
+  template <class Kernel>
+  void add(const char* name, std::string_view target, InstanceKey key) {
+    using Calls = Erased<Kernel>;
+    add({Kernel::Problem::operation, name, target, key, &Calls::check, &Calls::cost,
+         &Calls::workspace_bytes, &Calls::run});
+  }
+  void add(const Instance& instance);
+  void omit(const Omission& omission);
+};
+
+}  // namespace quantkernels::dispatch
+
+namespace quantkernels::generated {
+
+void register_all(dispatch::Registry& registry);
+
+}  // namespace quantkernels::generated

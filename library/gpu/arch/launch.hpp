@@ -1,0 +1,69 @@
+// Launching a kernel on a call's stream.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "gpu/arch/thread.hpp"
+#include "gpu/arch/vendor.hpp"
+#include "problem/kernel.hpp"
+
+namespace quantkernels::gpu {
+
+/// HIP counts a launch's threads in 32 bits. A kernel with more work than this loops over it.
+inline constexpr int max_blocks = (1 << 22) - 1;
+
+struct Grid {
+  int blocks;
+  int threads;
+  int shared_bytes = 0;  ///< The same in every launch of one kernel.
+  /// From sm_90, starts while the previous kernel drains. See `wait_for_previous_kernel`.
+  bool starts_early = false;
+};
+
+#if defined(QK_HIP)
+
+template <class Target, auto kernel, class Parameters>
+void launch(const Grid& grid, const Launch& call, const Parameters& parameters) {
+  void* argument = const_cast<Parameters*>(&parameters);
+  check(
+      hipLaunchKernel(reinterpret_cast<const void*>(kernel), dim3(grid.blocks), dim3(grid.threads),
+                      &argument, grid.shared_bytes, static_cast<Stream>(call.stream)),
+      "launch a kernel");
+}
+
+#else
+
+/// NVIDIA kernels get 48 KiB unless they ask, once per device.
+template <auto kernel>
+void allow_shared_memory(int bytes, int device) {
+  static std::atomic<std::uint64_t> allowed_devices{0};
+  const std::uint64_t bit = device < 64 ? std::uint64_t{1} << device : 0;
+  if (bytes <= 48 * 1024 || (allowed_devices.load() & bit) != 0) return;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
+        "reserve shared memory");
+  allowed_devices |= bit;
+}
+
+template <class Target, auto kernel, class Parameters>
+void launch(const Grid& grid, const Launch& call, const Parameters& parameters) {
+  constexpr bool can_start_early = Target::name != "sm_80" && Target::name != "sm_89";
+  allow_shared_memory<kernel>(grid.shared_bytes, call.device.index);
+
+  cudaLaunchAttribute early_start{};
+  early_start.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early_start.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{.gridDim = dim3(grid.blocks),
+                                  .blockDim = dim3(grid.threads),
+                                  .dynamicSmemBytes = static_cast<std::size_t>(grid.shared_bytes),
+                                  .stream = static_cast<Stream>(call.stream),
+                                  .attrs = &early_start,
+                                  .numAttrs = grid.starts_early && can_start_early ? 1U : 0U};
+  void* argument = const_cast<Parameters*>(&parameters);
+  check(cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kernel), &argument),
+        "launch a kernel");
+}
+
+#endif
+
+}  // namespace quantkernels::gpu

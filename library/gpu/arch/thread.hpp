@@ -1,0 +1,79 @@
+// A thread's place in its launch, and the ways that threads exchange values.
+// AMD code uses clang's builtins alone, so that it needs no device library.
+#pragma once
+
+#if defined(QK_HIP)
+#include <hip/hip_runtime.h>
+#else
+#include <cuda_runtime.h>
+#endif
+
+#include <cstdint>
+
+#include "quantkernels/formats.hpp"
+
+#define QK_DEVICE __device__ __forceinline__
+
+namespace quantkernels::gpu {
+
+#if defined(QK_HIP)
+
+QK_DEVICE int thread_index() { return static_cast<int>(__builtin_amdgcn_workitem_id_x()); }
+QK_DEVICE int block_index() { return static_cast<int>(__builtin_amdgcn_workgroup_id_x()); }
+
+/// Waits for the block's threads, and makes their writes to shared memory visible.
+QK_DEVICE void block_barrier() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+  __builtin_amdgcn_s_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+}
+
+/// The value that lane `this lane ^ mask` holds. The whole wave calls it.
+template <class T>
+QK_DEVICE T shuffle_xor(T value, int mask) {
+  // The instruction ignores the index's bits above the wave size.
+  const int address = (thread_index() ^ mask) * 4;
+  return detail::bit_cast<T>(__builtin_amdgcn_ds_bpermute(address, detail::bit_cast<int>(value)));
+}
+
+QK_DEVICE void wait_for_previous_kernel() {}
+QK_DEVICE void let_next_kernel_start() {}
+
+#else
+
+QK_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
+QK_DEVICE int block_index() { return static_cast<int>(blockIdx.x); }
+
+/// Waits for the block's threads, and makes their writes to shared memory visible.
+QK_DEVICE void block_barrier() { __syncthreads(); }
+
+/// The value that lane `this lane ^ mask` holds. The whole wave calls it.
+template <class T>
+QK_DEVICE T shuffle_xor(T value, int mask) {
+  return __shfl_xor_sync(0xFFFFFFFFU, value, mask);
+}
+
+/// A kernel launched with `starts_early` calls this before it touches global memory.
+QK_DEVICE void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/// Lets a following `starts_early` kernel set itself up while this one runs.
+QK_DEVICE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+#endif
+
+/// The block's dynamic shared memory (LDS).
+template <class T>
+QK_DEVICE T& shared_memory() {
+  extern __shared__ __attribute__((aligned(1024))) unsigned char dynamic_shared[];
+  return *reinterpret_cast<T*>(dynamic_shared);
+}
+
+}  // namespace quantkernels::gpu
