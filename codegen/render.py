@@ -9,6 +9,7 @@ import jinja2
 
 from codegen.model import Instance
 from codegen.options import Options
+from codegen.targets import TARGETS
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
@@ -83,7 +84,8 @@ def render_build(legal: Sequence[Instance], options: Options) -> dict[str, str]:
         "registry.cpp": render(
             "registry.cpp", sources=sources, omissions=omissions(legal, options)
         ),
-        "targets.hpp": render("targets.hpp", targets=options.targets),
+        # Every target, so that builds for different GPUs share their CPU objects through ccache.
+        "targets.hpp": render("targets.hpp", targets=TARGETS.values()),
         "build.cmake": render("build.cmake", options=options, sources=sources_by_target),
         "manifest.json": manifest(built),
     }
