@@ -3,6 +3,7 @@
 // The file is compiled with no -m flags. Only code between HWY_BEFORE_NAMESPACE() and
 // HWY_AFTER_NAMESPACE() uses the wider instructions, and it lies in `inline namespace
 // HWY_NAMESPACE`, so the linker never hands a caller a copy that its processor cannot run.
+// Include every other header before HWY_BEFORE_NAMESPACE(), and give each lambda HWY_ATTR.
 #pragma once
 
 #define HWY_COMPILE_ONLY_STATIC
@@ -19,10 +20,22 @@
 
 #include <hwy/highway.h>
 
+/// 0 where Highway emulates vectors. Its fp16 casts are not IEEE's there.
+#define QK_HAS_VECTORS (HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128)
+
 namespace quantkernels::cpu {
 inline namespace HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
+
+using FloatTag = hn::ScalableTag<float>;
+using Floats = hn::Vec<FloatTag>;
+
+/// As many lanes of another type as `Floats` has.
+template <class T>
+using TagOf = hn::Rebind<T, FloatTag>;
+
+inline constexpr int lanes = HWY_LANES(float);
 
 }  // namespace HWY_NAMESPACE
 }  // namespace quantkernels::cpu
