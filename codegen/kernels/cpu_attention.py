@@ -1,6 +1,6 @@
 """library/cpu/attention.hpp"""
 
-from codegen.kernels.rules import takes
+from codegen.kernels.rules import multiple_of, one_of, takes
 from codegen.model import Kernel
 
 KERNELS = (
@@ -11,6 +11,10 @@ KERNELS = (
         families=("cpu",),
         tile_fields=("queries", "keys"),
         tile_name="{queries}x{keys}",
-        rules=(takes("input", "e4m3", "fp16", "bf16", "fp32"),),
+        rules=(
+            takes("input", "e4m3", "fp16", "bf16", "fp32"),
+            multiple_of("queries", 6),
+            one_of("keys", 64, 128),
+        ),
     ),
 )

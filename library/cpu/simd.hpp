@@ -23,6 +23,9 @@
 /// 0 where Highway emulates vectors. Its fp16 casts are not IEEE's there.
 #define QK_HAS_VECTORS (HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128)
 
+/// Unrolls a short loop fully, so that the arrays that it indexes can live in registers.
+#define QK_UNROLL _Pragma("GCC unroll 16")
+
 namespace quantkernels::cpu {
 inline namespace HWY_NAMESPACE {
 
