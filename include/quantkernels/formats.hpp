@@ -172,7 +172,7 @@ struct HiF8 {
       const std::uint32_t fraction = significand >> (dropped - 14) & 0x3FFFU;
       const bool is_nearest = !is_hybrid || mantissa_bits(exponent) == 3;
       const std::uint32_t up = fraction >= (is_nearest ? 0x2000U : size & 0x3FFFU) ? 1 : 0;
-      code = exponent == -23 ? up : encode_truncated(size + (up << dropped));
+      code = exponent == -23 ? up : encode_exact(((size >> dropped) + up) << dropped);
     }
     return {static_cast<std::uint8_t>(code == 0 ? 0U : (wide >> 24U & 0x80U) | code)};
   }
@@ -200,8 +200,8 @@ struct HiF8 {
   }
 
  private:
-  /// The code at or below an fp32 magnitude from 2^-22 to `largest`.
-  QK_HOST_DEVICE static constexpr std::uint32_t encode_truncated(std::uint32_t size) {
+  /// The code of a positive fp32 number that the format holds.
+  QK_HOST_DEVICE static constexpr std::uint32_t encode_exact(std::uint32_t size) {
     const int exponent = static_cast<int>(size >> 23U) - 127;
     if (exponent < -15) return static_cast<std::uint32_t>(exponent + 23);
     const auto distance = static_cast<std::uint32_t>(exponent < 0 ? -exponent : exponent);
