@@ -1,0 +1,151 @@
+#include "reference/host_tensor.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <stdexcept>
+#include <string>
+
+#include "quantkernels/formats.hpp"
+
+namespace quantkernels::reference {
+namespace {
+
+struct Format {
+  int exponent_bits;
+  int mantissa_bits;
+  bool has_infinity;
+};
+
+double decode(Format format, int code) {
+  const int mantissa_count = 1 << format.mantissa_bits;
+  const int top_exponent = (1 << format.exponent_bits) - 1;
+  const int mantissa = code % mantissa_count;
+  const int exponent = code / mantissa_count % (top_exponent + 1);
+  const double sign = code / mantissa_count > top_exponent ? -1 : 1;
+  if (exponent == top_exponent && (format.has_infinity || mantissa == mantissa_count - 1)) {
+    return mantissa == 0 ? sign * std::numeric_limits<double>::infinity() : std::nan("");
+  }
+  const int bias = top_exponent / 2;
+  return sign * std::ldexp(exponent == 0 ? mantissa : mantissa_count + mantissa,
+                           std::max(exponent, 1) - bias - format.mantissa_bits);
+}
+
+std::vector<double> every_value(Format format) {
+  std::vector<double> values(std::size_t{2} << (format.exponent_bits + format.mantissa_bits));
+  for (std::size_t code = 0; code < values.size(); ++code) {
+    values[code] = decode(format, static_cast<int>(code));
+  }
+  return values;
+}
+
+template <class Stored>
+Stored load(const std::byte* elements, std::size_t index) {
+  Stored stored;
+  std::memcpy(&stored, elements + index * sizeof(Stored), sizeof(Stored));
+  return stored;
+}
+
+template <class Stored>
+void widen(const std::byte* elements, std::span<double> values) {
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = load<Stored>(elements, i);
+}
+
+template <class Code, Format format>
+void look_up(const std::byte* elements, std::span<double> values) {
+  static const std::vector<double> table = every_value(format);
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = table[load<Code>(elements, i)];
+}
+
+template <class Stored>
+void narrow(std::span<const float> values, std::byte* elements) {
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const auto stored = round_to<Stored>(values[i]);
+    std::memcpy(elements + i * sizeof(Stored), &stored, sizeof(Stored));
+  }
+}
+
+[[noreturn]] void refuse(DType dtype) {
+  throw std::invalid_argument("the reference cannot convert " + std::string(to_string(dtype)));
+}
+
+}  // namespace
+
+HostTensor::HostTensor(DType dtype, const Dims& shape)
+    : dtype_(dtype), shape_(shape), bytes_(shape.product() * size_of(dtype)) {}
+
+std::int64_t HostTensor::index_of(const Dims& position) const {
+  std::int64_t index = 0;
+  for (int axis = 0; axis < shape_.size(); ++axis) index = index * shape_[axis] + position[axis];
+  return index;
+}
+
+Dims HostTensor::position_of(std::int64_t index) const {
+  Dims position = shape_;
+  for (int axis = shape_.size() - 1; axis >= 0; --axis) {
+    position[axis] = index % shape_[axis];
+    index /= shape_[axis];
+  }
+  return position;
+}
+
+void HostTensor::read(std::int64_t first, std::span<double> values) const {
+  const std::byte* elements = bytes_.data() + first * size_of(dtype_);
+  switch (dtype_) {
+    case DType::fp32: widen<float>(elements, values); break;
+    case DType::fp16: look_up<std::uint16_t, Format{5, 10, true}>(elements, values); break;
+    case DType::bf16: look_up<std::uint16_t, Format{8, 7, true}>(elements, values); break;
+    case DType::e4m3: look_up<std::uint8_t, Format{4, 3, false}>(elements, values); break;
+    default: refuse(dtype_);
+  }
+}
+
+double HostTensor::get(std::int64_t index) const {
+  double value = 0;
+  read(index, {&value, 1});
+  return value;
+}
+
+void HostTensor::write(std::int64_t first, std::span<const float> values) {
+  std::byte* elements = bytes_.data() + first * size_of(dtype_);
+  switch (dtype_) {
+    case DType::fp32: narrow<float>(values, elements); break;
+    case DType::fp16: narrow<Fp16>(values, elements); break;
+    case DType::bf16: narrow<Bf16>(values, elements); break;
+    case DType::e4m3: narrow<E4M3>(values, elements); break;
+    default: refuse(dtype_);
+  }
+}
+
+void HostTensor::fill(float value) {
+  if (bytes_.empty()) return;
+  set(0, value);
+  for (std::size_t done = size_of(dtype_); done < bytes_.size(); done *= 2) {
+    std::memcpy(&bytes_[done], bytes_.data(), std::min(done, bytes_.size() - done));
+  }
+}
+
+bool HostTensor::operator==(const HostTensor& other) const = default;
+
+std::int64_t HostOperand::scale_index(std::int64_t index) const {
+  Dims position = values.position_of(index);
+  for (int axis = 0; axis < position.size(); ++axis) {
+    position[axis] = block[axis] == 0 ? 0 : position[axis] / block[axis];
+  }
+  return scales.index_of(position);
+}
+
+void HostOperand::read_row(std::int64_t row, std::span<double> real) const {
+  const std::int64_t width = std::ssize(real);
+  values.read(row * width, real);
+  if (!scales.is_present()) return;
+  const std::int64_t last_block = block[block.size() - 1];
+  const std::int64_t step = last_block == 0 ? width : last_block;
+  for (std::int64_t first = 0; first < width; first += step) {
+    const double scale = scales.get(scale_index(row * width + first));
+    for (double& value : real.subspan(first, std::min(step, width - first))) value *= scale;
+  }
+}
+
+}  // namespace quantkernels::reference

@@ -1,0 +1,104 @@
+#include "support/fixtures.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "quantkernels/config.h"
+#include "quantkernels/device.hpp"
+
+namespace quantkernels {
+
+std::ostream& operator<<(std::ostream& stream, Device device) {
+  return stream << (device.kind == DeviceKind::gpu ? "gpu" : "cpu");
+}
+
+std::ostream& operator<<(std::ostream& stream, DType dtype) { return stream << to_string(dtype); }
+
+std::ostream& operator<<(std::ostream& stream, Status status) {
+  constexpr std::array names{
+      "ok", "invalid", "unsupported", "not_built", "workspace_too_small", "device_error"};
+  return stream << names.at(static_cast<std::size_t>(status));
+}
+
+}  // namespace quantkernels
+
+namespace quantkernels::test {
+namespace {
+
+bool lists(const std::string& list, std::string_view word) {
+  return (";" + list + ";").find(";" + std::string(word) + ";") != std::string::npos;
+}
+
+bool cpu_runs(std::string_view target) {
+  // Each of these includes those before it.
+  constexpr std::array<std::string_view, 3> ladder{"generic", "avx2", "avx512"};
+  return std::ranges::find(ladder, target) <=
+         std::ranges::find(ladder, device_info(Device::cpu()).target);
+}
+
+}  // namespace
+
+void skip(const std::string& reason) {
+  [&] { GTEST_SKIP() << reason; }();
+  // GoogleTest takes this exception to mean that the outcome is already recorded.
+  throw testing::AssertionException({testing::TestPartResult::kSkip, nullptr, 0, reason.c_str()});
+}
+
+bool is_enabled(DType dtype) {
+  switch (dtype) {
+    case DType::e4m3:
+    case DType::e4m3fnuz: return lists(QK_DTYPES, "fp8");
+    case DType::e5m2:
+    case DType::e5m2fnuz: return lists(QK_DTYPES, "bf8");
+    case DType::int32:
+    case DType::int64: return true;
+    default: return lists(QK_DTYPES, to_string(dtype));
+  }
+}
+
+std::vector<DType> output_types() {
+  std::vector<DType> types{DType::fp32};
+  for (const DType type : {DType::fp16, DType::bf16}) {
+    if (is_enabled(type)) types.push_back(type);
+  }
+  return types;
+}
+
+void skip_unless_enabled(DType dtype) {
+  if (!is_enabled(dtype)) skip(std::string(to_string(dtype)) + " is not in DTYPES");
+}
+
+void skip_unless_present(Device device) {
+  if (device.kind == DeviceKind::cpu) return;
+  if (build_info().gpu_targets.empty()) skip("GPU_TARGETS is none");
+  if (device.index >= gpu_count()) skip("this machine has no GPU");
+  const std::string target(device_info(device).target);
+  if (!lists(QK_GPU_TARGETS, target)) skip("this machine's " + target + " is not in GPU_TARGETS");
+}
+
+void skip_if_left_out(const Plan& plan, std::initializer_list<DType> types) {
+  if (plan.status != Status::not_built) return;
+  for (const DType type : types) skip_unless_enabled(type);
+  const auto blames = [&](const char* option) {
+    return plan.refusal.find(option) != std::string::npos;
+  };
+  if (blames("INSTANCE_FILTER") && !build_info().instance_filter.empty()) {
+    skip("INSTANCE_FILTER left out the instance for this problem");
+  }
+#ifndef CK_ENABLE_DL_KERNELS
+  if (blames("DL_KERNELS")) skip("this problem needs DL_KERNELS");
+#endif
+}
+
+Device device_for(const Instance& instance) {
+  if (lists(QK_CPU_TARGETS, instance.target)) {
+    if (!cpu_runs(instance.target)) skip("this CPU lacks " + instance.target);
+    return Device::cpu();
+  }
+  for (int index = 0; index < gpu_count(); ++index) {
+    if (device_info(Device::gpu(index)).target == instance.target) return Device::gpu(index);
+  }
+  skip("this machine has no " + instance.target + " GPU");
+}
+
+}  // namespace quantkernels::test

@@ -1,0 +1,31 @@
+// The instances in this build, as the generator lists them.
+#pragma once
+
+#include <iosfwd>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "quantkernels/dtype.hpp"
+
+namespace quantkernels::test {
+
+struct Instance {
+  std::string name;
+  std::string operation;
+  std::string kernel;
+  std::map<std::string, DType> types;  ///< By role, such as "input".
+  std::string scale_mode;              ///< As a table spells it; empty if the operation has none.
+  std::map<std::string, int> tile;
+  std::string target;
+};
+
+std::ostream& operator<<(std::ostream& stream, const Instance& instance);
+
+std::vector<Instance> instances_of(std::string_view operation);
+
+/// A path in the build folder, which is found from the executable so that it can be moved.
+std::string build_path(std::string_view relative);
+
+}  // namespace quantkernels::test
