@@ -22,7 +22,7 @@ from codegen.options import (
     words,
 )
 from codegen.render import render_build, write_changed
-from codegen.tables import expand_table
+from codegen.tables import expand_tables
 from codegen.targets import Target, cpu_targets
 
 
@@ -99,11 +99,7 @@ def main(command_line: Sequence[str] | None = None) -> int:
     arguments = parse_arguments(command_line)
     try:
         options = read_options(arguments)
-        instances = [
-            instance
-            for operation in OPERATIONS
-            for instance in expand_table(operation, arguments.tables)
-        ]
+        instances = expand_tables(OPERATIONS, arguments.tables)
         legal = [instance for instance in instances if not instance.broken_rule]
         check_filters(legal, options)
     except GeneratorError as error:

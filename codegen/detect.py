@@ -4,6 +4,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from codegen.targets import TARGETS
+
 KFD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
 
 
@@ -17,10 +19,10 @@ def nvidia_gpus() -> list[str]:
     return ["sm_" + capability.replace(".", "") for capability in answer.stdout.split()]
 
 
-def amd_gpus(nodes: Path = KFD_NODES) -> list[str]:
+def amd_gpus() -> list[str]:
     """Asks the kernel driver, which writes gfx90a as 90010 and gives CPUs the version 0."""
     names = []
-    for properties in sorted(nodes.glob("*/properties")):
+    for properties in sorted(KFD_NODES.glob("*/properties")):
         try:
             fields = dict(line.split() for line in properties.read_text().splitlines())
         except PermissionError:  # A GPU that this container was not given.
@@ -32,4 +34,7 @@ def amd_gpus(nodes: Path = KFD_NODES) -> list[str]:
 
 def installed_gpus() -> list[str]:
     """One vendor's, as a build holds one. An AMD GPU beside NVIDIA's is usually integrated."""
-    return nvidia_gpus() or amd_gpus()
+    nvidia = nvidia_gpus()
+    if any(name in TARGETS for name in nvidia):
+        return nvidia
+    return amd_gpus() or nvidia

@@ -3,7 +3,7 @@
 import itertools
 import tomllib
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -41,7 +41,11 @@ def choices(what: str, value: object, known: Mapping[str, T]) -> list[T]:
     listed = value if isinstance(value, list) else [value]
     if not listed:
         raise GeneratorError(f"{what} is empty; choose from {', '.join(known)}")
-    return [choice(what, word, known) for word in listed]
+    chosen = [choice(what, word, known) for word in listed]
+    for index, word in enumerate(listed):
+        if word.lower() in map(str.lower, listed[:index]):
+            raise GeneratorError(f"{what} lists {word!r} twice")
+    return chosen
 
 
 def read_tile(value: object, kernel: Kernel) -> dict[str, int]:
@@ -95,7 +99,9 @@ def expand_row(operation: Operation, value: object, rows_seen: Counter[str]) -> 
 def read_rows(path: Path) -> list[object]:
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+    except OSError as error:
+        raise GeneratorError(f"{path}: {error.strerror}") from None
+    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
         raise GeneratorError(f"{path}: {error}") from None
     rows = fields_of(str(path), table, ["row"])["row"]
     if not isinstance(rows, list):
@@ -123,3 +129,14 @@ def expand_table(operation: Operation, folder: Path) -> list[Instance]:
         except GeneratorError as error:
             raise GeneratorError(f"{path}, row {number}: {error}") from None
     return instances
+
+
+def expand_tables(operations: Sequence[Operation], folder: Path) -> list[Instance]:
+    names = [operation.name for operation in operations]
+    for path in sorted(folder.glob("*.toml")):
+        if path.stem not in names:
+            raise GeneratorError(
+                f"{path} is not the table of any operation ({', '.join(names)}); rename it, or "
+                "add its operation to codegen/operations/"
+            )
+    return [instance for operation in operations for instance in expand_table(operation, folder)]
