@@ -1,0 +1,31 @@
+# A project of its own, built against the installed package:
+#   cmake -S client_example -B build/client_example -DCMAKE_PREFIX_PATH=<prefix>
+cmake_minimum_required(VERSION 3.25)
+project(quantkernels_examples LANGUAGES C CXX)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+find_package(quantkernels 0.1 REQUIRED)
+add_subdirectory(support)
+
+if(quantkernels_CK_ENABLE_FP8 OR quantkernels_CK_ENABLE_BF16 OR quantkernels_CK_ENABLE_FP16)
+  add_executable(attention attention.cpp)
+  target_link_libraries(attention PRIVATE quantkernels::quantkernels support)
+else()
+  message(STATUS "attention needs fp8, bf16 or fp16, but DTYPES is ${quantkernels_DTYPES}")
+endif()
+
+if(quantkernels_CK_ENABLE_FP8)
+  add_executable(minimal minimal.c)
+  target_link_libraries(minimal PRIVATE quantkernels::quantkernels)
+
+  add_executable(pick_fastest pick_fastest.cpp)
+  target_link_libraries(pick_fastest PRIVATE quantkernels::quantkernels support)
+else()
+  message(STATUS "minimal and pick_fastest need fp8, but DTYPES is ${quantkernels_DTYPES}")
+endif()
