@@ -34,7 +34,10 @@ file(GLOB_RECURSE generator_inputs CONFIGURE_DEPENDS
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${generator_inputs})
 
 include("${QK_GENERATED_DIR}/build.cmake")
-set(CK_ENABLE_INSTANCES_ONLY ${INSTANCES_ONLY})
+if(INSTANCES_ONLY)
+  set(CK_ENABLE_INSTANCES_ONLY ON)
+  file(REMOVE "${PROJECT_BINARY_DIR}/CTestTestfile.cmake")  # Or ctest would run stale tests.
+endif()
 configure_file(config.h.in include/quantkernels/config.h @ONLY)
 
 message(STATUS "DTYPES: ${QK_DTYPES}")

@@ -1,6 +1,8 @@
 # Installs the library with a relocatable CMake package and a pkg-config file.
 
 include(CMakePackageConfigHelpers)
+# So that `cmake --install --component library` needs nothing else built.
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME library)
 set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/quantkernels")
 
 install(TARGETS quantkernels EXPORT quantkernels-targets)
@@ -18,3 +20,5 @@ file(RELATIVE_PATH pkgconfig_to_include
 configure_file(cmake/quantkernels.pc.in quantkernels.pc @ONLY)
 install(FILES "${PROJECT_BINARY_DIR}/quantkernels.pc"
   DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
+
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME tools)

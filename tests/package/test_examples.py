@@ -1,0 +1,122 @@
+"""What the examples print for good input."""
+
+import math
+import random
+import re
+
+import pytest
+from package_tools import lay_out, run, safetensors
+
+MODES = ["e4m3 NO_SCALE", "e4m3 PERTENSOR", "e4m3 BLOCKSCALE"]
+SAMPLE_BOUND = 0.15
+
+
+def rows_of(printed):
+    """Each label's error and instance."""
+    rows = re.findall(r"^(\S.*?) +\d+\.\d+ ms +(\S+)  (\w+)$", printed, re.M)
+    return {label: (float(error), instance) for label, error, instance in rows}
+
+
+def random_tensors(queries=70, keys=150):
+    """Multiples of 1/32, which every type in a file holds exactly."""
+    generator = random.Random(1)
+    shapes = {"q": [2, queries, 4, 16], "k": [2, keys, 2, 16], "v": [2, keys, 2, 24]}
+    return {
+        name: (shape, [generator.randint(-64, 64) / 32 for _ in range(math.prod(shape))])
+        for name, shape in shapes.items()
+    }
+
+
+@pytest.fixture
+def attend(example, tmp_path):
+    def on(layout, *options):
+        (tmp_path / "own.safetensors").write_bytes(safetensors(*layout))
+        return run(example("attention"), tmp_path / "own.safetensors", *options)
+
+    return on
+
+
+def assert_accurate(printed):
+    """For `random_tensors`, which lose nothing in 16 bits, and about 3% each in e4m3."""
+    rows = rows_of(printed)
+    assert set(MODES) <= set(rows)
+    for label, (error, _) in rows.items():
+        assert 1e-2 < error < 8e-2 if label in MODES else error < 3e-3, label
+
+
+def test_attention_on_the_sample(example, config):
+    printed = run(example("attention"))
+    assert "batch 1, 500 queries, 500 keys, 9/3 heads of size 64, causal" in printed
+    assert "all 4500 rows" in printed
+    rows = rows_of(printed)
+    wide = [name for name in ("bf16", "fp16") if f"CK_ENABLE_{name.upper()}" in config]
+    assert list(rows) == MODES + wide
+    for label, infix in zip(MODES, ["", "pertensor_", "blockscale_"], strict=True):
+        assert re.match(rf"attention_e4m3_{infix}d?\d", rows[label][1])
+        assert 1e-2 < rows[label][0] < SAMPLE_BOUND
+    for label in wide:
+        assert rows[label][0] < 3e-3
+
+
+def test_every_stored_type_gives_the_same_result(attend):
+    printed = [attend(lay_out(random_tensors(), dtype)) for dtype in ("F32", "F16", "BF16")]
+    assert_accurate(printed[0])
+    assert rows_of(printed[0]) == rows_of(printed[1]) == rows_of(printed[2])
+
+
+@pytest.mark.parametrize(
+    ("queries", "metadata", "options", "mask"),
+    [
+        (70, {"causal": "True"}, [], ", causal"),
+        (170, {}, ["--causal"], ", causal"),
+        (70, {"causal": "true"}, ["--no-causal"], "not causal"),
+    ],
+)
+def test_the_mask_comes_from_the_options_or_the_file(attend, queries, metadata, options, mask):
+    printed = attend(lay_out(random_tensors(queries), **metadata), *options)
+    assert mask in printed
+    assert_accurate(printed)
+
+
+def test_the_softmax_scale_comes_from_the_options_or_the_file(attend):
+    from_file = attend(lay_out(random_tensors(), softmax_scale="0.125"))
+    from_option = attend(lay_out(random_tensors(), softmax_scale="9"), "--softmax-scale=0.125")
+    assert_accurate(from_file)
+    assert rows_of(from_file) == rows_of(from_option) != rows_of(attend(lay_out(random_tensors())))
+
+
+def test_other_names_with_heads_first(attend):
+    swapped = {}
+    for name, ([batch, tokens, heads, size], values) in random_tensors().items():
+        starts = [
+            ((b * tokens + t) * heads + h) * size
+            for b in range(batch)
+            for h in range(heads)
+            for t in range(tokens)
+        ]
+        moved = [value for start in starts for value in values[start : start + size]]
+        swapped[f"layer.{name}"] = ([batch, heads, tokens, size], moved)
+    names = ["--q", "layer.q", "--k", "layer.k", "--v", "layer.v"]
+    printed = attend(lay_out(swapped), *names, "--heads-first", "--device", "CPU")
+    assert rows_of(printed) == rows_of(attend(lay_out(random_tensors()), "--device=cpu"))
+    assert_accurate(printed)
+
+
+def test_minimal(example):
+    instance, *rows = run(example("minimal")).splitlines()
+    assert instance.startswith("attention_e4m3_pertensor_")
+    # A token's logit is 2.5 with itself and 0.5 with each other token.
+    own = math.exp(2)
+    expected = [2, 0, 0, 1]
+    expected += [2 / (own + 1), 2 * own / (own + 1), 0, 1]
+    expected += [2 / (own + 2), 2 / (own + 2), 2 * own / (own + 2), 1]
+    assert [float(word) for row in rows for word in row.split()] == pytest.approx(expected, 4e-2)
+
+
+def test_pick_fastest_pins_the_instance_that_it_timed_fastest(example):
+    printed = run(example("pick_fastest"))
+    times = {name: float(ms) for ms, name in re.findall(r"^ *(\S+) ms  (\w+)$", printed, re.M)}
+    pinned, error = re.search(r"pinned: +(\w+), error (\S+)", printed).groups()
+    assert times[pinned] == min(times.values())
+    assert re.search(r"default: (\w+)", printed)[1] == next(iter(times))
+    assert 1e-2 < float(error) < SAMPLE_BOUND
