@@ -1,0 +1,90 @@
+# What the scripts share. Sourcing it changes to the repository's root.
+# shellcheck shell=bash
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+build_dir=$(realpath -m "${BUILD_DIR:-build}")
+
+# Installs those of the given Debian packages that are missing.
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "This system has no apt-get, so nothing is installed. If a later step fails, install" \
+      "your system's equivalents of these Debian packages: $*" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    if [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) != installed* ]]; then
+      missing+=("$package")
+    fi
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      echo "Packages are missing, and so is sudo. As root, run: apt-get install ${missing[*]}" >&2
+      exit 1
+    fi
+    as_root=(sudo)
+  fi
+  echo "Installing ${missing[*]}"
+  # One unreachable source fails the update, though the packages may come from another.
+  "${as_root[@]}" apt-get update -qq || true
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+install_build_packages() {
+  install_packages g++ cmake ninja-build pkgconf python3-jinja2 python3-pytest \
+    libhwy-dev libfmt-dev nlohmann-json3-dev libcli11-dev libgtest-dev libgmock-dev
+}
+
+# The python3 on the PATH may be one that cannot see the system's packages.
+python_with_packages() {
+  local python
+  for python in /usr/bin/python3 python3; do
+    if "$python" -c 'import jinja2, pytest, tomllib' 2>/dev/null; then
+      command -v "$python"
+      return
+    fi
+  done
+  echo "The build needs Python 3.11 or later with Jinja2 and pytest: pip install jinja2 pytest" >&2
+  return 1
+}
+
+has_compiler_for() {
+  case $1 in
+    sm_*) command -v "${CUDACXX:-nvcc}" >/dev/null ;;
+    gfx*) [[ -d ${ROCM_PATH:-/opt/rocm} ]] ||
+      { command -v clang++-22 >/dev/null && [[ -d /usr/include/hip ]]; } ;;
+  esac
+}
+
+# Configures the build folder with these CMake options; those of earlier runs are forgotten.
+configure() {
+  local python gpu defaults=()
+  python=$(python_with_packages)
+  PATH=$PATH:/usr/local/cuda/bin
+  gpu=$("$python" -Bc 'from codegen.detect import installed_gpus; print(*installed_gpus()[:1])')
+  if [[ -n $gpu && $* != *GPU_TARGETS* && $* != *_COMPILER* ]] && ! has_compiler_for "$gpu"; then
+    echo "This machine has a $gpu GPU but not its compiler (see docs/building.md), so the build" \
+      "is for the CPU alone." >&2
+    defaults=(-DGPU_TARGETS=none)
+  fi
+  cmake -S . -B "$build_dir" -G Ninja -DPython3_EXECUTABLE="$python" \
+    -U DTYPES -U GPU_TARGETS -U DL_KERNELS -U INSTANCES_ONLY -U INSTANCE_FILTER \
+    "${defaults[@]}" "$@"
+}
+
+# One job a core: Ninja's default of two more gains nothing and costs memory.
+build() {
+  cmake --build "$@" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
+}
+
+# Prints the script's opening comment when asked for help.
+help_on_request() {
+  if [[ ${1:-} == -h || ${1:-} == --help ]]; then
+    sed -n '2,/^$/s/^# \?//p' "scripts/$(basename "$0")"
+    exit
+  fi
+}
