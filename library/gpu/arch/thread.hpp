@@ -13,6 +13,8 @@
 #include "quantkernels/formats.hpp"
 
 #define QK_DEVICE __device__ __forceinline__
+/// Comes before a loop that indexes registers, which only constants can do.
+#define QK_UNROLL _Pragma("unroll")
 
 namespace quantkernels::gpu {
 
@@ -36,12 +38,19 @@ QK_DEVICE T shuffle_xor(T value, int mask) {
   return detail::bit_cast<T>(__builtin_amdgcn_ds_bpermute(address, detail::bit_cast<int>(value)));
 }
 
+QK_DEVICE int unhoisted_thread_index() { return thread_index(); }
+
 QK_DEVICE void wait_for_previous_kernel() {}
 QK_DEVICE void let_next_kernel_start() {}
 
 #else
 
-QK_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
+QK_DEVICE int thread_index() {
+  const int index = static_cast<int>(threadIdx.x);
+  __builtin_assume(index >= 0);  // Makes division a shift.
+  return index;
+}
+
 QK_DEVICE int block_index() { return static_cast<int>(blockIdx.x); }
 
 /// Waits for the block's threads, and makes their writes to shared memory visible.
@@ -51,6 +60,15 @@ QK_DEVICE void block_barrier() { __syncthreads(); }
 template <class T>
 QK_DEVICE T shuffle_xor(T value, int mask) {
   return __shfl_xor_sync(0xFFFFFFFFU, value, mask);
+}
+
+/// What follows from this index is computed where it is used, and not kept in registers across a
+/// loop that has none to spare.
+QK_DEVICE int unhoisted_thread_index() {
+  int index = 0;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  __builtin_assume(index >= 0);
+  return index;
 }
 
 /// A kernel launched with `starts_early` calls this before it touches global memory.

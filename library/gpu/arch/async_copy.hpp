@@ -1,0 +1,39 @@
+// Copies from global to shared memory that bypass the registers, where the hardware has them.
+#pragma once
+
+#include <cstdint>
+
+#include "gpu/arch/thread.hpp"
+
+namespace quantkernels::gpu {
+
+#if defined(QK_HIP)
+
+inline constexpr bool has_async_copy = false;
+
+// Declared so that a discarded `if constexpr` branch may name them.
+__device__ void copy_16_bytes_async(void* shared, const void* global, bool exists);
+__device__ void wait_for_async_copies();
+
+#else
+
+inline constexpr bool has_async_copy = true;
+
+QK_DEVICE std::uint32_t shared_address(const void* shared) {
+  return static_cast<std::uint32_t>(__cvta_generic_to_shared(shared));
+}
+
+/// Unless the source `exists`, reads nothing and writes zeros.
+QK_DEVICE void copy_16_bytes_async(void* shared, const void* global, bool exists) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+               :
+               : "r"(shared_address(shared)), "l"(global), "r"(exists ? 16 : 0)
+               : "memory");
+}
+
+/// Waits for this thread's copies. Other threads see them after a barrier.
+QK_DEVICE void wait_for_async_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+#endif
+
+}  // namespace quantkernels::gpu

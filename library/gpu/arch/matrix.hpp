@@ -1,0 +1,49 @@
+// The matrix instruction that the portable kernels are written over. Each implementation has:
+//
+//   Element, m, n, k, wave_size, has_matrix_unit
+//   A, B, C             a lane's share of an m × k, an n × k and an m × n tile, each with its
+//   Layout mma(c, a, b)        c += a bᵀ as_operand(c)       the A that holds a C, once that is
+//   rounded to Element load<A or B>(corner, pitch, lane), load_transposed<A or B>(...)
+//                       reads a tile of shared memory whose rows are aligned to 16 bytes
+//
+// The whole wave calls each function.
+#pragma once
+
+#include "gpu/arch/matrix_dot.hpp"
+#if defined(QK_HIP)
+#include "gpu/arch/matrix_mfma.hpp"
+#else
+#include "gpu/arch/matrix_mma_sync.hpp"
+#endif
+
+namespace quantkernels::gpu {
+
+/// The instruction of a target's matrix units.
+#if defined(QK_HIP)
+template <class Target, class T>
+  requires(Target::name.starts_with("gfx9"))
+using MatrixInstruction = Mfma<T>;
+#else
+template <class Target, class T>
+using MatrixInstruction = MmaSync<T>;
+#endif
+
+/// What the DL kernels use in its place.
+template <class Target, class T>
+using DotInstruction = DotProducts<T, Target::wave_size>;
+
+/// Combines a value across the lanes that hold parts of the same rows of C.
+template <class Instruction, int mask = 1, class Combine>
+QK_DEVICE float reduce_across_row(float value, Combine combine) {
+  using Layout = Instruction::C::Layout;
+  if constexpr (mask == Instruction::wave_size) {
+    return value;
+  } else {
+    if constexpr (Layout::row(mask, 0) == Layout::row(0, 0)) {
+      value = combine(value, shuffle_xor(value, mask));
+    }
+    return reduce_across_row<Instruction, 2 * mask>(value, combine);
+  }
+}
+
+}  // namespace quantkernels::gpu

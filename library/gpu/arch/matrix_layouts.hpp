@@ -1,0 +1,56 @@
+// Which elements of a matrix tile each lane of a wave holds. Plain C++, so that tests can read it.
+//
+// A lane holds a grid of `rows` × `columns` elements. Its element (i, j) is the tile's
+// (row(lane, i), column(lane, j)). The columns come in aligned runs of `run` adjacent ones.
+#pragma once
+
+namespace quantkernels::gpu {
+
+/// 16 × 16 on 32 lanes: A of mma.m16n8k16, and two of its B or C tiles side by side.
+struct MmaSyncLayout {
+  static constexpr int rows = 2;
+  static constexpr int columns = 4;
+  static constexpr int run = 2;
+  static constexpr int row(int lane, int i) { return lane / 4 + 8 * i; }
+  static constexpr int column(int lane, int j) { return lane % 4 * 2 + j / 2 * 8 + j % 2; }
+};
+
+/// 16 × 16 on 64 lanes: A of the 16x16x16 MFMA instructions, and their B, C and D transposed.
+struct MfmaLayout {
+  static constexpr int rows = 1;
+  static constexpr int columns = 4;
+  static constexpr int run = 4;
+  static constexpr int row(int lane, int /*i*/) { return lane % 16; }
+  static constexpr int column(int lane, int j) { return lane / 16 * 4 + j; }
+};
+
+/// 16 × 16 dot products. Four lanes share a row, and each needs the whole depth of its operands.
+template <int wave_size>
+struct DotLayouts {
+  struct C {
+    static constexpr int rows = 64 / wave_size;
+    static constexpr int columns = 4;
+    static constexpr int run = 4;
+    static constexpr int row(int lane, int i) { return lane / 4 + wave_size / 4 * i; }
+    static constexpr int column(int lane, int j) { return lane % 4 * 4 + j; }
+  };
+
+  /// Run x holds the columns that lane `lane ^ x` has in C, so shuffles turn a C into an A.
+  struct A {
+    static constexpr int rows = C::rows;
+    static constexpr int columns = 16;
+    static constexpr int run = 4;
+    static constexpr int row(int lane, int i) { return C::row(lane, i); }
+    static constexpr int column(int lane, int j) { return C::column(lane ^ (j / 4), j % 4); }
+  };
+
+  struct B {
+    static constexpr int rows = C::columns;
+    static constexpr int columns = A::columns;
+    static constexpr int run = A::run;
+    static constexpr int row(int lane, int i) { return C::column(lane, i); }
+    static constexpr int column(int lane, int j) { return A::column(lane, j); }
+  };
+};
+
+}  // namespace quantkernels::gpu

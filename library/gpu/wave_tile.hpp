@@ -1,0 +1,144 @@
+// Matrices that one wave holds in registers, and their products with tiles in shared memory.
+#pragma once
+
+#include <cstdint>
+
+#include "gpu/arch/convert.hpp"
+#include "gpu/arch/matrix.hpp"
+
+namespace quantkernels::gpu {
+
+template <class Instruction>
+QK_DEVICE int lane_index() {
+  return thread_index() % Instruction::wave_size;
+}
+
+/// An fp32 matrix. A lane sees its share as `lane_rows` × `lane_columns` values, which stay in
+/// registers as long as they are indexed by unrolled loops.
+template <class Instruction, int rows, int columns>
+struct WaveTile {
+  using Layout = Instruction::C::Layout;
+  static_assert(rows % Instruction::m == 0 && columns % Instruction::n == 0);
+  static constexpr int width = columns;
+  static constexpr int down = rows / Instruction::m;
+  static constexpr int across = columns / Instruction::n;
+  static constexpr int lane_rows = down * Layout::rows;
+  static constexpr int lane_columns = across * Layout::columns;
+
+  typename Instruction::C parts[down][across]{};
+
+  QK_DEVICE float& operator()(int i, int j) {
+    return parts[i / Layout::rows][j / Layout::columns].at[i % Layout::rows][j % Layout::columns];
+  }
+  QK_DEVICE float operator()(int i, int j) const {
+    return parts[i / Layout::rows][j / Layout::columns].at[i % Layout::rows][j % Layout::columns];
+  }
+
+  QK_DEVICE static int row(int i) {
+    return i / Layout::rows * Instruction::m +
+           Layout::row(lane_index<Instruction>(), i % Layout::rows);
+  }
+  /// A lane's column j is `first_column() + column_offset(j)`, and the second part is a constant.
+  QK_DEVICE static int first_column() { return Layout::column(lane_index<Instruction>(), 0); }
+  QK_DEVICE static constexpr int column_offset(int j) {
+    return j / Layout::columns * Instruction::n + Layout::column(0, j % Layout::columns);
+  }
+};
+
+/// A WaveTile rounded to the instruction's element type, as the left side of a product.
+template <class Instruction, int rows, int depth>
+class WaveOperand {
+  using Element = Instruction::Element;
+  using B = Instruction::B;
+  using Source = WaveTile<Instruction, rows, depth>;
+  static_assert(Instruction::n == Instruction::k && sizeof(Element) == 2);
+
+ public:
+  /// The part of a product that one instruction spans.
+  using Strip = WaveTile<Instruction, rows, Instruction::n>;
+
+  QK_DEVICE explicit WaveOperand(const Source& source) {
+    QK_UNROLL for (int down = 0; down < Source::down; ++down) {
+      QK_UNROLL for (int step = 0; step < Source::across; ++step) {
+        parts_[down][step] = Instruction::as_operand(round(source.parts[down][step]));
+      }
+    }
+  }
+
+  /// This matrix times the columns of `right` that start at `first_column`.
+  template <class Tile>
+  QK_DEVICE Strip times(const Tile& right, int first_column) const {
+    static_assert(Tile::rows == depth);
+    Strip product;
+    QK_UNROLL for (int step = 0; step < Source::across; ++step) {
+      accumulate(
+          product, step,
+          Instruction::template load_transposed<B>(&right.at[step * Instruction::k][first_column],
+                                                   Tile::pitch, lane_index<Instruction>()));
+    }
+    return product;
+  }
+
+  /// This matrix times a matrix of ones: every column holds the rows' sums.
+  QK_DEVICE Strip row_sums() const {
+    B ones;
+    QK_UNROLL for (auto& row : ones.words) {
+      QK_UNROLL for (auto& word : row) word = pack<Element>(1.0F, 1.0F);
+    }
+    Strip sums;
+    QK_UNROLL for (int step = 0; step < Source::across; ++step) accumulate(sums, step, ones);
+    return sums;
+  }
+
+ private:
+  QK_DEVICE static auto round(const typename Instruction::C& part) {
+    using Rounded = Fragment<Element, typename Source::Layout>;
+    Rounded rounded;
+    QK_UNROLL for (int i = 0; i < Source::Layout::rows; ++i) {
+      QK_UNROLL for (int word = 0; word < Rounded::row_words; ++word) {
+        rounded.words[i][word] = pack<Element>(part.at[i][2 * word], part.at[i][2 * word + 1]);
+      }
+    }
+    return rounded;
+  }
+
+  QK_DEVICE void accumulate(Strip& product, int step, const B& right) const {
+    QK_UNROLL for (int down = 0; down < Source::down; ++down) {
+      Instruction::mma(product.parts[down][0], parts_[down][step], right);
+    }
+  }
+
+  typename Instruction::A parts_[Source::down][Source::across];
+};
+
+/// `rows` rows of `left`, from `first_row` on, times the transpose of `right`.
+template <class Instruction, int rows, class Left, class Right>
+QK_DEVICE auto multiply_transposed(const Left& left, int first_row, const Right& right) {
+  using A = Instruction::A;
+  using B = Instruction::B;
+  using Product = WaveTile<Instruction, rows, Right::rows>;
+  static_assert(Left::columns == Right::columns && Left::columns % Instruction::k == 0);
+  // One step of dot products is already hundreds of instructions.
+  constexpr int unrolled_steps = Instruction::has_matrix_unit ? Left::columns / Instruction::k : 1;
+  const int lane = lane_index<Instruction>();
+
+  Product product;
+#pragma unroll unrolled_steps
+  for (int depth = 0; depth < Left::columns; depth += Instruction::k) {
+    A a[Product::down];
+    QK_UNROLL for (int down = 0; down < Product::down; ++down) {
+      a[down] = Instruction::template load<A>(&left.at[first_row + down * Instruction::m][depth],
+                                              Left::pitch, lane);
+    }
+    QK_UNROLL for (int across = 0; across < Product::across; ++across) {
+      const B b = Instruction::template load<B>(&right.at[across * Instruction::n][depth],
+                                                Right::pitch, lane);
+      QK_UNROLL for (int down = 0; down < Product::down; ++down) {
+        Instruction::mma(product.parts[down][across], a[down], b);
+      }
+    }
+  }
+  return product;
+}
+
+}  // namespace quantkernels::gpu
