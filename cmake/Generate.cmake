@@ -12,6 +12,9 @@ set(QK_GENERATED_DIR "${PROJECT_BINARY_DIR}/generated")
 if(DL_KERNELS)
   set(dl_kernels_argument --dl-kernels)
 endif()
+if(CMAKE_CROSSCOMPILING AND GPU_TARGETS STREQUAL "")
+  set(GPU_TARGETS none)  # This machine's GPUs say nothing about the other's.
+endif()
 execute_process(
   COMMAND "${Python3_EXECUTABLE}" -B -m codegen ${dl_kernels_argument}
     "--output=${QK_GENERATED_DIR}" "--tables=${INSTANCE_TABLES}"
