@@ -29,13 +29,6 @@ bool lists(const std::string& list, std::string_view word) {
   return (";" + list + ";").find(";" + std::string(word) + ";") != std::string::npos;
 }
 
-bool cpu_runs(std::string_view target) {
-  // Each of these includes those before it.
-  constexpr std::array<std::string_view, 3> ladder{"generic", "avx2", "avx512"};
-  return std::ranges::find(ladder, target) <=
-         std::ranges::find(ladder, device_info(Device::cpu()).target);
-}
-
 }  // namespace
 
 void skip(const std::string& reason) {
@@ -88,6 +81,14 @@ void skip_if_left_out(const Plan& plan, std::initializer_list<DType> types) {
 #ifndef CK_ENABLE_DL_KERNELS
   if (blames("DL_KERNELS")) skip("this problem needs DL_KERNELS");
 #endif
+}
+
+bool cpu_runs(std::string_view target) {
+  const std::string_view widest = device_info(Device::cpu()).target;
+  // Each of these includes those before it.
+  constexpr std::array<std::string_view, 3> ladder{"generic", "avx2", "avx512"};
+  return lists(QK_CPU_TARGETS, target) &&
+         std::ranges::find(ladder, target) <= std::ranges::find(ladder, widest);
 }
 
 Device device_for(const Instance& instance) {

@@ -36,6 +36,9 @@ void skip_unless_present(Device device);
 /// are those that need their word in DTYPES. Any other refusal is left to fail the test.
 void skip_if_left_out(const Plan& plan, std::initializer_list<DType> types);
 
+/// Whether this machine's CPU runs the instances of a target, such as "avx2".
+bool cpu_runs(std::string_view target);
+
 /// The device that runs an instance. Skips if this machine has none.
 Device device_for(const Instance& instance);
 

@@ -1,0 +1,80 @@
+// The reference gives known answers, and its comparison notices each kind of fault.
+#include <cmath>
+
+#include "attention/harness.hpp"
+
+namespace quantkernels::test {
+namespace {
+
+using reference::AttentionReference;
+
+HostTensor tensor_of(DType dtype, const Dims& shape, const std::vector<float>& values) {
+  HostTensor tensor(dtype, shape);
+  tensor.write(0, values);
+  return tensor;
+}
+
+AttentionResult rounded(const AttentionInputs& inputs, const AttentionReference& exact) {
+  AttentionResult result{{DType::fp32, inputs.out_shape()}, {DType::fp32, inputs.lse_shape()}};
+  for (const auto& [batch, head, first_query, rows] : exact.runs()) {
+    std::int64_t query = first_query;
+    for (const AttentionReference::Row& row : rows) {
+      const std::vector<float> out(row.out.begin(), row.out.end());
+      result.out.write(result.out.index_of({batch, query, head, 0}), out);
+      result.lse.set_at({batch, head, query++}, static_cast<float>(row.lse));
+    }
+  }
+  return result;
+}
+
+TEST(AttentionReference, GivesAKnownAnswer) {
+  const AttentionReference exact({.q = {tensor_of(DType::e4m3, {1, 3, 1, 1}, {9, 4, 4}),
+                                        tensor_of(DType::fp32, {1, 1, 1, 1}, {0.5}),
+                                        {0, 0, 0, 0}},
+                                  .k = {tensor_of(DType::e4m3, {1, 2, 1, 1}, {1, 3})},
+                                  .v = {tensor_of(DType::e4m3, {1, 2, 1, 1}, {10, -20})},
+                                  .causal = true,
+                                  .softmax_scale = 0.25F});
+  const auto& rows = exact.runs().at(0).rows;
+  EXPECT_EQ(rows.at(0).out.at(0), 0);
+  EXPECT_EQ(rows.at(0).lse, -INFINITY);
+  EXPECT_DOUBLE_EQ(rows.at(1).out.at(0), 10);
+  EXPECT_DOUBLE_EQ(rows.at(1).lse, 0.5);
+  const double sum = std::exp(0.5) + std::exp(1.5);
+  EXPECT_DOUBLE_EQ(rows.at(2).out.at(0), (10 * std::exp(0.5) - 20 * std::exp(1.5)) / sum);
+  EXPECT_DOUBLE_EQ(rows.at(2).lse, std::log(sum));
+}
+
+TEST(AttentionReference, NoticesEachKindOfFault) {
+  const AttentionInputs inputs = AttentionSubject{.type = DType::e4m3}.inputs(
+      {.queries = 1025, .keys = 1000, .mask = Mask::bottom_right});
+  const AttentionReference exact(inputs);
+  const AttentionResult right = rounded(inputs, exact);
+  const auto passes = [&](const auto& spoil) {
+    AttentionResult result = right;
+    spoil(result);
+    return exact.compare(result.out, result.lse).passes();
+  };
+  const std::int64_t last_row = right.out.size() - 64;
+  EXPECT_TRUE(passes([](AttentionResult&) {}));
+  EXPECT_FALSE(passes([&](AttentionResult& r) { r.out.write(last_row, std::vector<float>(64)); }));
+  EXPECT_FALSE(passes([&](AttentionResult& r) { r.out.set(last_row, NAN); }));
+  EXPECT_FALSE(passes([](AttentionResult& r) { r.out.set(0, 1e-20F); })) << "the row sees no key";
+  EXPECT_FALSE(passes([](AttentionResult& r) { r.lse.set(0, -1e30F); })) << "the row sees no key";
+  EXPECT_FALSE(passes([](AttentionResult& r) { r.lse.set(500, r.lse.get(500) + 0.03); }));
+}
+
+TEST(AttentionReference, SamplesTheFirstAndLastRows) {
+  const AttentionInputs inputs =
+      AttentionSubject{}.inputs({.batches = 3, .queries = 1000, .keys = 8});
+  const AttentionReference sample(inputs, 256);
+  ASSERT_EQ(sample.runs().size(), 4U);
+  const auto& first = sample.runs().front();
+  const auto& last = sample.runs().back();
+  EXPECT_EQ(Dims({first.batch, first.head, first.first_query}), Dims({0, 0, 0}));
+  EXPECT_EQ(Dims({last.batch, last.head, last.first_query + std::ssize(last.rows)}),
+            Dims({2, 1, 1000}));
+}
+
+}  // namespace
+}  // namespace quantkernels::test
