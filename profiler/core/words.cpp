@@ -1,0 +1,83 @@
+#include "core/words.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <climits>
+#include <stdexcept>
+
+namespace quantkernels::profiler {
+namespace {
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) {
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  return lower;
+}
+
+std::string letters_of(std::string_view text) {
+  std::string letters = lower_case(text);
+  std::erase_if(letters, [](char letter) { return letter == '_' || letter == '-'; });
+  return letters;
+}
+
+bool read_number(std::string_view text, std::int64_t& number) {
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, number);
+  return error == std::errc() && stop == end && number >= 0;
+}
+
+}  // namespace
+
+std::int64_t read_size(std::string_view text) {
+  std::int64_t size = 0;
+  if (!read_number(text, size))
+    throw std::invalid_argument("use a whole number from 0 to 2^63 - 1");
+  return size;
+}
+
+Dims read_sizes(std::string_view text) {
+  Dims sizes;
+  for (const std::string& piece : split(text, ",xX[] ")) {
+    std::int64_t size = 0;
+    if (!read_number(piece, size) || sizes.size() == max_rank) {
+      throw std::invalid_argument("use up to 8 whole numbers, as in 4096,128 or 4096x128");
+    }
+    sizes.push_back(size);
+  }
+  return sizes;
+}
+
+Device read_device(std::string_view text) {
+  const std::string name = lower_case(text);
+  if (name == "cpu") return Device::cpu();
+  if (name == "gpu") return Device::gpu();
+  std::int64_t index = 0;
+  if (!name.starts_with("gpu:") || !read_number(name.substr(4), index) || index > INT_MAX) {
+    throw std::invalid_argument("use cpu, gpu, or gpu:N for the GPU numbered N");
+  }
+  return Device::gpu(static_cast<int>(index));
+}
+
+std::string read_choice(std::string_view text, const std::vector<std::string>& choices) {
+  std::string listed;
+  for (const std::string& choice : choices) {
+    if (letters_of(choice) == letters_of(text)) return choice;
+    listed += (listed.empty() ? "" : ", ") + choice;
+  }
+  throw std::invalid_argument("use one of " + listed);
+}
+
+std::vector<std::string> split(std::string_view text, std::string_view separators) {
+  std::vector<std::string> pieces;
+  for (std::size_t start = 0; start < text.size();) {
+    const std::size_t end = std::min(text.find_first_of(separators, start), text.size());
+    if (end > start) pieces.emplace_back(text.substr(start, end - start));
+    start = end + 1;
+  }
+  return pieces;
+}
+
+}  // namespace quantkernels::profiler

@@ -1,0 +1,187 @@
+"""qk-profile, run as a user runs it. QK_BUILD_DIR names the build; ctest sets it."""
+
+import csv
+import json
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+if "QK_BUILD_DIR" not in os.environ:
+    pytest.skip("QK_BUILD_DIR does not name a build", allow_module_level=True)
+
+BUILD = Path(os.environ["QK_BUILD_DIR"])
+SMALL = "--queries 70 --keys 150 --heads 2 --head-size 64"
+
+
+def run(command, **environment):
+    return subprocess.run(
+        [BUILD / "bin/qk-profile", *shlex.split(command)],
+        capture_output=True,
+        text=True,
+        timeout=120,
+        check=False,
+        env={**os.environ, "QK_VERBOSE": "", **environment},
+    )
+
+
+def rows_of(result, status=0):
+    assert result.returncode == status, result.stderr + result.stdout
+    rows = list(csv.DictReader(result.stdout.splitlines()))
+    assert rows
+    return rows
+
+
+def built_problem(device):
+    """A small problem of some type and scale that the device has an instance for."""
+    instances = json.loads((BUILD / "generated/manifest.json").read_text())["instances"]
+    kinds = {
+        f"--type {instance['types']['input']} --scale {instance['scale_mode']}"
+        for instance in instances
+        if instance["operation"] == "attention"
+    }
+    reason = "this build has no attention instance"
+    for kind in sorted(kinds):
+        command = f"attention --device {device} {SMALL} {kind}"
+        result = run(f"{command} --list")
+        if result.returncode == 0:
+            return command
+        reason = result.stderr
+        assert any(cause in reason for cause in ("GPU", "INSTANCE_FILTER", "DL_KERNELS")), reason
+        if "GPU" in reason:
+            break
+    pytest.skip(reason)
+
+
+@pytest.fixture(scope="module")
+def problem():
+    return built_problem("cpu")
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_verifies_and_times_every_instance(device):
+    rows = rows_of(run(f"{built_problem(device)} --lse --csv"))
+    assert [row["default"] for row in rows] == ["1"] + ["0"] * (len(rows) - 1)
+    for row in rows:
+        assert row["check"] == "pass"
+        assert 0 < float(row["error"]) <= float(row["bound"])
+        assert float(row["microseconds"]) > 0
+
+
+@pytest.mark.parametrize(
+    ("options", "pairs"),
+    [
+        ("", 70 * 150),
+        ("--causal --keys 70", 70 * 70 / 2),
+        ("--causal", 70 * 150 - 70 * 70 / 2),
+        ("--causal --top-left", 70 * 70 / 2),
+    ],
+)
+def test_the_rate_counts_what_the_mask_leaves(problem, options, pairs):
+    name = rows_of(run(f"{problem} --list --csv"))[0]["instance"]
+    (row,) = rows_of(run(f"{problem} {options} --instance {name} --csv"))
+    assert row["unit"] == "TFLOP/s"
+    operations = float(row["rate"]) * float(row["microseconds"]) * 1e6
+    assert operations == pytest.approx(2 * pairs * 2 * (64 + 64), rel=5e-3)
+
+
+def test_the_table_marks_the_default(problem):
+    default = rows_of(run(f"{problem} --list --csv"))[0]["instance"]
+    lines = run(f"{problem} --no-time").stdout.splitlines()
+    (marked,) = (line.split() for line in lines if line.startswith("*"))
+    assert (marked[1], marked[-1]) == (default, "pass")
+
+
+def test_listing_runs_and_allocates_nothing(problem):
+    result = run(f"{problem} --list --csv --batch 100000 --queries 1000000", QK_VERBOSE="1")
+    assert not any(row["microseconds"] or row["check"] for row in rows_of(result))
+    assert result.stderr == ""
+
+
+@pytest.mark.parametrize(
+    "options", ["", "--causal --top-left --lse --batch 2 --kv-heads 1 --value-size 32"]
+)
+def test_a_verbose_line_repeats_the_call(problem, options):
+    first = run(f"{problem} {options} --out-type fp32 --no-time --csv", QK_VERBOSE="1")
+    line = first.stderr.splitlines()[0]
+    assert line.startswith("quantkernels: qk-profile attention ")
+    again = run(line.removeprefix("quantkernels: qk-profile") + " --no-time --csv", QK_VERBOSE="1")
+    assert again.stderr.splitlines() == [line]
+    assert rows_of(again) == rows_of(first)[:1]
+
+
+@pytest.mark.parametrize("setting", ["", "0"])
+def test_the_library_is_otherwise_silent(problem, setting):
+    result = run(f"{problem} --no-time", QK_VERBOSE=setting)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_letter_case_and_separators_make_no_difference(problem):
+    plain = f"{problem} --list --csv --instance attention_*"
+    typed = plain.replace("no_scale", "no-scale").replace("pertensor", "per_tensor")
+    typed = typed.replace("blockscale", "block-scale").upper()
+    assert rows_of(run(typed)) == rows_of(run(plain))
+
+
+def test_instances_are_selected_by_name_or_glob(problem):
+    names = [row["instance"] for row in rows_of(run(f"{problem} --list --csv"))]
+    target = names[-1].rpartition("_")[2]
+    rows = rows_of(run(f"{problem} --list --csv --instance *_{target},{names[0]}"))
+    wanted = [name for name in names if name == names[0] or name.endswith(f"_{target}")]
+    assert [row["instance"] for row in rows] == wanted
+
+    result = run(f"{problem} --instance nothing*")
+    assert result.returncode == 2
+    assert all(word in result.stderr for word in ['"nothing*"', *names])
+
+
+@pytest.mark.parametrize(
+    ("options", "note"),
+    [("--causal", "relative error"), ("--lse", "nan"), ("--lse --queries 1", "nan")],
+)
+def test_a_wrong_result_fails(problem, options, note):
+    faulty = str(BUILD / "lib/libqk_faulty_attention.so")
+    for row in rows_of(run(f"{problem} {options} --no-time --csv", LD_PRELOAD=faulty), status=1):
+        assert row["check"] == "FAIL"
+        assert note in row["note"]
+
+
+@pytest.mark.parametrize("options", ["--batch 0", "--queries 0", "--keys 0", "--verify all"])
+def test_edge_problems_pass(problem, options):
+    assert {row["check"] for row in rows_of(run(f"{problem} {options} --no-time --csv"))} == {
+        "pass"
+    }
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("", ["operation is missing", "attention"]),
+        ("atention --queries 4", ['"atention"', "attention"]),
+        ("attention --seqlen 4", ["--seqlen", "--help"]),
+        ("attention --queries", ["--queries"]),
+        ("attention --queries -4", ['--queries is "-4"', "whole number"]),
+        ("attention --keys 4k", ['--keys is "4k"', "whole number"]),
+        ("attention --batch 99999999999999999999", ["--batch", "whole number"]),
+        ("attention --type fp8", ['--type is "fp8"', "e4m3"]),
+        ("attention --device tpu", ['--device is "tpu"', "gpu:N"]),
+        ("attention --device gpu:99", ["GPU 99"]),
+        ("attention --heads 7 --kv-heads 3 --out-type fp32", ["7 heads", "3"]),
+        ("attention --head-size 512", ["512", "1 to 256"]),
+        ("attention --type fp32 --scale blockscale", ["fp32 with scales"]),
+        ("attention --threads 4294967297", ["--threads is 4294967297"]),
+    ],
+)
+def test_a_bad_command_is_explained(command, words):
+    result = run(command)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert all(word in result.stderr for word in words), result.stderr
+
+
+def test_help_lists_the_options():
+    assert "attention" in run("--help").stdout
+    result = run("attention --help")
+    assert result.returncode == 0
+    assert all(word in result.stdout for word in ["--kv-heads", "blockscale", "--csv"])
