@@ -9,6 +9,7 @@
 #include "gpu/wave_tile.hpp"
 #include "numerics/integers.hpp"
 #include "problem/attention.hpp"
+#include "problem/built_types.hpp"
 
 namespace quantkernels::gpu {
 
@@ -31,7 +32,10 @@ struct AttentionShape {
   using Copy = TileCopy<Input, Tile<rows>, threads>;
 
   struct Shared {
-    Tile<queries> q;
+    union {
+      Tile<queries> q;
+      SharedTile<float, queries, head_size / 2> half_of_output;
+    };
     Tile<keys> k;
     Tile<keys> v;
   };
@@ -60,9 +64,25 @@ QK_DEVICE QueryRows query_tile(const AttentionProblem& problem, std::int64_t ind
 }
 
 template <class Input>
-QK_DEVICE GlobalMatrix<Input> head_matrix(const HeadTensor& tensor, int batch, int head, int tokens,
-                                          int size) {
+QK_DEVICE GlobalMatrix<const Input> head_matrix(const HeadTensor& tensor, int batch, int head,
+                                                int tokens, int size) {
   return {tensor.row<const Input>(batch, 0, head), tensor.token_stride, tokens, size};
+}
+
+/// Writes a tile of the output, in whichever of the types the problem asks for.
+template <int threads, class Out, class... Others, class Tile>
+QK_DEVICE void store_output(const Tile& tile, const AttentionProblem& problem, QueryRows where,
+                            int column) {
+  if constexpr (is_built<dtype_of<Out>>) {
+    if (problem.out_type == dtype_of<Out>) {
+      Out* corner = problem.out.row<Out>(where.batch, where.first, where.head) + column;
+      store_tile<threads>(
+          tile, GlobalMatrix<Out>{corner, problem.out.token_stride, problem.queries - where.first,
+                                  problem.value_size - column});
+    }
+  }
+  if constexpr (sizeof...(Others) > 0)
+    store_output<threads, Others...>(tile, problem, where, column);
 }
 
 template <class Shape>
@@ -121,7 +141,17 @@ __global__ void __launch_bounds__(Shape::threads)
     output.add(softmax.update(scores), shared.v, problem.value_size, value_scale * unit);
     keys.finish();
   }
-  output.store(problem, {batch, head, wave_query}, softmax, unit);
+
+  softmax.store_lse(problem, {batch, head, wave_query});
+  output.normalize(softmax, unit);
+  // By way of shared memory, so that neighbouring threads write neighbouring elements.
+  QK_UNROLL for (int column = 0; column < Shape::head_size; column += Shape::head_size / 2) {
+    block_barrier();
+    output.rows().store(shared.half_of_output, wave_row, column);
+    block_barrier();
+    store_output<Shape::threads, float, Fp16, Bf16>(shared.half_of_output, problem,
+                                                    {batch, head, block_query}, column);
+  }
 }
 
 }  // namespace quantkernels::gpu

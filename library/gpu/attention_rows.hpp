@@ -5,12 +5,9 @@
 #include <numbers>
 #include <type_traits>
 
-#include "gpu/arch/convert.hpp"
 #include "gpu/arch/exponential.hpp"
 #include "gpu/wave_tile.hpp"
-#include "numerics/integers.hpp"
 #include "problem/attention.hpp"
-#include "problem/built_types.hpp"
 
 namespace quantkernels::gpu {
 
@@ -83,8 +80,14 @@ class RunningSoftmax {
 
   /// 0 for a row that has seen no key.
   QK_DEVICE float sum(int i) const { return sum_[i]; }
-  QK_DEVICE float log_sum_exp(int i) const {
-    return (origin_[i] + fast_log2(sum_[i])) * std::numbers::ln2_v<float>;
+
+  QK_DEVICE void store_lse(const AttentionProblem& problem, QueryRows where) const {
+    if (problem.lse.data == nullptr || Logits::first_column() != 0) return;
+    QK_UNROLL for (int i = 0; i < lane_rows; ++i) {
+      const int query = where.first + Logits::row(i);
+      const float lse = (origin_[i] + fast_log2(sum_[i])) * std::numbers::ln2_v<float>;
+      if (query < problem.queries) *problem.lse.row<float>(where.batch, query, where.head) = lse;
+    }
   }
 
  private:
@@ -108,19 +111,21 @@ class RunningSoftmax {
   float sum_[lane_rows]{};
 };
 
-template <class Instruction, int rows, int columns>
+template <class Instruction, int row_count, int columns>
 class RunningOutput {
-  using Sums = WaveTile<Instruction, rows, columns>;
+  using Sums = WaveTile<Instruction, row_count, columns>;
 
  public:
   /// Matrix units truncate as they accumulate, so each tile is summed apart and added in fp32.
   template <class Weights, class Values>
   QK_DEVICE void add(const Weights& weights, const Values& values, int value_size, float scale) {
     constexpr int strip_columns = Sums::Layout::columns;
+    // Padding is skipped in groups of columns. The branch also keeps compilers from starting more
+    // products than the registers hold.
+    constexpr int group = Instruction::has_matrix_unit ? 32 : Instruction::n;
     QK_UNROLL for (int strip = 0; strip < Sums::across; ++strip) {
-      // Besides skipping padding, this keeps nvcc from starting more strips than registers hold.
       const int column = strip * Instruction::n;
-      if (column > 0 && column % 32 == 0 && column >= value_size) break;
+      if (column / group * group >= value_size) continue;
       const auto product = weights.matrix.times(values, column);
       QK_UNROLL for (int i = 0; i < Sums::lane_rows; ++i) {
         QK_UNROLL for (int j = 0; j < strip_columns; ++j) {
@@ -131,71 +136,20 @@ class RunningOutput {
     }
   }
 
-  /// Divides each row by `unit` times its sum of weights, and writes the output and the LSE.
+  /// Divides each row by `unit` times its sum of weights.
   template <class Softmax>
-  QK_DEVICE void store(const AttentionProblem& problem, QueryRows where, const Softmax& softmax,
-                       float unit) {
+  QK_DEVICE void normalize(const Softmax& softmax, float unit) {
     QK_UNROLL for (int i = 0; i < Sums::lane_rows; ++i) {
       const float factor = 1.0F / (softmax.sum(i) * unit);
       QK_UNROLL for (int j = 0; j < Sums::lane_columns; ++j) {
         sums_(i, j) = softmax.sum(i) == 0.0F ? 0.0F : sums_(i, j) * factor;
       }
-      const int query = where.first + Sums::row(i);
-      if (problem.lse.data != nullptr && query < problem.queries && Sums::first_column() == 0) {
-        *problem.lse.row<float>(where.batch, query, where.head) = softmax.log_sum_exp(i);
-      }
     }
-    store_if_wanted<float>(problem, where);
-    store_if_wanted<Fp16>(problem, where);
-    store_if_wanted<Bf16>(problem, where);
   }
+
+  QK_DEVICE const Sums& rows() const { return sums_; }
 
  private:
-  template <class Out>
-  struct alignas(2 * sizeof(Out)) Pair {
-    Out low, high;
-  };
-
-  template <class Out>
-  QK_DEVICE static Pair<Out> round(float low, float high) {
-    if constexpr (std::is_same_v<Out, float>) {
-      return {low, high};
-    } else {
-      return detail::bit_cast<Pair<Out>>(pack<Out>(low, high));
-    }
-  }
-
-  template <class Out>
-  QK_DEVICE void store_if_wanted(const AttentionProblem& problem, QueryRows where) const {
-    static_assert(Sums::Layout::run % 2 == 0);
-    if constexpr (is_built<dtype_of<Out>>) {
-      if (problem.out_type != dtype_of<Out>) return;
-      QK_UNROLL for (int i = 0; i < Sums::lane_rows; ++i) {
-        const int query = where.first + Sums::row(i);
-        if (query < problem.queries) {
-          store_row(problem.out.row<Out>(where.batch, query, where.head) + Sums::first_column(),
-                    problem.value_size - Sums::first_column(), i);
-        }
-      }
-    }
-  }
-
-  template <class Out>
-  QK_DEVICE void store_row(Out* row, int size, int i) const {
-    if (size % 2 == 0 && is_aligned(row, sizeof(Pair<Out>))) {
-      QK_UNROLL for (int j = 0; j < Sums::lane_columns; j += 2) {
-        const auto pair = round<Out>(sums_(i, j), sums_(i, j + 1));
-        if (Sums::column_offset(j) < size)
-          *reinterpret_cast<Pair<Out>*>(row + Sums::column_offset(j)) = pair;
-      }
-    } else {
-      QK_UNROLL for (int j = 0; j < Sums::lane_columns; ++j) {
-        const Out value = round<Out>(sums_(i, j), 0.0F).low;
-        if (Sums::column_offset(j) < size) row[Sums::column_offset(j)] = value;
-      }
-    }
-  }
-
   Sums sums_;
 };
 

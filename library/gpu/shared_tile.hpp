@@ -1,10 +1,11 @@
-// A tile of a matrix in shared memory, and the copy that fills it from global memory.
+// A tile of a matrix in shared memory, and its copies from and to global memory.
 #pragma once
 
 #include <cstdint>
 #include <type_traits>
 
 #include "gpu/arch/async_copy.hpp"
+#include "gpu/arch/convert.hpp"
 #include "gpu/arch/e4m3_to_fp16.hpp"
 #include "gpu/arch/matrix_fragment.hpp"
 #include "numerics/integers.hpp"
@@ -22,10 +23,11 @@ struct alignas(16) SharedTile {
   T at[rows][pitch];
 };
 
-/// A matrix in global memory whose rows are contiguous. It reads as zero past its edges.
+/// A matrix in global memory whose rows are contiguous. Past its edges, tiles read zeros and
+/// write nothing.
 template <class T>
 struct GlobalMatrix {
-  const T* data;
+  T* data;
   std::int64_t stride;
   int rows;
   int columns;
@@ -49,7 +51,7 @@ class TileCopy {
   static_assert(Tile::rows % rows_per_step == 0, "every thread must copy as many chunks");
 
  public:
-  QK_DEVICE TileCopy(Tile& tile, const GlobalMatrix<Input>& source)
+  QK_DEVICE TileCopy(Tile& tile, const GlobalMatrix<const Input>& source)
       : tile_(tile),
         source_(source),
         in_chunks_(is_aligned(source.data, sizeof(Chunk)) && source.stride % chunk == 0 &&
@@ -141,9 +143,34 @@ class TileCopy {
   }
 
   Tile& tile_;
-  GlobalMatrix<Input> source_;
+  GlobalMatrix<const Input> source_;
   bool in_chunks_;
   Chunk staged_[steps]{};
 };
+
+/// A block rounds an fp32 tile into the top left corner of a matrix.
+template <int threads, class Tile, class Out>
+QK_DEVICE void store_tile(const Tile& tile, const GlobalMatrix<Out>& to) {
+  constexpr int chunk = 16 / sizeof(Out);
+  constexpr int row_chunks = Tile::columns / chunk;
+  static_assert(threads % row_chunks == 0);
+  const int column = thread_index() % row_chunks * chunk;
+  const int rows = to.rows < Tile::rows ? to.rows : Tile::rows;
+#pragma unroll 1
+  for (int row = thread_index() / row_chunks; row < rows; row += threads / row_chunks) {
+    const float* from = &tile.at[row][column];
+    Out* out = to.data + row * to.stride + column;
+    if (column + chunk <= to.columns && is_aligned(out, 16)) {
+      Words<4> packed;
+      QK_UNROLL for (int word = 0; word < 4; ++word) {
+        packed.at[word] = pack<Out>(from + word * per_word<Out>);
+      }
+      *reinterpret_cast<Words<4>*>(out) = packed;
+    } else {
+#pragma unroll 1
+      for (int i = 0; i < chunk && column + i < to.columns; ++i) out[i] = narrow<Out>(from[i]);
+    }
+  }
+}
 
 }  // namespace quantkernels::gpu

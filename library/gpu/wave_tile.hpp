@@ -43,6 +43,18 @@ struct WaveTile {
   QK_DEVICE static constexpr int column_offset(int j) {
     return j / Layout::columns * Instruction::n + Layout::column(0, j % Layout::columns);
   }
+
+  /// Writes as many columns as the tile has, from column `first` on, to its rows from `first_row`.
+  template <class Tile>
+  QK_DEVICE void store(Tile& tile, int first_row, int first) const {
+    static_assert(Tile::columns % Instruction::n == 0);
+    constexpr int count = Tile::columns / Instruction::n * Layout::columns;
+    const int skipped = first / Instruction::n * Layout::columns;
+    QK_UNROLL for (int i = 0; i < lane_rows; ++i) {
+      float* to = &tile.at[first_row + row(i)][first_column()];
+      QK_UNROLL for (int j = 0; j < count; ++j) to[column_offset(j)] = (*this)(i, skipped + j);
+    }
+  }
 };
 
 /// A WaveTile rounded to the instruction's element type, as the left side of a product.
