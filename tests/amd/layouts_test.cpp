@@ -1,0 +1,101 @@
+// The lane layouts of the matrix instructions, against AMD's tables and against each other.
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <set>
+#include <sstream>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "gpu/arch/matrix_layouts.hpp"
+
+namespace quantkernels::gpu {
+namespace {
+
+using Table = std::vector<std::vector<std::string>>;
+
+/// The cells, such as "A[3][7]", by lane and element.
+Table read_table(const std::filesystem::path& path) {
+  std::ifstream file(path);
+  Table table;
+  for (std::string line; std::getline(file, line);) {
+    if (!line.starts_with(std::to_string(table.size()) + ",")) continue;
+    std::istringstream cells(line.substr(line.find(',') + 1));
+    table.emplace_back();
+    for (std::string cell; std::getline(cells, cell, ',');) {
+      table.back().push_back(cell.substr(0, cell.rfind(']') + 1));
+    }
+  }
+  return table;
+}
+
+Table mfma_table(char matrix, bool transposed) {
+  Table table(64);
+  for (int lane = 0; lane < 64; ++lane) {
+    for (int j = 0; j < MfmaLayout::columns; ++j) {
+      int row = MfmaLayout::row(lane, 0);
+      int column = MfmaLayout::column(lane, j);
+      if (transposed) std::swap(row, column);
+      table[lane].push_back(matrix + ("[" + std::to_string(row) + "][") + std::to_string(column) +
+                            "]");
+    }
+  }
+  return table;
+}
+
+// Mfma::mma passes its n × k operand as the instruction's A, and its m × k operand as B.
+TEST(MfmaLayout, AgreesWithAmdsTables) {
+  const char* folder = std::getenv("AMD_LANE_LAYOUTS");
+  if (folder == nullptr || !std::filesystem::is_directory(folder)) {
+    GTEST_SKIP() << "AMD_LANE_LAYOUTS names no folder of tables";
+  }
+  for (const std::string instruction :
+       {"gfx90a_v_mfma_f32_16x16x16f16", "gfx90a_v_mfma_f32_16x16x16bf16_1k",
+        "gfx942_v_mfma_f32_16x16x16_f16", "gfx942_v_mfma_f32_16x16x16_bf16"}) {
+    for (const char matrix : {'A', 'B', 'C', 'D'}) {
+      const auto path = std::filesystem::path(folder) / (instruction + "_" + matrix + ".csv");
+      EXPECT_EQ(read_table(path), mfma_table(matrix, matrix != 'A')) << path;
+    }
+  }
+}
+
+/// What the kernels assume of an accumulator.
+template <class Layout>
+void expect_accumulator(int wave_size) {
+  std::set<std::pair<int, int>> cells;
+  for (int lane = 0; lane < wave_size; ++lane) {
+    for (int j = 0; j < Layout::columns; ++j) {
+      EXPECT_EQ(Layout::column(lane, j), Layout::column(lane, 0) + Layout::column(0, j));
+      EXPECT_EQ(Layout::column(lane, j) % Layout::run, j % Layout::run);
+      for (int i = 0; i < Layout::rows; ++i) {
+        cells.emplace(Layout::row(lane, i), Layout::column(lane, j));
+      }
+    }
+  }
+  std::set<std::pair<int, int>> whole_tile;
+  for (int cell = 0; cell < 16 * 16; ++cell) whole_tile.emplace(cell / 16, cell % 16);
+  EXPECT_EQ(cells, whole_tile);
+  EXPECT_EQ(wave_size * Layout::rows * Layout::columns, 16 * 16);
+}
+
+TEST(Layouts, AccumulatorsHoldEachCellOnce) {
+  expect_accumulator<MmaSyncLayout>(32);
+  expect_accumulator<MfmaLayout>(64);
+  expect_accumulator<DotLayouts<32>::C>(32);
+  expect_accumulator<DotLayouts<64>::C>(64);
+}
+
+TEST(Layouts, DotProductsSpanTheDepth) {
+  for (int lane = 0; lane < 64; ++lane) {
+    std::set<int> depths;
+    for (int j = 0; j < 16; ++j) depths.insert(DotLayouts<64>::A::column(lane, j));
+    EXPECT_EQ(depths.size(), 16U);
+    EXPECT_EQ(*depths.rbegin(), 15);
+  }
+}
+
+}  // namespace
+}  // namespace quantkernels::gpu
