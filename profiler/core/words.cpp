@@ -24,9 +24,8 @@ std::string letters_of(std::string_view text) {
 }
 
 bool read_number(std::string_view text, std::int64_t& number) {
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, number);
-  return error == std::errc() && stop == end && number >= 0;
+  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc() && stop == text.data() + text.size() && number >= 0;
 }
 
 }  // namespace

@@ -185,3 +185,19 @@ def test_help_lists_the_options():
     result = run("attention --help")
     assert result.returncode == 0
     assert all(word in result.stdout for word in ["--kv-heads", "blockscale", "--csv"])
+
+
+def test_an_installed_copy_runs_after_it_is_moved(tmp_path):
+    install = ["cmake", "--install", BUILD, "--prefix", tmp_path / "first"]
+    subprocess.run(install, check=True, capture_output=True)
+    moved = (tmp_path / "first").rename(tmp_path / "moved")
+    result = subprocess.run(
+        [moved / "bin/qk-profile", "--version"],
+        capture_output=True,
+        text=True,
+        check=True,
+        env={"LD_DEBUG": "libs"},
+    )
+    assert result.stdout == run("--version").stdout
+    loaded = [line for line in result.stderr.splitlines() if "calling init" in line]
+    assert any(str(moved) in line and "libquantkernels" in line for line in loaded)
