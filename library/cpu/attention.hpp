@@ -9,6 +9,7 @@
 #include "cpu/attention_schedule.hpp"
 #include "cpu/attention_softmax.hpp"
 #include "cpu/attention_tiles.hpp"
+#include "cpu/lookahead.hpp"
 #include "cpu/scratch.hpp"
 #include "cpu/threads.hpp"
 #include "problem/attention.hpp"
@@ -25,17 +26,20 @@ class AttentionWorker {
                   Arena& arena)
       : problem_(problem),
         schedule_(schedule),
-        tile_keys_(tile_keys),
+        tile_keys_(std::min(tile_keys, Tile::max_keys)),
         block_(problem, schedule.block_rows(), arena),
-        tile_(problem, schedule.block_rows(), arena) {}
+        tile_(problem, schedule.block_rows_per_kv_head(), arena) {}
 
   void attend(const AttentionPiece& piece, const BlockTotals& totals) {
     block_.load<Input>(problem_, schedule_, piece);
-    for (int row = 0; row < piece.rows; ++row) totals[row].clear();
+    for (int row = 0; row < piece.rows(); ++row) totals[row].clear();
     for (int span = piece.first_key; span < piece.key_end; span += span_keys) {
       block_.clear_sums();
       const int span_end = std::min(span + span_keys, piece.key_end);
-      for (int key = span; key < span_end; key += tile_keys_) attend_to_tile(piece, key);
+      for (int key = span; key < span_end; key += tile_keys_) {
+        look_ahead(piece, key + tile_keys_);
+        for (int head = 0; head < piece.kv_heads; ++head) attend_to_tile(piece, head, key);
+      }
       block_.add_sums_to(totals);
     }
   }
@@ -44,47 +48,60 @@ class AttentionWorker {
   /// Sums move from fp32 to fp64 after this many keys.
   static constexpr int span_keys = 4096;
 
-  void attend_to_tile(const AttentionPiece& piece, int first_key) {
-    const int count = std::min(tile_keys_, piece.key_end - first_key);
-    tile_.load(TileSource<Input>{.keys = rows_of(problem_.k, piece, first_key),
-                                 .values = rows_of(problem_.v, piece, first_key),
-                                 .count = count,
-                                 .following = piece.key_end - first_key - count});
-    const float key_scale = problem_.k_scales.at(piece.batch, first_key, piece.kv_head);
-    const float value_scale = problem_.v_scales.at(piece.batch, first_key, piece.kv_head);
+  void look_ahead(const AttentionPiece& piece, int key) {
+    const int count = std::min(tile_keys_, piece.key_end - key);
+    const auto over = [&](const HeadTensor& tensor, int size) HWY_ATTR {
+      if (count <= 0) return Lookahead();
+      return Lookahead(tensor, tensor.row<Input>(piece.batch, key, piece.first_kv_head),
+                       {.tokens = count, .heads = piece.kv_heads, .elements = size});
+    };
+    next_keys_ = over(problem_.k, problem_.head_size);
+    next_values_ = over(problem_.v, problem_.value_size);
+  }
 
-    const Rows<float> scores{scores_.data(), max_tile_keys};
+  /// `head` counts from the piece's first key head.
+  void attend_to_tile(const AttentionPiece& piece, int head, int key) {
+    const int kv_head = piece.first_kv_head + head;
+    tile_.load(TileSource<Input>{
+        .keys = {problem_.k.row<Input>(piece.batch, key, kv_head), problem_.k.token_stride},
+        .values = {problem_.v.row<Input>(piece.batch, key, kv_head), problem_.v.token_stride},
+        .count = std::min(tile_keys_, piece.key_end - key)});
+    const float key_scale = problem_.k_scales.at(piece.batch, key, kv_head);
+    const float value_scale = problem_.v_scales.at(piece.batch, key, kv_head);
+    const auto keys_seen = [&](const RowState& row)
+                               HWY_ATTR { return std::min(tile_keys_, row.key_end - key); };
+    const Rows<float> scores{scores_.data(), Tile::max_keys};
     std::array<float, Tile::max_rows> largest{};
     std::array<float, Tile::max_rows> decay{};
-    for (int first_row = 0; first_row < block_.rows; first_row += Tile::max_rows) {
-      RowState* const states = block_.states + first_row;
-      const int rows = std::min(Tile::max_rows, block_.rows - first_row);
-      const GroupShape group{rows, std::min(count, states[rows - 1].key_end - first_key)};
+
+    const int row_end = (head + 1) * piece.rows_per_kv_head;
+    for (int first = row_end - piece.rows_per_kv_head; first < row_end; first += Tile::max_rows) {
+      RowState* const states = block_.states + first;
+      const int rows = std::min(Tile::max_rows, row_end - first);
+      const GroupShape group{rows, keys_seen(states[rows - 1])};
       if (group.keys <= 0) continue;
 
-      tile_.score(group, block_.queries.from(first_row), scores);
+      tile_.score(group, block_.queries.from(first), scores, next_keys_);
       for (int row = 0; row < rows; ++row) {
         const auto scale = static_cast<float>(states[row].scale * key_scale);
-        const int visible = std::min(count, states[row].key_end - first_key);
-        largest[row] = make_logits(scores[row], group.keys, visible, scale);
+        largest[row] = make_logits(scores[row], group.keys, keys_seen(states[row]), scale);
       }
       for (int row = 0; row < rows; ++row) {
         decay[row] = states[row].softmax.update(scores[row], group.keys, largest[row]);
       }
-      tile_.accumulate(group, scores, {block_.sums.from(first_row), decay.data(), value_scale});
+      tile_.accumulate(group, scores, {block_.sums.from(first), decay.data(), value_scale},
+                       next_values_);
     }
   }
 
-  static Rows<const Input> rows_of(const HeadTensor& tensor, const AttentionPiece& piece, int key) {
-    return {tensor.row<const Input>(piece.batch, key, piece.kv_head), tensor.token_stride};
-  }
-
-  HWY_ALIGN std::array<float, std::size_t{Tile::max_rows} * max_tile_keys> scores_{};
+  HWY_ALIGN std::array<float, std::size_t{Tile::max_rows} * Tile::max_keys> scores_{};
   const AttentionProblem& problem_;
   const AttentionSchedule& schedule_;
   int tile_keys_;
   RowBlock block_;
   Tile tile_;
+  Lookahead next_keys_;
+  Lookahead next_values_;
 };
 
 template <class Input, class Tile>
@@ -121,7 +138,7 @@ void run_attention(const AttentionProblem& problem, const AttentionSchedule& sch
     const BlockTotals totals = totals_at(block);
     for (int split = 1; split < schedule.splits(); ++split) {
       const BlockTotals part = totals_at(split * schedule.blocks() + block);
-      for (int row = 0; row < piece.rows; ++row) totals[row].add(part[row]);
+      for (int row = 0; row < piece.rows(); ++row) totals[row].add(part[row]);
     }
     write_results(problem, schedule, piece, totals);
   });

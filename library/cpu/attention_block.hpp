@@ -51,7 +51,7 @@ struct RowBlock {
   template <class T>
   void load(const AttentionProblem& problem, const AttentionSchedule& schedule,
             const AttentionPiece& piece) {
-    rows = piece.rows;
+    rows = piece.rows();
     for (int row = 0; row < rows; ++row) {
       const auto [query, head] = schedule.place(piece, row);
       convert(problem.q.row<const T>(piece.batch, query, head), queries[row], problem.head_size);
@@ -91,7 +91,7 @@ void write_row(const AttentionProblem& problem, int batch, RowPlace place, const
 inline void write_results(const AttentionProblem& problem, const AttentionSchedule& schedule,
                           const AttentionPiece& piece, const BlockTotals& totals) {
   std::array<float, max_head_size> mean{};
-  for (int row = 0; row < piece.rows; ++row) {
+  for (int row = 0; row < piece.rows(); ++row) {
     const RowPlace place = schedule.place(piece, row);
     totals[row].write_mean(mean.data());
     write_row<float>(problem, piece.batch, place, mean.data());

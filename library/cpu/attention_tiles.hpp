@@ -1,8 +1,10 @@
 // A tile of keys and values, and attention's two products with it. Both kinds of tile offer:
 //
-//   load(source)                        moves to the next tile
-//   score(group, queries, scores)       scores = queries x keys^T
-//   accumulate(group, weights, output)  output = output * decay + weights x values * scale
+//   load(source)                              moves to a tile
+//   score(group, queries, scores, ahead)      scores = queries x keys^T
+//   accumulate(group, weights, output, ahead) output = output * decay + weights x values * scale
+//
+// Each product spreads its share of the next tile's prefetches over its steps.
 #pragma once
 
 #include <algorithm>
@@ -10,6 +12,7 @@
 #include <cstdint>
 
 #include "cpu/attention_schedule.hpp"
+#include "cpu/lookahead.hpp"
 #include "cpu/products.hpp"
 #include "cpu/scratch.hpp"
 #include "problem/attention.hpp"
@@ -30,7 +33,6 @@ struct TileSource {
   Rows<const T> keys;
   Rows<const T> values;
   int count;
-  int following;  ///< How many keys after these will be loaded later.
 };
 
 /// The part of a tile's products that one pass through the registers computes.
@@ -60,42 +62,11 @@ struct WeightedSums {
   }
 };
 
-/// Asks for rows of a tensor a few at a time, so that they arrive while the processor multiplies.
-/// The hardware does not foresee them, since a head's rows lie far apart.
-class Lookahead {
- public:
-  Lookahead() = default;
-
-  template <class T>
-  Lookahead(Rows<const T> rows, int first, int count, int row_size)
-      : start_(reinterpret_cast<const char*>(rows.data)),
-        stride_(rows.stride * std::int64_t{sizeof(T)}),
-        next_(first),
-        end_(first + count),
-        row_bytes_(row_size * int{sizeof(T)}) {}
-
-  HWY_INLINE void fetch(int rows) {
-    for (const int stop = std::min(next_ + rows, end_); next_ < stop; ++next_) {
-      const char* const row = start_ + next_ * stride_;
-      for (int byte = 0; byte < row_bytes_; byte += cache_line_bytes) {
-        __builtin_prefetch(row + byte, 0, 2);
-      }
-      __builtin_prefetch(row + row_bytes_ - 1, 0, 2);
-    }
-  }
-
- private:
-  const char* start_ = nullptr;
-  std::int64_t stride_ = 0;
-  int next_ = 0;
-  int end_ = 0;
-  int row_bytes_ = 0;
-};
-
 /// Converts keys and values once, into fp32 panels in the order in which the products read them.
 class PackedTile {
  public:
   static constexpr int max_rows = rows_per_group;
+  static constexpr int max_keys = max_tile_keys;
 
   PackedTile(const AttentionProblem& problem, int block_rows, Arena& arena)
       : head_size_(problem.head_size),
@@ -111,25 +82,24 @@ class PackedTile {
   void load(const TileSource<T>& source) {
     pack_keys(source.keys, source.count);
     pack_values(source.values, source.count);
-    const int next_count = std::min(source.following, source.count);
-    next_keys_ = {source.keys, source.count, next_count, head_size_};
-    next_values_ = {source.values, source.count, next_count, value_size_};
   }
 
-  HWY_NOINLINE void score(GroupShape group, Rows<float> queries, Rows<float> scores) {
+  HWY_NOINLINE void score(GroupShape group, Rows<float> queries, Rows<float> scores,
+                          Lookahead& ahead) {
     with_constant<max_rows>(group.rows, [&](auto rows) HWY_ATTR {
       for (int key = 0; key < group.keys; key += panel_width) {
-        next_keys_.fetch(fetch_step_);
+        ahead.fetch(fetch_step_);
         store_grid(multiply<rows, panel_vectors>(queries, key_panel(key), head_size_),
                    scores.from(0, key));
       }
     });
   }
 
-  HWY_NOINLINE void accumulate(GroupShape group, Rows<float> weights, WeightedSums output) {
+  HWY_NOINLINE void accumulate(GroupShape group, Rows<float> weights, WeightedSums output,
+                               Lookahead& ahead) {
     with_constant<max_rows>(group.rows, [&](auto rows) HWY_ATTR {
       for (int column = 0; column < value_size_; column += panel_width) {
-        next_values_.fetch(fetch_step_);
+        ahead.fetch(fetch_step_);
         output.add(multiply<rows, panel_vectors>(weights, value_panel(column), group.keys), column);
       }
     });
@@ -191,8 +161,6 @@ class PackedTile {
   float* keys_;
   float* values_;
   int fetch_step_;
-  Lookahead next_keys_;
-  Lookahead next_values_;
 };
 
 /// Reads keys and values where they lie. With few rows, as in decoding, packing would not pay.
@@ -200,6 +168,8 @@ template <class T>
 class DirectTile {
  public:
   static constexpr int max_rows = 4;
+  /// Rows that lie a power of two apart compete for a few cache sets, so not many of them fit.
+  static constexpr int max_keys = 32;
 
   static bool suits(const AttentionProblem& problem, std::int64_t rows) {
     return rows <= 3 * max_rows && problem.head_size % (2 * lanes) == 0 &&
@@ -207,18 +177,17 @@ class DirectTile {
   }
 
   DirectTile(const AttentionProblem& problem, int /*block_rows*/, Arena& /*arena*/)
-      : head_size_(problem.head_size), value_size_(problem.value_size) {}
+      : head_size_(problem.head_size),
+        value_size_(problem.value_size),
+        fetch_step_(ceil_div(max_keys * 2 * lanes, value_size_)) {}
 
-  void load(const TileSource<T>& source) {
-    source_ = source;
-    next_values_ = {source.values, 0, source.count, value_size_};
-    next_keys_ = {source.keys, source.count, std::min(source.following, source.count), head_size_};
-  }
+  void load(const TileSource<T>& source) { source_ = source; }
 
-  HWY_NOINLINE void score(GroupShape group, Rows<float> queries, Rows<float> scores) {
+  HWY_NOINLINE void score(GroupShape group, Rows<float> queries, Rows<float> scores,
+                          Lookahead& ahead) {
     with_constant<max_rows>(group.rows, [&](auto rows) HWY_ATTR {
       for (int first = 0; first < group.keys; first += 4) {
-        next_values_.fetch(4);
+        ahead.fetch(4);
         std::array<const T*, 4> keys{};
         QK_UNROLL for (int key = 0; key < 4; ++key) {
           keys[key] = source_.keys[std::min(first + key, group.keys - 1)];
@@ -228,22 +197,33 @@ class DirectTile {
     });
   }
 
-  HWY_NOINLINE void accumulate(GroupShape group, Rows<float> weights, WeightedSums output) {
+  HWY_NOINLINE void accumulate(GroupShape group, Rows<float> weights, WeightedSums output,
+                               Lookahead& ahead) {
     with_constant<max_rows>(group.rows, [&](auto rows) HWY_ATTR {
-      for (int column = 0; column < value_size_; column += 2 * lanes) {
-        next_keys_.fetch(ceil_div(max_tile_keys * 2 * lanes, value_size_));
-        output.add(multiply<rows, 2>(weights, source_.values.from(0, column), group.keys), column,
-                   pair_factor<T>);
-      }
+      // Eight sums or more hide the latency of a multiply-add.
+      constexpr int wide = rows == 1 ? 8 : rows == 2 ? 4 : panel_vectors;
+      const int done = accumulate_from<rows, wide>(0, group.keys, weights, output, ahead);
+      if constexpr (wide > 2) accumulate_from<rows, 2>(done, group.keys, weights, output, ahead);
     });
   }
 
  private:
+  /// Goes on while `vectors` fit in a row, and returns the column at which it stopped.
+  template <int rows, int vectors>
+  HWY_INLINE int accumulate_from(int column, int keys, Rows<float> weights, WeightedSums output,
+                                 Lookahead& ahead) {
+    for (; column + vectors * lanes <= value_size_; column += vectors * lanes) {
+      ahead.fetch(fetch_step_ * vectors / 2);
+      output.add(multiply<rows, vectors>(weights, source_.values.from(0, column), keys), column,
+                 pair_factor<T>);
+    }
+    return column;
+  }
+
   int head_size_;
   int value_size_;
+  int fetch_step_;
   TileSource<T> source_{};
-  Lookahead next_keys_;
-  Lookahead next_values_;
 };
 
 }  // namespace HWY_NAMESPACE

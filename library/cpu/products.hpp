@@ -95,19 +95,27 @@ HWY_INLINE VectorGrid<rows, vectors> multiply(Rows<float> left, Rows<T> right, i
   return sums;
 }
 
-/// Writes the dot product of each row of `left` with each of `right` to `out` [rows, columns].
+/// Writes the dot product of each row of `left` with each of `right` to `out` [rows, 4].
 /// `depth` is a multiple of two vectors.
-template <int rows, std::size_t columns, class T>
-HWY_INLINE void dot_products(Rows<float> left, const std::array<const T*, columns>& right,
-                             int depth, Rows<float> out) {
-  auto sums = zero_grid<rows, columns>();
-  for (std::int64_t step = 0; step < depth; step += 2 * lanes) {
-    QK_UNROLL for (std::size_t column = 0; column < columns; ++column) {
-      const auto [low, high] = load_pair(right[column] + step);
-      QK_UNROLL for (int row = 0; row < rows; ++row) {
-        Floats& sum = sums[row][column];
-        sum = hn::MulAdd(load(left[row] + step), low, sum);
-        sum = hn::MulAdd(load(left[row] + step + lanes), high, sum);
+template <int rows, class T>
+HWY_INLINE void dot_products(Rows<float> left, const std::array<const T*, 4>& right, int depth,
+                             Rows<float> out) {
+  constexpr int at_once = rows * 4 <= vector_registers / 2 ? 4 : 2;
+  auto sums = zero_grid<rows, 4>();
+  QK_UNROLL for (int first = 0; first < 4; first += at_once) {
+    for (std::int64_t step = 0; step < depth; step += 2 * lanes) {
+      VectorGrid<at_once, 2> pairs;
+      QK_UNROLL for (int pair = 0; pair < at_once; ++pair) {
+        pairs[pair] = load_pair(right[first + pair] + step);
+      }
+      QK_UNROLL for (int half = 0; half < 2; ++half) {
+        QK_UNROLL for (int row = 0; row < rows; ++row) {
+          const Floats factors = load(left[row] + step + half * lanes);
+          QK_UNROLL for (int pair = 0; pair < at_once; ++pair) {
+            Floats& sum = sums[row][first + pair];
+            sum = hn::MulAdd(factors, pairs[pair][half], sum);
+          }
+        }
       }
     }
   }
