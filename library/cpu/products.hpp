@@ -31,7 +31,7 @@ using VectorGrid = std::array<std::array<Floats, columns>, rows>;
 
 template <int rows, int columns>
 HWY_INLINE VectorGrid<rows, columns> zero_grid() {
-  VectorGrid<rows, columns> grid;
+  VectorGrid<rows, columns> grid{};
   QK_UNROLL for (int row = 0; row < rows; ++row) {
     QK_UNROLL for (int column = 0; column < columns; ++column) {
       grid[row][column] = hn::Zero(FloatTag());
@@ -81,7 +81,7 @@ HWY_INLINE VectorGrid<rows, vectors> multiply(Rows<float> left, Rows<T> right, i
   auto sums = zero_grid<rows, vectors>();
 #pragma GCC unroll 2
   for (std::int64_t step = 0; step < depth; ++step) {
-    VectorGrid<vectors / 2, 2> pairs;
+    VectorGrid<vectors / 2, 2> pairs{};
     QK_UNROLL for (int pair = 0; pair < vectors / 2; ++pair) {
       pairs[pair] = load_pair(right[step] + pair * 2 * lanes);
     }
@@ -104,7 +104,7 @@ HWY_INLINE void dot_products(Rows<float> left, const std::array<const T*, 4>& ri
   auto sums = zero_grid<rows, 4>();
   QK_UNROLL for (int first = 0; first < 4; first += at_once) {
     for (std::int64_t step = 0; step < depth; step += 2 * lanes) {
-      VectorGrid<at_once, 2> pairs;
+      VectorGrid<at_once, 2> pairs{};
       QK_UNROLL for (int pair = 0; pair < at_once; ++pair) {
         pairs[pair] = load_pair(right[first + pair] + step);
       }

@@ -51,7 +51,7 @@ HWY_INLINE auto add_quads(Tag /*tag*/, hn::Vec<Tag> values) {
 
 /// The first four columns of a matrix that has `lanes` rows.
 HWY_INLINE FourVectors load_columns(const float* from, std::int64_t stride) {
-  FourVectors rows;
+  FourVectors rows{};
   QK_UNROLL for (int row = 0; row < 4; ++row) {
     rows[row] = load_quads(FloatTag(), from + row * stride, 4 * stride);
   }
@@ -69,7 +69,7 @@ HWY_INLINE void store_lane_sums(const FourVectors& vectors, float factor, float*
 #else
 
 HWY_INLINE FourVectors load_columns(const float* from, std::int64_t stride) {
-  FourVectors columns;
+  FourVectors columns{};
   for (int column = 0; column < 4; ++column) {
     std::array<float, lanes> values{};
     for (int row = 0; row < lanes; ++row) values[row] = from[row * stride + column];
