@@ -114,18 +114,21 @@ class RunningSoftmax {
 template <class Instruction, int row_count, int columns>
 class RunningOutput {
   using Sums = WaveTile<Instruction, row_count, columns>;
+  // V's padding is skipped in groups of this many columns. A compiler overlaps the products within
+  // a group, which is faster for as long as they fit in the registers.
+  static constexpr bool has_spare_registers = Sums::lane_rows * Sums::lane_columns <= 64;
+  static constexpr int group = !Instruction::has_matrix_unit ? Instruction::n
+                               : has_spare_registers         ? 64
+                                                             : 32;
 
  public:
   /// Matrix units truncate as they accumulate, so each tile is summed apart and added in fp32.
   template <class Weights, class Values>
   QK_DEVICE void add(const Weights& weights, const Values& values, int value_size, float scale) {
     constexpr int strip_columns = Sums::Layout::columns;
-    // Padding is skipped in groups of columns. The branch also keeps compilers from starting more
-    // products than the registers hold.
-    constexpr int group = Instruction::has_matrix_unit ? 32 : Instruction::n;
     QK_UNROLL for (int strip = 0; strip < Sums::across; ++strip) {
       const int column = strip * Instruction::n;
-      if (column / group * group >= value_size) continue;
+      if (group < columns && column / group * group >= value_size) continue;
       const auto product = weights.matrix.times(values, column);
       QK_UNROLL for (int i = 0; i < Sums::lane_rows; ++i) {
         QK_UNROLL for (int j = 0; j < strip_columns; ++j) {

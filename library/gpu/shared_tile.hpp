@@ -130,7 +130,7 @@ class TileCopy {
     static_assert(threads % row_pairs == 0);
     auto [row, column] = first_chunk(2);
     const Input* from = corner + row * source_.stride + column;
-#pragma unroll 4
+#pragma unroll 8
     for (int step = 0; step < Tile::rows * row_pairs / threads; ++step) {
       const int columns = row < rows_left ? source_.columns : 0;
       const std::uint32_t low = column < columns ? from[0].bits : 0U;
