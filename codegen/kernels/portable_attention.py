@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
-from codegen.kernels.rules import one_of, runs_on, takes
+from codegen.kernels.rules import one_of, takes
 from codegen.model import Instance, Kernel, Rule
 
-MATRIX_TARGETS = ("sm_80", "sm_89", "sm_90", "sm_120", "gfx90a", "gfx942", "gfx950")
+
+def has_matrix_units(instance: Instance) -> bool:
+    return instance.target.name != "gfx1030"
 
 
 def waves_share_queries(instance: Instance) -> bool:
@@ -46,7 +48,7 @@ PORTABLE = Kernel(
     families=("nvidia", "amd"),
     tile_fields=("head_size", "queries", "keys", "waves"),
     tile_name="d{head_size}_{queries}x{keys}_portable",
-    rules=(runs_on(*MATRIX_TARGETS), *RULES),
+    rules=(Rule("the target has matrix units", has_matrix_units), *RULES),
 )
 
 DL = replace(

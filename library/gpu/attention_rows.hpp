@@ -117,9 +117,9 @@ class RunningOutput {
   // V's padding is skipped in groups of this many columns. A compiler overlaps the products within
   // a group, which is faster for as long as they fit in the registers.
   static constexpr bool has_spare_registers = Sums::lane_rows * Sums::lane_columns <= 64;
-  static constexpr int group = !Instruction::has_matrix_unit ? Instruction::n
-                               : has_spare_registers         ? 64
-                                                             : 32;
+  static constexpr int group = has_large_operands<Instruction> ? Instruction::n
+                               : has_spare_registers           ? 64
+                                                               : 32;
 
  public:
   /// Matrix units truncate as they accumulate, so each tile is summed apart and added in fp32.

@@ -13,6 +13,11 @@ QK_DEVICE int lane_index() {
   return thread_index() % Instruction::wave_size;
 }
 
+/// A compiler loads the operands of unrolled steps well ahead, and has no registers for many of
+/// these.
+template <class Instruction>
+inline constexpr bool has_large_operands = Instruction::B::Layout::columns > 4;
+
 /// An fp32 matrix. A lane sees its share as `lane_rows` × `lane_columns` values, which stay in
 /// registers as long as they are indexed by unrolled loops.
 template <class Instruction, int rows, int columns>
@@ -130,8 +135,8 @@ QK_DEVICE auto multiply_transposed(const Left& left, int first_row, const Right&
   using B = Instruction::B;
   using Product = WaveTile<Instruction, rows, Right::rows>;
   static_assert(Left::columns == Right::columns && Left::columns % Instruction::k == 0);
-  // One step of dot products is already hundreds of instructions.
-  constexpr int unrolled_steps = Instruction::has_matrix_unit ? Left::columns / Instruction::k : 1;
+  constexpr int unrolled_steps =
+      has_large_operands<Instruction> ? 1 : Left::columns / Instruction::k;
   const int lane = lane_index<Instruction>();
 
   Product product;

@@ -16,6 +16,8 @@ MATRIX = r"v_mfma_\w+|v_wmma_\w+|v_dot2\w+"
 INTENDED = {
     "Mfma<Fp16>": r"v_mfma_f32_16x16x16_?f16",
     "Mfma<Bf16>": r"v_mfma_f32_16x16x16_?bf16(_1k)?",
+    "Wmma<Fp16,": r"v_wmma_f32_16x16x16_f16",
+    "Wmma<Bf16,": r"v_wmma_f32_16x16x16_bf16",
     "DotProducts<Fp16,": r"v_dot2(c|acc)?_f32_f16(_e32)?",
 }
 

@@ -32,33 +32,67 @@ Table read_table(const std::filesystem::path& path) {
   return table;
 }
 
-Table mfma_table(char matrix, bool transposed) {
-  Table table(64);
-  for (int lane = 0; lane < 64; ++lane) {
-    for (int j = 0; j < MfmaLayout::columns; ++j) {
-      int row = MfmaLayout::row(lane, 0);
-      int column = MfmaLayout::column(lane, j);
-      if (transposed) std::swap(row, column);
-      table[lane].push_back(matrix + ("[" + std::to_string(row) + "][") + std::to_string(column) +
-                            "]");
+// The wrappers swap the operands, so the instruction's B, C and D are their layouts transposed.
+template <class Layout>
+Table table_of(char matrix, int wave_size) {
+  Table table(wave_size);
+  for (int lane = 0; lane < wave_size; ++lane) {
+    for (int j = 0; j < Layout::columns; ++j) {
+      int row = Layout::row(lane, 0);
+      int column = Layout::column(lane, j);
+      if (matrix != 'A') std::swap(row, column);
+      std::ostringstream cell;
+      cell << matrix << '[' << row << "][" << column << ']';
+      table[lane].push_back(cell.str());
     }
   }
   return table;
 }
 
-// Mfma::mma passes its n × k operand as the instruction's A, and its m × k operand as B.
-TEST(MfmaLayout, AgreesWithAmdsTables) {
-  const char* folder = std::getenv("AMD_LANE_LAYOUTS");
-  if (folder == nullptr || !std::filesystem::is_directory(folder)) {
-    GTEST_SKIP() << "AMD_LANE_LAYOUTS names no folder of tables";
+class AmdTables : public testing::Test {
+ protected:
+  void SetUp() override {
+    const char* folder = std::getenv("AMD_LANE_LAYOUTS");
+    if (folder == nullptr || !std::filesystem::is_directory(folder)) {
+      GTEST_SKIP() << "AMD_LANE_LAYOUTS names no folder of tables";
+    }
+    folder_ = folder;
   }
-  for (const std::string instruction :
+
+  template <class Operands, class Sums>
+  void expect_agreement(const std::string& instruction, int wave_size) const {
+    for (const char matrix : {'A', 'B', 'C', 'D'}) {
+      const auto path = folder_ / (instruction + "_" + matrix + ".csv");
+      const auto ours = matrix < 'C' ? table_of<Operands> : table_of<Sums>;
+      EXPECT_EQ(read_table(path), ours(matrix, wave_size)) << path;
+    }
+  }
+
+ private:
+  std::filesystem::path folder_;
+};
+
+TEST_F(AmdTables, Mfma) {
+  for (const char* instruction :
        {"gfx90a_v_mfma_f32_16x16x16f16", "gfx90a_v_mfma_f32_16x16x16bf16_1k",
         "gfx942_v_mfma_f32_16x16x16_f16", "gfx942_v_mfma_f32_16x16x16_bf16"}) {
-    for (const char matrix : {'A', 'B', 'C', 'D'}) {
-      const auto path = std::filesystem::path(folder) / (instruction + "_" + matrix + ".csv");
-      EXPECT_EQ(read_table(path), mfma_table(matrix, matrix != 'A')) << path;
-    }
+    expect_agreement<MfmaLayout, MfmaLayout>(instruction, 64);
+  }
+}
+
+/// The instruction's depth is ours with the bits worth 4 and 8 exchanged, in A and B alike.
+struct Wmma12InItsOwnOrder : Wmma12Layout {
+  static int column(int lane, int j) {
+    const int depth = Wmma12Layout::column(lane, j);
+    return depth % 4 + depth / 8 * 4 + depth / 4 % 2 * 8;
+  }
+};
+
+TEST_F(AmdTables, Wmma) {
+  for (const std::string type : {"f16", "bf16"}) {
+    expect_agreement<Wmma11OperandLayout, Wmma11SumLayout>("gfx1100_v_wmma_f32_16x16x16_" + type,
+                                                           32);
+    expect_agreement<Wmma12InItsOwnOrder, Wmma12Layout>("gfx1200_v_wmma_f32_16x16x16_" + type, 32);
   }
 }
 
@@ -84,6 +118,8 @@ void expect_accumulator(int wave_size) {
 TEST(Layouts, AccumulatorsHoldEachCellOnce) {
   expect_accumulator<MmaSyncLayout>(32);
   expect_accumulator<MfmaLayout>(64);
+  expect_accumulator<Wmma11SumLayout>(32);
+  expect_accumulator<Wmma12Layout>(32);
   expect_accumulator<DotLayouts<32>::C>(32);
   expect_accumulator<DotLayouts<64>::C>(64);
 }

@@ -9,9 +9,12 @@
 // The whole wave calls each function.
 #pragma once
 
+#include <type_traits>
+
 #include "gpu/arch/matrix_dot.hpp"
 #if defined(QK_HIP)
 #include "gpu/arch/matrix_mfma.hpp"
+#include "gpu/arch/matrix_wmma.hpp"
 #else
 #include "gpu/arch/matrix_mma_sync.hpp"
 #endif
@@ -21,8 +24,9 @@ namespace quantkernels::gpu {
 /// The instruction of a target's matrix units.
 #if defined(QK_HIP)
 template <class Target, class T>
-  requires(Target::name.starts_with("gfx9"))
-using MatrixInstruction = Mfma<T>;
+  requires(Target::name != "gfx1030")
+using MatrixInstruction = std::conditional_t<Target::name.starts_with("gfx9"), Mfma<T>,
+                                             Wmma<T, Target::name.starts_with("gfx11") ? 11 : 12>>;
 #else
 template <class Target, class T>
 using MatrixInstruction = MmaSync<T>;

@@ -24,6 +24,34 @@ struct MfmaLayout {
   static constexpr int column(int lane, int j) { return lane / 16 * 4 + j; }
 };
 
+/// 16 × 16 on 32 lanes: A of gfx11's WMMA and its B transposed. Lanes 16 to 31 repeat the others.
+struct Wmma11OperandLayout {
+  static constexpr int rows = 1;
+  static constexpr int columns = 16;
+  static constexpr int run = 8;
+  static constexpr int row(int lane, int /*i*/) { return lane % 16; }
+  static constexpr int column(int /*lane*/, int j) { return j; }
+};
+
+/// Its C and D transposed.
+struct Wmma11SumLayout {
+  static constexpr int rows = 1;
+  static constexpr int columns = 8;
+  static constexpr int run = 1;
+  static constexpr int row(int lane, int /*i*/) { return lane % 16; }
+  static constexpr int column(int lane, int j) { return 2 * j + lane / 16; }
+};
+
+/// C and D of gfx12's WMMA, transposed. It serves for A and B too: the instruction numbers their
+/// columns in another order, but in the same one for both, which leaves the product as it is.
+struct Wmma12Layout {
+  static constexpr int rows = 1;
+  static constexpr int columns = 8;
+  static constexpr int run = 8;
+  static constexpr int row(int lane, int /*i*/) { return lane % 16; }
+  static constexpr int column(int lane, int j) { return lane / 16 * 8 + j; }
+};
+
 /// 16 × 16 dot products. Four lanes share a row, and each needs the whole depth of its operands.
 template <int wave_size>
 struct DotLayouts {
