@@ -1,5 +1,6 @@
 """Every operation. Each has a table of the same name in instances/."""
 
 from codegen.operations.attention import ATTENTION
+from codegen.operations.quantize import DEQUANTIZE, QUANT_MAX, QUANTIZE, UPDATE_MULTIPLIERS
 
-OPERATIONS = (ATTENTION,)
+OPERATIONS = (ATTENTION, QUANTIZE, DEQUANTIZE, QUANT_MAX, UPDATE_MULTIPLIERS)

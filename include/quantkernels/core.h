@@ -76,7 +76,7 @@ typedef struct qk_operand {
   qk_tensor values;
   qk_tensor scales;
   int64_t block[QK_MAX_RANK];
-  qk_tensor block_offsets; /* For packed batches; no operation takes it yet. */
+  qk_tensor block_offsets; /* Optional int32, in a packed batch: each sequence's first scale row. */
   uint64_t reserved[20];   /* Zero. Room for another tensor, as two-level scales need. */
 } qk_operand;
 

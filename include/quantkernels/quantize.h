@@ -8,12 +8,41 @@
 extern "C" {
 #endif
 
-/* Per block: scale = amax / the format's largest value, and value = cast(input * (1 / scale)). */
+typedef int32_t qk_rounding;
+enum {
+  QK_ROUNDING_DEFAULT = 0,      /* Nearest away for hif8, and nearest even for the others. */
+  QK_ROUNDING_NEAREST_EVEN = 1, /* FP8 and int8 */
+  QK_ROUNDING_NEAREST_AWAY = 2, /* hif8 */
+  QK_ROUNDING_HYBRID = 3        /* hif8 */
+};
+
+typedef int32_t qk_activation;
+enum {
+  QK_ACTIVATION_NONE = 0,
+  QK_ACTIVATION_SILU = 1,
+  QK_ACTIVATION_GELU = 2,
+  QK_ACTIVATION_GELU_TANH = 3 /* GELU's tanh approximation */
+};
+
+/* Per block: scale = amax / max_value, and value = cast(x * (1 / scale)), which saturates.
+ * x is the input, or activation(input) * up. */
 typedef struct qk_quantize_args {
   size_t struct_size;
   qk_tensor input;      /* fp32, fp16 or bf16 */
-  qk_operand output;    /* The input's shape. Without scales this is a plain saturating cast. */
-  int64_t scales_given; /* Reads output.scales instead of computing them. */
+  qk_operand output;    /* The input's shape, in an 8-bit type. Without scales, a plain cast. */
+  int32_t scales_given; /* Reads the scales instead of computing them. */
+  qk_rounding rounding;
+  int32_t nan_to_zero;
+  int32_t pow2;    /* Rounds each computed scale up to a power of two. */
+  float max_value; /* 0 is the format's largest value, or 15 for hif8. */
+  qk_activation activation;
+  qk_tensor up; /* Optional, with an activation: the input's shape and type. */
+  /* Optional: x with its last two axes swapped, quantised to output's type in its own blocks.
+   * Without scales of its own it shares output's, and holds the same codes. */
+  qk_operand transposed;
+  /* Optional int32 [sequences + 1]: where each sequence starts along axis 0. Blocks restart there,
+   * and sequence i's first row of scales is cu_seqlens[i] / block[0] + i, or block_offsets[i]. */
+  qk_tensor cu_seqlens;
 } qk_quantize_args;
 
 QK_API qk_status qk_quantize(const qk_quantize_args* args, const qk_context* context);
@@ -26,7 +55,8 @@ QK_API qk_status qk_quantize_instances(const qk_quantize_args* args, const qk_co
 typedef struct qk_dequantize_args {
   size_t struct_size;
   qk_operand input;
-  qk_tensor output; /* The input's shape; fp32, fp16 or bf16 */
+  qk_tensor output;     /* The input's shape; fp32, fp16 or bf16 */
+  qk_tensor cu_seqlens; /* Optional, as for qk_quantize */
 } qk_dequantize_args;
 
 QK_API qk_status qk_dequantize(const qk_dequantize_args* args, const qk_context* context);

@@ -4,6 +4,7 @@
 
 #include "quantkernels/attention.h"
 #include "quantkernels/core.h"
+#include "quantkernels/delayed_scaling.h"
 #include "quantkernels/device.h"
 #include "quantkernels/quantize.h"
 

@@ -3,6 +3,7 @@
 
 #include "quantkernels/attention.hpp"
 #include "quantkernels/call.hpp"
+#include "quantkernels/delayed_scaling.hpp"
 #include "quantkernels/device.hpp"
 #include "quantkernels/dtype.hpp"
 #include "quantkernels/error.hpp"

@@ -115,6 +115,7 @@ struct Operand {
   Tensor values{};
   Tensor scales{};
   Dims block{};
+  Tensor block_offsets{};  ///< Optional, in a packed batch: each sequence's first row of scales
 
   qk_operand to_c() const {
     if (block.size() != 0 && block.size() != values.rank()) {
@@ -125,12 +126,13 @@ struct Operand {
     qk_operand operand{};
     operand.values = values.to_c();
     operand.scales = scales.to_c();
+    operand.block_offsets = block_offsets.to_c();
     std::copy(block.begin(), block.end(), std::begin(operand.block));
     return operand;
   }
 };
 
-inline Tensor::operator Operand() const { return {*this, {}, {}}; }
+inline Tensor::operator Operand() const { return {*this, {}, {}, {}}; }
 
 /// The shape of the scales that cover `shape` in blocks of `block`.
 inline Dims scales_shape(const Dims& shape, const Dims& block) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 
 #include "dispatch/choose.hpp"
 #include "dispatch/messages.hpp"
@@ -23,20 +24,66 @@ bool multiply_add(std::int64_t a, std::int64_t b, std::int64_t& c) {
 bool is_negative(std::int64_t number) { return number < 0; }
 bool is_nonzero(std::uint64_t number) { return number != 0; }
 
-void check_scales_shape(const OperandArgument& operand) {
+/// A list of int32 without gaps.
+void check_indices(const Argument& indices, std::string_view axis) {
+  indices.require_rank(1, axis);
+  indices.require_type({DType::int32});
+  indices.require_adjacent_last_axis();
+}
+
+void check_packing(const OperandArgument& operand, const Argument& cu_seqlens) {
+  const Argument& values = operand.values;
+  check_indices(cu_seqlens, "[sequences + 1]");
+  if (cu_seqlens.is_empty()) {
+    fail(Status::invalid, "{} is empty; give each sequence's start, and then the last one's end",
+         cu_seqlens.name());
+  }
+  if (values.rank() == 0) {
+    fail(Status::invalid, "{} has no axes, but {} divides its first", values.name(),
+         cu_seqlens.name());
+  }
+  if (values.size(0) > std::numeric_limits<std::int32_t>::max()) {
+    fail(Status::unsupported, "{} has more tokens than {} can count; split the call",
+         values.described(), cu_seqlens.name());
+  }
+
+  const Argument& offsets = operand.block_offsets;
+  if (!offsets.is_present()) return;
+  check_indices(offsets, "[sequences]");
+  if (operand.block[0] == 0) {
+    fail(Status::invalid, "{} is given, but block {} has no blocks along the tokens; leave it out",
+         offsets.name(), listed(operand.block));
+  }
+  if (offsets.size(0) != cu_seqlens.size(0)) {
+    offsets.require_shape(std::array{cu_seqlens.size(0) - 1}, cu_seqlens.described());
+  }
+}
+
+/// How many rows of scales a packed operand needs.
+std::int64_t packed_scale_rows(const OperandArgument& operand, std::int64_t sequences) {
+  const std::int64_t given = operand.scales.rank() > 0 ? operand.scales.size(0) : 1;
+  if (operand.block_offsets.is_present()) return given;
+  if (operand.block[0] == 0) return given == 1 ? 1 : sequences;
+  return operand.values.size(0) / operand.block[0] + sequences;
+}
+
+void check_scales_shape(const OperandArgument& operand, const Argument* cu_seqlens) {
   std::array<std::int64_t, QK_MAX_RANK> storage{};
   const std::span needed(storage.data(), operand.block.size());
   for (int axis = 0; axis < operand.values.rank(); ++axis) {
     const std::int64_t block = operand.block[axis];
     needed[axis] = block == 0 ? 1 : ceil_div(operand.values.size(axis), block);
   }
+  if (cu_seqlens != nullptr) needed[0] = packed_scale_rows(operand, cu_seqlens->size(0) - 1);
   const auto is_lone = [](std::span<const std::int64_t> shape) {
     return std::ranges::all_of(shape, [](std::int64_t size) { return size == 1; });
   };
   const auto shape = operand.scales.shape();
   if (std::ranges::equal(shape, needed) || (is_lone(shape) && is_lone(needed))) return;
-  operand.scales.require_shape(
-      needed, formatted("{} in blocks of {}", operand.values.described(), listed(operand.block)));
+  const std::string packing =
+      cu_seqlens != nullptr ? formatted(" of {} sequences", cu_seqlens->size(0) - 1) : "";
+  operand.scales.require_shape(needed, formatted("{}{} in blocks of {}", operand.values.described(),
+                                                 packing, listed(operand.block)));
 }
 
 }  // namespace
@@ -95,8 +142,8 @@ void Argument::require_present() const {
 
 void Argument::require_rank(int rank, std::string_view axes) const {
   if (this->rank() == rank) return;
-  fail(Status::invalid, "{} has shape {}, but needs the {} axes {}", name(), listed(shape()), rank,
-       axes);
+  fail(Status::invalid, "{} has shape {}, but needs the {} {} {}", name(), listed(shape()), rank,
+       rank == 1 ? "axis" : "axes", axes);
 }
 
 void Argument::require_type(std::initializer_list<DType> allowed) const {
@@ -122,13 +169,18 @@ void Argument::require_adjacent_last_axis() const {
        listed(strides()));
 }
 
-OperandArgument::OperandArgument(std::string_view name, const qk_operand& operand)
+OperandArgument::OperandArgument(std::string_view name, const qk_operand& operand,
+                                 const Argument* cu_seqlens)
     : values(name, operand.values),
       scales(name, operand.scales, ".scales"),
+      block_offsets(name, operand.block_offsets, ".block_offsets"),
       block(operand.block, values.shape().size()) {
   values.require_present();
-  if (Argument(name, operand.block_offsets, ".block_offsets").is_present()) {
-    fail(Status::unsupported, "{} has block_offsets, which no operation takes; leave them out",
+  if (cu_seqlens != nullptr && !cu_seqlens->is_present()) cu_seqlens = nullptr;
+  if (cu_seqlens != nullptr) {
+    check_packing(*this, *cu_seqlens);
+  } else if (block_offsets.is_present()) {
+    fail(Status::unsupported, "{} has block_offsets, but is not a packed batch; leave them out",
          name);
   }
   if (std::ranges::any_of(operand.reserved, is_nonzero)) {
@@ -140,7 +192,7 @@ OperandArgument::OperandArgument(std::string_view name, const qk_operand& operan
   }
   if (scales.is_present()) {
     scales.require_type({DType::fp32});
-    check_scales_shape(*this);
+    check_scales_shape(*this, cu_seqlens);
   } else if (std::ranges::any_of(block, is_nonzero)) {
     fail(Status::invalid, "{} has block {} but no scales; give both or neither", name,
          listed(block));

@@ -60,10 +60,13 @@ class Argument {
 
 /// An operand whose values are present, and whose scales, if any, are fp32 and fit its block.
 struct OperandArgument {
-  OperandArgument(std::string_view name, const qk_operand& operand);
+  /// If `cu_seqlens` is given and present, axis 0 holds the sequences that it marks.
+  OperandArgument(std::string_view name, const qk_operand& operand,
+                  const Argument* cu_seqlens = nullptr);
 
   Argument values;
   Argument scales;
+  Argument block_offsets;
   std::span<const std::int64_t> block;
 };
 

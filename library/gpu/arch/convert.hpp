@@ -220,7 +220,7 @@ QK_DEVICE void unpack(std::uint32_t word, float* values) {
     values[2] = conversion::native_fp8_value<T, 2>(word);
     values[3] = conversion::native_fp8_value<T, 3>(word);
   } else {
-#pragma unroll
+    QK_UNROLL
     for (int byte = 0; byte < 4; ++byte) {
       values[byte] = widen(detail::bit_cast<T>(static_cast<std::uint8_t>(word >> 8 * byte)));
     }

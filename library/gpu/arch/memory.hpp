@@ -1,0 +1,68 @@
+// Whole-word loads and stores for data that is touched once, and atomics.
+#pragma once
+
+#include <cstdint>
+
+#include "gpu/arch/thread.hpp"
+
+namespace quantkernels::gpu {
+
+template <int count>
+struct alignas(4 * count) Words {
+  std::uint32_t at[count];
+};
+
+/// Reads 16 aligned bytes past the first-level cache, which so keeps what is reused.
+QK_DEVICE Words<4> load_once(const void* from) {
+#if defined(QK_HIP)
+  using Vector = std::uint32_t __attribute__((ext_vector_type(4)));
+  return detail::bit_cast<Words<4>>(__builtin_nontemporal_load(static_cast<const Vector*>(from)));
+#else
+  Words<4> words;
+  asm volatile("ld.global.cg.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
+               : "l"(from));
+  return words;
+#endif
+}
+
+template <int count>
+QK_DEVICE void store_words(void* to, const Words<count>& words) {
+  *static_cast<Words<count>*>(to) = words;
+}
+
+/// Relaxed atomics on global memory, among all of a device's threads.
+struct GlobalAtomics {
+#if defined(QK_HIP)
+  QK_DEVICE static float load(const float* place) {
+    return __hip_atomic_load(place, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+  }
+  QK_DEVICE static void store(float* place, float value) {
+    __hip_atomic_store(place, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+  }
+  /// Keeps the larger, comparing bits as signed integers.
+  QK_DEVICE static void raise(float* place, float value) {
+    __hip_atomic_fetch_max(reinterpret_cast<int*>(place), detail::bit_cast<int>(value),
+                           __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+  }
+#else
+  /// May come from the first-level cache: every thread of a launch may want the same word.
+  QK_DEVICE static float load(const float* place) { return __ldca(place); }
+  QK_DEVICE static void store(float* place, float value) { __stcg(place, value); }
+  /// Keeps the larger, comparing bits as signed integers.
+  QK_DEVICE static void raise(float* place, float value) {
+    atomicMax(reinterpret_cast<int*>(place), detail::bit_cast<int>(value));
+  }
+#endif
+};
+
+/// An atomic maximum in shared memory.
+QK_DEVICE void raise_shared(std::uint32_t& place, std::uint32_t value) {
+#if defined(QK_HIP)
+  __hip_atomic_fetch_max(&place, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_WORKGROUP);
+#else
+  atomicMax(&place, value);
+#endif
+}
+
+}  // namespace quantkernels::gpu

@@ -1,0 +1,151 @@
+// The host side that the quantisation kernels share, and the small kernels around their passes.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "gpu/arch/launch.hpp"
+#include "problem/quantize_passes.hpp"
+
+namespace quantkernels::gpu {
+
+/// Launches `blocks` blocks, in several grids if need be. `parameters.first_block` numbers them.
+template <class Target, auto kernel, class Parameters>
+void launch_blocks(std::int64_t blocks, int threads, const Launch& call, Parameters& parameters) {
+  for (std::int64_t first = 0; first < blocks; first += max_blocks) {
+    parameters.first_block = first;
+    const auto count = static_cast<int>(std::min<std::int64_t>(blocks - first, max_blocks));
+    launch<Target, kernel>({.blocks = count, .threads = threads, .starts_early = true}, call,
+                           parameters);
+  }
+}
+
+/// Each kernel begins with this, before it touches global memory.
+QK_DEVICE void join_stream() {
+  wait_for_previous_kernel();
+  let_next_kernel_start();
+}
+
+inline constexpr int fill_threads = 256;
+
+struct FillParameters {
+  ScaleFill fill;
+  std::int64_t first_block;
+};
+
+// `Owner` gives each file of instances its own copy of a kernel.
+
+template <class Target, class Owner>
+__global__ void fill_scales(const FillParameters parameters) {
+  join_stream();
+  const std::int64_t index =
+      (parameters.first_block + block_index()) * fill_threads + thread_index();
+  if (index < parameters.fill.count) parameters.fill.write(index);
+}
+
+struct AmaxParameters {
+  QuantMaxScalars scalars;
+  float* running;
+  bool is_end;
+};
+
+template <class Target, class Owner>
+__global__ void begin_or_end_amax(const AmaxParameters parameters) {
+  join_stream();
+  if (parameters.is_end) {
+    parameters.scalars.end(parameters.running);
+  } else {
+    parameters.scalars.begin(parameters.running);
+  }
+}
+
+/// What `run_passes` launches through. `run_pass` launches the kernel itself.
+template <class Target, class Owner, class RunPass>
+struct Backend {
+  const Launch& call;
+  RunPass run;
+
+  void fill(const ScaleFill& fill) const {
+    FillParameters parameters{fill, 0};
+    launch_blocks<Target, fill_scales<Target, Owner>>(ceil_div(fill.count, fill_threads),
+                                                      fill_threads, call, parameters);
+  }
+};
+
+template <class Target, class Owner, class RunPass>
+Backend<Target, Owner, RunPass> backend(const Launch& call, const RunPass& run_pass) {
+  return {call, run_pass};
+}
+
+inline std::size_t amax_workspace_bytes(const QuantizeProblem&) { return 0; }
+
+/// Atomics need a whole word, so a 16-bit amax is found in the workspace.
+inline std::size_t amax_workspace_bytes(const QuantMaxProblem& problem) {
+  return problem.scalars.amax_type == DType::fp32 ? 0 : sizeof(float);
+}
+
+inline bool needs_amax_begun(const QuantMaxScalars& scalars) {
+  return !scalars.accumulates || scalars.scale != nullptr || scalars.amax_type != DType::fp32;
+}
+
+/// Calls `passes` with quant_max's scaling, between the kernels that begin and end its amax.
+template <class Target, class Owner, class Problem, class Passes>
+void with_amax(const Problem& problem, const Launch& call, const Passes& passes) {
+  if constexpr (std::is_same_v<Problem, QuantMaxProblem>) {
+    const QuantMaxScalars& scalars = problem.scalars;
+    const bool is_in_place = scalars.amax_type == DType::fp32;
+    auto* const running = static_cast<float*>(is_in_place ? scalars.amax : call.workspace);
+    const auto mark = [&](bool is_end) {
+      launch<Target, begin_or_end_amax<Target, Owner>>(
+          {.blocks = 1, .threads = 1, .starts_early = true}, call,
+          AmaxParameters{scalars, running, is_end});
+    };
+    if (needs_amax_begun(scalars)) mark(false);
+    passes(
+        Scaling{.step = ScaleStep::multiply, .scales = running, .multiplier = scalars.multiplier});
+    if (!is_in_place) mark(true);
+  } else {
+    passes(Scaling{});
+  }
+}
+
+/// Whether every row of one tensor starts at a multiple of `size` elements of `element_bytes`.
+inline bool has_aligned_lines(const void* data, int element_bytes, int size,
+                              const BlockLayout& layout, const BlockedAxis& lines,
+                              std::int64_t Offsets::* tensor) {
+  const auto steps_evenly = [&](const BlockedAxis& axis) {
+    return axis.strides.*tensor % size == 0;
+  };
+  return is_aligned(data, size * element_bytes) && steps_evenly(lines) &&
+         layout.all_batch_axes(steps_evenly);
+}
+
+/// Refuses a tensor whose rows are not made of aligned vectors of `size` adjacent elements.
+inline Refusal check_vectors(const char* name, const void* data, int element_bytes, int size,
+                             const BlockLayout& layout, std::int64_t Offsets::* tensor) {
+  if (layout.columns.size % size != 0) {
+    return refuse("the rows have {} elements, and this instance takes multiples of {}",
+                  layout.columns.size, size);
+  }
+  if (layout.columns.strides.*tensor != 1) {
+    return refuse("{} has stride {} along the rows, and this instance needs 1", name,
+                  layout.columns.strides.*tensor);
+  }
+  if (!has_aligned_lines(data, element_bytes, size, layout, layout.rows, tensor)) {
+    return refuse("{} has rows that are not aligned to {} bytes", name, size * element_bytes);
+  }
+  return {};
+}
+
+/// Microseconds for a problem's passes, at a fraction of a fast GPU's memory speed.
+inline double passes_cost(const Quantization& problem, bool measures_first, double efficiency) {
+  constexpr double bytes_per_microsecond = 3e6;
+  const int read = size_of(problem.input_type) * (problem.source.has_up ? 2 : 1);
+  const double bytes = static_cast<double>(problem.layout().elements()) *
+                       (read * (measures_first ? 2 : 1) + problem.output_count);
+  return (measures_first ? 5.0 : 2.0) + bytes / (bytes_per_microsecond * efficiency);
+}
+
+}  // namespace quantkernels::gpu

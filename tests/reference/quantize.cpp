@@ -1,0 +1,198 @@
+#include "reference/quantize.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <numbers>
+
+namespace quantkernels::reference {
+namespace {
+
+constexpr float nan = std::numeric_limits<float>::quiet_NaN();
+
+float raised(float amax, float value) {
+  return std::isnan(amax) || std::isnan(value) ? nan : std::max(amax, std::abs(value));
+}
+
+/// The row of scales for each place along an axis, or -1.
+std::vector<std::int64_t> blocks_along(const Blocking& blocking, int axis, std::int64_t size) {
+  const std::int64_t block = blocking.has_scales() ? blocking.block[axis] : 0;
+  std::vector<std::int64_t> blocks(size, -1);
+  if (axis > 0 || blocking.cu_seqlens.empty()) {
+    for (std::int64_t place = 0; place < size; ++place)
+      blocks[place] = block == 0 ? 0 : place / block;
+    return blocks;
+  }
+  const bool has_one_row = !blocking.has_scales() || (block == 0 && blocking.scale_rows == 1);
+  for (std::int64_t sequence = 0; sequence + 1 < std::ssize(blocking.cu_seqlens); ++sequence) {
+    const std::int64_t start = blocking.cu_seqlens[sequence];
+    const std::int64_t first = !blocking.block_offsets.empty() ? blocking.block_offsets[sequence]
+                               : block == 0                    ? sequence
+                                                               : start / block + sequence;
+    for (std::int64_t token = start; token < blocking.cu_seqlens[sequence + 1]; ++token) {
+      blocks[token] = has_one_row ? 0 : first + (block == 0 ? 0 : (token - start) / block);
+    }
+  }
+  return blocks;
+}
+
+double activation_of(Activation activation, double x) {
+  switch (activation) {
+    case Activation::silu: return x / (1 + std::exp(-x));
+    case Activation::gelu: return x * std::erfc(-x / std::numbers::sqrt2) / 2;
+    case Activation::gelu_tanh:
+      return x / (1 + std::exp(-2 * std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+    default: return x;
+  }
+}
+
+}  // namespace
+
+Dims Blocking::scales_shape(const Dims& shape) const {
+  Dims counts = quantkernels::scales_shape(shape, block);
+  if (!cu_seqlens.empty()) {
+    const std::int64_t usual =
+        (block[0] == 0 ? 0 : shape[0] / block[0]) + std::ssize(cu_seqlens) - 1;
+    counts[0] = scale_rows >= 0 ? scale_rows : usual;
+  }
+  return counts;
+}
+
+std::vector<std::int64_t> Blocking::scale_indices(const Dims& shape) const {
+  std::vector<std::int64_t> indices{0};
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    const std::int64_t count = has_scales() ? scales_shape(shape)[axis] : 1;
+    const std::vector<std::int64_t> blocks = blocks_along(*this, axis, shape[axis]);
+    std::vector<std::int64_t> longer;
+    longer.reserve(indices.size() * blocks.size());
+    for (const std::int64_t outer : indices) {
+      for (const std::int64_t inner : blocks) {
+        longer.push_back(outer < 0 || inner < 0 ? -1 : outer * count + inner);
+      }
+    }
+    indices = std::move(longer);
+  }
+  return indices;
+}
+
+std::vector<float> floats_of(const HostTensor& tensor) {
+  if (!tensor.is_present()) return {};
+  std::vector<double> values(tensor.size());
+  tensor.read(0, values);
+  return {values.begin(), values.end()};
+}
+
+HostTensor tensor_of(DType dtype, const Dims& shape, const std::vector<float>& values) {
+  HostTensor tensor(dtype, shape);
+  tensor.write(0, values);
+  return tensor;
+}
+
+HostTensor tensor_of(const std::vector<std::int32_t>& indices) {
+  if (indices.empty()) return {};
+  HostTensor tensor(DType::int32, {std::ssize(indices)});
+  std::memcpy(tensor.bytes().data(), indices.data(), tensor.bytes().size());
+  return tensor;
+}
+
+HostTensor with_last_axes_swapped(const HostTensor& tensor) {
+  Dims shape = tensor.shape();
+  const std::int64_t rows = shape[shape.size() - 2];
+  const std::int64_t columns = shape[shape.size() - 1];
+  std::swap(shape[shape.size() - 2], shape[shape.size() - 1]);
+  HostTensor swapped(tensor.dtype(), shape);
+  const int bytes = size_of(tensor.dtype());
+  for (std::int64_t index = 0; index < tensor.size(); ++index) {
+    const std::int64_t within = index % (rows * columns);
+    const std::int64_t target = index - within + within % columns * rows + within / columns;
+    std::memcpy(&swapped.bytes()[target * bytes], &tensor.bytes()[index * bytes], bytes);
+  }
+  return swapped;
+}
+
+HostTensor activated(Activation activation, const HostTensor& gate, const HostTensor& up) {
+  std::vector<float> values = floats_of(gate);
+  const std::vector<float> factors = floats_of(up);
+  for (std::size_t index = 0; index < values.size(); ++index) {
+    values[index] = static_cast<float>(activation_of(activation, values[index]) *
+                                       (up.is_present() ? factors[index] : 1));
+  }
+  return tensor_of(DType::fp32, gate.shape(), values);
+}
+
+HostTensor computed_scales(const HostTensor& real, const Blocking& blocking, DType format,
+                           float max_value, bool pow2) {
+  if (!blocking.has_scales()) return {};
+  if (max_value == 0)
+    max_value = format == DType::hif8 ? 15 : static_cast<float>(Cast(format).largest());
+  const Dims shape = blocking.scales_shape(real.shape());
+  const std::vector<std::int64_t> indices = blocking.scale_indices(real.shape());
+  const std::vector<float> values = floats_of(real);
+  std::vector<float> scales(shape.product(), 0);
+  for (std::size_t index = 0; index < values.size(); ++index) {
+    if (indices[index] >= 0) scales[indices[index]] = raised(scales[indices[index]], values[index]);
+  }
+  for (float& scale : scales) {
+    const float amax = scale;
+    scale = std::max(amax / max_value, 0x1p-126F);
+    if (pow2) scale = static_cast<float>(std::exp2(std::ceil(std::log2(double{scale}))));
+    if (amax == 0) scale = 1;
+    if (!std::isfinite(amax)) scale = nan;
+  }
+  return tensor_of(DType::fp32, shape, scales);
+}
+
+HostTensor quantized(const HostTensor& real, const Blocking& blocking, const HostTensor& scales,
+                     DType format, const Cast& cast) {
+  const std::vector<std::int64_t> indices = blocking.scale_indices(real.shape());
+  const std::vector<float> values = floats_of(real);
+  const std::vector<float> divisors = blocking.has_scales() ? floats_of(scales) : std::vector{1.0F};
+  HostTensor codes(format, real.shape());
+#pragma omp parallel for if (codes.size() > 1 << 20)
+  for (std::int64_t index = 0; index < codes.size(); ++index) {
+    codes.bytes()[index] = indices[index] < 0
+                               ? std::byte{0xFF}
+                               : std::byte{cast(values[index] * (1 / divisors[indices[index]]))};
+  }
+  return codes;
+}
+
+HostTensor dequantized(const HostTensor& codes, const Blocking& blocking, const HostTensor& scales,
+                       DType dtype) {
+  std::array<float, 256> table{};
+  for (int code = 0; code < 256; ++code)
+    table[code] = static_cast<float>(code_value(codes.dtype(), code));
+  const std::vector<std::int64_t> indices = blocking.scale_indices(codes.shape());
+  const std::vector<float> factors = blocking.has_scales() ? floats_of(scales) : std::vector{1.0F};
+  HostTensor real(dtype, codes.shape());
+  for (std::int64_t index = 0; index < real.size(); ++index) {
+    if (indices[index] < 0) {
+      std::memset(&real.bytes()[index * size_of(dtype)], 0xFF, size_of(dtype));
+      continue;
+    }
+    const float value = table[static_cast<int>(codes.bytes()[index])] * factors[indices[index]];
+    real.set(index, std::isnan(value) ? nan : value);
+  }
+  return real;
+}
+
+HostTensor multiplied_and_cast(const HostTensor& real, float multiplier, DType format,
+                               const Cast& cast) {
+  const std::vector<float> values = floats_of(real);
+  HostTensor codes(format, real.shape());
+#pragma omp parallel for if (codes.size() > 1 << 20)
+  for (std::int64_t index = 0; index < codes.size(); ++index) {
+    codes.bytes()[index] = std::byte{cast(values[index] * multiplier)};
+  }
+  return codes;
+}
+
+float largest_magnitude(const HostTensor& real) {
+  float amax = 0;
+  for (const float value : floats_of(real)) amax = raised(amax, value);
+  return amax;
+}
+
+}  // namespace quantkernels::reference
