@@ -30,6 +30,7 @@ Options parse_options(int argc, char** argv, const char* description) {
   Options options;
   std::string file = SAMPLE_FILE;
   std::string device = "best";
+  bool causal = false;
 
   CLI::App app(description);
   app.add_option("file", file, "Safetensors with Q, K and V; the bundled sample unless given");
@@ -38,7 +39,7 @@ Options parse_options(int argc, char** argv, const char* description) {
   app.add_option("--v", options.v_name, "V's name in the file")->capture_default_str();
   app.add_flag("--heads-first", options.heads_first,
                "The tensors are [batch, heads, tokens, head size], not tokens before heads");
-  app.add_flag("--causal,!--no-causal", options.causal, "Else the file's \"causal\", else no mask");
+  app.add_flag("--causal,!--no-causal", causal, "Else the file's \"causal\", else no mask");
   app.add_option("--softmax-scale", options.softmax_scale,
                  "Else the file's \"softmax_scale\", else 1 / sqrt(head size)");
   app.add_option("--device", device, "best, cpu, gpu or gpu:<index>")->capture_default_str();
@@ -47,6 +48,7 @@ Options parse_options(int argc, char** argv, const char* description) {
     if (const float scale = options.softmax_scale.value_or(1); !std::isfinite(scale)) {
       throw CLI::ValidationError("--softmax-scale is " + std::to_string(scale) + ", not finite");
     }
+    if (app.count("--causal") > 0) options.causal = causal;
     options.file = file;
     options.device = device_named(device);
   } catch (const CLI::ParseError& error) {

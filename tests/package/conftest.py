@@ -34,7 +34,7 @@ def example(prefix, config):
         if "CK_ENABLE_FP8" not in config:
             assert not (folder / "minimal").exists()
             pytest.skip("these cases need fp8 in DTYPES")
-        if config["QK_INSTANCE_FILTER"] and not os.environ.get("TRY"):
+        if config["QK_INSTANCE_FILTER"]:
             pytest.skip("INSTANCE_FILTER may leave out what the examples run")
         return folder / name
 

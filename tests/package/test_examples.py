@@ -8,7 +8,8 @@ import pytest
 from package_tools import lay_out, run, safetensors
 
 MODES = ["e4m3 NO_SCALE", "e4m3 PERTENSOR", "e4m3 BLOCKSCALE"]
-SAMPLE_BOUND = 0.15
+# From PyTorch's e4m3 casts and float64 attention. A GPU that also rounds P adds a little.
+SAMPLE_ERRORS = dict(zip(MODES, [6.509e-2, 6.550e-2, 6.944e-2], strict=True))
 
 
 def rows_of(printed):
@@ -44,6 +45,11 @@ def assert_accurate(printed):
         assert 1e-2 < error < 8e-2 if label in MODES else error < 3e-3, label
 
 
+def assert_as_in_pytorch(label, error, instance):
+    on_gpu = re.search(r"_(sm|gfx)\w+$", instance)
+    assert error == pytest.approx(SAMPLE_ERRORS[label], rel=0.15 if on_gpu else 2e-3)
+
+
 def test_attention_on_the_sample(example, config):
     printed = run(example("attention"))
     assert "batch 1, 500 queries, 500 keys, 9/3 heads of size 64, causal" in printed
@@ -53,7 +59,7 @@ def test_attention_on_the_sample(example, config):
     assert list(rows) == MODES + wide
     for label, infix in zip(MODES, ["", "pertensor_", "blockscale_"], strict=True):
         assert re.match(rf"attention_e4m3_{infix}d?\d", rows[label][1])
-        assert 1e-2 < rows[label][0] < SAMPLE_BOUND
+        assert_as_in_pytorch(label, *rows[label])
     for label in wide:
         assert rows[label][0] < 3e-3
 
@@ -119,4 +125,4 @@ def test_pick_fastest_pins_the_instance_that_it_timed_fastest(example):
     pinned, error = re.search(r"pinned: +(\w+), error (\S+)", printed).groups()
     assert times[pinned] == min(times.values())
     assert re.search(r"default: (\w+)", printed)[1] == next(iter(times))
-    assert 1e-2 < float(error) < SAMPLE_BOUND
+    assert_as_in_pytorch("e4m3 BLOCKSCALE", float(error), pinned)

@@ -78,6 +78,11 @@ def test_pkg_config_builds_a_client(library, config, tmp_path):
     assert dtypes.strip() == config["QK_DTYPES"]
 
 
+def test_the_installed_profiler_finds_the_library(prefix):
+    run(*cmake("--install", BUILD, "--component", "tools", "--prefix", prefix))
+    assert "attention" in run(prefix / cached("CMAKE_INSTALL_BINDIR") / "qk-profile", "--help")
+
+
 def test_no_installed_text_names_the_source_or_build_folder(prefix):
     texts = [path for path in prefix.rglob("*") if path.suffix in (".cmake", ".pc", ".h", ".hpp")]
     assert texts
