@@ -43,7 +43,7 @@ def choices(what: str, value: object, known: Mapping[str, T]) -> list[T]:
         raise GeneratorError(f"{what} is empty; choose from {', '.join(known)}")
     chosen = [choice(what, word, known) for word in listed]
     for index, word in enumerate(listed):
-        if word.lower() in map(str.lower, listed[:index]):
+        if chosen[index] in chosen[:index]:
             raise GeneratorError(f"{what} lists {word!r} twice")
     return chosen
 
