@@ -1,7 +1,33 @@
 """library/hopper/attention.hpp"""
 
-from codegen.kernels.rules import runs_on, takes
-from codegen.model import Kernel
+from codegen.kernels.rules import one_of, runs_on, takes
+from codegen.model import Instance, Kernel, Rule
+
+
+def is_fp8(instance: Instance) -> bool:
+    return instance.types["input"].size == 1
+
+
+def keys_suit_scales(instance: Instance) -> bool:
+    return not is_fp8(instance) or instance.tile["keys"] == 128
+
+
+def fits_registers(instance: Instance) -> bool:
+    """The output and a tile's scores, at two columns a register, leave room for the rest."""
+    tile = instance.tile
+    registers = 240 if tile["queries"] == 128 else 160
+    return (tile["head_size"] + tile["keys"]) // 2 + 32 <= registers
+
+
+def fits_shared_memory(instance: Instance) -> bool:
+    """FP8 values also have two buffers to arrive in, and eight rows of ones in each stage."""
+    tile = instance.tile
+    key_tiles = 2 * tile["stages"] + 2 * is_fp8(instance)
+    rows = tile["queries"] + key_tiles * tile["keys"]
+    ones = tile["stages"] * 8 * tile["keys"] * is_fp8(instance)
+    tiles = rows * tile["head_size"] * instance.types["input"].size + ones
+    return tiles < instance.target.shared_bytes
+
 
 KERNELS = (
     Kernel(
@@ -11,6 +37,16 @@ KERNELS = (
         families=("nvidia",),
         tile_fields=("head_size", "queries", "keys", "stages"),
         tile_name="d{head_size}_{queries}x{keys}",
-        rules=(runs_on("sm_90"), takes("input", "e4m3", "fp16", "bf16")),
+        rules=(
+            runs_on("sm_90"),
+            takes("input", "e4m3", "fp16", "bf16"),
+            one_of("head_size", 64, 128, 256),
+            one_of("queries", 128, 192),
+            one_of("keys", 64, 80, 96, 128, 176, 192),
+            one_of("stages", 2, 3, 4),
+            Rule("an FP8 tile has 128 keys, one block of scales", keys_suit_scales),
+            Rule("the output and the scores fit in a thread's registers", fits_registers),
+            Rule("the tiles fit in shared memory", fits_shared_memory),
+        ),
     ),
 )

@@ -14,7 +14,7 @@ TEST_P(Attention, FewRowsOfManyKeyHeadsWithAnyNumberOfThreads) {
                                 .keys = 4 * 640 + 1,
                                 .heads = 3 * kv_heads,
                                 .kv_heads = kv_heads,
-                                .head_size = 32,
+                                .head_size = 40,
                                 .mask = Mask::bottom_right};
     const AttentionInputs inputs = subject().inputs(problem);
     AttentionSubject threaded = subject();

@@ -1,0 +1,137 @@
+// Attention's running sums for FP8.
+#pragma once
+
+#include <algorithm>
+
+#include "hopper/attention_softmax.hpp"
+
+namespace quantkernels::hopper {
+
+/// An e4m3 code is its value's logarithm in eighths of an octave, to within 4%, which is less than
+/// the format's own step. So a weight's code is a rounded multiple of its exponent, with no
+/// exponential. The top weight becomes 448, where the approximation takes its mean.
+QK_DEVICE std::uint32_t weight_codes(const Exponents& exponents, int row, float a, float b, float c,
+                                     float d) {
+  // Subnormal fp16 numbers are integers in this unit, so that one conversion rounds and clamps two.
+  constexpr float unit = 0x1p-24F;
+  constexpr float top_code = 0x7E;
+  const auto two_codes = [&](float low, float high) {
+    std::uint32_t halves = 0;
+    asm("cvt.rn.relu.f16x2.f32 %0, %2, %1;"
+        : "=r"(halves)
+        : "f"(exponents.of(low, row, 8 * unit, top_code * unit)),
+          "f"(exponents.of(high, row, 8 * unit, top_code * unit)));
+    return halves;
+  };
+  return two_codes(a, c) + two_codes(b, d) * 256;  // NaN gives 0xFF, which is NaN.
+}
+
+/// Hopper's FP8 sum keeps 14 bits, so each tile is summed apart and added in fp32. A tile's weights
+/// are then free to follow its own maximum, which keeps a long tail behind one large logit.
+template <class Shape>
+class Fp8Sums {
+  /// The registers hold one part of a wide product at a time. The last also sums the weights.
+  static constexpr int part_columns = std::min(Shape::head_size, 128);
+  static constexpr int last_part = Shape::head_size / part_columns - 1;
+  static constexpr int items_per_part = Accumulator<part_columns>::per_row;
+
+ public:
+  using Scores = Accumulator<Shape::keys>;
+  using Weights = RegisterOperand<E4M3, Shape::keys>;
+  using Product = Accumulator<part_columns + Shape::rows_of_ones>;
+
+  QK_DEVICE explicit Fp8Sums(bool wants_lse) : wants_lse_(wants_lse) {}
+
+  QK_DEVICE Exponents prepare(Scores& scores, float scale) {
+    Exponents exponents(row_maxima(scores), scale);
+    // fp32 has the range to let the sums' levels lag, so they rarely move.
+    const PerRow lags = per_row([&](int row) { return exponents.level(row) - sums_.levels[row]; });
+    const bool must_raise = fmaxf(lags[0], lags[1]) > max_lag;
+    const bool must_center = exponents.needs_centering();
+    if (in_any_lane(must_raise | must_center | wants_lse_)) [[unlikely]] {
+      if (in_any_lane(must_center)) exponents.center(scores);
+      if (in_any_lane(must_raise)) {
+        raise_levels(per_row([&](int row) {
+          return lags[row] > max_lag ? exponents.level(row) : sums_.levels[row];
+        }));
+      }
+      if (wants_lse_) add_exact_weights(exponents, scores);
+    }
+    return exponents;
+  }
+
+  QK_DEVICE void weigh(const Exponents& exponents, Scores& scores, Weights& weights,
+                       float value_scale) {
+    weights.fill([&](int row, int item) {
+      return weight_codes(exponents, row, scores.at(row, item), scores.at(row, item + 1),
+                          scores.at(row, item + 2), scores.at(row, item + 3));
+    });
+    gains_ = gains_of(exponents);
+    value_scale_ = value_scale;
+  }
+
+  QK_DEVICE void start_adding(Product& product, Weights& weights,
+                              const typename Shape::ValueTile& values) {
+    QK_UNROLL
+    for (int part = 0; part < last_part; ++part) {
+      Accumulator<part_columns> early;
+      start_product(early, weights, values, part * part_columns);
+      finish_product<0>(early);
+      add_part(early, part);
+    }
+    start_product(product, weights, values, last_part * part_columns);
+  }
+
+  QK_DEVICE void finish_adding(Product& product) {
+    finish_product<0>(product);
+    add_part(product, last_part);
+    denominators_ = per_row([&](int row) {
+      return fmaf(product.at(row, items_per_part), gains_[row], denominators_[row]);
+    });
+  }
+
+  QK_DEVICE RowSums<Shape::head_size>& rows() { return sums_; }
+  /// Sums of the rounded weights, so that a constant V comes back as it is.
+  QK_DEVICE PerRow denominators() const { return denominators_; }
+  QK_DEVICE PerRow log_sum_exp() const { return sums_.log_sum_exp(); }
+
+ private:
+  static constexpr float max_lag = 16;
+
+  QK_DEVICE PerRow gains_of(const Exponents& exponents) const {
+    return per_row([&](int row) { return fast_exp2(exponents.level(row) - sums_.levels[row]); });
+  }
+
+  QK_DEVICE void raise_levels(PerRow raised) {
+    const PerRow factors = sums_.raise_levels(raised);
+    gains_ = gains_ * factors;
+    denominators_ = denominators_ * factors;
+  }
+
+  /// Over a few keys, the rounded weights are too coarse for LSE.
+  QK_DEVICE void add_exact_weights(const Exponents& exponents, Scores& scores) {
+    PerRow tile{};
+    scores.for_each(
+        [&](float score, int row, int) { tile[row] += fast_exp2(exponents.of(score, row)); });
+    tile = tile * gains_of(exponents);
+    sums_.weights = per_row([&](int row) { return sums_.weights[row] + tile[row]; });
+  }
+
+  template <int columns>
+  QK_DEVICE void add_part(Accumulator<columns>& product, int part) {
+    product.for_each([&](float value, int row, int item) {
+      if (item >= items_per_part) return;
+      float& sum = sums_.values.at(row, part * items_per_part + item);
+      sum = fmaf(value, gains_[row] * value_scale_, sum);
+    });
+  }
+
+  bool wants_lse_;
+  RowSums<Shape::head_size> sums_;
+  PerRow denominators_{};
+  // What the latest weights' product is worth.
+  PerRow gains_{};
+  float value_scale_ = 0;
+};
+
+}  // namespace quantkernels::hopper

@@ -1,0 +1,125 @@
+// The parts of the online softmax that all types share. Logarithms and exponentials are base 2.
+#pragma once
+
+#include <cfloat>
+#include <cmath>
+
+#include "hopper/wgmma.hpp"
+
+namespace quantkernels::hopper {
+
+/// One number for each of a thread's rows.
+struct PerRow {
+  float values[thread_rows];
+
+  QK_DEVICE float& operator[](int row) { return values[row]; }
+  QK_DEVICE float operator[](int row) const { return values[row]; }
+  QK_DEVICE PerRow operator*(PerRow other) const {
+    return {values[0] * other[0], values[1] * other[1]};
+  }
+};
+
+template <class Compute>
+QK_DEVICE PerRow per_row(Compute compute) {
+  return {compute(0), compute(1)};
+}
+
+QK_DEVICE float fast_exp2(float exponent) {
+  float power = 0;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+  return power;
+}
+
+QK_DEVICE float sum_over_quad(float value) {
+  value += gpu::shuffle_xor(value, 1);
+  return value + gpu::shuffle_xor(value, 2);
+}
+
+QK_DEVICE bool in_any_lane(bool condition) { return __any_sync(~0U, condition) != 0; }
+
+template <int columns>
+QK_DEVICE PerRow row_maxima(Accumulator<columns>& scores) {
+  constexpr int chains = 4;  // Independent, so that none waits for the last one's result.
+  float tops[thread_rows][chains];
+  scores.for_each([&](float score, int row, int item) {
+    float& top = tops[row][item % chains];
+    top = item < chains ? score : fmaxf(top, score);
+  });
+  return per_row([&](int row) {
+    float top = tops[row][0];
+    QK_UNROLL
+    for (int chain = 1; chain < chains; ++chain) top = fmaxf(top, tops[row][chain]);
+    top = fmaxf(top, gpu::shuffle_xor(top, 1));
+    return fmaxf(top, gpu::shuffle_xor(top, 2));
+  });
+}
+
+/// A weight's exponent: score × scale + offset, which is 0 at the row's top score.
+class Exponents {
+ public:
+  /// No score exceeds its row's top, and the scale is positive.
+  QK_DEVICE Exponents(PerRow tops, float scale)
+      : tops_(tops),
+        levels_(per_row([&](int row) { return fmaxf(tops[row] * scale, -FLT_MAX); })),
+        offsets_(per_row([&](int row) { return -levels_[row]; })),
+        scale_(scale) {}
+
+  /// The logit of the row's top score.
+  QK_DEVICE float level(int row) const { return levels_[row]; }
+
+  /// The exponent, times `factor`, plus `addend`, in one multiply-add.
+  QK_DEVICE float of(float score, int row, float factor = 1, float addend = 0) const {
+    return fmaf(score, scale_ * factor, fmaf(offsets_[row], factor, addend));
+  }
+
+  /// Whether a level is so large that its own rounding error would show in the exponents.
+  QK_DEVICE bool needs_centering() const {
+    return fmaxf(fabsf(levels_[0]), fabsf(levels_[1])) > near_limit;
+  }
+
+  template <int columns>
+  QK_DEVICE void center(Accumulator<columns>& scores) {
+    const PerRow shifts =
+        per_row([&](int row) { return is_far(row) ? fmaxf(tops_[row], -FLT_MAX) : 0.0F; });
+    scores.for_each([&](float& score, int row, int) { score -= shifts[row]; });
+    offsets_ = per_row([&](int row) { return is_far(row) ? 0.0F : offsets_[row]; });
+  }
+
+ private:
+  static constexpr float near_limit = 512.0F;
+
+  QK_DEVICE bool is_far(int row) const { return fabsf(levels_[row]) > near_limit; }
+
+  PerRow tops_;
+  PerRow levels_;
+  PerRow offsets_;
+  float scale_;
+};
+
+/// Sums over a row's keys so far, with each weight taken relative to 2^level.
+template <int head_size>
+struct RowSums {
+  Accumulator<head_size> values{};
+  PerRow weights{};  ///< Unrounded, over the thread's own columns.
+  PerRow levels{-FLT_MAX, -FLT_MAX};
+
+  /// Returns the factors by which the sums shrank.
+  QK_DEVICE PerRow raise_levels(PerRow raised) {
+    const PerRow factors = per_row([&](int row) { return fast_exp2(levels[row] - raised[row]); });
+    values.for_each([&](float& value, int row, int) { value *= factors[row]; });
+    weights = weights * factors;
+    levels = raised;
+    return factors;
+  }
+
+  QK_DEVICE PerRow total_weights() const {
+    return per_row([&](int row) { return sum_over_quad(weights[row]); });
+  }
+
+  QK_DEVICE PerRow log_sum_exp() const {
+    const PerRow totals = total_weights();
+    return per_row([&](int row) { return levels[row] + __log2f(totals[row]); });
+  }
+};
+
+}  // namespace quantkernels::hopper

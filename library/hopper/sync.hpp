@@ -1,0 +1,161 @@
+// How a block's specialised warps wait for each other and for the copy engine.
+#pragma once
+
+#include <cstdint>
+
+#include "gpu/arch/thread.hpp"
+
+namespace quantkernels::hopper {
+
+inline constexpr int warp_size = 32;
+inline constexpr int warpgroup_warps = 4;
+inline constexpr int warpgroup_size = warpgroup_warps * warp_size;
+
+QK_DEVICE int lane_index() { return gpu::thread_index() & (warp_size - 1); }
+
+/// The shuffle shows the compiler that the warp agrees, so what follows from it can stay in uniform
+/// registers.
+QK_DEVICE int warp_index() { return __shfl_sync(~0U, gpu::thread_index() / warp_size, 0); }
+
+/// True in one lane of a converged warp.
+QK_DEVICE bool is_elected() {
+  std::uint32_t elected = 0;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.u32 %0, 1, 0, p; }"
+               : "=r"(elected));
+  return elected != 0;
+}
+
+QK_DEVICE std::uint32_t shared_address(const void* pointer) {
+  return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+/// Orders this thread's shared memory accesses before those of wgmma and the copy engine.
+QK_DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+/// A warpgroup hands registers back to the block's pool.
+template <int registers>
+QK_DEVICE void shrink_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(registers));
+}
+
+template <int registers>
+QK_DEVICE void grow_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(registers));
+}
+
+/// An mbarrier. A phase ends when its arrivals, and any bytes that they announced, have come.
+class Barrier {
+ public:
+  QK_DEVICE void initialize(int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals)
+                 : "memory");
+  }
+
+  QK_DEVICE void arrive() {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
+  }
+
+  QK_DEVICE void arrive_expecting(int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()),
+                 "r"(bytes)
+                 : "memory");
+  }
+
+  QK_DEVICE void wait(std::uint32_t parity) const {
+    asm volatile(
+        "{ .reg .pred done;\n"
+        "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+        "@!done bra again; }" ::"r"(address()),
+        "r"(parity)
+        : "memory");
+  }
+
+  QK_DEVICE std::uint32_t address() const { return shared_address(&state_); }
+
+ private:
+  std::uint64_t state_;
+};
+
+/// The barriers of a ring of buffers in shared memory.
+template <int slots>
+struct Ring {
+  Barrier filled[slots];
+  Barrier emptied[slots];
+
+  QK_DEVICE void initialize(int writers, int readers) {
+    for (int slot = 0; slot < slots; ++slot) {
+      filled[slot].initialize(writers);
+      emptied[slot].initialize(readers);
+    }
+  }
+};
+
+/// One side's position in a Ring.
+template <int slots>
+class RingCursor {
+ public:
+  QK_DEVICE explicit RingCursor(Ring<slots>& ring) : ring_(ring) {}
+
+  /// For a writer. Returns the slot.
+  QK_DEVICE int wait_until_empty() const {
+    ring_.emptied[slot_].wait(parity_ ^ 1U);
+    return slot_;
+  }
+
+  /// For a writer: the barrier to arrive at once the slot is written. Moves to the next slot.
+  QK_DEVICE Barrier& fill() { return ring_.filled[advance()]; }
+
+  /// For a reader. Returns the slot.
+  QK_DEVICE int wait_until_filled() const {
+    ring_.filled[slot_].wait(parity_);
+    return slot_;
+  }
+
+  /// For a reading warp, which counts as one reader. Moves to the next slot.
+  QK_DEVICE void release() {
+    Barrier& emptied = ring_.emptied[advance()];
+    __syncwarp();
+    if (is_elected()) emptied.arrive();
+  }
+
+ private:
+  QK_DEVICE int advance() {
+    const int slot = slot_;
+    slot_ = slot + 1 == slots ? 0 : slot + 1;
+    parity_ ^= slot_ == 0 ? 1U : 0U;
+    return slot;
+  }
+
+  Ring<slots>& ring_;
+  int slot_ = 0;
+  std::uint32_t parity_ = 0;
+};
+
+/// Makes warpgroups take the tensor cores in rotation, so that one's arithmetic runs under
+/// another's products. Each must take as many turns as the others.
+template <int warpgroups>
+class Turns {
+ public:
+  QK_DEVICE explicit Turns(int warpgroup) : warpgroup_(warpgroup) {
+    if (warpgroup == warpgroups - 1) pass();
+  }
+
+  QK_DEVICE void wait() const {
+    if constexpr (warpgroups > 1) {
+      asm volatile("bar.sync %0, %1;" ::"r"(first_id + warpgroup_), "n"(2 * warpgroup_size));
+    }
+  }
+
+  QK_DEVICE void pass() const {
+    if constexpr (warpgroups > 1) {
+      const int next = warpgroup_ + 1 == warpgroups ? 0 : warpgroup_ + 1;
+      asm volatile("bar.arrive %0, %1;" ::"r"(first_id + next), "n"(2 * warpgroup_size));
+    }
+  }
+
+ private:
+  static constexpr int first_id = 1;  // Barrier 0 is the whole block's.
+  int warpgroup_;
+};
+
+}  // namespace quantkernels::hopper

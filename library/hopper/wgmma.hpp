@@ -1,0 +1,137 @@
+// A warpgroup's asynchronous matrix products, and the register tiles that they use.
+#pragma once
+
+#include <cstdint>
+
+#include "hopper/shared_tile.hpp"
+#include "hopper/wgmma_instructions.hpp"
+
+namespace quantkernels::hopper {
+
+inline constexpr int warpgroup_rows = 64;
+/// A thread holds part of two rows, eight apart. The four lanes of a quad share them.
+inline constexpr int thread_rows = 2;
+
+QK_DEVICE int quad_lane() { return gpu::thread_index() % 4; }
+
+/// Within the warpgroup's 64.
+QK_DEVICE int row_of_thread(int row) {
+  return gpu::thread_index() % warpgroup_size / warp_size * 16 + lane_index() / 4 + 8 * row;
+}
+
+/// 64 × `column_count` in fp32. Of every eight columns, a thread holds two adjacent ones.
+template <int column_count>
+struct Accumulator {
+  static constexpr int columns = column_count;
+  static constexpr int per_row = columns / 4;
+
+  /// Counted from the thread's first column, which is `2 * quad_lane()`.
+  static constexpr int column_of(int item) { return item / 2 * 8 + item % 2; }
+
+  QK_DEVICE float& at(int row, int item) { return values[item / 2 * 4 + row * 2 + item % 2]; }
+
+  /// `visit(value, row, item)`
+  template <class Visit>
+  QK_DEVICE void for_each(Visit visit) {
+    QK_UNROLL
+    for (int index = 0; index < thread_rows * per_row; ++index) {
+      visit(values[index], index / 2 % 2, index / 4 * 2 + index % 2);
+    }
+  }
+
+  /// Stops the compiler from moving uses of the registers across an asynchronous product.
+  QK_DEVICE void pin() {
+    for_each([](float& value, int, int) { asm volatile("" : "+f"(value)::"memory"); });
+  }
+
+  float values[thread_rows * per_row];
+};
+
+/// 64 × `depth`, as a product's left operand. Words alternate between the thread's two rows.
+template <class Element, int depth>
+struct RegisterOperand {
+  static constexpr int per_word = 4 / sizeof(Element);
+  static constexpr int words_per_row = depth / 4 / per_word;
+
+  /// `make_word(row, item)` packs `per_word` of an Accumulator's items, starting at that one.
+  template <class MakeWord>
+  QK_DEVICE void fill(MakeWord make_word) {
+    QK_UNROLL
+    for (int index = 0; index < thread_rows * words_per_row; ++index) {
+      words[index] = make_word(index % thread_rows, index / thread_rows * per_word);
+    }
+  }
+
+  QK_DEVICE void pin() {
+    QK_UNROLL
+    for (std::uint32_t& word : words) asm volatile("" : "+r"(word)::"memory");
+  }
+
+  std::uint32_t words[thread_rows * words_per_row];
+};
+
+template <class Element>
+inline constexpr int instruction_depth = 32 / sizeof(Element);
+
+QK_DEVICE void open_product() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+QK_DEVICE void close_product() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+/// Waits for every product but the `pending` latest; `result` is then ready.
+template <int pending, int columns>
+QK_DEVICE void finish_product(Accumulator<columns>& result) {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory");
+  result.pin();
+}
+
+/// Starts result = a × bᵀ.
+template <class Element, int depth, int columns>
+QK_DEVICE void start_product(Accumulator<columns>& result,
+                             const SharedTile<Element, warpgroup_rows, depth>& a,
+                             const SharedTile<Element, columns, depth>& b) {
+  const Descriptor left = a.descriptor();
+  const Descriptor right = b.descriptor();
+  open_product();
+  QK_UNROLL
+  for (int k = 0; k < depth; k += instruction_depth<Element>) {
+    Wgmma<Element, columns>::issue(result.values, left.at_byte(a.offset_of(0, k)),
+                                   right.at_byte(b.offset_of(0, k)), k > 0);
+  }
+  close_product();
+}
+
+/// Starts result = a × bᵀ, over the rows of b from `first_row`.
+template <class Element, int depth, int columns, int b_rows>
+QK_DEVICE void start_product(Accumulator<columns>& result, RegisterOperand<Element, depth>& a,
+                             const SharedTile<Element, b_rows, depth>& b, int first_row = 0) {
+  const Descriptor right = b.descriptor();
+  a.pin();
+  open_product();
+  QK_UNROLL
+  for (int k = 0; k < depth; k += instruction_depth<Element>) {
+    Wgmma<Element, columns>::template issue<false>(result.values,
+                                                   &a.words[k / instruction_depth<Element> * 4],
+                                                   right.at_byte(b.offset_of(first_row, k)), k > 0);
+  }
+  close_product();
+}
+
+/// Starts result += a × b, for 16-bit types.
+template <class Element, int depth, int columns>
+QK_DEVICE void start_adding_product(Accumulator<columns>& result,
+                                    RegisterOperand<Element, depth>& a,
+                                    const SharedTile<Element, depth, columns>& b) {
+  static_assert(sizeof(Element) == 2, "wgmma transposes 16-bit operands alone");
+  const Descriptor right = b.descriptor();
+  a.pin();
+  result.pin();
+  open_product();
+  QK_UNROLL
+  for (int k = 0; k < depth; k += instruction_depth<Element>) {
+    Wgmma<Element, columns>::template issue<true>(result.values,
+                                                  &a.words[k / instruction_depth<Element> * 4],
+                                                  right.at_byte(b.offset_of(k, 0)), true);
+  }
+  close_product();
+}
+
+}  // namespace quantkernels::hopper
