@@ -7,6 +7,7 @@
 #include "dispatch/choose.hpp"
 #include "dispatch/messages.hpp"
 #include "numerics/integers.hpp"
+#include "problem/built_types.hpp"
 
 namespace quantkernels::api {
 namespace {
@@ -153,7 +154,8 @@ void Argument::require_type(std::initializer_list<DType> allowed) const {
 }
 
 void Argument::require_built_type() const {
-  if (dtype() != DType::fp32) dispatch::require_enabled(dtype());
+  if (dtype() == DType::fp32 || is_enabled(dtype())) return;
+  fail(Status::not_built, "{} is {}, but {}", name(), dtype(), dispatch::why_not_built(dtype()));
 }
 
 void Argument::require_shape(std::span<const std::int64_t> shape, std::string_view reason) const {

@@ -46,7 +46,8 @@ void require_flags(const InstanceKey& key) {
   const bool only_fp32 = std::ranges::all_of(
       key.types, [](DType type) { return type == DType::fp32 || type == DType::none; });
   for (const DType type : key.types) {
-    if (type != DType::fp32 || only_fp32) require_enabled(type);
+    const bool needs_flag = type != DType::fp32 || only_fp32;
+    if (needs_flag && !is_enabled(type)) throw Error(Status::not_built, why_not_built(type));
   }
 }
 
@@ -151,11 +152,9 @@ std::size_t max_workspace_bytes(const Request& request) {
   return bytes;
 }
 
-void require_enabled(DType dtype) {
-  if (is_enabled(dtype)) return;
-  fail(Status::not_built,
-       "{} is not in this build (DTYPES=\"{}\"); reconfigure with {} added to DTYPES", dtype,
-       QK_DTYPES, dtypes_flag(dtype));
+std::string why_not_built(DType dtype) {
+  return formatted("{} is not in this build (DTYPES=\"{}\"); reconfigure with {} added to DTYPES",
+                   dtype, QK_DTYPES, dtypes_flag(dtype));
 }
 
 }  // namespace quantkernels::dispatch

@@ -32,7 +32,7 @@ std::vector<Verdict> rank(const Request& request);
 /// Enough for every instance on this problem and on any smaller one.
 std::size_t max_workspace_bytes(const Request& request);
 
-/// Throws, naming the flag to add, if DTYPES left the type out.
-void require_enabled(DType dtype);
+/// For a type that DTYPES left out: names the flag to add.
+std::string why_not_built(DType dtype);
 
 }  // namespace quantkernels::dispatch

@@ -13,7 +13,8 @@ class AttentionInstance : public InstanceTest {
   static std::int64_t tile(const char* field) { return instance().tile.at(field); }
   static bool has_head_size() { return instance().tile.contains("head_size"); }
   static std::int64_t largest_head_size() { return has_head_size() ? tile("head_size") : 256; }
-  /// TMA takes only multiples of 16 bytes, at least one key and a positive softmax_scale.
+  /// Hopper's takes only multiples of 16 bytes, values in fours, at least one key and a positive
+  /// softmax_scale.
   static bool is_general() { return instance().kernel != "hopper"; }
 
   static AttentionSubject subject() {
@@ -165,13 +166,15 @@ TEST_P(AttentionInstance, SmallerHeadAndValueSizes) {
 
 TEST_P(AttentionInstance, OddSizesInAlignedRows) {
   for (const DType out_type : output_types()) {
-    const AttentionCase problem{.queries = 67,
-                                .keys = tile("keys") + 3,
-                                .head_size = largest_head_size() - 3,
-                                .value_size = largest_head_size() - 5,
-                                .out_type = out_type,
-                                .placement = Placement::padded};
+    AttentionCase problem{.queries = 67,
+                          .keys = tile("keys") + 3,
+                          .head_size = largest_head_size() - 3,
+                          .value_size = largest_head_size() - 12,
+                          .out_type = out_type,
+                          .placement = Placement::padded};
     subject().check(problem);
+    problem.value_size = largest_head_size() - 5;
+    check_or_expect_refusal(problem);
   }
 }
 
