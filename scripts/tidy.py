@@ -52,6 +52,7 @@ def clang_flags_for_nvcc(command: Sequence[str]) -> list[str]:
     architecture = re.search(r"code=\[?(sm_\w+)", text)
     flags = ["-x", "cuda", "--cuda-device-only", "-Wno-unknown-cuda-version"]
     flags.append(f"--cuda-path={Path(command[0]).resolve().parents[1]}")
+    flags += ["-include", str(ROOT / "scripts" / "tidy_cuda.hpp")]
     if architecture:
         flags.append(f"--cuda-gpu-arch={architecture[1]}")
     for previous, flag in pairwise(command):
