@@ -85,8 +85,9 @@ QK_DEVICE void store_output(const Tile& tile, const AttentionProblem& problem, Q
     store_output<threads, Others...>(tile, problem, where, column);
 }
 
+// Without the 1, nvcc gives up registers for an occupancy that it does not reach.
 template <class Shape>
-__global__ void __launch_bounds__(Shape::threads)
+__global__ void __launch_bounds__(Shape::threads, 1)
     attention_kernel(const AttentionParameters parameters) {
   using Input = Shape::Input;
   using Instruction = Shape::Instruction;
