@@ -10,6 +10,7 @@ set(INSTANCE_FILTER "" CACHE STRING "Globs over instance names; empty builds all
 set(INSTANCE_TABLES "${PROJECT_SOURCE_DIR}/instances" CACHE PATH "The folder of instance tables")
 option(DL_KERNELS "Add the dot-product instances, for GPUs without matrix units" OFF)
 option(INSTANCES_ONLY "Build the library alone: no tests, examples or profiler" OFF)
+option(PYTHON_PACKAGE "Build the PyTorch package, importable from python/ in the build folder" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Release, RelWithDebInfo or Debug" FORCE)
@@ -21,6 +22,9 @@ include(cmake/Compilers.cmake)
 
 add_subdirectory(library)
 include(cmake/Package.cmake)
+if(PYTHON_PACKAGE)
+  add_subdirectory(python)
+endif()
 
 if(NOT INSTANCES_ONLY)
   enable_testing()

@@ -1,0 +1,162 @@
+#include "call.hpp"
+
+#include <cstdint>
+#include <span>
+
+namespace quantkernels::python {
+namespace {
+
+using nb::dlpack::dltensor;
+
+// Never released: a destructor would run after the interpreter has gone.
+struct TorchFunctions {
+  nb::handle to_dlpack;
+  nb::handle current_stream;
+  nb::handle thread_count;
+  nb::handle allocate;
+  nb::handle dense_copy;
+};
+
+TorchFunctions& torch() {
+  static TorchFunctions functions;
+  return functions;
+}
+
+DType dtype_from(nb::dlpack::dtype dtype) {
+  using Code = nb::dlpack::dtype_code;
+  const auto is = [&](Code code, int bits) {
+    return static_cast<Code>(dtype.code) == code && dtype.bits == bits && dtype.lanes == 1;
+  };
+  if (is(Code::Float, 32)) return DType::fp32;
+  if (is(Code::Bfloat, 16)) return DType::bf16;
+  if (is(Code::Float, 16)) return DType::fp16;
+  if (is(Code::Float, 64)) return DType::fp64;
+  if (is(Code::Int, 32)) return DType::int32;
+  if (is(Code::Int, 64)) return DType::int64;
+  return DType::none;
+}
+
+void* data_of(const dltensor& view) { return static_cast<char*>(view.data) + view.byte_offset; }
+
+bool needs_copy(const dltensor& view, Use use, DType dtype) {
+  if (use == Use::write) return false;
+  if (reinterpret_cast<std::uintptr_t>(data_of(view)) % size_of(dtype) != 0) return true;
+  const int last = view.ndim - 1;
+  return use == Use::read_rows && last >= 0 && view.strides != nullptr && view.shape[last] > 1 &&
+         view.strides[last] != 1;
+}
+
+Tensor tensor_from(const dltensor& view, DType dtype) {
+  const std::span shape(view.shape, view.ndim);
+  if (view.strides == nullptr) return {data_of(view), dtype, shape};
+  return {data_of(view), dtype, shape, std::span(view.strides, view.ndim)};
+}
+
+/// The GPU runtime that owns a DLPack device's memory; empty for the host's.
+std::string_view runtime_of(nb::dlpack::device device) {
+  if (device.device_type == nb::device::cuda::value) return "cuda";
+  if (device.device_type == nb::device::rocm::value) return "hip";
+  return {};
+}
+
+std::string attribute_text(nb::handle tensor, const char* attribute) {
+  const nb::object value = tensor.attr(attribute);
+  return nb::str(value).c_str();
+}
+
+}  // namespace
+
+void import_torch() {
+  const nb::module_ host = nb::module_::import_("quantkernels._host");
+  const auto find = [&](const char* name) { return nb::getattr(host, name).release(); };
+  torch() = {.to_dlpack = find("to_dlpack"),
+             .current_stream = find("current_stream"),
+             .thread_count = find("thread_count"),
+             .allocate = find("allocate"),
+             .dense_copy = find("dense_copy")};
+}
+
+Call::Call(std::string_view operation) : operation_(operation) { capsules_.reserve(16); }
+
+Tensor Call::tensor(std::string_view name, TorchTensor tensor, Use use, Format format) {
+  if (!tensor) return {};
+  const dltensor& view = borrow(*tensor);
+  join_device(name, *tensor, view.device);
+  if (view.ndim > max_rank) {
+    fail(Status::invalid, {name, " has ", std::to_string(view.ndim),
+                           " axes; reshape it to at most ", std::to_string(max_rank)});
+  }
+  const DType type = format ? dtype(*format) : dtype_from(view.dtype);
+  if (size_of(type) * 8 != view.dtype.bits) {
+    fail(Status::unsupported, {name, " is ", attribute_text(*tensor, "dtype"),
+                               ", which it cannot be here; convert it first"});
+  }
+  return tensor_from(needs_copy(view, use, type) ? borrow(torch().dense_copy(*tensor)) : view,
+                     type);
+}
+
+Operand Call::operand(std::string_view name, const TorchOperand& operand, Use use) {
+  const auto& [values, scales, block, format] = operand;
+  Operand result{.values = tensor(name, values, use, format)};
+  if (scales) {
+    result.scales =
+        tensor(std::string(name) + ".scales", scales, use == Use::write ? use : Use::read);
+  }
+  if (block) {
+    for (const nb::handle size : *block) result.block.push_back(nb::cast<std::int64_t>(size));
+  }
+  return result;
+}
+
+DType Call::dtype(std::string_view name) const {
+  if (const auto found = dtype_named(name)) return *found;
+  fail(Status::invalid, {"'", name, "' names no type; use one such as e4m3"});
+}
+
+const dltensor& Call::borrow(nb::handle tensor) {
+  // A capsule that no one has renamed still owns the tensor, and its contents begin with the view.
+  const nb::object& capsule = capsules_.emplace_back(torch().to_dlpack(tensor));
+  const void* managed = PyCapsule_GetPointer(capsule.ptr(), "dltensor");
+  if (managed == nullptr) throw nb::python_error();
+  return *static_cast<const dltensor*>(managed);
+}
+
+void Call::join_device(std::string_view name, nb::handle tensor, nb::dlpack::device device) {
+  if (!first_tensor_) {
+    first_tensor_ = tensor;
+    device_ = device;
+  }
+  const std::string_view runtime = runtime_of(device);
+  if (runtime != runtime_of(device_) ||
+      (!runtime.empty() && device.device_id != device_.device_id)) {
+    fail(Status::invalid,
+         {name, " is on ", attribute_text(tensor, "device"), ", but the tensors before it are on ",
+          attribute_text(first_tensor_, "device"), "; move them to one device"});
+  }
+}
+
+Context Call::current_context() const {
+  const std::string_view runtime = runtime_of(device_);
+  if (runtime.empty()) return {.threads = nb::cast<int>(torch().thread_count())};
+
+  static const BuildInfo build = build_info();
+  if (runtime != build.gpu_runtime) {
+    fail(Status::not_built, {"the tensors are on ", runtime == "hip" ? "an AMD" : "an NVIDIA",
+                             " GPU, which is not in this build (GPU_TARGETS=\"", build.gpu_targets,
+                             "\"); reinstall with its target in GPU_TARGETS"});
+  }
+  const nb::object stream = torch().current_stream(device_.device_id);
+  return {.device = Device::gpu(device_.device_id), .stream = PyLong_AsVoidPtr(stream.ptr())};
+}
+
+void* Call::allocate(std::size_t bytes) {
+  return bytes == 0 ? nullptr : data_of(borrow(torch().allocate(first_tensor_, bytes)));
+}
+
+void Call::fail(Status status, std::initializer_list<std::string_view> message) const {
+  std::string text = std::string(operation_) + ": ";
+  for (const std::string_view part : message) text += part;
+  throw Error(status, text);
+}
+
+}  // namespace quantkernels::python

@@ -1,0 +1,29 @@
+"""Quantised transformer kernels for PyTorch tensors on AMD and NVIDIA GPUs and the CPU.
+
+A call runs on its tensors' device and PyTorch's current stream. Invalid arguments raise
+`ValueError`; what is unsupported or not in this build raises `NotImplementedError`.
+"""
+
+from quantkernels._attention import attention
+from quantkernels._build import BuildInfo, DeviceInfo, build_info, cmake_dir, devices
+from quantkernels._delayed_scaling import quant_max, quant_max_with_transpose, update_multipliers
+from quantkernels._quantize import dequantize, quantize, quantize_with_transpose
+from quantkernels._quantized import Quantized
+
+__version__ = build_info().version
+
+__all__ = [
+    "BuildInfo",
+    "DeviceInfo",
+    "Quantized",
+    "attention",
+    "build_info",
+    "cmake_dir",
+    "dequantize",
+    "devices",
+    "quant_max",
+    "quant_max_with_transpose",
+    "quantize",
+    "quantize_with_transpose",
+    "update_multipliers",
+]

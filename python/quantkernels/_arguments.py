@@ -1,0 +1,93 @@
+"""Reads the arguments that are not tensors. `name` begins the message, as in "quantize: block"."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import torch
+
+from quantkernels._build import build_info
+
+DType: TypeAlias = str | torch.dtype
+Block: TypeAlias = Sequence[int] | int | None
+
+FORMATS = {
+    "e4m3": torch.float8_e4m3fn,
+    "e5m2": torch.float8_e5m2,
+    "e4m3fnuz": torch.float8_e4m3fnuz,
+    "e5m2fnuz": torch.float8_e5m2fnuz,
+    "hif8": torch.uint8,
+    "int8": torch.int8,
+}
+# uint8 alone does not say that its bytes are HiFloat8.
+FORMAT_OF = {dtype: name for name, dtype in FORMATS.items() if name != "hif8"}
+REAL_TYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+WIDENED_TYPE = torch.bfloat16 if "bf16" in build_info().dtypes else torch.float32
+
+_FLOAT32 = torch.finfo(torch.float32)
+
+
+def read_format(name: str, dtype: object) -> str:
+    """The name of an 8-bit type."""
+    if isinstance(dtype, str) and dtype.lower() in FORMATS:
+        return dtype.lower()
+    if isinstance(dtype, torch.dtype) and dtype in FORMAT_OF:
+        return FORMAT_OF[dtype]
+    raise ValueError(f"{name} is {dtype!r}; use one of {', '.join(FORMATS)}")
+
+
+def read_real_type(name: str, dtype: object) -> torch.dtype:
+    """An output's type. The library decides which torch dtypes it can write."""
+    if isinstance(dtype, torch.dtype):
+        return dtype
+    if isinstance(dtype, str) and dtype.lower() in REAL_TYPES:
+        return REAL_TYPES[dtype.lower()]
+    raise ValueError(f"{name} is {dtype!r}; use one of {', '.join(REAL_TYPES)}, or its torch dtype")
+
+
+def read_sizes(name: str, sizes: object) -> tuple[int, ...]:
+    if not isinstance(sizes, (tuple, list)):
+        raise ValueError(f"{name} is {sizes!r}; use a tuple of ints")
+    for size in sizes:
+        if not isinstance(size, (int, torch.SymInt)) or not 0 <= size < 2**63:
+            raise ValueError(f"{name} is {sizes!r}; use ints from 0 to 2**63 - 1")
+    return tuple(sizes)
+
+
+def read_block(name: str, block: object, rank: int) -> tuple[int, ...]:
+    """One size per axis. None spans them all, and a short block leaves 1 for the leading axes."""
+    if block is None:
+        return (0,) * rank
+    sizes = read_sizes(name, (block,) if isinstance(block, int) else block)
+    if len(sizes) > rank:
+        raise ValueError(f"{name} is {block!r}, but the tensor has {rank} axes; give one size each")
+    return (1,) * (rank - len(sizes)) + sizes
+
+
+def read_flag(name: str, flag: object) -> bool:
+    if not isinstance(flag, int):
+        raise ValueError(f"{name} is {flag!r}; use True or False")
+    return bool(flag)
+
+
+def read_word(name: str, word: object) -> str | None:
+    """An option's name in lower case. The extension module knows the choices."""
+    if word is None:
+        return None
+    if not isinstance(word, str):
+        raise ValueError(f"{name} is {word!r}; use a str")
+    return word.lower()
+
+
+def read_number(name: str, number: object) -> float:
+    if not isinstance(number, (int, float)):
+        raise ValueError(f"{name} is {number!r}; use a Python float")
+    if not -_FLOAT32.max <= number <= _FLOAT32.max:
+        raise ValueError(f"{name} is {number!r}; use a number that is finite in fp32")
+    return float(number)
+
+
+def read_positive(name: str, number: object) -> float:
+    value = read_number(name, number)
+    if value < _FLOAT32.tiny:
+        raise ValueError(f"{name} is {number!r}; use a positive number, at least 2**-126")
+    return value

@@ -1,0 +1,87 @@
+"""The tensors of one call to a public function."""
+
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from quantkernels._arguments import FORMAT_OF, FORMATS, read_positive
+from quantkernels._gradients import without_backward
+from quantkernels._quantized import Quantized, require_tensor
+
+# How an operand crosses an operator: values, scales, block, and the format if the values are codes.
+OperandParts: TypeAlias = tuple[Tensor, Tensor | None, list[int] | None, str | None]
+
+
+class Call:
+    """Checks that the arguments are tensors on one device, and notes which need a gradient."""
+
+    def __init__(self, operation: str) -> None:
+        self.operation = operation
+        self.first = ""
+        self.device: torch.device | None = None
+        self.sources: list[Tensor] = []
+
+    def tensor(self, name: str, tensor: Tensor) -> Tensor:
+        """A tensor that the operation reads."""
+        if not isinstance(tensor, Tensor) or tensor.device != self.device:
+            self._take_device(name, tensor)
+        if tensor.layout is not torch.strided or tensor.is_nested:
+            raise NotImplementedError(f"{self.operation}: {name} is not dense; convert it first")
+        if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
+            raise NotImplementedError(f"{self.operation} has no forward derivative; detach {name}")
+        if tensor.requires_grad and torch.is_grad_enabled():
+            self.sources.append(tensor)
+            return tensor.detach()
+        return tensor
+
+    def optional(self, name: str, tensor: Tensor | None) -> Tensor | None:
+        return None if tensor is None else self.tensor(name, tensor)
+
+    def factor(self, name: str, factor: Tensor | float) -> Tensor:
+        """A scale or multiplier, which may be a number."""
+        if not isinstance(factor, (int, float)):
+            return self.tensor(name, factor)
+        value = read_positive(f"{self.operation}: {name}", factor)
+        return torch.full((), value, dtype=torch.float32, device=self.device)
+
+    def written(self, name: str, tensor: Tensor) -> Tensor:
+        """A tensor of the caller's that the operation changes."""
+        if self.tensor(name, tensor) is not tensor:
+            raise ValueError(f"{self.operation}: {name} requires grad, but is written; detach it")
+        return tensor
+
+    def operand(self, name: str, operand: Quantized | Tensor, packed: bool = False) -> OperandParts:
+        """A Quantized or a plain tensor; `packed` says that the caller passes on `cu_seqlens`."""
+        if not isinstance(operand, Quantized):
+            values = self.tensor(name, operand)
+            dtype = FORMAT_OF.get(values.dtype)
+            return (values if dtype is None else _codes(values)), None, None, dtype
+        if operand.cu_seqlens is not None and not packed:
+            raise NotImplementedError(f"{self.operation}: {name} is packed; pass a padded batch")
+        values = self.tensor(name, operand.values)
+        if values.dtype is not FORMATS.get(operand.dtype):
+            raise ValueError(
+                f"{self.operation}: {name}.values is {values.dtype}, but {name}.dtype is "
+                f"{operand.dtype}; make a new Quantized"
+            )
+        scales = self.tensor(name + ".scales", operand.scales)
+        return _codes(values), scales, list(operand.block), operand.dtype
+
+    def result(self, tensor: Tensor) -> Tensor:
+        """An output, which refuses to pass a gradient back."""
+        return without_backward(self.operation, tensor, self.sources)
+
+    def _take_device(self, name: str, tensor: Tensor) -> None:
+        require_tensor(self.operation, name, tensor)
+        if self.device is not None:
+            raise ValueError(
+                f"{self.operation}: {name} is on {tensor.device}, but {self.first} is on "
+                f"{self.device}; move them to one device"
+            )
+        self.first, self.device = name, tensor.device
+
+
+def _codes(values: Tensor) -> Tensor:
+    return values.resolve_neg().view(torch.uint8)

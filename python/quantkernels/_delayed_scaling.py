@@ -1,0 +1,175 @@
+"""Delayed scaling: each step casts with a multiplier that earlier steps' maxima gave."""
+
+import torch
+from torch import Tensor
+
+from quantkernels import _native
+from quantkernels._arguments import FORMATS, DType, read_flag, read_format, read_word
+from quantkernels._call import Call
+from quantkernels._operator import Launch, operator
+from quantkernels._quantize import swapped
+
+
+def quant_max(
+    x: Tensor,
+    multiplier: Tensor | float,
+    dtype: DType,
+    *,
+    rounding: str | None = None,
+    nan_to_zero: bool = False,
+    amax_out: Tensor | None = None,
+    accumulate: bool = False,
+    scale_out: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Returns `x * multiplier` cast to 8 bits, and `x.abs().max()`, from one pass.
+
+    The cast saturates. The maximum is 0 for an empty `x`. It has no backward.
+
+    Args:
+        x: fp32, fp16 or bf16, with any strides.
+        multiplier: One fp32 value, which is read on the device.
+        dtype: e4m3, e5m2, e4m3fnuz, e5m2fnuz, hif8 or int8, by name or as a torch dtype.
+        rounding: "nearest_even"; for hif8, "nearest_away" (its default) or "hybrid".
+        nan_to_zero: Writes NaN as 0.
+        amax_out: Gets the maximum, in place of a new fp32 scalar: one value of fp32 or x's type,
+            such as `history[i, 0]`.
+        accumulate: Keeps the larger of the maximum and the value already in `amax_out`.
+        scale_out: One fp32 value that gets `1 / multiplier`, the result's scale.
+    """
+    values, amax = _cast(
+        x, multiplier, dtype, rounding, nan_to_zero, amax_out, accumulate, scale_out, False
+    )
+    return values, amax
+
+
+def quant_max_with_transpose(
+    x: Tensor,
+    multiplier: Tensor | float,
+    dtype: DType,
+    *,
+    rounding: str | None = None,
+    nan_to_zero: bool = False,
+    amax_out: Tensor | None = None,
+    accumulate: bool = False,
+    scale_out: Tensor | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`quant_max` that returns `(values, values.mT.contiguous(), amax)` from the same pass."""
+    values, transposed, amax = _cast(
+        x, multiplier, dtype, rounding, nan_to_zero, amax_out, accumulate, scale_out, True
+    )
+    return values, transposed, amax
+
+
+def update_multipliers(
+    history: Tensor,
+    multipliers: Tensor,
+    dtype: DType,
+    *,
+    margin: int = 0,
+    max_values: Tensor | None = None,
+    scales_out: Tensor | None = None,
+) -> None:
+    """Ends a step for many tensors in one launch, changing `history` and `multipliers` in place.
+
+    Each multiplier becomes `largest / max(history) / 2**margin`, unless that maximum is zero or
+    not finite. Then the history moves one place on, and its first entry becomes 0.
+
+    Args:
+        history: fp32 [tensors, length], where entry 0 is this step's amax.
+        multipliers: fp32 [tensors]
+        dtype: The 8-bit type whose largest value is meant.
+        margin: -16 to 16.
+        max_values: fp32 [tensors] that replace `largest`, as for tensors of different formats.
+        scales_out: fp32 [tensors] that get `1 / multiplier`.
+    """
+    call = Call("update_multipliers")
+    if not isinstance(margin, int) or not -(2**31) <= margin < 2**31:
+        raise ValueError(f"update_multipliers: margin is {margin!r}; use an int from -16 to 16")
+    _update_multipliers(
+        call.written("history", history),
+        call.written("multipliers", multipliers),
+        None if scales_out is None else call.written("scales_out", scales_out),
+        call.optional("max_values", max_values),
+        read_format("update_multipliers: dtype", dtype),
+        margin,
+    )
+
+
+def _cast(
+    x: Tensor,
+    multiplier: Tensor | float,
+    dtype: DType,
+    rounding: str | None,
+    nan_to_zero: bool,
+    amax_out: Tensor | None,
+    accumulate: bool,
+    scale_out: Tensor | None,
+    transposes: bool,
+) -> list[Tensor]:
+    call = Call("quant_max")
+    x = call.tensor("x", x)
+    dtype = read_format("quant_max: dtype", dtype)
+    accumulate = read_flag("quant_max: accumulate", accumulate)
+    if amax_out is not None:
+        amax = call.written("amax_out", amax_out)
+    elif accumulate:
+        raise ValueError("quant_max: accumulate is set, but amax_out is missing; give it a tensor")
+    else:
+        amax = x.new_empty((), dtype=torch.float32)
+    codes = x.new_empty(x.shape, dtype=torch.uint8)
+    copy = x.new_empty(swapped(x.shape), dtype=torch.uint8) if transposes else None
+    _quant_max(
+        x,
+        call.factor("multiplier", multiplier),
+        codes,
+        copy,
+        amax,
+        None if scale_out is None else call.written("scale_out", scale_out),
+        dtype,
+        accumulate,
+        read_word("quant_max: rounding", rounding),
+        read_flag("quant_max: nan_to_zero", nan_to_zero),
+    )
+    results = [call.result(codes.view(FORMATS[dtype]))]
+    if copy is not None:
+        results.append(call.result(copy.view(FORMATS[dtype])))
+    results.append(call.result(amax) if amax_out is None else amax)
+    return results
+
+
+@operator(
+    "quant_max(Tensor x, Tensor multiplier, Tensor(a!) codes, Tensor(b!)? transposed,"
+    " Tensor(c!) amax, Tensor(d!)? scale, str dtype, bool accumulate, str? rounding,"
+    " bool nan_to_zero) -> ()"
+)
+def _quant_max(
+    launch: Launch,
+    x: Tensor,
+    multiplier: Tensor,
+    codes: Tensor,
+    transposed: Tensor | None,
+    amax: Tensor,
+    scale: Tensor | None,
+    dtype: str,
+    accumulate: bool,
+    rounding: str | None,
+    nan_to_zero: bool,
+) -> None:
+    tensors = x, multiplier, codes, transposed, amax, scale
+    launch(_native.quant_max, *tensors, dtype, accumulate, rounding, nan_to_zero)
+
+
+@operator(
+    "update_multipliers(Tensor(a!) history, Tensor(b!) multipliers, Tensor(c!)? scales,"
+    " Tensor? max_values, str dtype, int margin) -> ()"
+)
+def _update_multipliers(
+    launch: Launch,
+    history: Tensor,
+    multipliers: Tensor,
+    scales: Tensor | None,
+    max_values: Tensor | None,
+    dtype: str,
+    margin: int,
+) -> None:
+    launch(_native.update_multipliers, history, multipliers, scales, max_values, dtype, margin)

@@ -1,0 +1,51 @@
+"""Lets an operation without a backward run forward, and fail once a gradient is asked of it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def _refuse(gradient: Tensor, source: Tensor, operation: str) -> Tensor:
+    raise NotImplementedError(
+        f"{operation} has no backward; detach its inputs, or call it from a "
+        "torch.autograd.Function that defines one"
+    )
+
+
+# An operator, because torch.compile traces the backward before anyone asks for it.
+_library = torch.library.Library("quantkernels", "FRAGMENT")
+_library.define("refuse_gradient(Tensor gradient, Tensor source, str operation) -> Tensor")
+_library.impl("refuse_gradient", _refuse, "CompositeExplicitAutograd")
+torch.library.register_fake(
+    "quantkernels::refuse_gradient", lambda _, source, __: torch.empty_like(source), lib=_library
+)
+
+
+class _WithoutBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(operation: str, result: Tensor, *sources: Tensor) -> Tensor:
+        return result.detach()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:  # noqa: ANN401
+        ctx.operation = inputs[0]
+        ctx.save_for_backward(*inputs[2:])
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # noqa: ANN401
+        refuse = torch.ops.quantkernels.refuse_gradient
+        return (
+            None,
+            None,
+            *[refuse(gradient, source, ctx.operation) for source in ctx.saved_tensors],
+        )
+
+
+def without_backward(operation: str, result: Tensor, sources: Sequence[Tensor]) -> Tensor:
+    """Makes `result` depend on `sources`, the inputs that require a gradient."""
+    if not sources or not result.is_floating_point():
+        return result
+    tied: Tensor = _WithoutBackward.apply(operation, result, *sources)
+    return tied

@@ -1,0 +1,58 @@
+from typing import TypeAlias
+
+from torch import Tensor
+
+# Values, scales, block, and the 8-bit type's name if the values are its codes.
+_Operand: TypeAlias = tuple[Tensor | None, Tensor | None, list[int] | None, str | None]
+
+def build_info() -> tuple[str, str, str, str, str]: ...
+def device_info(gpu: int | None, /) -> tuple[str, str, int, bool]: ...
+def gpu_count() -> int: ...
+def attention(
+    q: _Operand,
+    k: _Operand,
+    v: _Operand,
+    out: Tensor,
+    lse: Tensor | None,
+    causal: bool,
+    top_left: bool,
+    softmax_scale: float | None,
+    /,
+) -> None: ...
+def quantize(
+    x: Tensor,
+    output: _Operand,
+    transposed: _Operand,
+    scales_given: bool,
+    rounding: str | None,
+    nan_to_zero: bool,
+    pow2: bool,
+    max_value: float,
+    activation: str | None,
+    up: Tensor | None,
+    cu_seqlens: Tensor | None,
+    /,
+) -> None: ...
+def dequantize(q: _Operand, output: Tensor, cu_seqlens: Tensor | None, /) -> None: ...
+def quant_max(
+    x: Tensor,
+    multiplier: Tensor,
+    output: Tensor,
+    transposed: Tensor | None,
+    amax: Tensor,
+    scale: Tensor | None,
+    dtype: str,
+    accumulate: bool,
+    rounding: str | None,
+    nan_to_zero: bool,
+    /,
+) -> None: ...
+def update_multipliers(
+    history: Tensor,
+    multipliers: Tensor,
+    scales: Tensor | None,
+    max_values: Tensor | None,
+    dtype: str,
+    margin: int,
+    /,
+) -> None: ...

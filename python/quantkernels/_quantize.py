@@ -1,0 +1,298 @@
+"""Conversion between real tensors and Quantized ones."""
+
+from collections.abc import Sequence
+from typing import TypeAlias, TypeVar
+
+import torch
+from torch import Tensor
+
+from quantkernels import _native
+from quantkernels._arguments import (
+    FORMATS,
+    Block,
+    DType,
+    read_block,
+    read_flag,
+    read_format,
+    read_positive,
+    read_real_type,
+    read_sizes,
+    read_word,
+)
+from quantkernels._call import Call
+from quantkernels._operator import Launch, operator
+from quantkernels._quantized import Quantized, assemble
+
+T = TypeVar("T")
+
+# Block, given scales, and the strides of computed ones.
+_Scaling: TypeAlias = tuple[list[int], Tensor | None, list[int] | None]
+
+
+def quantize(
+    x: Tensor,
+    dtype: DType,
+    *,
+    block: Block = None,
+    scale: Tensor | float | None = None,
+    scale_strides: Sequence[int] | None = None,
+    rounding: str | None = None,
+    nan_to_zero: bool = False,
+    pow2: bool = False,
+    max_value: float | None = None,
+    activation: str | None = None,
+    up: Tensor | None = None,
+    cu_seqlens: Tensor | None = None,
+) -> Quantized:
+    """Casts to 8 bits, with `scale = amax / max_value` for each block. It has no backward.
+
+    The cast saturates. A block of zeros has scale 1, and one with NaN or infinity has scale NaN.
+
+    Args:
+        x: fp32, fp16 or bf16, with any strides.
+        dtype: e4m3, e5m2, e4m3fnuz, e5m2fnuz, hif8 or int8, by name or as a torch dtype.
+        block: Values per scale along each axis, where 0 spans the axis: `(1, 0)` is per row. None
+            is per tensor, and leading axes that it leaves out get 1.
+        scale: fp32 scales to use as they are. The result shares their memory.
+        scale_strides: The layout of the computed scales; row-major by default.
+        rounding: "nearest_even"; for hif8, "nearest_away" (its default) or "hybrid".
+        nan_to_zero: Writes NaN as 0.
+        pow2: Rounds each computed scale up to a power of two.
+        max_value: What a block's largest magnitude becomes: by default the format's largest
+            value, or 15 for hif8.
+        activation: "silu", "gelu" or "gelu_tanh", applied to `x` in fp32 first.
+        up: Multiplies the activation's result. It has the shape and type of `x`.
+        cu_seqlens: int32 [sequences + 1], where each sequence starts along axis 0. Blocks restart
+            there, and the scales have `tokens // block[0] + sequences` rows, or one per sequence
+            if `block[0]` is 0. Values past the last entry are not written.
+    """
+    call = Call("quantize")
+    x = call.tensor("x", x)
+    dtype = read_format("quantize: dtype", dtype)
+    scaling = _read_scaling(call, "", x, block, scale, scale_strides)
+    outputs = _quantize(
+        x,
+        dtype,
+        [] if block is None else scaling[0],  # In a packed batch, zeros would mean per sequence.
+        *scaling[1:],
+        None,
+        None,
+        None,
+        *_read_cast(rounding, nan_to_zero, pow2, max_value, activation),
+        call.optional("up", up),
+        call.optional("cu_seqlens", cu_seqlens),
+    )
+    return _next_result(call, outputs, dtype, scaling[0], scaling[1], cu_seqlens)
+
+
+def quantize_with_transpose(
+    x: Tensor,
+    dtype: DType,
+    *,
+    block: Block = None,
+    scale: Tensor | float | None = None,
+    scale_strides: Sequence[int] | None = None,
+    transposed_block: Block = None,
+    transposed_scale: Tensor | float | None = None,
+    transposed_scale_strides: Sequence[int] | None = None,
+    rounding: str | None = None,
+    nan_to_zero: bool = False,
+    pow2: bool = False,
+    max_value: float | None = None,
+    activation: str | None = None,
+    up: Tensor | None = None,
+) -> tuple[Quantized, Quantized]:
+    """Quantises `x` and `x.mT` from one read of `x`. The arguments are those of `quantize`.
+
+    The `transposed_` ones describe the second result, in its own axes. Its block is `block` unless
+    given, so `block=(1, 128)` gives the row-wise and the column-wise copy. Where both blocks cover
+    the same values, as per tensor or 128 x 128 do, the second's scales are by default a view of
+    the first's.
+    """
+    call = Call("quantize")
+    x = call.tensor("x", x)
+    dtype = read_format("quantize: dtype", dtype)
+    first = _read_scaling(call, "", x, block, scale, scale_strides)
+    if transposed_block is None:
+        transposed_block = block
+    second = _read_scaling(
+        call, "transposed_", x, transposed_block, transposed_scale, transposed_scale_strides
+    )
+    outputs = _quantize(
+        x,
+        dtype,
+        *first,
+        *second,
+        *_read_cast(rounding, nan_to_zero, pow2, max_value, activation),
+        call.optional("up", up),
+        None,
+    )
+    rows = _next_result(call, outputs, dtype, first[0], first[1])
+    scales = rows.scales.mT if _shares_scales(first[0], *second) else second[1]
+    return rows, _next_result(call, outputs, dtype, second[0], scales)
+
+
+def dequantize(q: Quantized | Tensor, dtype: DType = torch.float32) -> Tensor:
+    """Returns `values * scales` as fp32, fp16 or bf16. It has no backward.
+
+    A plain 8-bit tensor has the scale 1.
+    """
+    call = Call("dequantize")
+    parts = call.operand("q", q, packed=True)
+    cu_seqlens = call.optional("q.cu_seqlens", q.cu_seqlens) if isinstance(q, Quantized) else None
+    outputs = _dequantize(*parts, cu_seqlens, read_real_type("dequantize: dtype", dtype))
+    return call.result(outputs[0])
+
+
+def swapped(per_axis: Sequence[T]) -> list[T]:
+    """With the last two entries exchanged."""
+    return [*per_axis[:-2], *per_axis[-2:][::-1]]
+
+
+def _read_scaling(
+    call: Call,
+    prefix: str,
+    x: Tensor,
+    block: Block,
+    scale: Tensor | float | None,
+    strides: Sequence[int] | None,
+) -> _Scaling:
+    sizes = list(read_block(f"quantize: {prefix}block", block, x.dim()))
+    if strides is not None:
+        name = f"quantize: {prefix}scale_strides"
+        if scale is not None:
+            raise ValueError(f"{name} lays out computed scales, but they are given; leave it out")
+        if len(read_sizes(name, strides)) != x.dim():
+            raise ValueError(f"{name} is {strides!r}, but x has {x.dim()} axes; give one each")
+        return sizes, None, list(strides)
+    if scale is None:
+        return sizes, None, None
+    given = call.factor(f"{prefix}scale", scale)
+    is_lone = given.dim() != x.dim() and given.numel() == 1
+    return sizes, given.view((1,) * x.dim()) if is_lone else given, None
+
+
+def _read_cast(
+    rounding: object, nan_to_zero: object, pow2: object, max_value: object, activation: object
+) -> tuple[str | None, bool, bool, float, str | None]:
+    return (
+        read_word("quantize: rounding", rounding),
+        read_flag("quantize: nan_to_zero", nan_to_zero),
+        read_flag("quantize: pow2", pow2),
+        0.0 if max_value is None else read_positive("quantize: max_value", max_value),
+        read_word("quantize: activation", activation),
+    )
+
+
+def _next_result(
+    call: Call,
+    outputs: list[Tensor],
+    dtype: str,
+    block: list[int],
+    scales: Tensor | None,
+    cu_seqlens: Tensor | None = None,
+) -> Quantized:
+    """Takes the next codes from the operator's outputs, and their scales unless they are known."""
+    values = call.result(outputs.pop(0).view(FORMATS[dtype]))
+    scales = call.result(outputs.pop(0) if scales is None else scales)
+    return assemble(values, scales, tuple(block), dtype, cu_seqlens)
+
+
+def _shares_scales(
+    block: list[int], transposed_block: list[int], scale: Tensor | None, strides: list[int] | None
+) -> bool:
+    return scale is None and strides is None and transposed_block == swapped(block)
+
+
+def _new_scales(
+    values: Tensor, block: list[int], strides: list[int] | None, cu_seqlens: Tensor | None = None
+) -> Tensor:
+    """An empty block is one scale for the tensor."""
+    shape = [1] * values.dim()
+    for axis, size in enumerate(block):
+        if size > 0:
+            shape[axis] = (values.shape[axis] - 1) // size + 1
+    if cu_seqlens is not None and block:
+        sequences = torch.sym_max(cu_seqlens.numel() - 1, 0)
+        shape[0] = sequences + (values.shape[0] // block[0] if block[0] > 0 else 0)
+    if strides is None:
+        return values.new_empty(shape, dtype=torch.float32)
+    return values.new_empty_strided(shape, strides, dtype=torch.float32)
+
+
+@operator(
+    "quantize(Tensor x, str dtype, int[] block, Tensor? scale, SymInt[]? scale_strides,"
+    " int[]? transposed_block, Tensor? transposed_scale, SymInt[]? transposed_scale_strides,"
+    " str? rounding, bool nan_to_zero, bool pow2, float max_value, str? activation, Tensor? up,"
+    " Tensor? cu_seqlens) -> Tensor[]"
+)
+def _quantize(
+    launch: Launch,
+    x: Tensor,
+    dtype: str,
+    block: list[int],
+    scale: Tensor | None,
+    scale_strides: list[int] | None,
+    transposed_block: list[int] | None,
+    transposed_scale: Tensor | None,
+    transposed_scale_strides: list[int] | None,
+    rounding: str | None,
+    nan_to_zero: bool,
+    pow2: bool,
+    max_value: float,
+    activation: str | None,
+    up: Tensor | None,
+    cu_seqlens: Tensor | None,
+) -> list[Tensor]:
+    """Returns the codes and any computed scales, then the same for the transposed copy."""
+    is_given = scale is not None
+    codes = x.new_empty(x.shape, dtype=torch.uint8)
+    outputs = [codes]
+    if scale is None:
+        scale = _new_scales(codes, block, scale_strides, cu_seqlens)
+        outputs.append(scale)
+
+    copy = None
+    if transposed_block is not None:
+        copy = x.new_empty(swapped(x.shape), dtype=torch.uint8)
+        outputs.append(copy)
+        if _shares_scales(block, transposed_block, transposed_scale, transposed_scale_strides):
+            transposed_block = None
+        elif is_given != (transposed_scale is not None):
+            raise ValueError("quantize: give both scale and transposed_scale, or neither")
+        elif not is_given:
+            transposed_scale = _new_scales(copy, transposed_block, transposed_scale_strides)
+            outputs.append(transposed_scale)
+    launch(
+        _native.quantize,
+        x,
+        (codes, scale, block, dtype),
+        (copy, transposed_scale, transposed_block, dtype),
+        is_given,
+        rounding,
+        nan_to_zero,
+        pow2,
+        max_value,
+        activation,
+        up,
+        cu_seqlens,
+    )
+    return outputs
+
+
+@operator(
+    "dequantize(Tensor values, Tensor? scales, int[]? block, str? dtype, Tensor? cu_seqlens,"
+    " ScalarType out_dtype) -> Tensor[]"
+)
+def _dequantize(
+    launch: Launch,
+    values: Tensor,
+    scales: Tensor | None,
+    block: list[int] | None,
+    dtype: str | None,
+    cu_seqlens: Tensor | None,
+    out_dtype: torch.dtype,
+) -> list[Tensor]:
+    out = values.new_empty(values.shape, dtype=out_dtype)
+    launch(_native.dequantize, (values, scales, block, dtype), out, cu_seqlens)
+    return [out]

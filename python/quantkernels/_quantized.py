@@ -1,0 +1,127 @@
+"""8-bit values with their scales."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from quantkernels._arguments import FORMAT_OF, FORMATS, Block, DType, read_block, read_format
+
+
+class Quantized:
+    """Stands for `values * scales`, where one scale covers one block of values.
+
+    Args:
+        values: In the format's torch dtype, or its codes as uint8, which is how hif8 is stored.
+        scales: fp32, of the same rank as `values`, with ceil(size / block) entries per axis.
+        block: Values per scale along each axis, where 0 spans the axis. None is one scale for the
+            tensor, and leading axes that it leaves out get 1. Reads back as a tuple of full rank.
+        dtype: The format, needed only for uint8 values. Reads back as its name.
+        cu_seqlens: For a packed batch, as in `quantize`.
+    """
+
+    values: Tensor
+    scales: Tensor
+    block: tuple[int, ...]
+    dtype: str
+    cu_seqlens: Tensor | None
+
+    def __init__(
+        self,
+        values: Tensor,
+        scales: Tensor,
+        block: Block,
+        dtype: DType | None = None,
+        *,
+        cu_seqlens: Tensor | None = None,
+    ) -> None:
+        require_tensor("Quantized", "values", values)
+        require_tensor("Quantized", "scales", scales)
+        if dtype is None and values.dtype not in FORMAT_OF:
+            raise ValueError(
+                f"Quantized: values is {values.dtype}; use an 8-bit type, or uint8 with a dtype"
+            )
+        self.dtype = read_format("Quantized: dtype", values.dtype if dtype is None else dtype)
+        storage = FORMATS[self.dtype]
+        if values.dtype not in (storage, torch.uint8):
+            raise ValueError(
+                f"Quantized: values is {values.dtype}, but dtype is {self.dtype}; use {storage}"
+            )
+        self.values = values if values.dtype == storage else values.view(storage)
+        self.scales = scales
+        self.block = read_block("Quantized: block", block, values.dim())
+        self.cu_seqlens = cu_seqlens
+
+    @property
+    def shape(self) -> torch.Size:
+        """The shape of the values."""
+        return self.values.shape
+
+    @property
+    def device(self) -> torch.device:
+        """The device of the values."""
+        return self.values.device
+
+    def to(self, device: torch.device | str | int) -> "Quantized":
+        """The same operand with its tensors on `device`."""
+        if not isinstance(device, (torch.device, str, int)):
+            raise ValueError(f"Quantized.to: {device!r} is no device; dequantize changes the type")
+        cu_seqlens = None if self.cu_seqlens is None else self.cu_seqlens.to(device)
+        return assemble(
+            self.values.to(device), self.scales.to(device), self.block, self.dtype, cu_seqlens
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"Quantized({self.dtype}, shape={tuple(self.shape)}, block={self.block}, "
+            f"device={self.device}{'' if self.cu_seqlens is None else ', packed'})"
+        )
+
+
+def require_tensor(operation: str, name: str, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise ValueError(f"{operation}: {name} is of type {type(value).__name__}; use a tensor")
+
+
+def assemble(
+    values: Tensor,
+    scales: Tensor,
+    block: tuple[int, ...],
+    dtype: str,
+    cu_seqlens: Tensor | None = None,
+) -> Quantized:
+    """A Quantized from parts that are already in their final form."""
+    operand = object.__new__(Quantized)
+    operand.values, operand.scales, operand.cu_seqlens = values, scales, cu_seqlens
+    operand.block, operand.dtype = block, dtype
+    return operand
+
+
+def _flatten_with_keys(operand: Quantized) -> tuple[list[tuple[Any, Any]], Any]:
+    names = ["values", "scales"] + ([] if operand.cu_seqlens is None else ["cu_seqlens"])
+    tensors = [(pytree.GetAttrKey(name), getattr(operand, name)) for name in names]
+    return tensors, [list(operand.block), operand.dtype]
+
+
+def _flatten(operand: Quantized) -> tuple[list[Any], Any]:
+    tensors, context = _flatten_with_keys(operand)
+    return [tensor for _, tensor in tensors], context
+
+
+def _unflatten(tensors: Any, context: Any) -> Quantized:  # noqa: ANN401
+    values, scales, *packing = tensors
+    return assemble(values, scales, tuple(context[0]), context[1], *packing)
+
+
+# For torch.export and torch.load.
+pytree.register_pytree_node(
+    Quantized,
+    _flatten,
+    _unflatten,
+    serialized_type_name="quantkernels.Quantized",
+    flatten_with_keys_fn=_flatten_with_keys,
+)
+# Saved files name the class, so they should hold its public name.
+Quantized.__module__ = "quantkernels"
+torch.serialization.add_safe_globals([Quantized])
