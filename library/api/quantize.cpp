@@ -136,7 +136,6 @@ struct Quantize {
     std::string options = layout_options(first.layout, first.scale_source != ScaleSource::none) +
                           " " + cast_profile_options(problem);
     if (first.scale_source == ScaleSource::given) options += " --scales-given";
-    if (problem.computes_scales()) options += formatted(" --max-value {}", problem.rule.max_value);
     if (problem.rule.pow2) options += " --pow2";
     if (problem.source.activation != Activation::none) {
       options += formatted(" --activation {}", to_string(problem.source.activation));

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <limits>
 
-#include "quantize/defined_activation.hpp"
+#include "reference/defined_activation.hpp"
 #include "reference/random.hpp"
 
 namespace quantkernels::test {

@@ -38,6 +38,33 @@ std::vector<std::int64_t> blocks_along(const Blocking& blocking, int axis, std::
   return blocks;
 }
 
+/// Each row-major element's place in the scales; -1 for a token that belongs to no sequence.
+class ScaleIndices {
+ public:
+  ScaleIndices(const Blocking& blocking, const Dims& shape) {
+    for (int axis = 0; axis < shape.size(); ++axis) {
+      std::vector<std::int64_t> longer;
+      for (std::int64_t index = 0; index < std::ssize(by_row_) * std::ssize(by_column_); ++index) {
+        longer.push_back((*this)[index]);
+      }
+      by_row_ = std::move(longer);
+      by_column_ = blocks_along(blocking, axis, shape[axis]);
+      per_row_ = blocking.has_scales() ? blocking.scales_shape(shape)[axis] : 1;
+    }
+  }
+
+  std::int64_t operator[](std::size_t element) const {
+    const std::int64_t row = by_row_[element / by_column_.size()];
+    const std::int64_t column = by_column_[element % by_column_.size()];
+    return row < 0 || column < 0 ? -1 : row * per_row_ + column;
+  }
+
+ private:
+  std::vector<std::int64_t> by_row_{0};
+  std::vector<std::int64_t> by_column_{0};
+  std::int64_t per_row_ = 1;
+};
+
 double activation_of(Activation activation, double x) {
   switch (activation) {
     case Activation::silu: return x / (1 + std::exp(-x));
@@ -60,28 +87,15 @@ Dims Blocking::scales_shape(const Dims& shape) const {
   return counts;
 }
 
-std::vector<std::int64_t> Blocking::scale_indices(const Dims& shape) const {
-  std::vector<std::int64_t> indices{0};
-  for (int axis = 0; axis < shape.size(); ++axis) {
-    const std::int64_t count = has_scales() ? scales_shape(shape)[axis] : 1;
-    const std::vector<std::int64_t> blocks = blocks_along(*this, axis, shape[axis]);
-    std::vector<std::int64_t> longer;
-    longer.reserve(indices.size() * blocks.size());
-    for (const std::int64_t outer : indices) {
-      for (const std::int64_t inner : blocks) {
-        longer.push_back(outer < 0 || inner < 0 ? -1 : outer * count + inner);
-      }
-    }
-    indices = std::move(longer);
-  }
-  return indices;
-}
-
 std::vector<float> floats_of(const HostTensor& tensor) {
-  if (!tensor.is_present()) return {};
-  std::vector<double> values(tensor.size());
-  tensor.read(0, values);
-  return {values.begin(), values.end()};
+  std::vector<float> values(tensor.size());
+  std::array<double, 4096> part{};
+  for (std::int64_t first = 0; first < tensor.size(); first += std::ssize(part)) {
+    const std::int64_t count = std::min(std::ssize(part), tensor.size() - first);
+    tensor.read(first, std::span(part).first(count));
+    std::copy_n(part.begin(), count, values.begin() + first);
+  }
+  return values;
 }
 
 HostTensor tensor_of(DType dtype, const Dims& shape, const std::vector<float>& values) {
@@ -128,7 +142,7 @@ HostTensor computed_scales(const HostTensor& real, const Blocking& blocking, DTy
   if (max_value == 0)
     max_value = format == DType::hif8 ? 15 : static_cast<float>(Cast(format).largest());
   const Dims shape = blocking.scales_shape(real.shape());
-  const std::vector<std::int64_t> indices = blocking.scale_indices(real.shape());
+  const ScaleIndices indices(blocking, real.shape());
   const std::vector<float> values = floats_of(real);
   std::vector<float> scales(shape.product(), 0);
   for (std::size_t index = 0; index < values.size(); ++index) {
@@ -146,7 +160,7 @@ HostTensor computed_scales(const HostTensor& real, const Blocking& blocking, DTy
 
 HostTensor quantized(const HostTensor& real, const Blocking& blocking, const HostTensor& scales,
                      DType format, const Cast& cast) {
-  const std::vector<std::int64_t> indices = blocking.scale_indices(real.shape());
+  const ScaleIndices indices(blocking, real.shape());
   const std::vector<float> values = floats_of(real);
   const std::vector<float> divisors = blocking.has_scales() ? floats_of(scales) : std::vector{1.0F};
   HostTensor codes(format, real.shape());
@@ -164,7 +178,7 @@ HostTensor dequantized(const HostTensor& codes, const Blocking& blocking, const 
   std::array<float, 256> table{};
   for (int code = 0; code < 256; ++code)
     table[code] = static_cast<float>(code_value(codes.dtype(), code));
-  const std::vector<std::int64_t> indices = blocking.scale_indices(codes.shape());
+  const ScaleIndices indices(blocking, codes.shape());
   const std::vector<float> factors = blocking.has_scales() ? floats_of(scales) : std::vector{1.0F};
   HostTensor real(dtype, codes.shape());
   for (std::int64_t index = 0; index < real.size(); ++index) {

@@ -19,8 +19,6 @@ struct Blocking {
 
   bool has_scales() const { return block.size() > 0; }
   Dims scales_shape(const Dims& shape) const;
-  /// By row-major element. -1 for a token that belongs to no sequence.
-  std::vector<std::int64_t> scale_indices(const Dims& shape) const;
 };
 
 std::vector<float> floats_of(const HostTensor& tensor);
