@@ -15,12 +15,12 @@ namespace quantkernels::gpu {
 inline constexpr int max_span_threads = 1024;
 
 struct SpanParameters {
-  std::int64_t first_block;
+  std::int64_t first_block = 0;
   int threads;
   int group_threads;  ///< A power of two up to the wave size, or `threads`.
   int group_shift;    ///< A thread's group is its index shifted by this.
   int groups;
-  bool follows_own_kernel;  ///< See `quant_max_spans`.
+  bool follows_own_kernel = false;  ///< See `quant_max_spans`.
   Pass<1> pass;
 };
 

@@ -22,7 +22,7 @@ inline constexpr int max_tile_blocks = 512;
 using TileSlots = BlockSlots<max_tile_blocks>;
 
 struct TileParameters {
-  std::int64_t first_block;
+  std::int64_t first_block = 0;
   int threads;
   bool writes_rows;     ///< The first output's codes are adjacent along the rows.
   bool writes_columns;  ///< The last output's are adjacent down the columns.

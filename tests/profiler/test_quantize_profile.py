@@ -1,0 +1,57 @@
+"""qk-profile's quantisation operations, on the CPU."""
+
+import json
+
+import pytest
+from test_qk_profile import BUILD, rows_of, run
+
+PROBLEMS = [
+    "quantize --shape 130x264",
+    "quantize --shape 130x264 --block 1x128 --pow2 --nan-to-zero",
+    "quantize --shape 130x264 --block 0x1 --scales-given",
+    "quantize --shape 2x130x72 --block 1x1x128 --transposed-block 1x128",
+    "quantize --shape 130x72 --block 128x128 --transposed",
+    "quantize --shape 300x2x16 --block 128x1x0 --sequences 3",
+    "quantize --shape 9x64 --block 1x0 --activation gelu-tanh --up",
+    "dequantize --shape 300x2x16 --block 128x1x0 --sequences 3",
+    "quant_max --shape 130x264 --transposed",
+    "quant_max --shape 1000 --accumulate",
+    "update_multipliers --tensors 3 --length 5",
+]
+
+
+def type_options(operation):
+    instances = json.loads((BUILD / "generated/manifest.json").read_text())["instances"]
+    for instance in instances:
+        if instance["operation"] == operation and instance["target"] in ("generic", "neon"):
+            types = instance["types"]
+            if "format" in types:
+                return f"--type {types['format']}"
+            return f"--type {types['input']} --out-type {types['output']}"
+    pytest.skip(f"this build has no {operation} for every CPU")
+
+
+@pytest.mark.parametrize("problem", PROBLEMS)
+def test_a_problem_is_verified_and_its_verbose_line_repeats_it(problem):
+    command = f"{problem} {type_options(problem.split()[0])} --device cpu --no-time --csv"
+    first = run(command, QK_VERBOSE="1")
+    assert {row["check"] for row in rows_of(first)} == {"pass"}
+    line = first.stderr.splitlines()[0]
+    again = run(line.removeprefix("quantkernels: qk-profile") + " --no-time --csv", QK_VERBOSE="1")
+    assert again.stderr.splitlines() == [line]
+    assert [row["check"] for row in rows_of(again)] == ["pass"]
+
+
+@pytest.mark.parametrize(
+    ("options", "fragment"),
+    [
+        ("--shape 4x8 --block 128", "one size for each axis"),
+        ("--shape 8 --transposed", "two axes"),
+        ("--shape 4x8 --transposed-block 1", "two sizes"),
+        ("--shape 4x8 --up", "activation"),
+    ],
+)
+def test_a_bad_problem_is_named(options, fragment):
+    result = run(f"quantize {options} --device cpu --list")
+    assert result.returncode == 2
+    assert fragment in result.stderr
