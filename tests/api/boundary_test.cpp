@@ -1,25 +1,22 @@
 // The C ABI: its layout, structs from other releases, and errors on their way to C and C++.
-#include <array>
+
+// A field added later must not land in padding that an older caller left uninitialised.
 #include <cstddef>
+#include <cstdint>
+#pragma GCC diagnostic push
+#pragma GCC diagnostic error "-Wpadded"
+#include "quantkernels/quantkernels.h"
+#pragma GCC diagnostic pop
+
+#include <array>
 #include <stdexcept>
 #include <thread>
-#include <type_traits>
 
 #include "api/small_call.hpp"
 #include "quantkernels/quantkernels.hpp"
 
 namespace quantkernels::test {
 namespace {
-
-template <class... Structs>
-constexpr bool have_no_padding = (std::has_unique_object_representations_v<Structs> && ...);
-
-// A field added later must not land in bytes that an older caller left uninitialised.
-static_assert(have_no_padding<qk_tensor, qk_operand, qk_device, qk_context, qk_plan, qk_candidate,
-                              qk_build_info, qk_device_info, qk_quantize_args, qk_dequantize_args>);
-// The trait is false for any struct that holds a float.
-static_assert(offsetof(qk_attention_args, softmax_scale) + sizeof(float) ==
-              sizeof(qk_attention_args));
 
 TEST(Abi, NestedStructsAndReleasedFieldsStayPut) {
   EXPECT_EQ(sizeof(qk_tensor), 144U);
