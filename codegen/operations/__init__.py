@@ -1,6 +1,7 @@
 """Every operation. Each has a table of the same name in instances/."""
 
 from codegen.operations.attention import ATTENTION
+from codegen.operations.gemm import GEMM
 from codegen.operations.quantize import DEQUANTIZE, QUANT_MAX, QUANTIZE, UPDATE_MULTIPLIERS
 
-OPERATIONS = (ATTENTION, QUANTIZE, DEQUANTIZE, QUANT_MAX, UPDATE_MULTIPLIERS)
+OPERATIONS = (ATTENTION, GEMM, QUANTIZE, DEQUANTIZE, QUANT_MAX, UPDATE_MULTIPLIERS)

@@ -6,6 +6,7 @@
 #include "quantkernels/core.h"
 #include "quantkernels/delayed_scaling.h"
 #include "quantkernels/device.h"
+#include "quantkernels/gemm.h"
 #include "quantkernels/quantize.h"
 
 #endif

@@ -8,5 +8,6 @@
 #include "quantkernels/dtype.hpp"
 #include "quantkernels/error.hpp"
 #include "quantkernels/formats.hpp"
+#include "quantkernels/gemm.hpp"
 #include "quantkernels/quantize.hpp"
 #include "quantkernels/tensor.hpp"

@@ -1,0 +1,5 @@
+"""library/cpu/gemm.hpp"""
+
+from codegen.model import Kernel
+
+KERNELS: tuple[Kernel, ...] = ()

@@ -1,0 +1,5 @@
+"""library/gpu/gemm.hpp"""
+
+from codegen.model import Kernel
+
+KERNELS: tuple[Kernel, ...] = ()

@@ -1,0 +1,113 @@
+// A validated GEMM call, as every back end's kernels take it.
+#pragma once
+
+#include <cstdint>
+
+#include "problem/kernel.hpp"
+#include "quantkernels/formats.hpp"
+#include "quantkernels/gemm_scale.hpp"
+
+namespace quantkernels {
+
+/// The most that M, N, K or G may be. It leaves room to round up in an int.
+inline constexpr int max_gemm_extent = 1 << 30;
+/// Past this K, a sum of int8 products might not fit int32.
+inline constexpr int max_int8_depth = (1 << 17) - 1;
+
+/// Whether scales change along K, so that each 128 of it is scaled before it is added.
+constexpr bool scales_depth(GemmQuantScale mode) {
+  return mode == GemmQuantScale::BLOCKSCALE || mode == GemmQuantScale::GROUPWISE;
+}
+
+/// One matrix per group. Strides count elements, and are 0 along an axis that all share.
+/// The column stride is 1, except in a transposed operand of 16 bits or more, whose row stride is.
+struct Matrices {
+  void* data;
+  std::int64_t group_stride;
+  std::int64_t row_stride;
+  std::int64_t column_stride;
+
+  template <class T>
+  QK_HOST_DEVICE T* at(int group, int row, int column) const {
+    return static_cast<T*>(data) + group * group_stride + row * row_stride + column * column_stride;
+  }
+  QK_HOST_DEVICE bool is_transposed() const { return column_stride != 1; }
+};
+
+/// An operand's scales. A stride is 0 where one scale spans the axis.
+struct MatrixScales {
+  const float* data;  ///< Null for an operand without scales.
+  std::int64_t group_stride;
+  std::int64_t row_stride;
+  std::int64_t depth_stride;
+  int row_shift;  ///< A scale covers 2^row_shift rows: 1 or 128.
+
+  /// The row and the block of 128 along K must exist.
+  QK_HOST_DEVICE const float* address(int group, int row, int depth_block = 0) const {
+    return data + group * group_stride + (row >> row_shift) * row_stride +
+           depth_block * depth_stride;
+  }
+  QK_HOST_DEVICE float at(int group, int row, int depth_block = 0) const {
+    return data == nullptr ? 1.0F : *address(group, row, depth_block);
+  }
+};
+
+struct RowRange {
+  int begin;
+  int end;
+
+  QK_HOST_DEVICE int size() const { return end - begin; }
+};
+
+/// A plain GEMM is one group, and a batch is one group per entry. With `group_offsets` the groups
+/// share a and out, whose group strides are then 0.
+struct GemmProblem {
+  static constexpr const char* operation = "gemm";
+
+  int groups;
+  int m;  ///< The rows of each a and out.
+  int n;
+  int k;  ///< May be 0, and then the product is 0 and the scales are not to be read.
+
+  DType a_type;
+  DType b_type;
+  DType out_type;   ///< fp32, fp16 or bf16; int32 for unscaled int8; fp64 for fp64.
+  DType bias_type;  ///< `none`, `out_type` or fp32.
+  GemmQuantScale scale_mode;
+
+  Matrices a, b, out;
+  Matrices bias;  ///< One row, with any column stride.
+  MatrixScales a_scales, b_scales;
+
+  const std::int32_t* group_offsets;  ///< Adjacent. Null in a plan: ask `has_group_offsets`.
+  const std::int32_t* row_counts;     ///< Likewise.
+  bool has_group_offsets;
+  bool has_row_counts;
+
+  bool accumulate;
+  bool fast_accumulate;
+  bool batch_invariant;
+  bool allow_tf32;
+
+  /// The rows of a and out that a group computes. A GPU cannot refuse offsets or counts that are
+  /// out of range, so they are clamped.
+  QK_HOST_DEVICE RowRange rows_of(int group) const {
+    const auto clamp = [&](int row, int least) { return row < least ? least : row < m ? row : m; };
+    if (has_row_counts) return {0, clamp(row_counts[group], 0)};
+    if (!has_group_offsets) return {0, m};
+    const int begin = clamp(group_offsets[group], 0);
+    return {begin, clamp(group_offsets[group + 1], begin)};
+  }
+
+  /// The rows per group that `cost` and any split of K go by. Under `batch_invariant` neither
+  /// they, nor `check`, nor the order of a sum may depend on `m`.
+  int typical_rows() const {
+    if (batch_invariant) return 512;
+    return has_group_offsets && groups > 0 ? (m + groups - 1) / groups : m;
+  }
+
+  InstanceKey key() const { return {{a_type, b_type}, scale_mode}; }
+  bool is_empty() const { return groups == 0 || m == 0 || n == 0; }
+};
+
+}  // namespace quantkernels
