@@ -3,15 +3,10 @@
 
 #include <cstdint>
 
+#include "gpu/arch/memory.hpp"
 #include "gpu/arch/thread.hpp"
 
 namespace quantkernels::gpu {
-
-/// Registers that move in one access.
-template <int count>
-struct alignas(4 * count) Words {
-  std::uint32_t at[count];
-};
 
 /// An operand. Each row's elements are packed into words from the low bits up.
 template <class T, class LaneLayout>

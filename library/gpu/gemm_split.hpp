@@ -1,0 +1,100 @@
+// The second half of a GEMM whose K was split: adds the partial sums and writes out.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "gpu/arch/launch.hpp"
+#include "gpu/gemm_epilogue.hpp"
+#include "numerics/integers.hpp"
+#include "problem/gemm.hpp"
+
+namespace quantkernels::gpu {
+
+inline constexpr int split_reduction_threads = 128;
+
+/// The adjacent sums that one thread takes.
+template <class Sum>
+inline constexpr int split_run = 16 / sizeof(Sum);
+
+struct SplitReduction {
+  GemmProblem problem;
+  const void* partial_sums;
+  int splits;
+  std::int64_t first_block;  ///< This launch's.
+};
+
+/// Adds `splits` runs that lie `stride` apart, in order. `load` reads one.
+template <int in_flight, class Sum, class Load>
+QK_DEVICE auto add_splits(const Sum* first, std::int64_t stride, int splits, Load load) {
+  using Sums = Run<Sum, split_run<Sum>>;
+  Sums total{};
+#pragma unroll 1
+  for (int done = 0; done < splits; done += in_flight) {
+    Sums parts[in_flight]{};
+    QK_UNROLL for (int i = 0; i < in_flight; ++i) {
+      if (done + i < splits) parts[i] = load(first + (done + i) * stride);
+    }
+    QK_UNROLL for (const Sums& part : parts) {
+      QK_UNROLL for (int j = 0; j < split_run<Sum>; ++j) total.at[j] += part.at[j];
+    }
+  }
+  return total;
+}
+
+template <class Target, class Sum>
+__global__ void __launch_bounds__(split_reduction_threads)
+    reduce_splits_kernel(const SplitReduction reduction) {
+  constexpr int run = split_run<Sum>;
+  using Sums = Run<Sum, run>;
+  const GemmProblem& problem = reduction.problem;
+  const int row_runs = ceil_div(problem.n, run);
+  const std::int64_t index =
+      (reduction.first_block + block_index()) * split_reduction_threads + thread_index();
+  const std::int64_t rows = std::int64_t{problem.groups} * problem.m;
+  const std::int64_t stacked_row = index / row_runs;
+  const auto group = static_cast<int>(stacked_row / problem.m);
+  const auto row = static_cast<int>(stacked_row % problem.m);
+  const auto column = static_cast<int>(index % row_runs) * run;
+  const Sum* first =
+      static_cast<const Sum*>(reduction.partial_sums) + stacked_row * problem.n + column;
+
+  const auto load_run = [](const Sum* from) { return *reinterpret_cast<const Sums*>(from); };
+  const auto load_elements = [&](const Sum* from) {
+    Sums sums{};
+    QK_UNROLL for (int j = 0; j < run; ++j) {
+      if (column + j < problem.n) sums.at[j] = from[j];
+    }
+    return sums;
+  };
+
+  let_next_kernel_start();
+  wait_for_previous_kernel();
+  if (stacked_row >= rows) return;
+  with_out_type<Sum>(problem, [&]<class Out>(Out) {
+    // The scales and the bias load while the sums do.
+    const OutColumns<Out, run> out(problem, group, column);
+    const float row_scale = load_row_scale(problem, group, row);
+    const std::int64_t stride = rows * problem.n;
+    out.store(row, row_scale,
+              problem.n % run == 0 ? add_splits<16>(first, stride, reduction.splits, load_run)
+                                   : add_splits<4>(first, stride, reduction.splits, load_elements));
+  });
+}
+
+/// The workspace holds Sum[splits][G][M][N]. Not for problems with group_offsets or row_counts.
+template <class Target, class Sum>
+void reduce_splits(const GemmProblem& problem, int splits, const Launch& call) {
+  const std::int64_t runs =
+      std::int64_t{problem.groups} * problem.m * ceil_div(problem.n, split_run<Sum>);
+  const std::int64_t blocks = ceil_div(runs, split_reduction_threads);
+  for (std::int64_t first = 0; first < blocks; first += max_blocks) {
+    const Grid grid{.blocks = static_cast<int>(std::min<std::int64_t>(blocks - first, max_blocks)),
+                    .threads = split_reduction_threads,
+                    .starts_early = true};
+    launch<Target, reduce_splits_kernel<Target, Sum>>(
+        grid, call, SplitReduction{problem, call.workspace, splits, first});
+  }
+}
+
+}  // namespace quantkernels::gpu
