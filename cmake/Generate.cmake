@@ -42,6 +42,7 @@ if(INSTANCES_ONLY)
   file(REMOVE "${PROJECT_BINARY_DIR}/CTestTestfile.cmake")  # Or ctest would run stale tests.
 endif()
 configure_file(config.h.in include/quantkernels/config.h @ONLY)
+configure_file("${QK_GENERATED_DIR}/matrix_table.hpp" include/quantkernels/ COPYONLY)
 
 message(STATUS "DTYPES: ${QK_DTYPES}")
 string(REPLACE "\n" ";" generator_summary "${generator_summary}")

@@ -1,10 +1,11 @@
 """What the generator works with: operations, kernels, their rules, and instances."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from codegen.dtypes import DType, macro, required_flags
+from codegen.matrix import Product, find_combination
 from codegen.targets import Family, Target
 
 
@@ -29,6 +30,9 @@ class Kernel:
     """The tile's part of an instance's name, as a format string over `tile_fields`."""
     rules: tuple[Rule, ...] = ()
     is_dl: bool = False
+    matrix_products: Callable[["Instance"], Iterable[Product]] | None = None
+    """The matrix instructions that an instance issues, asked once `rules` hold. The instance is
+    legal only if its target has them all, and the capability query reports them as used."""
 
 
 @dataclass(frozen=True)
@@ -85,9 +89,19 @@ class Instance:
         return tuple(macro(flag) for flag in (*self.flags, *["dl_kernels"] * self.kernel.is_dl))
 
     @property
+    def matrix_products(self) -> tuple[Product, ...]:
+        declare = self.kernel.matrix_products
+        return tuple(declare(self)) if declare else ()
+
+    @property
     def broken_rule(self) -> str | None:
         if self.target.family not in self.kernel.families:
             families = " and ".join(self.kernel.families)
             return f"the {self.kernel.name} kernel is for {families} targets"
-        rules = (*self.operation.rules, *self.kernel.rules)
-        return next((rule.requirement for rule in rules if not rule.holds(self)), None)
+        for rule in (*self.operation.rules, *self.kernel.rules):
+            if not rule.holds(self):
+                return rule.requirement
+        for wanted in self.matrix_products:
+            if not find_combination(self.target.name, wanted):
+                return f"the target has a matrix instruction for {wanted}"
+        return None

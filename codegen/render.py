@@ -7,8 +7,10 @@ from pathlib import Path
 
 import jinja2
 
+from codegen.matrix import COMBINATIONS
 from codegen.model import Instance
 from codegen.options import Options
+from codegen.render_matrix import cpp_row, describe_shapes, describe_types, row_notes
 from codegen.targets import TARGETS
 
 TEMPLATES = jinja2.Environment(
@@ -86,6 +88,14 @@ def render_build(legal: Sequence[Instance], options: Options) -> dict[str, str]:
         ),
         # Every target, so that builds for different GPUs share their CPU objects through ccache.
         "targets.hpp": render("targets.hpp", targets=TARGETS.values()),
+        "matrix_table.hpp": render(
+            "matrix_table.hpp",
+            table=COMBINATIONS,
+            cpp_row=cpp_row,
+            describe_types=describe_types,
+            describe_shapes=describe_shapes,
+        ),
+        "matrix_notes.hpp": render("matrix_notes.hpp", notes=row_notes(built)),
         "build.cmake": render("build.cmake", options=options, sources=sources_by_target),
         "manifest.json": manifest(built),
     }

@@ -1,6 +1,7 @@
 """library/hopper/attention.hpp"""
 
 from codegen.kernels.rules import one_of, runs_on, takes
+from codegen.matrix import Product, multiplies
 from codegen.model import Instance, Kernel, Rule
 
 
@@ -29,6 +30,15 @@ def fits_shared_memory(instance: Instance) -> bool:
     return tiles < instance.target.shared_bytes
 
 
+def matrix_products(instance: Instance) -> list[Product]:
+    """The scores, then the output: in FP8, 128 columns at a time, the last with 8 more of ones."""
+    dtype, head_size = instance.types["input"], instance.tile["head_size"]
+    part = min(head_size, 128)
+    output = [part] * (head_size // part - 1) + [part + 8] if is_fp8(instance) else [head_size]
+    widths = (instance.tile["keys"], *output)
+    return [multiplies(dtype.name, dtype.name, 64, n, 32 // dtype.size) for n in widths]
+
+
 KERNELS = (
     Kernel(
         name="hopper",
@@ -48,5 +58,6 @@ KERNELS = (
             Rule("the output and the scores fit in a thread's registers", fits_registers),
             Rule("the tiles fit in shared memory", fits_shared_memory),
         ),
+        matrix_products=matrix_products,
     ),
 )

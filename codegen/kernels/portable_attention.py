@@ -2,12 +2,15 @@
 
 from dataclasses import replace
 
-from codegen.kernels.rules import one_of, takes
+from codegen.kernels.rules import HAS_MATRIX_UNITS, one_of, takes
+from codegen.matrix import Product, multiplies
 from codegen.model import Instance, Kernel, Rule
 
 
-def has_matrix_units(instance: Instance) -> bool:
-    return instance.target.name != "gfx1030"
+def matrix_products(instance: Instance) -> list[Product]:
+    """e4m3 is widened to fp16, and NVIDIA's 16 x 16 tile is two instructions side by side."""
+    element = "bf16" if instance.types["input"].name == "bf16" else "fp16"
+    return [multiplies(element, element, 16, 8 if instance.target.family == "nvidia" else 16, 16)]
 
 
 def waves_share_queries(instance: Instance) -> bool:
@@ -48,7 +51,8 @@ PORTABLE = Kernel(
     families=("nvidia", "amd"),
     tile_fields=("head_size", "queries", "keys", "waves"),
     tile_name="d{head_size}_{queries}x{keys}_portable",
-    rules=(Rule("the target has matrix units", has_matrix_units), *RULES),
+    rules=(HAS_MATRIX_UNITS, *RULES),
+    matrix_products=matrix_products,
 )
 
 DL = replace(
@@ -58,6 +62,7 @@ DL = replace(
     tile_name="d{head_size}_{queries}x{keys}_dl",
     rules=RULES,
     is_dl=True,
+    matrix_products=None,
 )
 
 KERNELS = (PORTABLE, DL)

@@ -1,6 +1,11 @@
 """Rules that many kernels share."""
 
+from codegen.matrix import COMBINATIONS
 from codegen.model import Rule
+
+HAS_MATRIX_UNITS = Rule(
+    "the target has matrix units", lambda instance: bool(COMBINATIONS[instance.target.name])
+)
 
 
 def takes(role: str, *names: str) -> Rule:

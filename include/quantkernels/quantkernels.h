@@ -7,6 +7,7 @@
 #include "quantkernels/delayed_scaling.h"
 #include "quantkernels/device.h"
 #include "quantkernels/gemm.h"
+#include "quantkernels/matrix.h"
 #include "quantkernels/quantize.h"
 
 #endif

@@ -9,5 +9,8 @@
 #include "quantkernels/error.hpp"
 #include "quantkernels/formats.hpp"
 #include "quantkernels/gemm.hpp"
+#include "quantkernels/matrix.hpp"
+#include "quantkernels/matrix_params.hpp"
+#include "quantkernels/matrix_type.hpp"
 #include "quantkernels/quantize.hpp"
 #include "quantkernels/tensor.hpp"
