@@ -8,6 +8,7 @@
 #include <string>
 
 #include "quantkernels/formats.hpp"
+#include "reference/casts.hpp"
 
 namespace quantkernels::reference {
 namespace {
@@ -58,6 +59,25 @@ void look_up(const std::byte* elements, std::span<double> values) {
   for (std::size_t i = 0; i < values.size(); ++i) values[i] = table[load<Code>(elements, i)];
 }
 
+template <DType format>
+void look_up_byte(const std::byte* elements, std::span<double> values) {
+  static const std::vector<double> table = [] {
+    std::vector<double> all(256);
+    for (int code = 0; code < 256; ++code) all[code] = code_value(format, code);
+    return all;
+  }();
+  for (std::size_t i = 0; i < values.size(); ++i)
+    values[i] = table[load<std::uint8_t>(elements, i)];
+}
+
+template <class Stored>
+void store(std::span<const float> values, std::byte* elements) {
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const auto stored = static_cast<Stored>(values[i]);
+    std::memcpy(elements + i * sizeof(Stored), &stored, sizeof(Stored));
+  }
+}
+
 template <class Stored>
 void narrow(std::span<const float> values, std::byte* elements) {
   for (std::size_t i = 0; i < values.size(); ++i) {
@@ -97,6 +117,12 @@ void HostTensor::read(std::int64_t first, std::span<double> values) const {
     case DType::fp16: look_up<std::uint16_t, Format{5, 10, true}>(elements, values); break;
     case DType::bf16: look_up<std::uint16_t, Format{8, 7, true}>(elements, values); break;
     case DType::e4m3: look_up<std::uint8_t, Format{4, 3, false}>(elements, values); break;
+    case DType::e5m2: look_up_byte<DType::e5m2>(elements, values); break;
+    case DType::e4m3fnuz: look_up_byte<DType::e4m3fnuz>(elements, values); break;
+    case DType::e5m2fnuz: look_up_byte<DType::e5m2fnuz>(elements, values); break;
+    case DType::int8: look_up_byte<DType::int8>(elements, values); break;
+    case DType::int32: widen<std::int32_t>(elements, values); break;
+    case DType::fp64: widen<double>(elements, values); break;
     default: refuse(dtype_);
   }
 }
@@ -114,6 +140,12 @@ void HostTensor::write(std::int64_t first, std::span<const float> values) {
     case DType::fp16: narrow<Fp16>(values, elements); break;
     case DType::bf16: narrow<Bf16>(values, elements); break;
     case DType::e4m3: narrow<E4M3>(values, elements); break;
+    case DType::e5m2: narrow<E5M2>(values, elements); break;
+    case DType::e4m3fnuz: narrow<E4M3Fnuz>(values, elements); break;
+    case DType::e5m2fnuz: narrow<E5M2Fnuz>(values, elements); break;
+    case DType::int8: narrow<std::int8_t>(values, elements); break;
+    case DType::int32: store<std::int32_t>(values, elements); break;
+    case DType::fp64: store<double>(values, elements); break;
     default: refuse(dtype_);
   }
 }

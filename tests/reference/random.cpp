@@ -28,9 +28,11 @@ std::vector<float> draw_normals() {
 }
 
 /// Fills in the scales, and returns what each block's draws are multiplied by to be stored.
-std::vector<float> draw_scales(HostTensor& scales, Random& random, const Distribution& of) {
+std::vector<float> draw_scales(HostTensor& scales, DType dtype, Random& random,
+                               const Distribution& of) {
   const float largest = std::abs(of.mean) + largest_normal * of.spread;
-  const double tight_scale = largest > 0 ? largest / E4M3::largest : 1;
+  const float largest_stored = size_of(dtype) == 1 ? largest_value(dtype) : E4M3::largest;
+  const double tight_scale = largest > 0 ? largest / largest_stored : 1;
   std::vector<float> gains;
   for (std::int64_t index = 0; index < scales.size(); ++index) {
     const double scale = tight_scale * std::exp2(of.headroom_octaves * random.fraction());
@@ -56,7 +58,7 @@ HostOperand random_operand(DType dtype, const Dims& shape, const Dims& block, st
   const bool is_scaled = block.size() != 0;
   HostOperand operand{.values = {dtype, shape}, .block = block};
   if (is_scaled) operand.scales = {DType::fp32, scales_shape(shape, block)};
-  const std::vector<float> gains = draw_scales(operand.scales, random, distribution);
+  const std::vector<float> gains = draw_scales(operand.scales, dtype, random, distribution);
 
   const std::int64_t size = operand.values.size();
   if (size == 0) return operand;

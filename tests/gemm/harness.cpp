@@ -1,0 +1,150 @@
+#include "gemm/harness.hpp"
+
+#include <array>
+#include <ostream>
+
+#include "reference/quantize.hpp"
+
+namespace quantkernels::test {
+namespace {
+
+Layout layout_of(const Dims& shape, MatrixPlacement placement, bool is_transposed = false) {
+  const int rank = shape.size();
+  if (rank == 0) return {};
+  Dims order;
+  for (int axis = 0; axis < rank; ++axis) order.push_back(axis);
+  if (is_transposed) std::swap(order[rank - 2], order[rank - 1]);
+  switch (placement) {
+    case MatrixPlacement::padded: return {strides_for(shape, order, 16, 16), 16};
+    case MatrixPlacement::unaligned: return {strides_for(shape, order, 1, 2), 1};
+    default: return {.strides = strides_for(shape, order), .is_tight = true};
+  }
+}
+
+Layout bias_layout(const Dims& shape, MatrixPlacement placement) {
+  Layout layout = layout_of(shape, placement);
+  if (placement != MatrixPlacement::unaligned) return layout;
+  for (int axis = 0; axis < shape.size(); ++axis) layout.strides[axis] *= 3;
+  return layout;
+}
+
+void print_block(std::ostream& stream, const std::optional<ScaleBlock>& block) {
+  if (!block) {
+    stream << "none";
+    return;
+  }
+  stream << block->rows << "x" << block->depth << (block->spans_groups ? " for all groups" : "");
+}
+
+}  // namespace
+
+std::ostream& operator<<(std::ostream& stream, const GemmCase& problem) {
+  constexpr std::array biases{"", ", bias", ", bias per group"};
+  constexpr std::array placements{"padded", "unaligned", "tight"};
+  constexpr std::array values{"exact", "normal", "positive"};
+  const auto name = [](const auto& names, auto value) { return names.at(std::size_t(value)); };
+  const auto flag = [](bool is_set, const char* text) { return is_set ? text : ""; };
+  stream << "M " << problem.m << ", N " << problem.n << ", K " << problem.k;
+  if (problem.batch) stream << ", batch " << *problem.batch;
+  if (!problem.offsets.empty()) stream << ", offsets " << testing::PrintToString(problem.offsets);
+  if (!problem.counts.empty()) stream << ", counts " << testing::PrintToString(problem.counts);
+  if (problem.out_type != DType::none) stream << ", out " << problem.out_type;
+  stream << name(biases, problem.bias);
+  if (problem.bias_type != DType::none) stream << " in " << problem.bias_type;
+  if (problem.scaling) {
+    print_block(stream << ", scales ", problem.scaling->a);
+    print_block(stream << " by ", problem.scaling->b);
+  }
+  return stream << flag(problem.shares_b, ", one b") << flag(problem.accumulate, ", accumulate")
+                << flag(problem.batch_invariant, ", batch invariant")
+                << flag(problem.has_column_major_scales, ", column-major scales")
+                << flag(problem.transposes_a, ", a transposed")
+                << flag(problem.transposes_b, ", b transposed") << ", inputs "
+                << name(placements, problem.placement) << ", out "
+                << name(placements, problem.out_placement) << ", " << name(values, problem.values)
+                << " values, seed " << problem.seed;
+}
+
+GemmArgs GemmTensors::args() const {
+  GemmArgs args = options;
+  args.a = a.view();
+  args.b = b.view();
+  args.out = out.view();
+  args.bias = bias.view();
+  args.group_offsets = offsets.view();
+  args.row_counts = counts.view();
+  return args;
+}
+
+HostTensor GemmTensors::read() const {
+  EXPECT_TRUE(a.is_unchanged() && b.is_unchanged() && bias.is_unchanged() &&
+              offsets.is_unchanged() && counts.is_unchanged())
+      << "an input was written";
+  return out.read();
+}
+
+GemmTensors GemmSubject::tensors(const GemmCase& problem, const GemmInputs& inputs) const {
+  const Device device = context.device;
+  // No instance may ask more of scales than the alignment of a float.
+  const MatrixPlacement scales_placement = problem.placement == MatrixPlacement::tight
+                                               ? MatrixPlacement::tight
+                                               : MatrixPlacement::unaligned;
+  const auto place = [&](const HostOperand& operand, bool is_transposed) {
+    return DeviceOperand(
+        device, operand, layout_of(operand.values.shape(), problem.placement, is_transposed),
+        layout_of(operand.scales.shape(), scales_placement, problem.has_column_major_scales));
+  };
+  const GemmArgs options = described(problem);
+  const Layout out_layout = layout_of(inputs.out_shape(), problem.out_placement);
+  return {.a = place(inputs.a, problem.transposes_a),
+          .b = place(inputs.b, problem.transposes_b),
+          .out = problem.accumulate ? DeviceTensor(device, inputs.addend, out_layout)
+                                    : DeviceTensor(device, options.out.values.dtype(),
+                                                   inputs.out_shape(), out_layout),
+          .bias = {device, inputs.bias, bias_layout(inputs.bias.shape(), problem.out_placement)},
+          .offsets = {device, reference::tensor_of(inputs.group_offsets), {.is_tight = true}},
+          .counts = {device, reference::tensor_of(inputs.row_counts), {.is_tight = true}},
+          .options = options};
+}
+
+void GemmSubject::run(const GemmArgs& args) const {
+  if (context.instance.empty()) skip_if_left_out(plan(args, context), {a_type, b_type});
+  run_guarded(args, context);
+}
+
+HostTensor GemmSubject::run(const GemmCase& problem, const GemmInputs& inputs) const {
+  const GemmTensors placed = tensors(problem, inputs);
+  run(placed.args());
+  return placed.read();
+}
+
+bool GemmSubject::check(const GemmCase& problem) const { return check(problem, inputs(problem)); }
+
+bool GemmSubject::check(const GemmCase& problem, const GemmInputs& inputs) const {
+  SCOPED_TRACE(testing::Message() << problem);
+  const GemmTensors placed = tensors(problem, inputs);
+  if (!context.instance.empty() && plan(placed.args(), context).status == Status::unsupported) {
+    const Plan unpinned = plan(placed.args(), {.device = context.device});
+    EXPECT_TRUE(unpinned || unpinned.status == Status::not_built) << unpinned.refusal;
+    return false;
+  }
+  try {
+    run(placed.args());
+    expect_correct(problem, inputs, placed.read());
+  } catch (const Error& error) {
+    // Caught here, where the trace still names the problem.
+    ADD_FAILURE() << error.what();
+  }
+  return true;
+}
+
+void expect_correct(const GemmCase& problem, const GemmInputs& inputs, const HostTensor& out) {
+  const reference::GemmReference reference(inputs);
+  const bool is_exact = problem.values == GemmValues::exact;
+  const auto accuracy = is_exact ? reference.compare_exactly(out) : reference.compare(out);
+  EXPECT_TRUE(accuracy.passes()) << accuracy.describe();
+  EXPECT_TRUE(is_exact || accuracy.bound_applies())
+      << "the test has " << accuracy.outputs << " outputs, too few for the bound";
+}
+
+}  // namespace quantkernels::test

@@ -1,0 +1,155 @@
+// The shapes and the data of a GemmCase.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+
+#include "gemm/harness.hpp"
+
+namespace quantkernels::test {
+namespace {
+
+using reference::Random;
+
+/// Each element is one of eight choices.
+HostTensor drawn_from(const std::array<float, 8>& choices, DType dtype, const Dims& shape,
+                      Random& random) {
+  HostTensor codes(dtype, {8});
+  codes.write(0, choices);
+  HostTensor tensor(dtype, shape);
+  const auto fill = [&]<class Word>(Word) {
+    std::array<Word, 8> words{};
+    std::memcpy(words.data(), codes.bytes().data(), sizeof(words));
+    std::byte* elements = tensor.bytes().data();
+    std::uint64_t bits = 0;
+    for (std::int64_t index = 0, size = tensor.size(); index < size; ++index, bits /= 8) {
+      if (index % 16 == 0) bits = random.bits();
+      std::memcpy(elements + index * sizeof(Word), &words[bits % 8], sizeof(Word));
+    }
+  };
+  switch (size_of(dtype)) {
+    case 1: fill(std::uint8_t{}); break;
+    case 2: fill(std::uint16_t{}); break;
+    case 4: fill(std::uint32_t{}); break;
+    default: fill(std::uint64_t{});
+  }
+  return tensor;
+}
+
+HostOperand draw(const Operand& like, GemmValues values, Random& random) {
+  const DType dtype = like.values.dtype();
+  if (dtype == DType::none) return {};
+  if (values != GemmValues::exact) {
+    const float mean = values == GemmValues::positive ? 3 : 0;
+    return reference::random_gemm_operand(dtype, like.values.shape(), like.block, random.bits(),
+                                          {.mean = mean, .headroom_octaves = 4});
+  }
+  HostOperand operand{drawn_from({-3, -2, -1, -1, 1, 1, 2, 3}, dtype, like.values.shape(), random)};
+  if (like.block.size() == 0) return operand;
+  operand.block = like.block;
+  operand.scales =
+      drawn_from({0.125, 0.25, 0.5, 0.5, 2, 2, 4, 8}, DType::fp32, like.scales.shape(), random);
+  return operand;
+}
+
+Operand described_operand(DType dtype, std::optional<std::int64_t> matrices, std::int64_t rows,
+                          std::int64_t depth, const std::optional<ScaleBlock>& scaled) {
+  const Tensor values(nullptr, dtype, matrices ? Dims{*matrices, rows, depth} : Dims{rows, depth});
+  if (!scaled) return values;
+  const Dims block = matrices ? Dims{scaled->spans_groups ? 0 : 1, scaled->rows, scaled->depth}
+                              : Dims{scaled->rows, scaled->depth};
+  return {values, {nullptr, DType::fp32, scales_shape(values.shape(), block)}, block};
+}
+
+void spoil_idle_rows(GemmInputs& inputs) {
+  if (inputs.group_offsets.empty() && inputs.row_counts.empty()) return;
+  HostOperand& a = inputs.a;
+  const bool has_own_scales =
+      a.scales.is_present() && a.block[0] == 1 && a.block[a.block.size() - 2] == 1;
+  const std::vector<float> nans(inputs.k() + 1, std::nanf(""));
+  const std::vector<std::int64_t> groups = inputs.groups_of_rows();
+  for (std::int64_t row = 0; row < std::ssize(groups); ++row) {
+    if (groups[row] >= 0) continue;
+    a.values.write(row * inputs.k(), std::span(nans).first(inputs.k()));
+    if (!has_own_scales) continue;
+    const std::int64_t width = a.scales.size() / std::ssize(groups);
+    a.scales.write(row * width, std::span(nans).first(width));
+  }
+}
+
+}  // namespace
+
+std::vector<GemmScaling> GemmSubject::scalings() const {
+  constexpr std::nullopt_t none = std::nullopt;
+  constexpr ScaleBlock whole{0, 0};
+  constexpr ScaleBlock row{1, 0};
+  constexpr ScaleBlock band{128, 0};
+  constexpr ScaleBlock slice{0, 128};
+  constexpr ScaleBlock group{1, 128};
+  constexpr ScaleBlock square{128, 128};
+  const auto shared = [](ScaleBlock block) { return ScaleBlock{block.rows, block.depth, true}; };
+  std::vector<GemmScaling> all{{}};
+  if (scale_mode == "pertensor") {
+    all = {{whole, whole}, {none, whole}, {whole, none}, {none, shared(whole)}};
+  } else if (scale_mode == "rowwise") {
+    all = {{row, row},   {none, row},  {row, whole},       {whole, row},
+           {band, band}, {none, band}, {shared(row), none}};
+  } else if (scale_mode == "blockscale") {
+    all = {{group, square}, {none, square}, {square, shared(square)}, {row, square}, {group, whole},
+           {slice, band},   {none, slice},  {shared(group), none}};
+  } else if (scale_mode == "groupwise") {
+    all = {{group, group}, {none, group}, {square, shared(group)},
+           {group, row},   {row, group},  {whole, group}};
+  }
+  std::erase_if(all, [&](const GemmScaling& scaling) { return scaling.a && size_of(a_type) > 1; });
+  return all;
+}
+
+std::vector<DType> GemmSubject::out_types() const {
+  if (a_type == DType::fp64) return {DType::fp64};
+  std::vector<DType> types = output_types();
+  if (a_type == DType::int8 && scale_mode == "no_scale") types.insert(types.begin(), DType::int32);
+  return types;
+}
+
+GemmArgs GemmSubject::described(const GemmCase& problem) const {
+  const auto indices = [](const std::vector<std::int32_t>& list) {
+    return list.empty() ? Tensor() : Tensor(nullptr, DType::int32, {std::ssize(list)});
+  };
+  const auto batch = problem.counts.empty() ? problem.batch : std::ssize(problem.counts);
+  const auto groups = problem.offsets.empty() ? batch : std::ssize(problem.offsets) - 1;
+  const GemmScaling scaling = problem.scaling.value_or(scalings().front());
+  const DType out_type = problem.out_type != DType::none ? problem.out_type : out_types().front();
+  const Tensor bias(
+      nullptr, problem.bias_type != DType::none ? problem.bias_type : out_type,
+      problem.bias == GemmBias::per_group ? Dims{groups.value_or(1), problem.n} : Dims{problem.n});
+  return {.a = described_operand(a_type, batch, problem.m, problem.k, scaling.a),
+          .b = described_operand(b_type, problem.shares_b ? std::nullopt : groups, problem.n,
+                                 problem.k, scaling.b),
+          .out = described_operand(out_type, batch, problem.m, problem.n, std::nullopt),
+          .bias = problem.bias == GemmBias::none ? Tensor() : bias,
+          .group_offsets = indices(problem.offsets),
+          .row_counts = indices(problem.counts),
+          .accumulate = problem.accumulate,
+          .fast_accumulate = fast_accumulate,
+          .batch_invariant = problem.batch_invariant,
+          .allow_tf32 = allow_tf32};
+}
+
+GemmInputs GemmSubject::inputs(const GemmCase& problem) const {
+  const GemmArgs like = described(problem);
+  Random random(problem.seed + problem.m * 1'000'003 + problem.n * 1009 + problem.k);
+  GemmInputs drawn{
+      .a = draw(like.a, problem.values, random),
+      .b = draw(like.b, problem.values, random),
+      .bias = draw(like.bias, problem.values, random).values,
+      .addend = draw(problem.accumulate ? like.out : Operand(), problem.values, random).values,
+      .group_offsets = problem.offsets,
+      .row_counts = problem.counts,
+      .fast_accumulate = fast_accumulate,
+      .allow_tf32 = allow_tf32};
+  spoil_idle_rows(drawn);
+  return drawn;
+}
+
+}  // namespace quantkernels::test

@@ -1,0 +1,288 @@
+// Every GEMM instance in the build, pinned, at the edges of its own tile.
+// Under compute-sanitizer, run GemmTile.Layouts/* and GemmTile.Groups*.
+#include <algorithm>
+#include <cstring>
+#include <set>
+#include <tuple>
+
+#include "gemm/harness.hpp"
+
+namespace quantkernels::test {
+namespace {
+
+using enum GemmBias;
+using enum MatrixPlacement;
+
+class GemmInstance : public InstanceTest {
+ protected:
+  void SetUp() override {
+    subject = {.context = context(),
+               .a_type = instance().types.at("a"),
+               .b_type = instance().types.at("b"),
+               .scale_mode = instance().scale_mode};
+    rows = instance().tile.at("rows");
+    columns = instance().tile.at("columns");
+    // Some instances run only on request.
+    if (!plan(subject.described(whole_tile()), context())) {
+      (subject.a_type == DType::fp32 ? subject.allow_tf32 : subject.fast_accumulate) = true;
+    }
+  }
+
+  GemmCase whole_tile() const { return {.m = rows, .n = columns, .k = 128}; }
+  static bool is_on_gpu() { return context().device.kind == DeviceKind::gpu; }
+
+  /// Stops at the first failure, and skips the test if the instance refuses every case.
+  void check(const std::vector<GemmCase>& problems) const {
+    bool has_run = false;
+    for (const GemmCase& problem : problems) {
+      has_run |= subject.check(problem);
+      if (HasFailure()) return;
+    }
+    if (!has_run) skip("the instance leaves these problems to another");
+  }
+
+  GemmSubject subject;
+  int rows = 0;
+  int columns = 0;
+};
+
+TEST_P(GemmInstance, OneWholeTile) {
+  EXPECT_TRUE(subject.check(whole_tile()))
+      << plan(subject.described(whole_tile()), context()).refusal;
+}
+
+TEST_P(GemmInstance, RandomValuesMeetTheBound) {
+  const int m = std::min(rows, 67);
+  check({{.m = m, .n = 1024 / m + 35, .k = 400, .values = GemmValues::normal}});
+}
+
+TEST_P(GemmInstance, TileEdges) {
+  check({{.m = 1, .n = columns + 1, .k = 127},
+         {.m = rows + 1, .n = 1, .k = 129},
+         {.m = std::max(rows - 1, 1), .n = std::max(columns - 1, 1), .k = 1},
+         {.m = rows + 3, .n = columns + 5, .k = 19}});
+}
+
+TEST_P(GemmInstance, OutTypesWithBiasAndAccumulate) {
+  std::vector<GemmCase> problems;
+  for (const DType type : subject.out_types()) {
+    const int m = std::min(rows, 19);
+    problems.push_back({.m = m, .n = 40, .out_type = type, .bias = shared, .accumulate = true});
+    if (size_of(type) != 2) continue;
+    problems.push_back(
+        {.m = m, .n = 33, .out_type = type, .bias = shared, .bias_type = DType::fp32});
+  }
+  check(problems);
+}
+
+TEST_P(GemmInstance, EveryScaling) {
+  std::vector<GemmCase> problems;
+  for (const GemmScaling& scaling : subject.scalings()) {
+    // Only an operand with scales along its rows needs more than a block of them.
+    const auto size = [](const auto& block) { return block && block->rows == 128 ? 131 : 7; };
+    problems.push_back({.m = size(scaling.a),
+                        .n = size(scaling.b),
+                        .k = 140,
+                        .batch = 2,
+                        .scaling = scaling,
+                        .has_column_major_scales = problems.size() % 2 == 0});
+  }
+  check(problems);
+}
+
+TEST_P(GemmInstance, Groups) {
+  check({{.m = 30, .n = 20, .offsets = {2, 2, 15, 15, 16, 27}, .bias = per_group},
+         {.m = 9, .n = 20, .counts = {4, 0, 9}, .accumulate = true}});
+}
+
+// Each row of one operand holds one code, so that subnormals, NaN and infinity are all seen.
+TEST_P(GemmInstance, EveryCodeHasItsValue) {
+  if (size_of(subject.b_type) != 1) skip("the instance has no 8-bit operand");
+  for (const bool is_in_a : {false, true}) {
+    if (is_in_a && size_of(subject.a_type) != 1) continue;
+    const GemmCase problem{.m = is_in_a ? 256 : 1, .n = is_in_a ? 1 : 256, .k = 16};
+    GemmInputs inputs = subject.inputs(problem);
+    HostTensor& codes = (is_in_a ? inputs.a : inputs.b).values;
+    codes.fill(0);
+    for (int code = 0; code < 256; ++code) codes.bytes()[code * 16 + code % 16] = std::byte(code);
+    subject.check(problem, inputs);
+  }
+}
+
+// Each product is the largest there is, and the sum is just short of 2^31.
+TEST_P(GemmInstance, Int8IsExactAtTheLargestDepth) {
+  if (subject.out_types().front() != DType::int32) skip("the instance has no int32 out");
+  const GemmCase problem{.m = 3, .n = 3, .k = (1 << 17) - 1};
+  GemmInputs inputs = subject.inputs(problem);
+  for (HostTensor* operand : {&inputs.a.values, &inputs.b.values}) {
+    std::memset(operand->bytes().data(), -128, problem.k);
+    std::memset(operand->bytes().data() + problem.k, 127, problem.k);
+  }
+  subject.check(problem, inputs);
+}
+
+QK_TEST_EVERY_INSTANCE(GemmInstance, "gemm");
+
+/// For longer tests, on one of each set of instances that differ only in their number formats or in
+/// the strides of their scales.
+class GemmTile : public GemmInstance {};
+
+std::vector<Instance> one_of_each_kind() {
+  std::vector<Instance> all = instances_of("gemm");
+  // The finest scales stand for the rest.
+  std::ranges::stable_partition(all,
+                                [](const Instance& one) { return one.scale_mode == "rowwise"; });
+  std::set<std::string> seen;
+  std::erase_if(all, [&](const Instance& one) {
+    const bool scales_depth = one.scale_mode == "blockscale" || one.scale_mode == "groupwise";
+    const DType a = one.types.at("a");
+    const auto kind = std::tuple(one.kernel, one.target, one.tile, size_of(a), a == DType::int8,
+                                 size_of(one.types.at("b")), scales_depth ? one.scale_mode : "");
+    return !seen.insert(testing::PrintToString(kind)).second;
+  });
+  return all;
+}
+
+TEST_P(GemmTile, RaggedDepths) {
+  std::vector<GemmCase> problems;
+  for (const int k : {0, 2, 15, 33, 64, 128, 255, 256, 257, 1400}) {
+    problems.push_back({.m = std::min(rows, 21), .n = 27, .k = k, .bias = shared});
+  }
+  problems.push_back({.m = std::min(rows, 21), .k = 0});
+  problems.push_back({.m = std::min(rows, 21), .k = 0, .bias = shared, .accumulate = true});
+  check(problems);
+}
+
+TEST_P(GemmTile, FewRows) {
+  std::vector<GemmCase> problems;
+  for (const int m : {0, 2, 3, 4, 5, 8, 9, 16, 17, 33, 65}) problems.push_back({.m = m, .n = 35});
+  problems.push_back({.n = 0});
+  problems.push_back({.batch = 0});
+  check(problems);
+}
+
+TEST_P(GemmTile, SeveralTiles) {
+  check({{.m = 2 * rows + 7,
+          .n = 2 * columns + 24,
+          .k = is_on_gpu() ? 272 : 136,
+          .out_type = subject.out_types().back(),
+          .bias = shared,
+          .has_column_major_scales = true}});
+}
+
+// A persistent block takes several tiles, and its pipeline wraps between them.
+TEST_P(GemmTile, MoreTilesThanMultiprocessors) {
+  const int tiles = is_on_gpu() ? 300 : 20;
+  check({{.m = 3, .n = 24, .k = 272, .batch = tiles, .shares_b = true, .bias = per_group},
+         {.m = tiles / 2 * rows + 1, .n = 8, .k = 16},
+         {.m = 2, .n = tiles / 2 * columns + 1, .k = 16}});
+}
+
+TEST_P(GemmTile, LongDepthWithFewTiles) {
+  const DType narrowest = subject.out_types().back();
+  check({{.m = 1, .n = 40, .k = 8192},
+         {.m = std::min(rows, 13),
+          .n = 37,
+          .k = 4300,
+          .out_type = narrowest,
+          .bias = shared,
+          .accumulate = true},
+         {.m = 9, .n = 16, .k = 4224, .offsets = {1, 4, 4, 8}, .bias = per_group},
+         {.m = 4, .n = 16, .k = 4224, .shares_b = true, .counts = {3, 0, 4}}});
+}
+
+TEST_P(GemmTile, Layouts) {
+  std::vector<GemmCase> problems;
+  for (const DType type : {subject.out_types().front(), subject.out_types().back()}) {
+    for (const auto& [placement, out_placement, n, k] : {std::tuple{tight, tight, 40, 144},
+                                                         {tight, tight, 33, 131},
+                                                         {tight, tight, 131, 16},
+                                                         {unaligned, padded, 40, 144},
+                                                         {padded, unaligned, 40, 144}}) {
+      problems.push_back({.m = 21,
+                          .n = n,
+                          .k = k,
+                          .out_type = type,
+                          .bias = shared,
+                          .accumulate = problems.size() % 2 == 0,
+                          .has_column_major_scales = problems.size() % 2 == 1,
+                          .placement = placement,
+                          .out_placement = out_placement});
+    }
+  }
+  check(problems);
+}
+
+TEST_P(GemmTile, TransposedOperands) {
+  if (size_of(subject.a_type) == 1) skip("8-bit operands cannot be transposed");
+  const bool is_b_wide = size_of(subject.b_type) > 1;
+  check({{.m = rows + 3, .n = 21, .k = 70, .transposes_a = true},
+         {.m = 5, .n = columns + 3, .k = 70, .transposes_b = is_b_wide},
+         {.m = 1, .n = 9, .k = 33, .transposes_a = true, .transposes_b = is_b_wide},
+         {.m = 19,
+          .n = 21,
+          .k = 131,
+          .offsets = {1, 6, 19},
+          .transposes_a = true,
+          .transposes_b = is_b_wide,
+          .placement = tight},
+         {.m = 19,
+          .n = 21,
+          .k = 35,
+          .batch = 2,
+          .transposes_a = true,
+          .transposes_b = is_b_wide,
+          .placement = unaligned}});
+}
+
+TEST_P(GemmTile, GroupsByOffsets) {
+  std::vector<std::int32_t> many{0};
+  for (int group = 0; group < 300; ++group) many.push_back(many.back() + group * 7 % 4);
+  const DType narrowest = subject.out_types().back();
+  check({{.m = 3 * rows + 12,
+          .n = 24,
+          .offsets = {3, 3, rows + 3, rows + 4, rows + 4, 3 * rows + 7, 3 * rows + 7},
+          .out_type = narrowest,
+          .bias = per_group,
+          .has_column_major_scales = true},
+         {.m = 12,
+          .n = columns + 8,
+          .k = 32,
+          .offsets = {0, 5, 12},
+          .accumulate = true,
+          .placement = tight,
+          .out_placement = tight},
+         {.m = many.back(), .n = 8, .k = 32, .offsets = many, .bias = shared},
+         {.m = 9, .offsets = {4, 4, 4}},
+         {.m = 9, .offsets = {0}}});
+}
+
+TEST_P(GemmTile, GroupsByCounts) {
+  check({{.m = rows + 9,
+          .n = 24,
+          .counts = {rows + 1, 0, 1, rows + 9, rows},
+          .out_type = subject.out_types().back(),
+          .bias = per_group,
+          .has_column_major_scales = true},
+         {.m = 7,
+          .n = columns + 8,
+          .k = 32,
+          .shares_b = true,
+          .counts = {2, 7},
+          .placement = tight,
+          .out_placement = tight},
+         {.m = 7, .counts = {0, 0}}});
+}
+
+TEST_P(GemmTile, Batches) {
+  check({{.m = rows + 1, .n = 24, .batch = 3, .bias = per_group, .placement = tight},
+         {.m = 5, .n = columns + 1, .k = 32, .batch = 3, .shares_b = true, .bias = shared},
+         {.m = 5, .batch = 1}});
+}
+
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(GemmTile);
+INSTANTIATE_TEST_SUITE_P(, GemmTile, testing::ValuesIn(one_of_each_kind()),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace quantkernels::test

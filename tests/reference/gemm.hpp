@@ -1,0 +1,65 @@
+// GEMM in float64, from its definition.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <vector>
+
+#include "reference/accuracy.hpp"
+#include "reference/host_tensor.hpp"
+#include "reference/random.hpp"
+
+namespace quantkernels::reference {
+
+/// As in `GemmArgs`.
+struct GemmInputs {
+  HostOperand a{};
+  HostOperand b{};
+  HostTensor bias{};
+  HostTensor addend{};  ///< With `accumulate`, what out holds before the call.
+  std::vector<std::int32_t> group_offsets{};
+  std::vector<std::int32_t> row_counts{};
+  bool fast_accumulate = false;
+  bool allow_tf32 = false;
+
+  std::int64_t m() const { return a.values.shape()[a.values.shape().size() - 2]; }
+  std::int64_t n() const { return b.values.shape()[b.values.shape().size() - 2]; }
+  std::int64_t k() const { return a.values.shape()[a.values.shape().size() - 1]; }
+  Dims out_shape() const;
+
+  /// For each row of a, through all its matrices: the group that computes it, or -1.
+  std::vector<std::int64_t> groups_of_rows() const;
+};
+
+/// As `random_operand`, but int8 without scales uses its range, and fp64 its whole mantissa.
+HostOperand random_gemm_operand(DType dtype, const Dims& shape, const Dims& block,
+                                std::uint64_t seed, Distribution distribution = {});
+
+double gemm_bound(const GemmInputs& inputs, DType out_type);
+
+/// Borrows the inputs. Rows that no group computes must hold the addend, or else bytes of 0xFF.
+class GemmReference {
+ public:
+  /// Past `budget` multiply-adds, it takes evenly spread rows and columns, with the first and last.
+  explicit GemmReference(const GemmInputs& inputs,
+                         std::int64_t budget = std::numeric_limits<std::int64_t>::max());
+
+  /// An int32 out must be exact.
+  Accuracy compare(const HostTensor& out) const;
+  /// For data whose sums are exact in any order: each output must be its value, rounded once.
+  Accuracy compare_exactly(const HostTensor& out) const;
+
+ private:
+  void multiply_rows(std::size_t first, std::size_t count);
+  void add_bias_and_addend();
+  Accuracy measure(const HostTensor& out, bool is_exact) const;
+  void check_idle_rows(const HostTensor& out, ErrorMeasure& errors) const;
+
+  const GemmInputs* inputs_;
+  std::vector<std::int64_t> groups_of_rows_;
+  std::vector<std::int64_t> rows_;
+  std::vector<std::int64_t> columns_;
+  std::vector<double> values_;  // [rows_, columns_]
+};
+
+}  // namespace quantkernels::reference
