@@ -233,12 +233,20 @@ struct Gemm {
   static std::string profile_options(const Problem& problem) {
     const auto flag = [](bool is_set, const char* text) { return is_set ? text : ""; };
     const bool is_scaled = problem.scale_mode != GemmQuantScale::NO_SCALE;
+    const bool shares_b =
+        problem.groups > 1 && !problem.has_group_offsets && problem.b.group_stride == 0;
+    const auto is_row_major = [](const MatrixScales& scales) {
+      return scales.row_shift == 0 && scales.depth_stride == 1 && scales.row_stride > 1;
+    };
     return formatted(
         "--m {} --n {} --k {} --groups {} --type {} --b-type {} --scale {} --out-type {}"
-        "{}{}{}{}{}{}{}{}{}",
+        "{}{}{}{}{}{}{}{}{}{}{}",
         problem.m, problem.n, problem.k, problem.groups, problem.a_type, problem.b_type,
         is_scaled ? to_string(problem.scale_mode) : "no_scale", problem.out_type,
         flag(problem.has_group_offsets, " --offsets"), flag(problem.has_row_counts, " --counts"),
+        flag(shares_b, " --shared-b"),
+        flag(is_row_major(problem.a_scales) || is_row_major(problem.b_scales),
+             " --row-major-scales"),
         flag(problem.a.is_transposed(), " --transpose-a"),
         flag(problem.b.is_transposed(), " --transpose-b"),
         flag(problem.bias_type != DType::none, " --bias"),

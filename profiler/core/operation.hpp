@@ -38,6 +38,7 @@ struct Work {
 
   double amount;  ///< The rate of a call that takes a second.
   std::string_view unit;
+  double traffic = 0;  ///< Bytes, for a second rate where either arithmetic or memory may limit.
 };
 
 /// How many of the outputs are compared with the reference.

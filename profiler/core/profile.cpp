@@ -57,16 +57,15 @@ class Bench {
     } while (!settings.skips_timing && sets_.size() < tensor_sets_for(sets_.front().bytes()));
   }
 
-  /// What is verified is what the timed calls wrote.
+  /// What is verified is what the timed calls wrote, unless each adds to the one before.
   void measure(Result& result) {
     const bool verifies = coverage_of(*settings_) != Coverage::none;
     context_.instance = result.candidate.instance;
     if (verifies) sets_.front().poison_outputs();
-    if (settings_->skips_timing) {
+    if (!settings_->skips_timing) result.microseconds = time_calls(calls_, context_);
+    if (sets_.front().restore_updated() || settings_->skips_timing) {
       calls_.front().run(context_);
       synchronize(context_);
-    } else {
-      result.microseconds = time_calls(calls_, context_);
     }
     if (verifies) result.accuracy = operation_->verify(sets_.front().read_outputs());
   }

@@ -22,6 +22,7 @@ struct Cells {
   std::string bound{};
   std::string check{};
   std::string note{};
+  std::string bandwidth{};
 };
 
 Cells cells_of(const Result& result, const Work& work) {
@@ -36,6 +37,8 @@ Cells cells_of(const Result& result, const Work& work) {
   if (const auto& microseconds = result.microseconds) {
     cells.microseconds = fmt::format("{:.2f}", *microseconds);
     cells.rate = fmt::format("{:.4g}", work.amount == 0 ? 0 : work.amount * 1e6 / *microseconds);
+    if (work.traffic > 0)
+      cells.bandwidth = fmt::format("{:.3g}", work.traffic / 1e6 / *microseconds);
   }
   if (const auto& accuracy = result.accuracy) {
     cells.error = fmt::format("{:.2e}", accuracy->error);
@@ -60,11 +63,12 @@ void print_line(const std::string& line) {
   }
 }
 
-void print_aligned(const Cells& cells, std::size_t name_width) {
-  std::string line = fmt::format("{:1} {:{}}  {:>10}  {:>9}  {:>10}  {:>8}  {:>8}  {}{}{}",
+void print_aligned(const Cells& cells, std::size_t name_width, const Work& work) {
+  const std::string bandwidth = work.traffic > 0 ? fmt::format("  {:>8}", cells.bandwidth) : "";
+  std::string line = fmt::format("{:1} {:{}}  {:>10}  {:>9}{}  {:>10}  {:>8}  {:>8}  {}{}{}",
                                  cells.mark, cells.instance, name_width, cells.microseconds,
-                                 cells.rate, cells.workspace, cells.error, cells.bound, cells.check,
-                                 cells.note.empty() ? "" : ": ", cells.note);
+                                 cells.rate, bandwidth, cells.workspace, cells.error, cells.bound,
+                                 cells.check, cells.note.empty() ? "" : ": ", cells.note);
   line.erase(line.find_last_not_of(' ') + 1);
   print_line(line);
 }
@@ -109,14 +113,15 @@ Report::Report(Problem problem, const Context& context, std::span<const Candidat
 void Report::print_header() const {
   if (is_csv_) {
     print_csv({"operation", "problem", "device", "instance", "default", "microseconds", "rate",
-               "unit", "workspace_bytes", "error", "bound", "check", "note"});
+               "unit", "workspace_bytes", "error", "bound", "check", "note",
+               "terabytes_per_second"});
     return;
   }
   print_line(fmt::format("{}: {}\non {}; * marks the default choice\n", problem_.operation,
                          problem_.summary, device_));
   print_aligned({"", "instance", "time (us)", std::string(problem_.work.unit), "workspace", "error",
-                 "bound", "check"},
-                name_width_);
+                 "bound", "check", "", "TB/s"},
+                name_width_, problem_.work);
 }
 
 void Report::print(const Result& result) const {
@@ -124,9 +129,10 @@ void Report::print(const Result& result) const {
   if (is_csv_) {
     print_csv({problem_.operation, problem_.summary, device_, cells.instance,
                result.is_default ? "1" : "0", cells.microseconds, cells.rate, problem_.work.unit,
-               cells.workspace, cells.error, cells.bound, cells.check, cells.note});
+               cells.workspace, cells.error, cells.bound, cells.check, cells.note,
+               cells.bandwidth});
   } else {
-    print_aligned(cells, name_width_);
+    print_aligned(cells, name_width_, problem_.work);
   }
 }
 

@@ -28,6 +28,17 @@ Tensor TensorSet::output(const Tensor& like) {
   return outputs_.emplace_back(allocate(like.dtype(), like.shape()));
 }
 
+Tensor TensorSet::updated(const HostTensor& initial) {
+  return updated_.emplace_back(outputs_.emplace_back(input(initial)), &initial).first;
+}
+
+bool TensorSet::restore_updated() const {
+  for (const auto& [tensor, initial] : updated_) {
+    copy(tensor.data(), initial->bytes().data(), initial->bytes().size(), {.device = device_});
+  }
+  return !updated_.empty();
+}
+
 std::size_t TensorSet::bytes() const {
   std::size_t bytes = 0;
   for (const Buffer& buffer : buffers_) bytes += buffer.size();

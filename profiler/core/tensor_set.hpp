@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <utility>
 #include <vector>
 
 #include "quantkernels/device.hpp"
@@ -21,10 +22,14 @@ class TensorSet {
   Operand input(const HostOperand& contents);
   /// Takes the type and shape of a tensor that may have no data, or be absent.
   Tensor output(const Tensor& like);
+  /// An output that the call also reads. Borrows `initial`.
+  Tensor updated(const HostTensor& initial);
 
   std::size_t bytes() const;
   /// So that an instance cannot pass on the results of the one before it.
   void poison_outputs() const;
+  /// Gives the updated outputs their initial contents, and says whether there are any.
+  bool restore_updated() const;
   std::vector<HostTensor> read_outputs() const;
 
  private:
@@ -33,6 +38,7 @@ class TensorSet {
   Device device_;
   std::vector<Buffer> buffers_;
   std::vector<Tensor> outputs_;
+  std::vector<std::pair<Tensor, const HostTensor*>> updated_;
 };
 
 }  // namespace quantkernels::profiler

@@ -1,0 +1,228 @@
+#include "reference/gemm.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <sstream>
+#include <stdexcept>
+
+#include "core/operation.hpp"
+#include "quantkernels/gemm.hpp"
+#include "reference/quantize.hpp"
+
+namespace quantkernels::profiler {
+namespace {
+
+// The multiply-adds that the reference may spend on a sample: about half a second of one core.
+constexpr std::int64_t sample_budget = 1'000'000'000;
+
+/// The same shape, lying in memory with its last two axes exchanged.
+Tensor column_major(const void* data, DType dtype, const Dims& shape) {
+  const int last = shape.size() - 1;
+  Dims strides = Tensor(data, dtype, shape).strides();
+  strides[last - 1] = 1;
+  strides[last] = shape[last - 1];
+  return {data, dtype, shape, strides};
+}
+
+Tensor place_like(const Tensor& like, const HostTensor& contents, TensorSet& tensors) {
+  if (!contents.is_present() || like.strides() == contents.view().strides()) {
+    return tensors.input(contents);
+  }
+  return column_major(tensors.input(reference::with_last_axes_swapped(contents)).data(),
+                      like.dtype(), like.shape());
+}
+
+class Gemm : public Operation {
+ public:
+  void declare(Options& options) override {
+    const auto types = {DType::e4m3, DType::e5m2, DType::e4m3fnuz, DType::e5m2fnuz, DType::int8,
+                        DType::fp16, DType::bf16, DType::fp32,     DType::fp64};
+    options.size("--m", m_, "Rows of a: of each matrix in a batch, or in all with --offsets");
+    options.size("--n", n_, "Rows of b");
+    options.size("--k", k_, "The length of each sum");
+    options.size("--groups", groups_, "Matrices of b: a batch, unless --offsets is given");
+    options.type("--type", a_type_, types, "Of a");
+    options.type("--b-type", b_type_, types, "Default: --type");
+    options.word("--scale", scale_, {"no_scale", "pertensor", "rowwise", "blockscale", "groupwise"},
+                 "Default: pertensor for an 8-bit b, or else no_scale");
+    options.type("--out-type", out_type_,
+                 {DType::fp32, DType::fp16, DType::bf16, DType::fp64, DType::int32},
+                 "Default: --type; for an 8-bit type bf16, or fp32 in a build without it");
+    options.flag("--offsets", has_offsets_, "Divide a's rows unevenly among the groups");
+    options.flag("--counts", has_counts_, "Compute an uneven part of each matrix in the batch");
+    options.flag("--shared-b", shares_b_, "Use one b for the whole batch");
+    options.flag("--transpose-a", transposes_a_, "Make a contiguous along M");
+    options.flag("--transpose-b", transposes_b_, "Make b contiguous along N");
+    options.flag("--row-major-scales", has_row_major_scales_,
+                 "Make 1 x 128 scales contiguous along K instead of along the rows");
+    options.flag("--bias", has_bias_, "Add a bias");
+    options.flag("--accumulate", accumulates_, "Add to out");
+    options.flag("--fast-accumulate", is_fast_, "Allow FP8 sums to stay in the matrix unit");
+    options.flag("--batch-invariant", is_invariant_, "Make each row's bits independent of M");
+    options.flag("--tf32", allows_tf32_, "Allow fp32 to be rounded to tf32");
+  }
+
+  void complete() override {
+    const bool has_bf16 = build_info().dtypes.find("bf16") != std::string_view::npos;
+    if (b_type_ == DType::none) b_type_ = a_type_;
+    if (scale_.empty()) scale_ = size_of(b_type_) == 1 ? "pertensor" : "no_scale";
+    if (out_type_ == DType::none && size_of(a_type_) > 1) out_type_ = a_type_;
+    if (out_type_ == DType::none) out_type_ = has_bf16 ? DType::bf16 : DType::fp32;
+    if (has_offsets_ && (has_counts_ || shares_b_)) {
+      throw std::invalid_argument("--counts and --shared-b are for a batch; leave out --offsets");
+    }
+  }
+
+  std::string summary() const override {
+    const auto flag = [](bool is_set, const char* text) { return is_set ? text : ""; };
+    std::ostringstream text;
+    text << m_ << " x " << n_ << " x " << k_;
+    if (has_offsets_) text << " in " << groups_ << " groups";
+    if (is_batch()) text << ", batch " << groups_;
+    text << flag(has_counts_, " with row counts") << flag(shares_b_, ", one b") << ", "
+         << to_string(a_type_) << flag(transposes_a_, " transposed") << " by " << to_string(b_type_)
+         << flag(transposes_b_, " transposed") << " " << scale_
+         << flag(has_row_major_scales_, " row-major") << " to " << to_string(out_type_)
+         << flag(has_bias_, ", bias") << flag(accumulates_, ", accumulating")
+         << flag(is_fast_, ", fast sums") << flag(is_invariant_, ", batch invariant")
+         << flag(allows_tf32_, ", tf32");
+    return text.str();
+  }
+
+  Call describe() const override { return Call(described()); }
+
+  Work work() const override {
+    const std::vector<std::int32_t> sizes = group_sizes();
+    const double rows = std::accumulate(sizes.begin(), sizes.end(), 0.0);
+    const double groups_used = std::ssize(sizes) - std::ranges::count(sizes, 0);
+    const double b_rows = (shares_b_ ? std::min(groups_used, 1.0) : groups_used) * n_;
+    Work work = Work::flops(2 * rows * n_ * k_);
+    work.traffic = (rows * size_of(a_type_) + b_rows * size_of(b_type_)) * k_ +
+                   rows * n_ * size_of(out_type_) * (accumulates_ ? 2 : 1);
+    return work;
+  }
+
+  void prepare(Coverage coverage) override {
+    const GemmArgs args = described();
+    const auto draw = [](const Operand& like, std::uint64_t seed) {
+      if (like.values.dtype() == DType::none) return HostOperand();
+      return reference::random_gemm_operand(like.values.dtype(), like.values.shape(), like.block,
+                                            seed, {.headroom_octaves = 1});
+    };
+    inputs_ = {.a = draw(args.a, 1),
+               .b = draw(args.b, 2),
+               .bias = draw(args.bias, 3).values,
+               .addend = draw(accumulates_ ? args.out : Operand(), 4).values,
+               .fast_accumulate = is_fast_,
+               .allow_tf32 = allows_tf32_};
+    if (has_counts_) inputs_.row_counts = group_sizes();
+    if (has_offsets_) {
+      std::vector<std::int32_t>& offsets = inputs_.group_offsets = {0};
+      for (const std::int32_t size : group_sizes()) offsets.push_back(offsets.back() + size);
+    }
+    if (coverage == Coverage::all) reference_.emplace(inputs_);
+    if (coverage == Coverage::sample) reference_.emplace(inputs_, sample_budget);
+  }
+
+  Call place(TensorSet& tensors) const override {
+    GemmArgs args = described();
+    for (const auto& [operand, contents] :
+         {std::pair{&args.a, &inputs_.a}, {&args.b, &inputs_.b}}) {
+      operand->values = place_like(operand->values, contents->values, tensors);
+      operand->scales = place_like(operand->scales, contents->scales, tensors);
+    }
+    args.out = accumulates_ ? tensors.updated(inputs_.addend) : tensors.output(args.out.values);
+    args.bias = tensors.input(inputs_.bias);
+    args.group_offsets = tensors.input(reference::tensor_of(inputs_.group_offsets));
+    args.row_counts = tensors.input(reference::tensor_of(inputs_.row_counts));
+    return Call(args);
+  }
+
+  reference::Accuracy verify(std::span<const HostTensor> outputs) const override {
+    return reference_->compare(outputs[0]);
+  }
+
+ private:
+  bool is_batch() const { return !has_offsets_ && (groups_ != 1 || has_counts_); }
+
+  /// The rows that each group computes. Uneven ones differ by up to seven times.
+  std::vector<std::int32_t> group_sizes() const {
+    std::vector<std::int32_t> sizes(groups_, static_cast<std::int32_t>(m_));
+    if (!has_offsets_ && !has_counts_) return sizes;
+    reference::Random random(5);
+    std::vector<std::int64_t> shares(groups_);
+    for (std::int64_t& share : shares) share = random.between(4, 28);
+    std::int64_t shares_left = std::accumulate(shares.begin(), shares.end(), std::int64_t{0});
+    std::int64_t rows_left = m_;
+    for (std::int64_t group = 0; group < groups_; ++group) {
+      sizes[group] =
+          has_counts_ ? (m_ * shares[group] + 27) / 28 : rows_left * shares[group] / shares_left;
+      rows_left -= sizes[group];
+      shares_left -= shares[group];
+    }
+    return sizes;
+  }
+
+  Operand input(DType type, bool is_stack, std::int64_t rows, bool is_transposed,
+                std::int64_t block_rows) const {
+    const Dims shape = is_stack ? Dims{groups_, rows, k_} : Dims{rows, k_};
+    const Tensor values =
+        is_transposed ? column_major(nullptr, type, shape) : Tensor(nullptr, type, shape);
+    if (scale_ == "no_scale" || size_of(type) > size_of(b_type_)) return values;
+    if (scale_ == "pertensor") block_rows = 0;
+    const std::int64_t depth = scale_ == "pertensor" || scale_ == "rowwise" ? 0 : gemm_scale_block;
+    const Dims block = is_stack ? Dims{1, block_rows, depth} : Dims{block_rows, depth};
+    const Dims counts = scales_shape(shape, block);
+    const bool is_column_major = block_rows == 1 && depth != 0 && !has_row_major_scales_;
+    return {values,
+            is_column_major ? column_major(nullptr, DType::fp32, counts)
+                            : Tensor(nullptr, DType::fp32, counts),
+            block};
+  }
+
+  GemmArgs described() const {
+    const auto list_if = [](bool is_given, DType type, std::int64_t size) {
+      return is_given ? Tensor(nullptr, type, {size}) : Tensor();
+    };
+    return {
+        .a = input(a_type_, is_batch(), m_, transposes_a_, 1),
+        .b = input(b_type_, has_offsets_ || (is_batch() && !shares_b_), n_, transposes_b_,
+                   scale_ == "blockscale" ? gemm_scale_block : 1),
+        .out = Tensor(nullptr, out_type_, is_batch() ? Dims{groups_, m_, n_} : Dims{m_, n_}),
+        .bias = list_if(has_bias_, out_type_, n_),
+        .group_offsets = list_if(has_offsets_, DType::int32, std::min(groups_, INT64_MAX - 1) + 1),
+        .row_counts = list_if(has_counts_, DType::int32, groups_),
+        .accumulate = accumulates_,
+        .fast_accumulate = is_fast_,
+        .batch_invariant = is_invariant_,
+        .allow_tf32 = allows_tf32_};
+  }
+
+  std::int64_t m_ = 1024;
+  std::int64_t n_ = 1024;
+  std::int64_t k_ = 1024;
+  std::int64_t groups_ = 1;
+  DType a_type_ = DType::e4m3;
+  DType b_type_ = DType::none;
+  DType out_type_ = DType::none;
+  std::string scale_;
+  bool has_offsets_ = false;
+  bool has_counts_ = false;
+  bool shares_b_ = false;
+  bool transposes_a_ = false;
+  bool transposes_b_ = false;
+  bool has_row_major_scales_ = false;
+  bool has_bias_ = false;
+  bool accumulates_ = false;
+  bool is_fast_ = false;
+  bool is_invariant_ = false;
+  bool allows_tf32_ = false;
+
+  reference::GemmInputs inputs_;
+  std::optional<reference::GemmReference> reference_;
+};
+
+const Registration<Gemm> registration("gemm", "Scaled matrix multiplication");
+
+}  // namespace
+}  // namespace quantkernels::profiler
