@@ -59,6 +59,9 @@ void check_indices(const Argument& indices, std::int64_t count, const Argument& 
 /// Returns G.
 std::int64_t check_groups(const Argument& a, const Argument& b, const Argument& offsets,
                           const Argument& counts) {
+  if (offsets.is_present() && counts.is_present()) {
+    fail(Status::invalid, "group_offsets and row_counts are both given; leave one out");
+  }
   if (offsets.is_present()) {
     a.require_rank(2, "[M, K], with group_offsets");
     b.require_rank(3, "[G, N, K], with group_offsets");

@@ -1,0 +1,140 @@
+// Bad GEMM calls are refused in words that name the argument, and write nothing.
+#include <initializer_list>
+#include <string_view>
+
+#include "gemm/harness.hpp"
+
+namespace quantkernels::test {
+namespace {
+
+using enum DType;
+constexpr Status invalid = Status::invalid;
+constexpr Status unsupported = Status::unsupported;
+
+/// Arguments are judged before an instance is looked for, so most of these hold in any build.
+class GemmRefusals : public testing::Test {
+ protected:
+  Tensor in(DType dtype, const Dims& shape) const { return {inputs.view().data(), dtype, shape}; }
+  Tensor out(DType dtype, const Dims& shape) const { return {outputs.view().data(), dtype, shape}; }
+  static Tensor strided(const Tensor& tensor, const Dims& strides) {
+    return {tensor.data(), tensor.dtype(), tensor.shape(), strides};
+  }
+  Operand scaled(DType dtype, const Dims& shape, const Dims& block) const {
+    return {in(dtype, shape), in(fp32, scales_shape(shape, block)), block};
+  }
+
+  void expect_refused(const GemmArgs& args, Status status,
+                      std::initializer_list<std::string> fragments) const {
+    try {
+      gemm(args);
+      ADD_FAILURE() << "not refused: " << *fragments.begin();
+    } catch (const Error& error) {
+      EXPECT_EQ(error.status(), status) << error.what();
+      EXPECT_TRUE(std::string_view(error.what()).starts_with("gemm: ")) << error.what();
+      for (const std::string& fragment : fragments) {
+        EXPECT_PRED_FORMAT2(testing::IsSubstring, fragment, error.what());
+      }
+    }
+    EXPECT_TRUE(outputs.is_unchanged());
+  }
+
+  DeviceTensor inputs{Device::cpu(), int8, {1 << 16}};
+  DeviceTensor outputs{Device::cpu(), int8, {1 << 12}};
+  Tensor a = in(e4m3, {4, 256});
+  Tensor b = in(e4m3, {8, 256});
+  Tensor c = out(fp32, {4, 8});
+  Tensor a_stack = in(e4m3, {3, 4, 256});
+  Tensor b_stack = in(e4m3, {3, 8, 256});
+  Tensor c_stack = out(fp32, {3, 4, 8});
+};
+
+TEST_F(GemmRefusals, Shapes) {
+  expect_refused({{}, b, c}, invalid, {"a is missing"});
+  expect_refused({a, {}, c}, invalid, {"b is missing"});
+  expect_refused({a, b}, invalid, {"out is missing"});
+  expect_refused({in(e4m3, {256}), b, c}, invalid, {"a has shape [256]", "[M, K] or [G, M, K]"});
+  expect_refused({a, in(e4m3, {1, 1, 8, 256}), c}, invalid, {"b has shape", "[G, N, K]"});
+  expect_refused({in(e4m3, {4, 96}), in(e4m3, {8, 112}), c}, invalid, {"K = 96", "K = 112"});
+  expect_refused({a, b, out(fp32, {8, 4})}, invalid, {"out has shape [8, 4]", "needs [4, 8]"});
+  expect_refused({a_stack, b, c}, invalid, {"out has shape [4, 8]", "needs [3, 4, 8]"});
+  expect_refused({in(e4m3, {(1 << 30) + 1, 256}), b, c}, unsupported, {"longer than 1073741824"});
+  expect_refused({in(int8, {4, 1 << 17}), in(int8, {8, 1 << 17}), c}, unsupported,
+                 {"K is 131072", "split K"});
+}
+
+TEST_F(GemmRefusals, Strides) {
+  expect_refused({strided(a, {1, 4}), b, c}, unsupported, {"a has strides [1, 4]", "contiguous"});
+  expect_refused({in(fp32, {4, 256}), strided(in(fp32, {8, 256}), {512, 2}), c}, unsupported,
+                 {"b has strides [512, 2]"});
+  expect_refused({a, b, strided(c, {1, 4})}, unsupported, {"out has strides [1, 4]"});
+}
+
+TEST_F(GemmRefusals, Types) {
+  for (const auto& [left, right] : {std::pair{e4m3, int8},
+                                    {e4m3, e4m3fnuz},
+                                    {fp16, bf16},
+                                    {e4m3, bf16},
+                                    {bf16, e5m2},
+                                    {fp32, int8},
+                                    {hif8, hif8},
+                                    {int32, int32}}) {
+    expect_refused(
+        {in(left, {4, 256}), in(right, {8, 256}), c}, unsupported,
+        {"a is " + std::string(to_string(left)), "b is " + std::string(to_string(right))});
+  }
+  expect_refused({a, b, out(e4m3, {4, 8})}, unsupported, {"out is e4m3", "fp32, fp16, bf16"});
+  expect_refused({in(fp64, {4, 256}), in(fp64, {8, 256}), c}, unsupported, {"out is fp32", "fp64"});
+  expect_refused({scaled(int8, {4, 256}, {1, 0}), in(int8, {8, 256}), out(int32, {4, 8})},
+                 unsupported, {"out is int32"});
+  for (const DType type : {fp16, bf16}) {
+    if (is_enabled(type)) continue;
+    expect_refused({a, b, out(type, {4, 8})}, Status::not_built, {"out is", "DTYPES"});
+  }
+}
+
+TEST_F(GemmRefusals, Scales) {
+  expect_refused({scaled(e4m3, {4, 256}, {1, 64}), b, c}, unsupported,
+                 {"a.block is [1, 64]", "128"});
+  expect_refused({a, scaled(e4m3, {8, 256}, {2, 0}), c}, unsupported, {"b.block is [2, 0]"});
+  expect_refused({a_stack, scaled(e4m3, {3, 8, 256}, {2, 0, 0}), c_stack}, unsupported,
+                 {"b.block is [2, 0, 0]", "along G"});
+  expect_refused({{a, in(fp32, {4, 1}), {1, 128}}, b, c}, invalid,
+                 {"a.scales has shape [4, 1]", "[4, 2]"});
+  expect_refused({scaled(bf16, {4, 256}, {1, 0}), b, c}, unsupported, {"a is bf16 with scales"});
+  expect_refused({a, b, {c, in(fp32, {1, 1}), {0, 0}}}, unsupported, {"out has scales"});
+}
+
+TEST_F(GemmRefusals, Bias) {
+  expect_refused({a, b, c, in(fp32, {4})}, invalid, {"bias has shape [4]", "[8]"});
+  expect_refused({a_stack, b, c_stack, in(fp32, {4, 8})}, invalid,
+                 {"bias has shape [4, 8]", "[3, 8]"});
+  expect_refused({a, b, c, in(bf16, {8})}, unsupported, {"bias is bf16", "fp32"});
+}
+
+TEST_F(GemmRefusals, Groups) {
+  const Tensor offsets = in(int32, {4});
+  const Tensor counts = in(int32, {3});
+  expect_refused({a, b_stack, c}, invalid, {"holds 3 matrices", "group_offsets"});
+  expect_refused({in(e4m3, {2, 4, 256}), b_stack, c}, invalid, {"holds 3 matrices", "[2, 4, 256]"});
+  expect_refused({a, b, c, {}, offsets}, invalid, {"b has shape [8, 256]", "group_offsets"});
+  expect_refused({a_stack, b_stack, c, {}, offsets}, invalid, {"a has shape", "group_offsets"});
+  expect_refused({a, b_stack, c, {}, counts}, invalid, {"group_offsets has shape [3]", "[4]"});
+  expect_refused({a, b_stack, c, {}, in(int64, {4})}, unsupported, {"group_offsets is int64"});
+  expect_refused({a, b_stack, c, {}, strided(offsets, {2})}, unsupported,
+                 {"group_offsets has strides"});
+  expect_refused({a, b, c, {}, {}, counts}, invalid, {"a has shape [4, 256]", "row_counts"});
+  expect_refused({a_stack, b, c_stack, {}, {}, offsets}, invalid,
+                 {"row_counts has shape [4]", "[3]"});
+  expect_refused({a, b_stack, c, {}, offsets, counts}, invalid, {"group_offsets and row_counts"});
+}
+
+TEST_F(GemmRefusals, Memory) {
+  skip_if_left_out(plan(GemmArgs{a, b, c}), {e4m3});
+  expect_refused({Tensor(nullptr, e4m3, {4, 256}), b, c}, invalid, {"a [4, 256] has null data"});
+  expect_refused({out(e4m3, {4, 256}), b, c}, invalid, {"out [4, 8]", "overlaps a"});
+  expect_refused({a, b, c, out(fp32, {8})}, invalid, {"overlaps bias"});
+  expect_refused({a, b, strided(c, {4, 1})}, invalid, {"out [4, 8] has strides [4, 1]", "overlap"});
+}
+
+}  // namespace
+}  // namespace quantkernels::test
