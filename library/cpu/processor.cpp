@@ -2,6 +2,12 @@
 
 #include <omp.h>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
+
 namespace quantkernels::cpu {
 namespace {
 
@@ -28,6 +34,31 @@ std::vector<std::string> runnable_targets() {
 DeviceProperties examine() {
   return {.name = "CPU", .targets = runnable_targets(), .compute_units = default_threads()};
 }
+
+#if defined(__x86_64__)
+
+bool has_vnni() { return __builtin_cpu_supports("avx512vnni"); }
+
+bool may_use_amx() {
+  static const bool is_permitted = [] {
+    constexpr unsigned tiles_and_int8 = 3U << 24U;
+    constexpr long request_permission = 0x1023;  // ARCH_REQ_XCOMP_PERM, which old headers lack.
+    constexpr long tile_data = 18;               // XFEATURE_XTILEDATA
+    unsigned unused = 0;
+    unsigned features = 0;
+    return __get_cpuid_count(7, 0, &unused, &unused, &unused, &features) != 0 &&
+           (features & tiles_and_int8) == tiles_and_int8 &&
+           syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
+  }();
+  return is_permitted;
+}
+
+#else
+
+bool has_vnni() { return false; }
+bool may_use_amx() { return false; }
+
+#endif
 
 int default_threads() { return omp_get_max_threads(); }
 
