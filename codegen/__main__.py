@@ -90,7 +90,11 @@ def print_summary(legal: Sequence[Instance], options: Options) -> None:
         if not options.why_left_out(instance)
     )
     for operation in OPERATIONS:
-        per_target = {target.name: counts[operation.name, target] for target in options.targets}
+        per_target = {
+            target.name: counts[operation.name, target]
+            for target in options.targets
+            if counts[operation.name, target] or not target.is_extension
+        }
         details = ", ".join(f"{count} {name}" for name, count in per_target.items())
         print(f"{operation.name}: {sum(per_target.values())} instances ({details})")
 

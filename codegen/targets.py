@@ -14,6 +14,9 @@ class Target:
     wave_size: int = 0
     shared_bytes: int = 0
     """The most shared memory (LDS) that one block may use."""
+    is_extension: bool = False
+    """Adds a few instructions to another target, whose instances serve for everything else. A row
+    gets it only by its name."""
 
     @property
     def suffix(self) -> str:
@@ -27,6 +30,8 @@ TARGETS = {
         Target("generic", "cpu"),
         Target("avx2", "cpu"),
         Target("avx512", "cpu"),
+        Target("vnni", "cpu", is_extension=True),
+        Target("amx", "cpu", is_extension=True),
         Target("neon", "cpu"),
         Target("sm_80", "nvidia", 32, 163 * KIB),
         Target("sm_89", "nvidia", 32, 99 * KIB),
@@ -48,7 +53,7 @@ def of_families(*families: Family) -> tuple[Target, ...]:
 
 # What a table row may list under `targets`.
 GROUPS = {
-    "cpu": of_families("cpu"),
+    "cpu": tuple(target for target in of_families("cpu") if not target.is_extension),
     "gpu": of_families("nvidia", "amd"),
     "nvidia": of_families("nvidia"),
     "amd": of_families("amd"),
@@ -59,7 +64,7 @@ def cpu_targets(processor: str) -> tuple[Target, ...]:
     """The instruction sets to build for CMake's name of a processor; one is chosen at run time."""
     match processor.lower():
         case "x86_64" | "amd64":
-            names = ["generic", "avx2", "avx512"]
+            names = ["generic", "avx2", "avx512", "vnni", "amx"]
         case "aarch64" | "arm64":
             names = ["neon"]
         case _:

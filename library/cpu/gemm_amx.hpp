@@ -7,7 +7,6 @@
 #include <cstdint>
 
 #include "cpu/gemm_vnni.hpp"
-#include "cpu/processor.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace quantkernels::cpu {
@@ -152,12 +151,7 @@ class AmxEngine {
 };
 
 template <class Config>
-struct AmxGemm : GemmWith<Config, AmxEngine> {
-  static Refusal check(const GemmProblem&, const DeviceProperties&) {
-    if (has_vnni() && may_use_amx()) return {};
-    return refuse("this processor lacks AMX, or the operating system does not permit its use");
-  }
-};
+using AmxGemm = GemmWith<Config, AmxEngine>;
 
 }  // namespace HWY_NAMESPACE
 }  // namespace quantkernels::cpu

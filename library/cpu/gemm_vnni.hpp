@@ -6,7 +6,6 @@
 #include <cstdint>
 
 #include "cpu/gemm.hpp"
-#include "cpu/processor.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace quantkernels::cpu {
@@ -37,11 +36,7 @@ struct VnniArithmetic : ByteQuads {
 };
 
 template <class Config>
-struct VnniGemm : GemmWith<Config, VectorEngine<VnniArithmetic>> {
-  static Refusal check(const GemmProblem&, const DeviceProperties&) {
-    return has_vnni() ? Refusal{} : refuse("this processor lacks AVX-512 VNNI");
-  }
-};
+using VnniGemm = GemmWith<Config, VectorEngine<VnniArithmetic>>;
 
 }  // namespace HWY_NAMESPACE
 }  // namespace quantkernels::cpu

@@ -11,6 +11,20 @@
 namespace quantkernels::cpu {
 namespace {
 
+#if defined(__x86_64__)
+/// Linux ends a process that uses the tile registers without having asked.
+bool obtain_amx() {
+  constexpr unsigned tiles_and_int8 = 3U << 24U;
+  constexpr long request_permission = 0x1023;  // ARCH_REQ_XCOMP_PERM, which old headers lack.
+  constexpr long tile_data = 18;               // XFEATURE_XTILEDATA
+  unsigned unused = 0;
+  unsigned features = 0;
+  return __get_cpuid_count(7, 0, &unused, &unused, &unused, &features) != 0 &&
+         (features & tiles_and_int8) == tiles_and_int8 &&
+         syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
+}
+#endif
+
 // Each test covers the features that Highway compiles that target with.
 std::vector<std::string> runnable_targets() {
 #if defined(__x86_64__)
@@ -19,6 +33,9 @@ std::vector<std::string> runnable_targets() {
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
                       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512bw");
+  const bool vnni = avx512 && __builtin_cpu_supports("avx512vnni");
+  if (vnni && obtain_amx()) return {"amx", "vnni", "avx512", "avx2", "generic"};
+  if (vnni) return {"vnni", "avx512", "avx2", "generic"};
   if (avx512) return {"avx512", "avx2", "generic"};
   if (avx2) return {"avx2", "generic"};
   return {"generic"};
@@ -34,31 +51,6 @@ std::vector<std::string> runnable_targets() {
 DeviceProperties examine() {
   return {.name = "CPU", .targets = runnable_targets(), .compute_units = default_threads()};
 }
-
-#if defined(__x86_64__)
-
-bool has_vnni() { return __builtin_cpu_supports("avx512vnni"); }
-
-bool may_use_amx() {
-  static const bool is_permitted = [] {
-    constexpr unsigned tiles_and_int8 = 3U << 24U;
-    constexpr long request_permission = 0x1023;  // ARCH_REQ_XCOMP_PERM, which old headers lack.
-    constexpr long tile_data = 18;               // XFEATURE_XTILEDATA
-    unsigned unused = 0;
-    unsigned features = 0;
-    return __get_cpuid_count(7, 0, &unused, &unused, &unused, &features) != 0 &&
-           (features & tiles_and_int8) == tiles_and_int8 &&
-           syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
-  }();
-  return is_permitted;
-}
-
-#else
-
-bool has_vnni() { return false; }
-bool may_use_amx() { return false; }
-
-#endif
 
 int default_threads() { return omp_get_max_threads(); }
 

@@ -44,7 +44,7 @@ def test_gpu_targets_spellings(generator, text, targets, runtime):
 
 @pytest.mark.parametrize(
     ("processor", "targets"),
-    [("AMD64", "generic;avx2;avx512"), ("aarch64", "neon"), ("riscv64", "generic")],
+    [("AMD64", "generic;avx2;avx512;vnni;amx"), ("aarch64", "neon"), ("riscv64", "generic")],
 )
 def test_cpu_targets_follow_the_processor(generator, processor, targets):
     assert recorded(generator, "QK_CPU_TARGETS", f"--processor={processor}") == targets

@@ -86,7 +86,7 @@ void skip_if_left_out(const Plan& plan, std::initializer_list<DType> types) {
 bool cpu_runs(std::string_view target) {
   const std::string_view widest = device_info(Device::cpu()).target;
   // Each of these includes those before it.
-  constexpr std::array<std::string_view, 3> ladder{"generic", "avx2", "avx512"};
+  constexpr std::array<std::string_view, 5> ladder{"generic", "avx2", "avx512", "vnni", "amx"};
   return lists(QK_CPU_TARGETS, target) &&
          std::ranges::find(ladder, target) <= std::ranges::find(ladder, widest);
 }
