@@ -28,6 +28,7 @@ endif()
 
 if(NOT INSTANCES_ONLY)
   enable_testing()
+  add_subdirectory(benchmarks/host_cost)
   add_subdirectory(profiler)
   add_subdirectory(tests)
 endif()

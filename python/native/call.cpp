@@ -31,6 +31,11 @@ DType dtype_from(nb::dlpack::dtype dtype) {
   if (is(Code::Bfloat, 16)) return DType::bf16;
   if (is(Code::Float, 16)) return DType::fp16;
   if (is(Code::Float, 64)) return DType::fp64;
+  if (is(Code::Float8_E4M3FN, 8)) return DType::e4m3;
+  if (is(Code::Float8_E5M2, 8)) return DType::e5m2;
+  if (is(Code::Float8_E4M3FNUZ, 8)) return DType::e4m3fnuz;
+  if (is(Code::Float8_E5M2FNUZ, 8)) return DType::e5m2fnuz;
+  if (is(Code::Int, 8)) return DType::int8;
   if (is(Code::Int, 32)) return DType::int32;
   if (is(Code::Int, 64)) return DType::int64;
   return DType::none;
@@ -89,7 +94,7 @@ Tensor Call::tensor(std::string_view name, TorchTensor tensor, Use use, Format f
   const DType type = format ? dtype(*format) : dtype_from(view.dtype);
   if (size_of(type) * 8 != view.dtype.bits) {
     fail(Status::unsupported, {name, " is ", attribute_text(*tensor, "dtype"),
-                               ", which it cannot be here; convert it first"});
+                               ", which the operation does not take; convert it first"});
   }
   return tensor_from(needs_copy(view, use, type) ? borrow(torch().dense_copy(*tensor)) : view,
                      type);

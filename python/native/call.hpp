@@ -23,7 +23,7 @@ namespace nb = nanobind;
 /// A torch.Tensor, or nothing where the argument is optional.
 using TorchTensor = std::optional<nb::handle>;
 
-/// A type's name. With it, a tensor holds that 8-bit type's codes as uint8.
+/// A type's name. With it, a tensor's bytes are that 8-bit type's codes.
 using Format = std::optional<std::string_view>;
 
 /// Values, scales, block and format.

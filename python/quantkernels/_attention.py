@@ -86,6 +86,7 @@ def attention(
     if corner not in ("bottom_right", "top_left"):
         raise ValueError(f"attention: alignment is {alignment!r}; use bottom_right or top_left")
     outputs = _attention(
+        call,
         *q_parts,
         *k_parts,
         *v_parts,
@@ -129,8 +130,8 @@ def _attention(
     # With a wrong rank nothing is allocated, and the library names the operand.
     has_axes = q.dim() == v.dim() == 4
     batch, queries, heads, _ = q.shape if has_axes else (0, 0, 0, 0)
-    out = q.new_empty((batch, queries, heads, v.shape[3] if has_axes else 0), dtype=out_dtype)
-    lse = q.new_empty((batch, heads, queries), dtype=torch.float32) if return_lse else None
+    out = q.new_empty(batch, queries, heads, v.shape[3] if has_axes else 0, dtype=out_dtype)
+    lse = q.new_empty(batch, heads, queries, dtype=torch.float32) if return_lse else None
     launch(
         _native.attention,
         (q, q_scales, q_block, q_dtype),

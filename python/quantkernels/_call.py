@@ -13,15 +13,29 @@ from quantkernels._quantized import Quantized, require_tensor
 # How an operand crosses an operator: values, scales, block, and the format if the values are codes.
 OperandParts: TypeAlias = tuple[Tensor, Tensor | None, list[int] | None, str | None]
 
+_PLAIN = (Tensor, torch.nn.Parameter)
+
 
 class Call:
-    """Checks that the arguments are tensors on one device, and notes which need a gradient."""
+    """Checks that the arguments are tensors on one device, and notes which need a gradient.
+
+    A call is direct when nothing would notice its skipping PyTorch's dispatcher, which costs as
+    much as the rest of it: the tensors are plain, and nothing traces, intercepts or profiles.
+    """
 
     def __init__(self, operation: str) -> None:
         self.operation = operation
         self.first = ""
         self.device: torch.device | None = None
         self.sources: list[Tensor] = []
+        self.is_direct = not (
+            torch.compiler.is_compiling()
+            or torch._C._len_torch_dispatch_stack()
+            or torch._C._is_torch_function_mode_enabled()
+            or torch._C._are_functorch_transforms_active()
+            or torch._C._is_tracing()
+            or torch.autograd._profiler_enabled()
+        )
 
     def tensor(self, name: str, tensor: Tensor) -> Tensor:
         """A tensor that the operation reads."""
@@ -29,10 +43,15 @@ class Call:
             self._take_device(name, tensor)
         if tensor.layout is not torch.strided or tensor.is_nested:
             raise NotImplementedError(f"{self.operation}: {name} is not dense; convert it first")
+        if self.is_direct and (
+            type(tensor) not in _PLAIN or tensor.is_neg() or tensor._is_zerotensor()
+        ):
+            self.is_direct = False
         if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
             raise NotImplementedError(f"{self.operation} has no forward derivative; detach {name}")
         if tensor.requires_grad and torch.is_grad_enabled():
-            self.sources.append(tensor)
+            if not any(tensor is source for source in self.sources):
+                self.sources.append(tensor)
             return tensor.detach()
         return tensor
 
@@ -50,14 +69,15 @@ class Call:
         """A tensor of the caller's that the operation changes."""
         if self.tensor(name, tensor) is not tensor:
             raise ValueError(f"{self.operation}: {name} requires grad, but is written; detach it")
+        if not torch.compiler.is_compiling() and tensor.is_neg():
+            raise ValueError(f"{self.operation}: {name} is a negated view, but is written; copy it")
         return tensor
 
     def operand(self, name: str, operand: Quantized | Tensor, packed: bool = False) -> OperandParts:
         """A Quantized or a plain tensor; `packed` says that the caller passes on `cu_seqlens`."""
         if not isinstance(operand, Quantized):
             values = self.tensor(name, operand)
-            dtype = FORMAT_OF.get(values.dtype)
-            return (values if dtype is None else _codes(values)), None, None, dtype
+            return values, None, None, FORMAT_OF.get(values.dtype)
         if operand.cu_seqlens is not None and not packed:
             raise NotImplementedError(f"{self.operation}: {name} is packed; pass a padded batch")
         values = self.tensor(name, operand.values)
@@ -67,11 +87,11 @@ class Call:
                 f"{operand.dtype}; make a new Quantized"
             )
         scales = self.tensor(name + ".scales", operand.scales)
-        return _codes(values), scales, list(operand.block), operand.dtype
+        return values, scales, list(operand.block), operand.dtype
 
     def result(self, tensor: Tensor) -> Tensor:
         """An output, which refuses to pass a gradient back."""
-        return without_backward(self.operation, tensor, self.sources)
+        return without_backward(self.operation, tensor, self.sources) if self.sources else tensor
 
     def _take_device(self, name: str, tensor: Tensor) -> None:
         require_tensor(self.operation, name, tensor)
@@ -81,7 +101,5 @@ class Call:
                 f"{self.device}; move them to one device"
             )
         self.first, self.device = name, tensor.device
-
-
-def _codes(values: Tensor) -> Tensor:
-    return values.resolve_neg().view(torch.uint8)
+        if not (tensor.is_cuda or tensor.is_cpu):
+            self.is_direct = False

@@ -6,7 +6,7 @@ from torch import Tensor
 from quantkernels import _native
 from quantkernels._arguments import FORMATS, DType, read_flag, read_format, read_word
 from quantkernels._call import Call
-from quantkernels._operator import Launch, operator
+from quantkernels._operator import Launch, new_like, operator
 from quantkernels._quantize import swapped
 
 
@@ -86,6 +86,7 @@ def update_multipliers(
     if not isinstance(margin, int) or not -(2**31) <= margin < 2**31:
         raise ValueError(f"update_multipliers: margin is {margin!r}; use an int from -16 to 16")
     _update_multipliers(
+        call,
         call.written("history", history),
         call.written("multipliers", multipliers),
         None if scales_out is None else call.written("scales_out", scales_out),
@@ -116,9 +117,10 @@ def _cast(
         raise ValueError("quant_max: accumulate is set, but amax_out is missing; give it a tensor")
     else:
         amax = x.new_empty((), dtype=torch.float32)
-    codes = x.new_empty(x.shape, dtype=torch.uint8)
+    codes = new_like(x, torch.uint8)
     copy = x.new_empty(swapped(x.shape), dtype=torch.uint8) if transposes else None
     _quant_max(
+        call,
         x,
         call.factor("multiplier", multiplier),
         codes,

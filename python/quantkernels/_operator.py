@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import call as _launch
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
 
 import torch
 from torch import Tensor
-from torch._C import _AutoDispatchBelowAutograd as below_autograd
 
+from quantkernels._arguments import FORMAT_OF
+from quantkernels._call import Call
 from quantkernels._gradients import without_backward
 
 P = ParamSpec("P")
@@ -23,42 +25,50 @@ class Launch(Protocol):
         pass
 
 
-def _launch(function: Callable[..., None], *args: object) -> None:
-    function(*args)
-
-
 def _skip(*_: object) -> None:
     pass
 
 
-def operator(schema: str) -> Callable[[Callable[Concatenate[Launch, P], R]], Callable[P, R]]:
+def operator(
+    schema: str,
+) -> Callable[[Callable[Concatenate[Launch, P], R]], Callable[Concatenate[Call, P], R]]:
     """Defines an operator from a body that allocates the outputs and launches one kernel.
 
     The body is the fake implementation too, so the two cannot disagree. It returns a list of new
-    tensors, or nothing if the schema marks arguments as written. 8-bit tensors cross as uint8,
-    which all of PyTorch's machinery can handle. The result of decorating calls the operator with
-    positional arguments, none of which may require a gradient.
+    tensors, or nothing if the schema marks arguments as written. What decorating gives takes the
+    `Call` that has checked the tensors, and then the schema's arguments by position.
     """
 
-    def define(body: Callable[Concatenate[Launch, P], R]) -> Callable[P, R]:
+    def define(body: Callable[Concatenate[Launch, P], R]) -> Callable[Concatenate[Call, P], R]:
         name = _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
         overload = getattr(torch.ops.quantkernels, name).default
         written = [i for i, argument in enumerate(overload._schema.arguments) if argument.is_write]
         kernel: Callable[..., Any] = partial(body, _launch)
+        if written:
+            kernel = partial(_write, kernel, written)
         for device in ("CPU", "CUDA"):
-            _library.impl(name, partial(_write, kernel, written) if written else kernel, device)
+            _library.impl(name, kernel, device)
         _library.impl(name, partial(_autograd, name, overload), "Autograd")
         torch.library.register_fake(overload, partial(body, _skip), lib=_library)
 
-        def call(*args: object) -> object:
-            if torch.compiler.is_compiling():
-                return overload(*args)
-            with below_autograd():  # Saves a second trip through the dispatcher.
-                return overload(*args)
+        def run(call: Call, *args: object) -> object:
+            return kernel(*args) if call.is_direct else overload(*[_as_codes(a) for a in args])
 
-        return cast(Callable[P, R], call)
+        return cast(Callable[Concatenate[Call, P], R], run)
 
     return define
+
+
+def new_like(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """A contiguous output of the same shape, in half the time of `new_empty`."""
+    return torch.empty_like(tensor, dtype=dtype, memory_format=torch.contiguous_format)
+
+
+def _as_codes(argument: object) -> object:
+    """8-bit tensors cross an operator as uint8, which all of PyTorch's machinery can handle."""
+    if isinstance(argument, Tensor) and argument.dtype in FORMAT_OF:
+        return argument.resolve_neg().view(torch.uint8)
+    return argument
 
 
 def _write(kernel: Callable[..., None], written: list[int], *args: Any) -> None:  # noqa: ANN401
@@ -67,7 +77,7 @@ def _write(kernel: Callable[..., None], written: list[int], *args: Any) -> None:
 
 
 def _autograd(name: str, overload: Callable[..., Any], *args: object) -> list[Tensor] | None:
-    with below_autograd():
+    with torch._C._AutoDispatchBelowAutograd():
         results = overload(*args)
     if results is None:
         return None

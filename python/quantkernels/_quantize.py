@@ -20,7 +20,7 @@ from quantkernels._arguments import (
     read_word,
 )
 from quantkernels._call import Call
-from quantkernels._operator import Launch, operator
+from quantkernels._operator import Launch, new_like, operator
 from quantkernels._quantized import Quantized, assemble
 
 T = TypeVar("T")
@@ -71,6 +71,7 @@ def quantize(
     dtype = read_format("quantize: dtype", dtype)
     scaling = _read_scaling(call, "", x, block, scale, scale_strides)
     outputs = _quantize(
+        call,
         x,
         dtype,
         [] if block is None else scaling[0],  # In a packed batch, zeros would mean per sequence.
@@ -82,7 +83,7 @@ def quantize(
         call.optional("up", up),
         call.optional("cu_seqlens", cu_seqlens),
     )
-    return _next_result(call, outputs, dtype, scaling[0], scaling[1], cu_seqlens)
+    return _result(call, outputs, dtype, scaling[0], scaling[1], cu_seqlens)
 
 
 def quantize_with_transpose(
@@ -119,6 +120,7 @@ def quantize_with_transpose(
         call, "transposed_", x, transposed_block, transposed_scale, transposed_scale_strides
     )
     outputs = _quantize(
+        call,
         x,
         dtype,
         *first,
@@ -127,9 +129,9 @@ def quantize_with_transpose(
         call.optional("up", up),
         None,
     )
-    rows = _next_result(call, outputs, dtype, first[0], first[1])
+    rows = _result(call, outputs, dtype, first[0], first[1])
     scales = rows.scales.mT if _shares_scales(first[0], *second) else second[1]
-    return rows, _next_result(call, outputs, dtype, second[0], scales)
+    return rows, _result(call, outputs[2 if scale is None else 1 :], dtype, second[0], scales)
 
 
 def dequantize(q: Quantized | Tensor, dtype: DType = torch.float32) -> Tensor:
@@ -140,7 +142,7 @@ def dequantize(q: Quantized | Tensor, dtype: DType = torch.float32) -> Tensor:
     call = Call("dequantize")
     parts = call.operand("q", q, packed=True)
     cu_seqlens = call.optional("q.cu_seqlens", q.cu_seqlens) if isinstance(q, Quantized) else None
-    outputs = _dequantize(*parts, cu_seqlens, read_real_type("dequantize: dtype", dtype))
+    outputs = _dequantize(call, *parts, cu_seqlens, read_real_type("dequantize: dtype", dtype))
     return call.result(outputs[0])
 
 
@@ -184,7 +186,7 @@ def _read_cast(
     )
 
 
-def _next_result(
+def _result(
     call: Call,
     outputs: list[Tensor],
     dtype: str,
@@ -192,9 +194,9 @@ def _next_result(
     scales: Tensor | None,
     cu_seqlens: Tensor | None = None,
 ) -> Quantized:
-    """Takes the next codes from the operator's outputs, and their scales unless they are known."""
-    values = call.result(outputs.pop(0).view(FORMATS[dtype]))
-    scales = call.result(outputs.pop(0) if scales is None else scales)
+    """`outputs` begins with the codes, and then has their scales unless those are known."""
+    values = call.result(outputs[0].view(FORMATS[dtype]))
+    scales = call.result(outputs[1] if scales is None else scales)
     return assemble(values, scales, tuple(block), dtype, cu_seqlens)
 
 
@@ -246,7 +248,7 @@ def _quantize(
 ) -> list[Tensor]:
     """Returns the codes and any computed scales, then the same for the transposed copy."""
     is_given = scale is not None
-    codes = x.new_empty(x.shape, dtype=torch.uint8)
+    codes = new_like(x, torch.uint8)
     outputs = [codes]
     if scale is None:
         scale = _new_scales(codes, block, scale_strides, cu_seqlens)
@@ -293,6 +295,6 @@ def _dequantize(
     cu_seqlens: Tensor | None,
     out_dtype: torch.dtype,
 ) -> list[Tensor]:
-    out = values.new_empty(values.shape, dtype=out_dtype)
+    out = new_like(values, out_dtype)
     launch(_native.dequantize, (values, scales, block, dtype), out, cu_seqlens)
     return [out]

@@ -1,0 +1,13 @@
+add_executable(qk-host-cost main.cpp)
+target_link_libraries(qk-host-cost PRIVATE quantkernels)
+
+if(QK_GPU_RUNTIME)
+  list(GET QK_GPU_TARGETS 0 gpu_target)
+  add_library(qk_empty_kernel OBJECT empty_kernel.cpp)
+  target_link_libraries(qk_empty_kernel PRIVATE qk_internal_headers)
+  qk_compile_for_gpu(qk_empty_kernel ${gpu_target})
+  target_sources(qk-host-cost PRIVATE $<TARGET_OBJECTS:qk_empty_kernel>)
+  target_link_libraries(qk-host-cost PRIVATE qk_gpu_runtime)
+  target_compile_definitions(qk-host-cost PRIVATE QK_EMPTY_KERNEL_TARGET="${gpu_target}")
+  set_target_properties(qk-host-cost PROPERTIES LINKER_LANGUAGE CXX)
+endif()
