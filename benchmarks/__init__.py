@@ -1,0 +1,1 @@
+"""Verifies and times quantkernels beside its peers. docs/performance.md describes the method."""

@@ -1,0 +1,57 @@
+"""Attention in PyTorch and FlashAttention-3, on [batch, tokens, heads, size] tensors."""
+
+import warnings
+from functools import partial
+from importlib import import_module
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from benchmarks.libraries import CUDNN, CUDNN_FP8, EAGER, FLASH_ATTENTION_3, PEERS, SDPA_FLASH
+from benchmarks.model import Contender
+from benchmarks.peers import cudnn_fp8
+from benchmarks.timing import Tensors
+
+
+def unquantized(device: torch.device, causal: bool) -> list[Contender]:
+    if device.type == "cpu":
+        return [Contender(EAGER, partial(_sdpa, SDPBackend.FLASH_ATTENTION, causal))]
+    return [
+        Contender(FLASH_ATTENTION_3, partial(_flash_attention_3, causal)),
+        Contender(CUDNN, partial(_sdpa, SDPBackend.CUDNN_ATTENTION, causal)),
+        Contender(SDPA_FLASH, partial(_sdpa, SDPBackend.FLASH_ATTENTION, causal)),
+    ]
+
+
+def per_tensor(device: torch.device, causal: bool) -> list[Contender]:
+    if device.type == "cpu":
+        return []
+    return [
+        Contender(FLASH_ATTENTION_3, partial(_flash_attention_3, causal)),
+        cudnn_fp8.ThroughJax(CUDNN_FP8, partial(cudnn_fp8.attention, causal)),
+    ]
+
+
+def _sdpa(backend: SDPBackend, causal: bool, *operands: torch.Tensor) -> Tensors:
+    q, k, v = (x.transpose(1, 2) for x in operands)
+    with sdpa_kernel(backend), warnings.catch_warnings(record=True) as reasons:
+        try:
+            out = torch.nn.functional.scaled_dot_product_attention(
+                q, k, v, is_causal=causal, enable_gqa=q.shape[1] != k.shape[1]
+            )
+        except RuntimeError as error:
+            # PyTorch gives its reasons as warnings, among those of the back ends that are off.
+            texts = (str(reason.message).split(" (Triggered")[0] for reason in reasons)
+            own = [text for text in texts if not text.endswith(("because:", "runtime disabled."))]
+            raise NotImplementedError(" ".join(own) or error) from error
+    return (out.transpose(1, 2),)
+
+
+def _flash_attention_3(causal: bool, *operands: torch.Tensor) -> Tensors:
+    q, k, v, *scales = operands
+    descales = {
+        f"{name}_descale": scale.view(1, 1).expand(k.shape[0], k.shape[2])
+        for name, scale in zip("qkv", scales, strict=False)
+    }
+    interface = import_module(PEERS[FLASH_ATTENTION_3])
+    return (interface.flash_attn_func(q, k, v, causal=causal, **descales),)

@@ -1,0 +1,1 @@
+"""What the operations must compute, written with PyTorch alone."""
