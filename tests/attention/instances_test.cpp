@@ -2,45 +2,11 @@
 #include <algorithm>
 #include <array>
 
-#include "attention/harness.hpp"
+#include "attention/each_instance.hpp"
 #include "quantkernels/device.hpp"
 
 namespace quantkernels::test {
 namespace {
-
-class AttentionInstance : public InstanceTest {
- protected:
-  static std::int64_t tile(const char* field) { return instance().tile.at(field); }
-  static bool has_head_size() { return instance().tile.contains("head_size"); }
-  static std::int64_t largest_head_size() { return has_head_size() ? tile("head_size") : 256; }
-  /// Hopper's takes only multiples of 16 bytes, values in fours, at least one key and a positive
-  /// softmax_scale.
-  static bool is_general() { return instance().kernel != "hopper"; }
-
-  static AttentionSubject subject() {
-    return {.context = context(),
-            .type = instance().types.at("input"),
-            .scaling = scaling_of(instance().scale_mode),
-            .head_size = has_head_size() ? tile("head_size") : 64};
-  }
-
-  /// A whole tile and part of another along the queries, and two and a part along the keys.
-  static AttentionCase ragged() {
-    return {.queries = tile("queries") + 19, .keys = 2 * tile("keys") + 37};
-  }
-
-  /// For what the general kernels must run, and the others must refuse without writing.
-  static void check_or_expect_refusal(const AttentionCase& problem) {
-    if (is_general()) {
-      subject().check(problem);
-      return;
-    }
-    const AttentionTensors tensors = subject().tensors(problem, subject().inputs(problem));
-    EXPECT_EQ(plan(tensors.args(), context()).status, Status::unsupported) << problem;
-    EXPECT_THROW(run_guarded(tensors.args(), context()), Error);
-    EXPECT_TRUE(tensors.out.is_unchanged());
-  }
-};
 
 std::array<std::int64_t, 5> edges_of(std::int64_t tile) {
   return {1, tile - 1, tile, tile + 1, 3 * tile + 5};
@@ -245,12 +211,14 @@ TEST_P(AttentionInstance, ScalesThatDifferWidely) {
   }
 }
 
-// A persistent kernel's blocks then take several tiles each, of different lengths.
+// A persistent kernel's blocks then take several tiles each, of different lengths. Under a mask it
+// may pair them, so they come in an odd number and in an even one.
 TEST_P(AttentionInstance, MoreTilesThanComputeUnits) {
   const std::int64_t units = device_info(context().device).compute_units;
-  for (const Mask mask : {Mask::none, Mask::bottom_right}) {
+  for (const auto& [mask, whole_tiles] :
+       {std::pair{Mask::none, 2}, {Mask::bottom_right, 2}, {Mask::top_left, 1}}) {
     const AttentionCase problem{.batches = units / 8 + 1,
-                                .queries = 2 * tile("queries") + 16,
+                                .queries = whole_tiles * tile("queries") + 16,
                                 .keys = tile("keys") + 40,
                                 .heads = 6,
                                 .kv_heads = 2,
@@ -267,7 +235,8 @@ TEST_P(AttentionInstance, ManyKeyTiles) {
   subject().check({.queries = 64, .keys = 4099, .heads = 1, .mask = Mask::bottom_right});
 }
 
+}  // namespace
+
 QK_TEST_EVERY_INSTANCE(AttentionInstance, "attention");
 
-}  // namespace
 }  // namespace quantkernels::test

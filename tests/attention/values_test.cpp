@@ -60,6 +60,25 @@ TEST_P(Attention, LongTailBehindOneLargeLogit) {
       2e-2);
 }
 
+// Added one by one to a sum that holds the large weight, each small one would round away.
+TEST_P(Attention, ConstantValuesComeBackBesideOneLargeLogit) {
+  const AttentionCase problem{.queries = 1,
+                              .keys = 4 * long_context,
+                              .heads = 1,
+                              .head_size = 16,
+                              .softmax_scale = 1.045F,
+                              .q = zeros,
+                              .k = zeros,
+                              .v = {.mean = 1, .spread = 0}};
+  AttentionInputs inputs = subject().inputs(problem);
+  inputs.q.values.set(0, 1);
+  for (const std::int64_t key : {std::int64_t{0}, problem.keys - 1}) {
+    inputs.k.values.set_at({0, key, 0, 0}, 16);
+    EXPECT_LT(worst_relative_distance(subject().run(problem, inputs).out, 1), 3e-3) << key;
+    inputs.k.values.set_at({0, key, 0, 0}, 0);
+  }
+}
+
 TEST_P(Attention, VeryNegativeLogitsAreNotAMask) {
   subject().check({.queries = 4,
                    .keys = 9,
