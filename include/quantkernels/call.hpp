@@ -62,14 +62,15 @@ struct Candidate {
 
 /// The arguments' type names the operation: `plan(AttentionArgs{...}, context)`.
 template <class Args>
-Plan plan(const Args& args, const Context& context = {}) {
+Plan plan(const Args& args, const Context& context = {}) try {
   const auto c_args = args.to_c();
   const qk_context c_context = context.to_c();
   qk_plan found{};
   found.struct_size = sizeof(found);
-  const qk_status status = Args::c_plan(&c_args, &c_context, &found);
-  if (status != QK_OK) return {static_cast<Status>(status), qk_last_error()};
+  detail::throw_on_failure(Args::c_plan(&c_args, &c_context, &found));
   return {Status::ok, {}, found.instance, found.workspace_bytes, found.max_workspace_bytes};
+} catch (const Error& error) {
+  return {error.status(), error.what()};
 }
 
 /// Bytes that are enough for this problem and any smaller one. Throws if nothing can run it.

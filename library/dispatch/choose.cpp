@@ -7,6 +7,7 @@
 
 #include "dispatch/devices.hpp"
 #include "dispatch/messages.hpp"
+#include "generated/targets.hpp"
 #include "problem/built_types.hpp"
 
 namespace quantkernels::dispatch {
@@ -53,6 +54,10 @@ void require_flags(const InstanceKey& key) {
 
 void require_built(const Request& request) {
   require_flags(request.key);
+  if (request.device.is_gpu && !lists(targets::known_gpus, request.device.targets.front())) {
+    fail(Status::unsupported, "{} is {}, but the library has kernels only for {}; use the CPU",
+         request.device.name, request.device.targets.front(), targets::known_gpus);
+  }
   if (!is_built_for(request.device)) {
     fail(Status::not_built,
          "{0} is {1}, which is not in this build (GPU_TARGETS=\"{2}\"); reconfigure with {1} "

@@ -135,16 +135,18 @@ class AttentionConsumer {
   QK_DEVICE Scored prepare(Sums& sums, Scores& scores, int tile, TileScales scales) {
     key_ring_.release();
     if (tile == 0) query_ring_.release();
-    if (tile >= first_masked_tile_ || (Shape::is_fp8 && scales.key < least_scale)) [[unlikely]] {
+    if (tile >= first_masked_tile_ || (Shape::is_fp8 && !(scales.key >= least_scale)))
+        [[unlikely]] {
       if constexpr (Shape::is_fp8) make_scale_positive(scores, scales.key);
       mask(scores, tile);
     }
     return {sums.prepare(scores, scales.key), scales.value};
   }
 
-  /// Scales on the device cannot be refused.
+  /// Scales on the device cannot be refused, so one that is tiny, negative or NaN goes into the
+  /// scores.
   QK_DEVICE static void make_scale_positive(Scores& scores, float& scale) {
-    if (!(scale < least_scale)) return;
+    if (scale >= least_scale) return;
     scores.for_each([&](float& score, int, int) { score *= scale; });
     scale = 1;
   }

@@ -30,10 +30,12 @@ class HalfSums {
   QK_DEVICE void weigh(const Exponents& exponents, Scores& scores, Weights& weights,
                        float /*value_scale*/) {
     sums_.raise_levels(per_row([&](int row) { return exponents.level(row); }));
-    scores.for_each([&](float& score, int row, int) {
+    PerRow tile{};  // Added one by one, small weights would round away beside a large sum.
+    scores.for_each([&](float& score, int row, int item) {
       score = fast_exp2(exponents.of(score, row, 1, headroom));
-      sums_.weights[row] += score;
+      tile[row] = item == 0 ? score : tile[row] + score;
     });
+    sums_.weights = per_row([&](int row) { return sums_.weights[row] + tile[row]; });
     weights.fill([&](int row, int item) {
       return gpu::pack<Input>(scores.at(row, item), scores.at(row, item + 1));
     });
@@ -71,8 +73,12 @@ class EarlierSums {
       values_[row][item] = value;
       value = 0;
     });
-    levels_[0] = sums.levels[0];
-    levels_[1] = sums.levels[1];
+    QK_UNROLL
+    for (int row = 0; row < thread_rows; ++row) {
+      levels_[row] = sums.levels[row];
+      weights_[row] = sums.weights[row];
+    }
+    sums.weights = {};
   }
 
   QK_DEVICE void add_to(RowSums<head_size>& sums) const {
@@ -81,10 +87,13 @@ class EarlierSums {
     sums.values.for_each([&](float& value, int row, int item) {
       value = fmaf(values_[row][item], factors[row], value);
     });
+    sums.weights =
+        per_row([&](int row) { return fmaf(weights_[row], factors[row], sums.weights[row]); });
   }
 
  private:
   volatile float values_[thread_rows][Accumulator<head_size>::per_row];
+  volatile float weights_[thread_rows];
   volatile float levels_[thread_rows];
 };
 

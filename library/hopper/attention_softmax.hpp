@@ -4,9 +4,12 @@
 #include <cfloat>
 #include <cmath>
 
+#include "gpu/arch/exponential.hpp"
 #include "hopper/wgmma.hpp"
 
 namespace quantkernels::hopper {
+
+using gpu::fast_exp2;
 
 /// One number for each of a thread's rows.
 struct PerRow {
@@ -22,12 +25,6 @@ struct PerRow {
 template <class Compute>
 QK_DEVICE PerRow per_row(Compute compute) {
   return {compute(0), compute(1)};
-}
-
-QK_DEVICE float fast_exp2(float exponent) {
-  float power = 0;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
-  return power;
 }
 
 QK_DEVICE float sum_over_quad(float value) {
@@ -118,7 +115,7 @@ struct RowSums {
 
   QK_DEVICE PerRow log_sum_exp() const {
     const PerRow totals = total_weights();
-    return per_row([&](int row) { return levels[row] + __log2f(totals[row]); });
+    return per_row([&](int row) { return levels[row] + gpu::fast_log2(totals[row]); });
   }
 };
 

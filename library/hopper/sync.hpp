@@ -3,9 +3,12 @@
 
 #include <cstdint>
 
+#include "gpu/arch/async_copy.hpp"
 #include "gpu/arch/thread.hpp"
 
 namespace quantkernels::hopper {
+
+using gpu::shared_address;
 
 inline constexpr int warp_size = 32;
 inline constexpr int warpgroup_warps = 4;
@@ -23,10 +26,6 @@ QK_DEVICE bool is_elected() {
   asm volatile("{ .reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.u32 %0, 1, 0, p; }"
                : "=r"(elected));
   return elected != 0;
-}
-
-QK_DEVICE std::uint32_t shared_address(const void* pointer) {
-  return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
 /// Orders this thread's shared memory accesses before those of wgmma and the copy engine.

@@ -53,12 +53,22 @@ CUtensorMap make_tensor_map(void* data, std::int64_t columns,
   const std::array<cuuint32_t, 5> steps{1, 1, 1, 1, 1};
 
   CUtensorMap map;
-  const CUresult result = tensor_map_encoder()(
-      &map, element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16,
-      sizes.size(), data, sizes.data(), strides.data(), box.data(), steps.data(),
-      CU_TENSOR_MAP_INTERLEAVE_NONE,
-      Tile::row_bytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
-      CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const auto encode = [&] {
+    return tensor_map_encoder()(
+        &map, element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16,
+        sizes.size(), data, sizes.data(), strides.data(), box.data(), steps.data(),
+        CU_TENSOR_MAP_INTERLEAVE_NONE,
+        Tile::row_bytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
+        CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  };
+  CUresult result = encode();
+  if (result == CUDA_ERROR_INVALID_CONTEXT) {
+    // A thread has no context until its first real runtime call. Selecting its device gives it one.
+    int device = 0;
+    gpu::check(cudaGetDevice(&device), "find the current GPU");
+    gpu::check(cudaSetDevice(device), "select the GPU");
+    result = encode();
+  }
   if (result != CUDA_SUCCESS) {
     throw Error(Status::device_error,
                 "failed to describe a tensor to the GPU: driver error " + std::to_string(result));
