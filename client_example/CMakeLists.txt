@@ -20,6 +20,13 @@ else()
   message(STATUS "attention needs fp8, bf16 or fp16, but DTYPES is ${quantkernels_DTYPES}")
 endif()
 
+if(quantkernels_CK_ENABLE_FP8 OR quantkernels_CK_ENABLE_INT8)
+  add_executable(gemm gemm.cpp)
+  target_link_libraries(gemm PRIVATE quantkernels::quantkernels)
+else()
+  message(STATUS "gemm needs fp8 or int8, but DTYPES is ${quantkernels_DTYPES}")
+endif()
+
 if(quantkernels_CK_ENABLE_FP8)
   add_executable(minimal minimal.c)
   target_link_libraries(minimal PRIVATE quantkernels::quantkernels)

@@ -119,6 +119,25 @@ def test_minimal(example):
     assert [float(word) for row in rows for word in row.split()] == pytest.approx(expected, 4e-2)
 
 
+def test_gemm(example, config):
+    # On normal data, e4m3 loses 2.65% of each operand. int8 loses a step over the root of 12, where
+    # a step is 1/127 of a row's largest value, about 3.45; bf16 loses 0.17%.
+    e4m3, int8 = 2.65e-2, 3.45 / 127 / math.sqrt(12)
+    expected = {
+        "e4m3 per tensor": (math.hypot(e4m3, e4m3), "e4m3_e4m3_pertensor"),
+        "e4m3 1x128 by 128x128": (math.hypot(e4m3, e4m3), "e4m3_e4m3_blockscale"),
+    }
+    if "CK_ENABLE_INT8" in config:
+        expected["int8 per row"] = (math.hypot(int8, int8), "int8_int8_rowwise")
+        if "CK_ENABLE_BF16" in config:
+            expected["bf16 by int8 per row"] = (math.hypot(1.7e-3, int8), "bf16_int8_rowwise")
+    rows = rows_of(run(example("gemm")))
+    assert list(rows) == list(expected)
+    for label, (error, infix) in expected.items():
+        assert rows[label][0] == pytest.approx(error, rel=0.05)
+        assert rows[label][1].startswith(f"gemm_{infix}_")
+
+
 def test_pick_fastest_pins_the_instance_that_it_timed_fastest(example):
     printed = run(example("pick_fastest"))
     times = {name: float(ms) for ms, name in re.findall(r"^ *(\S+) ms  (\w+)$", printed, re.M)}

@@ -1,0 +1,98 @@
+// A linear layer: quantise the activations and the weights, multiply, and report time and error.
+#include <quantkernels/config.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <cstdio>
+#include <exception>
+#include <functional>
+#include <numeric>
+#include <quantkernels/quantkernels.hpp>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "support/device_memory.hpp"
+#include "support/timing.hpp"
+
+namespace qk = quantkernels;
+
+namespace {
+
+constexpr std::int64_t tokens = 256;
+constexpr std::int64_t inputs = 1024;
+constexpr std::int64_t outputs = 512;
+
+HostTensor normal(const qk::Dims& shape, unsigned seed) {
+  std::mt19937 generator(seed);
+  std::normal_distribution<float> distribution;
+  HostTensor tensor{shape, std::vector<float>(shape.product())};
+  std::ranges::generate(tensor.values, [&] { return distribution(generator); });
+  return tensor;
+}
+
+double relative_error(const std::vector<float>& y, const HostTensor& x, const HostTensor& weights) {
+  double squared_error = 0;
+  double squared_size = 0;
+  for (std::int64_t index = 0; index < tokens * outputs; ++index) {
+    const float* row = &x.values[index / outputs * inputs];
+    const float* column = &weights.values[index % outputs * inputs];
+    const double exact = std::inner_product(row, row + inputs, column, 0.0, std::plus<double>(),
+                                            std::multiplies<double>());
+    squared_error += (y[index] - exact) * (y[index] - exact);
+    squared_size += exact * exact;
+  }
+  return std::sqrt(squared_error / squared_size);
+}
+
+/// One scale per block, where a 0 spans the whole axis.
+qk::Operand quantized(const HostTensor& real, qk::DType type, const qk::Dims& block,
+                      DeviceMemory& memory) {
+  const qk::Operand operand{
+      .values = memory.allocate(type, real.shape),
+      .scales = memory.allocate(qk::DType::fp32, qk::scales_shape(real.shape, block)),
+      .block = block};
+  const qk::QuantizeArgs args{.input = memory.upload<float>(real), .output = operand};
+  qk::quantize(args, memory.context_for(args));
+  return operand;
+}
+
+}  // namespace
+
+int main() try {
+  const HostTensor x = normal({tokens, inputs}, 1);
+  const HostTensor weights = normal({outputs, inputs}, 2);  // As torch.nn.Linear stores them.
+  DeviceMemory memory(qk::best_device());
+  std::printf("%-24s %10s %9s  %s\n", "operands", "time", "error", "instance");
+
+  const auto multiply = [&](const char* label, const qk::Operand& a, const qk::Operand& b) {
+    const qk::GemmArgs args{
+        .a = a, .b = b, .out = memory.allocate(qk::DType::fp32, {tokens, outputs})};
+    const qk::Context context = memory.context_for(args);
+    const double time = milliseconds_per_call([&] { qk::gemm(args, context); }, context);
+    const double error = relative_error(memory.download(args.out.values), x, weights);
+    const std::string instance(qk::plan(args, context).instance);
+    std::printf("%-24s %7.3f ms %9.2e  %s\n", label, time, error, instance.c_str());
+  };
+
+#ifdef CK_ENABLE_FP8
+  multiply("e4m3 per tensor", quantized(x, qk::DType::e4m3, {0, 0}, memory),
+           quantized(weights, qk::DType::e4m3, {0, 0}, memory));
+  multiply("e4m3 1x128 by 128x128", quantized(x, qk::DType::e4m3, {1, 128}, memory),
+           quantized(weights, qk::DType::e4m3, {128, 128}, memory));
+#endif
+#ifdef CK_ENABLE_INT8
+  multiply("int8 per row", quantized(x, qk::DType::int8, {1, 0}, memory),
+           quantized(weights, qk::DType::int8, {1, 0}, memory));
+#endif
+#if defined(CK_ENABLE_INT8) && defined(CK_ENABLE_BF16)
+  multiply("bf16 by int8 per row", memory.upload<qk::Bf16>(x),
+           quantized(weights, qk::DType::int8, {1, 0}, memory));
+#endif
+
+  std::printf("\nError: relative L2 against the float64 product of the unquantised values.\n");
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}
