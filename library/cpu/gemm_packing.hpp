@@ -32,6 +32,9 @@ struct Runs {
   int length;
 };
 
+/// Runs are too short for the hardware's prefetcher, so reading one asks for the run this far on.
+inline constexpr int runs_at_once = 8;
+
 template <class Word>
 using ReadRuns = void (*)(Runs from, Rows<Word> to);
 
@@ -49,13 +52,12 @@ HWY_INLINE void read_step(const T* from, typename Arithmetic::Word* to) {
 template <class Arithmetic, class T, bool adds_offset = false>
 void read_runs(Runs from, Rows<typename Arithmetic::Word> to) {
   constexpr int step = read_size<Arithmetic>;
-  constexpr int runs_ahead = 8;  // A run is too short for the hardware's prefetcher.
   for (int run = 0; run < from.count; ++run) {
     const auto* elements = reinterpret_cast<const T*>(from.first + run * from.byte_stride);
     int done = 0;
     for (; done + step <= from.length; done += step) {
       QK_UNROLL for (std::size_t byte = 0; byte < step * sizeof(T); byte += cache_line_bytes) {
-        prefetch(elements + done, runs_ahead * from.byte_stride + byte);
+        prefetch(elements + done, runs_at_once * from.byte_stride + byte);
       }
       read_step<Arithmetic, adds_offset>(elements + done, to[run] + done / Arithmetic::per_word);
     }
@@ -135,10 +137,9 @@ class Packer {
       std::fill_n(panel_of(b.rows).data, panel_columns * words, Word{});
     }
     if (b.is_transposed) {
-      constexpr int columns_at_once = 8;
-      for (int column = 0; column < b.depth; column += columns_at_once) {
+      for (int column = 0; column < b.depth; column += runs_at_once) {
         for (int row = 0; row < b.rows; row += panel_columns) {
-          b.read(b.column_runs(column, columns_at_once, row, panel_columns),
+          b.read(b.column_runs(column, runs_at_once, row, panel_columns),
                  panel_of(row).from(column));
         }
       }

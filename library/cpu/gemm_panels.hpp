@@ -119,7 +119,6 @@ class VectorEngine {
         grid[row][vector] = broadcast(starts[row]);
       }
     }
-#pragma GCC unroll 2
     for (const Word* const end = a + words; a != end; ++a, b += panel_columns) {
       std::array<VectorOf<Word>, vectors> columns{};
       QK_UNROLL for (int vector = 0; vector < vectors; ++vector) {

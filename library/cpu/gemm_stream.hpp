@@ -182,6 +182,28 @@ class Stream {
   }
 };
 
+/// For a transposed b, whose lanes lie along N: adds `a` [rows, depth] times `b` [depth, columns].
+/// The columns are padded to whole reads.
+template <class Real>
+void add_outer_products(Rows<Real> a, Rows<Real> b, int depth, const GemmTile& tile,
+                        Rows<Real> sums) {
+  constexpr int width = lanes_of<Real>;
+  for (int row = 0; row < tile.rows; ++row) {
+    for (int column = 0; column < tile.columns; column += 2 * width) {
+      auto low = broadcast(Real{});
+      auto high = low;
+      for (int step = 0; step < depth; ++step) {
+        const auto factor = broadcast(a[row][step]);
+        low = hn::MulAdd(factor, load_vector(b[step] + column), low);
+        high = hn::MulAdd(factor, load_vector(b[step] + column + width), high);
+      }
+      Real* const sum = sums[row] + column;
+      store_vector(hn::Add(load_vector(sum), low), sum);
+      store_vector(hn::Add(load_vector(sum + width), high), sum + width);
+    }
+  }
+}
+
 }  // namespace HWY_NAMESPACE
 }  // namespace quantkernels::cpu
 HWY_AFTER_NAMESPACE();
