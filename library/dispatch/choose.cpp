@@ -152,7 +152,7 @@ std::size_t max_workspace_bytes(const Request& request) {
   std::size_t bytes = 0;
   for (const Instance& instance : request.registry.instances) {
     if (!applies(instance, request)) continue;
-    bytes = std::max(bytes, instance.workspace_bytes(request.problem, request.device));
+    bytes = std::max(bytes, instance.max_workspace_bytes(request.problem, request.device));
   }
   return bytes;
 }

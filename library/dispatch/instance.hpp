@@ -18,6 +18,7 @@ struct Instance {
   Refusal (*check)(const void* problem, const DeviceProperties&);
   double (*cost)(const void* problem, const DeviceProperties&);
   std::size_t (*workspace_bytes)(const void* problem, const DeviceProperties&);
+  std::size_t (*max_workspace_bytes)(const void* problem, const DeviceProperties&);
   void (*run)(const void* problem, const Launch&);
 };
 
@@ -49,6 +50,13 @@ struct Erased {
       return 0;
     }
   }
+  static std::size_t max_workspace_bytes(const void* problem, const DeviceProperties& device) {
+    if constexpr (requires { &Kernel::max_workspace_bytes; }) {
+      return Kernel::max_workspace_bytes(*static_cast<const Problem*>(problem), device);
+    } else {
+      return workspace_bytes(problem, device);
+    }
+  }
   static void run(const void* problem, const Launch& launch) {
     Kernel::run(*static_cast<const Problem*>(problem), launch);
   }
@@ -65,7 +73,7 @@ struct Registry {
   void add(const char* name, std::string_view target, InstanceKey key) {
     using Calls = Erased<Kernel>;
     add({Kernel::Problem::operation, name, target, key, &Calls::check, &Calls::cost,
-         &Calls::workspace_bytes, &Calls::run});
+         &Calls::workspace_bytes, &Calls::max_workspace_bytes, &Calls::run});
   }
   void add(const Instance& instance);
   void omit(const Omission& omission);

@@ -13,7 +13,7 @@ namespace quantkernels::hopper {
 template <class Shape>
 __global__ __launch_bounds__(Shape::threads, 1) void attention_kernel(
     const __grid_constant__ AttentionParameters parameters) {
-  auto& shared = gpu::shared_memory<AttentionShared<Shape>>();
+  auto& shared = shared_storage<AttentionShared<Shape>>();
   const int warp = warp_index();
   if (warp == 0 && is_elected()) {
     prefetch(parameters.q);
@@ -53,8 +53,8 @@ class Attention {
     if (AttentionSchedule::tile_count(problem, Shape::queries) > 1 << 30) {
       return refuse("q has more than 2^30 tiles of {} queries; split the batch", Shape::queries);
     }
-    for (const Source& source : sources(problem)) {
-      if (const Refusal refusal = check_source(source)) return refusal;
+    for (const TmaTensor& source : sources(problem)) {
+      if (const Refusal refusal = source.check(sizeof(Input))) return refusal;
     }
     return check_out(problem);
   }
@@ -71,9 +71,9 @@ class Attention {
   static void run(const Problem& problem, const Launch& call) {
     const auto [q, k, v] = sources(problem);
     const AttentionParameters parameters{
-        .q = make_tensor_map<typename Shape::QueryTile>(q.data, q.columns, q.axes),
-        .k = make_tensor_map<typename Shape::KeyTile>(k.data, k.columns, k.axes),
-        .v = make_tensor_map<typename Shape::KeyTile>(v.data, v.columns, v.axes),
+        .q = make_tensor_map<typename Shape::QueryTile>(q),
+        .k = make_tensor_map<typename Shape::KeyTile>(k),
+        .v = make_tensor_map<typename Shape::KeyTile>(v),
         .problem = problem,
         .schedule = AttentionSchedule(problem, Shape::queries, call.device.compute_units)};
     const gpu::Grid grid{.blocks = parameters.schedule.blocks(),
@@ -94,40 +94,19 @@ class Attention {
   static constexpr double overhead_steps = 1.2;
   static constexpr double launch_microseconds = 3;
 
-  /// An input as the copy engine sees it.
-  struct Source {
-    const char* name;
-    void* data;
-    int columns;
-    std::array<OuterAxis, 3> axes;
-  };
-
-  static std::array<Source, 3> sources(const Problem& problem) {
+  static std::array<TmaTensor, 3> sources(const Problem& problem) {
     const auto source = [&](const char* name, const HeadTensor& tensor, int tokens, int heads,
                             int columns) {
-      return Source{name,
-                    tensor.data,
-                    columns,
-                    {{{tokens, tensor.token_stride},
-                      {heads, tensor.head_stride},
-                      {problem.batches, tensor.batch_stride}}}};
+      return TmaTensor{name,
+                       tensor.data,
+                       columns,
+                       {{{tokens, tensor.token_stride},
+                         {heads, tensor.head_stride},
+                         {problem.batches, tensor.batch_stride}}}};
     };
     return {source("q", problem.q, problem.queries, problem.heads, problem.head_size),
             source("k", problem.k, problem.keys, problem.kv_heads, problem.head_size),
             source("v", problem.v, problem.keys, problem.kv_heads, problem.value_size)};
-  }
-
-  static Refusal check_source(const Source& source) {
-    if (!is_aligned(source.data, tma_alignment)) {
-      return refuse("{} is not aligned to {} bytes, which TMA needs", source.name, tma_alignment);
-    }
-    for (const OuterAxis& axis : source.axes) {
-      if (suits_tma<Input>(axis)) continue;
-      return refuse(
-          "{} has a stride of {}, and TMA needs positive multiples of {}, below 2^40 bytes",
-          source.name, axis.stride, tma_alignment / sizeof(Input));
-    }
-    return {};
   }
 
   static Refusal check_out(const Problem& problem) {

@@ -21,7 +21,7 @@ QK_DEVICE void load_tiles(const AttentionParameters& parameters, AttentionShared
     QK_UNROLL
     for (int consumer = 0; consumer < Shape::consumers; ++consumer) {
       const int first_query = work.first_query + consumer * warpgroup_rows;
-      tiles[consumer].load(parameters.q, first_query, work.head, work.batch, arrival);
+      tiles[consumer].load(parameters.q, {0, first_query, work.head, work.batch}, arrival);
     }
   };
 
@@ -33,7 +33,7 @@ QK_DEVICE void load_tiles(const AttentionParameters& parameters, AttentionShared
     }
     const int slot = key_ring.wait_until_empty();
     Barrier& arrival = key_ring.fill();
-    shared.keys[slot].load(parameters.k, first_key, work.kv_head, work.batch, arrival);
+    shared.keys[slot].load(parameters.k, {0, first_key, work.kv_head, work.batch}, arrival);
     if constexpr (Shape::has_block_scales) shared.scales[slot] = scales;
     arrival.arrive_expecting(Shape::KeyTile::bytes);
   };
@@ -41,7 +41,7 @@ QK_DEVICE void load_tiles(const AttentionParameters& parameters, AttentionShared
   const auto load_values = [&](const AttentionWork& work, int first_key) {
     auto& tile = shared.arriving_values(value_ring.wait_until_empty());
     Barrier& arrival = value_ring.fill();
-    tile.load(parameters.v, first_key, work.kv_head, work.batch, arrival);
+    tile.load(parameters.v, {0, first_key, work.kv_head, work.batch}, arrival);
     arrival.arrive_expecting(tile.bytes);
   };
 

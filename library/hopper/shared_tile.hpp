@@ -19,6 +19,14 @@ struct Descriptor {
   }
 };
 
+/// Where a tile begins in a TmaTensor.
+struct Corner {
+  int column;
+  int row;
+  int second;
+  int third = 0;
+};
+
 /// The columns are cut into panels of 128 bytes a row (64 in a narrower tile). Within a panel the
 /// 16-byte chunks of each row are permuted, so that eight rows of one column meet every bank.
 template <class ElementType, int row_count, int column_count>
@@ -38,32 +46,90 @@ struct alignas(1024) SharedTile {
                             column % panel_columns * sizeof(Element));
   }
 
-  QK_DEVICE std::uint32_t address_of(unsigned row, unsigned column) const {
+  static constexpr std::uint32_t permuted_offset_of(unsigned row, unsigned column) {
     const std::uint32_t offset = offset_of(row, column);
-    return shared_address(this) + (offset ^ (offset >> 3U & (row_bytes - 16U)));
+    return offset ^ (offset >> 3U & (row_bytes - 16U));
   }
 
-  QK_DEVICE Descriptor descriptor() const {
+  QK_DEVICE std::uint32_t address_of(unsigned row, unsigned column) const {
+    return shared_address(this) + permuted_offset_of(row, column);
+  }
+
+  QK_DEVICE Descriptor descriptor(unsigned first_row = 0) const {
     constexpr std::uint32_t swizzle = row_bytes == 128 ? 1 : 2;
-    return {shared_address(this) / 16 + (panel_bytes / 16 << 16U),
+    return {shared_address(this) / 16 + first_row * (row_bytes / 16) + (panel_bytes / 16 << 16U),
             8 * row_bytes / 16 | swizzle << 30U};
   }
 
-  /// Starts a copy from a map of three outer axes. `arrival` must expect `bytes`.
-  QK_DEVICE void load(const CUtensorMap& map, int row, int second, int third, Barrier& arrival) {
+  /// Starts a copy from global memory. `arrival` must expect `bytes`.
+  QK_DEVICE void load(const CUtensorMap& map, Corner corner, Barrier& arrival) {
     static_assert(rows <= 256, "the copy engine's limit");
     QK_UNROLL
     for (int column = 0; column < columns; column += panel_columns) {
       asm volatile(
           "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
           " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(this) + offset_of(0, column)),
-          "l"(&map), "r"(column), "r"(row), "r"(second), "r"(third), "r"(arrival.address())
+          "l"(&map), "r"(corner.column + column), "r"(corner.row), "r"(corner.second),
+          "r"(corner.third), "r"(arrival.address())
           : "memory");
     }
   }
 
+  /// The same into this tile of both blocks of a pair, signalling each one's `arrival`.
+  QK_DEVICE void load_for_pair(const CUtensorMap& map, Corner corner, Barrier& arrival) {
+    static_assert(columns == panel_columns);
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        ".multicast::cluster [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(shared_address(this)),
+        "l"(&map), "r"(corner.column), "r"(corner.row), "r"(corner.second), "r"(corner.third),
+        "r"(arrival.address()), "h"(std::uint16_t{0b11})
+        : "memory");
+  }
+
+  /// Starts a copy to global memory, or an addition to it. See `finish_stores`.
+  QK_DEVICE void store(const CUtensorMap& map, Corner corner, bool adds) const {
+    static_assert(columns == panel_columns);
+    asm volatile(
+        "{ .reg .pred adds; setp.ne.u32 adds, %6, 0;\n"
+        "@adds cp.reduce.async.bulk.tensor.4d.global.shared::cta.add.bulk_group"
+        " [%0, {%1, %2, %3, %4}], [%5];\n"
+        "@!adds cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], "
+        "[%5];\n"
+        "cp.async.bulk.commit_group; }" ::"l"(&map),
+        "r"(corner.column), "r"(corner.row), "r"(corner.second), "r"(corner.third),
+        "r"(shared_address(this)), "r"(adds ? 1 : 0)
+        : "memory");
+  }
+
+  /// One of the tile's equal runs of rows, as a tile of its own.
+  template <int parts>
+  QK_DEVICE auto& part(int index) {
+    static_assert(columns == panel_columns && rows % (8 * parts) == 0);
+    return reinterpret_cast<SharedTile<Element, rows / parts, columns>*>(this)[index];
+  }
+
+  QK_DEVICE Element& at(unsigned row, unsigned column) {
+    return *reinterpret_cast<Element*>(storage + permuted_offset_of(row, column));
+  }
+
   unsigned char storage[bytes];
 };
+
+/// Writes four 8 × 8 matrices of 16-bit values. Each lane gives the address of one row, and holds
+/// two values of each matrix as in an Accumulator.
+QK_DEVICE void store_matrices(std::uint32_t row_address, std::uint32_t a, std::uint32_t b,
+                              std::uint32_t c, std::uint32_t d) {
+  asm volatile(
+      "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row_address), "r"(a),
+      "r"(b), "r"(c), "r"(d)
+      : "memory");
+}
+
+/// Waits until all but this thread's `pending` latest stores have read their tiles.
+template <int pending>
+QK_DEVICE void finish_stores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(pending) : "memory");
+}
 
 QK_DEVICE void prefetch(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));

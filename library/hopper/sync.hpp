@@ -28,8 +28,27 @@ QK_DEVICE bool is_elected() {
   return elected != 0;
 }
 
+/// The block's dynamic shared memory. Left to itself, the compiler finds its address anew in every
+/// loop, from a slow special register.
+template <class T>
+QK_DEVICE T& shared_storage() {
+  const std::uint32_t address = __shfl_sync(~0U, shared_address(&gpu::shared_memory<T>()), 0);
+  return *static_cast<T*>(__cvta_shared_to_generic(address));
+}
+
 /// Orders this thread's shared memory accesses before those of wgmma and the copy engine.
 QK_DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+/// Starts a copy from global to shared memory.
+QK_DEVICE void copy_word(float& to, const float* from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(&to)), "l"(from)
+               : "memory");
+}
+
+/// Waits for every thread of the cluster, and makes their writes visible.
+QK_DEVICE void cluster_barrier() {
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
 
 /// A warpgroup hands registers back to the block's pool.
 template <int registers>
@@ -52,6 +71,21 @@ class Barrier {
 
   QK_DEVICE void arrive() {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
+  }
+
+  /// At this barrier's twin in a block of the cluster.
+  QK_DEVICE void arrive_in(int block) {
+    asm volatile(
+        "{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1;\n"
+        "mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(address()),
+        "r"(block)
+        : "memory");
+  }
+
+  /// Once this thread's calls to `copy_word` so far have landed.
+  QK_DEVICE void arrive_after_words() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address())
+                 : "memory");
   }
 
   QK_DEVICE void arrive_expecting(int bytes) {
@@ -116,6 +150,16 @@ class RingCursor {
     __syncwarp();
     if (is_elected()) emptied.arrive();
   }
+
+  /// The same for a slot that each of a cluster's `blocks` writes to.
+  QK_DEVICE void release_to(int blocks) {
+    Barrier& emptied = ring_.emptied[advance()];
+    __syncwarp();
+    if (lane_index() < blocks) emptied.arrive_in(lane_index());
+  }
+
+  /// For a reader that releases through a second cursor, which lags.
+  QK_DEVICE void skip() { advance(); }
 
  private:
   QK_DEVICE int advance() {

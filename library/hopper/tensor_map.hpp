@@ -6,8 +6,11 @@
 #include <array>
 #include <cstdint>
 #include <string>
+#include <type_traits>
 
 #include "gpu/arch/vendor.hpp"
+#include "numerics/integers.hpp"
+#include "problem/kernel.hpp"
 
 namespace quantkernels::hopper {
 
@@ -20,11 +23,37 @@ struct OuterAxis {
   std::int64_t stride;  ///< In elements. Ignored when the size is 1.
 };
 
+/// A tensor as the copy engine sees it: adjacent columns, under rows and two more axes.
+struct TmaTensor {
+  const char* name;
+  void* data;
+  int columns;
+  std::array<OuterAxis, 3> outer;
+
+  Refusal check(int element_bytes) const {
+    if (!is_aligned(data, tma_alignment)) {
+      return refuse("{} is not aligned to {} bytes, which TMA needs", name, tma_alignment);
+    }
+    for (const OuterAxis& axis : outer) {
+      const std::int64_t bytes = axis.stride * element_bytes;
+      if (axis.size > 1 &&
+          (bytes == 0 || bytes >= tma_stride_limit || bytes % tma_alignment != 0)) {
+        return refuse(
+            "{} has a stride of {}, and TMA needs positive multiples of {}, below 2^40 bytes", name,
+            axis.stride, tma_alignment / element_bytes);
+      }
+    }
+    return {};
+  }
+};
+
+/// Only additions, which are to 32-bit types, care for more than the size.
 template <class Element>
-bool suits_tma(const OuterAxis& axis) {
-  const std::int64_t bytes = axis.stride * std::int64_t{sizeof(Element)};
-  return axis.size <= 1 || (bytes > 0 && bytes < tma_stride_limit && bytes % tma_alignment == 0);
-}
+inline constexpr CUtensorMapDataType tensor_map_type =
+    sizeof(Element) == 1             ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+    : sizeof(Element) == 2           ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+    : std::is_same_v<Element, float> ? CU_TENSOR_MAP_DATA_TYPE_FLOAT32
+                                     : CU_TENSOR_MAP_DATA_TYPE_INT32;
 
 /// Looked up through the runtime, so that the library does not link the driver.
 inline auto* tensor_map_encoder() {
@@ -38,26 +67,24 @@ inline auto* tensor_map_encoder() {
   return encoder;
 }
 
-/// A map from which `Tile::load` takes rows of the first outer axis. What lies outside reads as 0.
-template <class Tile, std::size_t outer_rank>
-CUtensorMap make_tensor_map(void* data, std::int64_t columns,
-                            const std::array<OuterAxis, outer_rank>& outer) {
-  constexpr std::size_t element_bytes = sizeof(typename Tile::Element);
-  std::array<cuuint64_t, outer_rank + 1> sizes{static_cast<cuuint64_t>(columns)};
-  std::array<cuuint64_t, outer_rank> strides{};
-  for (std::size_t axis = 0; axis < outer_rank; ++axis) {
-    sizes[axis + 1] = outer[axis].size;
-    strides[axis] = outer[axis].size > 1 ? outer[axis].stride * element_bytes : tma_alignment;
+/// A map for `Tile`'s copies. What lies outside the tensor reads as 0 and is not written.
+template <class Tile>
+CUtensorMap make_tensor_map(const TmaTensor& tensor) {
+  std::array<cuuint64_t, 4> sizes{static_cast<cuuint64_t>(tensor.columns)};
+  std::array<cuuint64_t, 3> strides{};
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+    const auto [size, stride] = tensor.outer[axis];
+    sizes[axis + 1] = size;
+    strides[axis] = size > 1 ? stride * sizeof(typename Tile::Element) : tma_alignment;
   }
-  const std::array<cuuint32_t, 5> box{Tile::panel_columns, Tile::rows, 1, 1, 1};
-  const std::array<cuuint32_t, 5> steps{1, 1, 1, 1, 1};
+  const std::array<cuuint32_t, 4> box{Tile::panel_columns, Tile::rows, 1, 1};
+  const std::array<cuuint32_t, 4> steps{1, 1, 1, 1};
 
   CUtensorMap map;
   const auto encode = [&] {
     return tensor_map_encoder()(
-        &map, element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16,
-        sizes.size(), data, sizes.data(), strides.data(), box.data(), steps.data(),
-        CU_TENSOR_MAP_INTERLEAVE_NONE,
+        &map, tensor_map_type<typename Tile::Element>, sizes.size(), tensor.data, sizes.data(),
+        strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
         Tile::row_bytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
         CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   };

@@ -43,11 +43,8 @@ QK_DEVICE void transpose(SharedTile<Element, target_rows, rows>& to,
       const auto& [a, b, c, d] = words[strip];
       constexpr std::uint32_t even = 0x6420;
       constexpr std::uint32_t odd = 0x7531;
-      asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                       target ^ (strip * 32)),
-                   "r"(__byte_perm(a, b, even)), "r"(__byte_perm(a, b, odd)),
-                   "r"(__byte_perm(c, d, even)), "r"(__byte_perm(c, d, odd))
-                   : "memory");
+      store_matrices(target ^ (strip * 32), __byte_perm(a, b, even), __byte_perm(a, b, odd),
+                     __byte_perm(c, d, even), __byte_perm(c, d, odd));
     }
   }
 }

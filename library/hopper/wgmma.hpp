@@ -19,8 +19,8 @@ QK_DEVICE int row_of_thread(int row) {
   return gpu::thread_index() % warpgroup_size / warp_size * 16 + lane_index() / 4 + 8 * row;
 }
 
-/// 64 × `column_count` in fp32. Of every eight columns, a thread holds two adjacent ones.
-template <int column_count>
+/// 64 × `column_count` sums. Of every eight columns, a thread holds two adjacent ones.
+template <int column_count, class Sum = float>
 struct Accumulator {
   static constexpr int columns = column_count;
   static constexpr int per_row = columns / 4;
@@ -28,7 +28,7 @@ struct Accumulator {
   /// Counted from the thread's first column, which is `2 * quad_lane()`.
   static constexpr int column_of(int item) { return item / 2 * 8 + item % 2; }
 
-  QK_DEVICE float& at(int row, int item) { return values[item / 2 * 4 + row * 2 + item % 2]; }
+  QK_DEVICE Sum& at(int row, int item) { return values[item / 2 * 4 + row * 2 + item % 2]; }
 
   /// `visit(value, row, item)`
   template <class Visit>
@@ -41,10 +41,16 @@ struct Accumulator {
 
   /// Stops the compiler from moving uses of the registers across an asynchronous product.
   QK_DEVICE void pin() {
-    for_each([](float& value, int, int) { asm volatile("" : "+f"(value)::"memory"); });
+    for_each([](Sum& value, int, int) {
+      if constexpr (std::is_same_v<Sum, float>) {
+        asm volatile("" : "+f"(value)::"memory");
+      } else {
+        asm volatile("" : "+r"(value)::"memory");
+      }
+    });
   }
 
-  float values[thread_rows * per_row];
+  Sum values[thread_rows * per_row];
 };
 
 /// 64 × `depth`, as a product's left operand. Words alternate between the thread's two rows.
@@ -76,25 +82,38 @@ inline constexpr int instruction_depth = 32 / sizeof(Element);
 QK_DEVICE void open_product() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 QK_DEVICE void close_product() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
-/// Waits for every product but the `pending` latest; `result` is then ready.
-template <int pending, int columns>
-QK_DEVICE void finish_product(Accumulator<columns>& result) {
+/// Waits for every product but the `pending` latest.
+template <int pending>
+QK_DEVICE void finish_products() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory");
+}
+
+/// The same, when `result` is among those waited for.
+template <int pending, int columns, class Sum>
+QK_DEVICE void finish_product(Accumulator<columns, Sum>& result) {
+  finish_products<pending>();
   result.pin();
 }
 
+/// Where a product's 64 rows of a and its rows of b begin, and whether it adds to the result.
+struct ProductPlace {
+  int a_row = 0;
+  int b_row = 0;
+  bool adds = false;
+};
+
 /// Starts result = a × bᵀ.
-template <class Element, int depth, int columns>
-QK_DEVICE void start_product(Accumulator<columns>& result,
-                             const SharedTile<Element, warpgroup_rows, depth>& a,
-                             const SharedTile<Element, columns, depth>& b) {
-  const Descriptor left = a.descriptor();
-  const Descriptor right = b.descriptor();
+template <class A, class B, int depth, int columns, int a_rows, int b_rows>
+QK_DEVICE void start_product(Accumulator<columns, SumOf<A>>& result,
+                             const SharedTile<A, a_rows, depth>& a,
+                             const SharedTile<B, b_rows, depth>& b, ProductPlace place = {}) {
+  const Descriptor left = a.descriptor(place.a_row);
+  const Descriptor right = b.descriptor(place.b_row);
   open_product();
   QK_UNROLL
-  for (int k = 0; k < depth; k += instruction_depth<Element>) {
-    Wgmma<Element, columns>::issue(result.values, left.at_byte(a.offset_of(0, k)),
-                                   right.at_byte(b.offset_of(0, k)), k > 0);
+  for (int k = 0; k < depth; k += instruction_depth<A>) {
+    Wgmma<A, B, columns>::issue(result.values, left.at_byte(a.offset_of(0, k)),
+                                right.at_byte(b.offset_of(0, k)), k > 0 || place.adds);
   }
   close_product();
 }
@@ -108,9 +127,9 @@ QK_DEVICE void start_product(Accumulator<columns>& result, RegisterOperand<Eleme
   open_product();
   QK_UNROLL
   for (int k = 0; k < depth; k += instruction_depth<Element>) {
-    Wgmma<Element, columns>::template issue<false>(result.values,
-                                                   &a.words[k / instruction_depth<Element> * 4],
-                                                   right.at_byte(b.offset_of(first_row, k)), k > 0);
+    Wgmma<Element, Element, columns>::template issue<false>(
+        result.values, &a.words[k / instruction_depth<Element> * 4],
+        right.at_byte(b.offset_of(first_row, k)), k > 0);
   }
   close_product();
 }
@@ -127,9 +146,9 @@ QK_DEVICE void start_adding_product(Accumulator<columns>& result,
   open_product();
   QK_UNROLL
   for (int k = 0; k < depth; k += instruction_depth<Element>) {
-    Wgmma<Element, columns>::template issue<true>(result.values,
-                                                  &a.words[k / instruction_depth<Element> * 4],
-                                                  right.at_byte(b.offset_of(k, 0)), true);
+    Wgmma<Element, Element, columns>::template issue<true>(
+        result.values, &a.words[k / instruction_depth<Element> * 4],
+        right.at_byte(b.offset_of(k, 0)), true);
   }
   close_product();
 }

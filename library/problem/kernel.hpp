@@ -4,11 +4,13 @@
 //   static Refusal check(const Problem&, const DeviceProperties&);
 //   static double cost(const Problem&, const DeviceProperties&);
 //   static std::size_t workspace_bytes(const Problem&, const DeviceProperties&);  // optional
+//   static std::size_t max_workspace_bytes(const Problem&, const DeviceProperties&);  // optional
 //   static void run(const Problem&, const Launch&);
 //
 // `cost` estimates microseconds; the cheapest instance that does not refuse is chosen.
-// `workspace_bytes` is also asked about problems that `check` refuses, and must be enough for every
-// smaller problem. Any of the three may see an empty problem or null pointers; `run` sees neither.
+// `max_workspace_bytes` is enough for every smaller problem too; without it, `workspace_bytes` must
+// be. Both are also asked about problems that `check` refuses. Only `run` is spared empty problems
+// and null pointers.
 #pragma once
 
 #include <array>

@@ -1,6 +1,7 @@
 // Launching a kernel on a call's stream.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 
@@ -19,6 +20,7 @@ struct Grid {
   int shared_bytes = 0;  ///< The same in every launch of one kernel.
   /// From sm_90, starts while the previous kernel drains. See `wait_for_previous_kernel`.
   bool starts_early = false;
+  int cluster_blocks = 1;  ///< More than one needs sm_90.
 };
 
 #if defined(QK_HIP)
@@ -50,15 +52,23 @@ void launch(const Grid& grid, const Launch& call, const Parameters& parameters) 
   constexpr bool can_start_early = Target::name != "sm_80" && Target::name != "sm_89";
   allow_shared_memory<kernel>(grid.shared_bytes, call.device.index);
 
-  cudaLaunchAttribute early_start{};
-  early_start.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  early_start.val.programmaticStreamSerializationAllowed = 1;
+  std::array<cudaLaunchAttribute, 2> attributes{};
+  unsigned attribute_count = 0;
+  if (grid.starts_early && can_start_early) {
+    attributes[attribute_count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[attribute_count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (grid.cluster_blocks > 1) {
+    attributes[attribute_count].id = cudaLaunchAttributeClusterDimension;
+    attributes[attribute_count++].val.clusterDim = {static_cast<unsigned>(grid.cluster_blocks), 1,
+                                                    1};
+  }
   const cudaLaunchConfig_t config{.gridDim = dim3(grid.blocks),
                                   .blockDim = dim3(grid.threads),
                                   .dynamicSmemBytes = static_cast<std::size_t>(grid.shared_bytes),
                                   .stream = static_cast<Stream>(call.stream),
-                                  .attrs = &early_start,
-                                  .numAttrs = grid.starts_early && can_start_early ? 1U : 0U};
+                                  .attrs = attributes.data(),
+                                  .numAttrs = attribute_count};
   void* argument = const_cast<Parameters*>(&parameters);
   check(cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kernel), &argument),
         "launch a kernel");

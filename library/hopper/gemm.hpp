@@ -1,0 +1,170 @@
+// GEMM on Hopper: persistent blocks, TMA with multicast, and wgmma.
+#pragma once
+
+#include <optional>
+
+#include "gpu/arch/launch.hpp"
+#include "gpu/gemm_split.hpp"
+#include "hopper/gemm_consumer.hpp"
+#include "hopper/gemm_plan.hpp"
+#include "hopper/gemm_producer.hpp"
+#include "hopper/tensor_map.hpp"
+
+namespace quantkernels::hopper {
+
+template <class Shape>
+__global__ __launch_bounds__(Shape::threads, 1) void gemm_kernel(
+    const __grid_constant__ GemmParameters parameters) {
+  auto& shared = shared_storage<GemmShared<Shape>>();
+  const int warp = warp_index();
+  const bool is_paired = parameters.schedule.cluster_blocks() > 1;
+  if (warp == 0 && is_elected()) {
+    prefetch(parameters.a);
+    prefetch(parameters.b);
+    shared.initialize(parameters.schedule.cluster_blocks());
+  }
+  is_paired ? cluster_barrier() : gpu::block_barrier();
+  gpu::wait_for_previous_kernel();
+  gpu::let_next_kernel_start();
+
+  if (warp < warpgroup_warps) {
+    shrink_registers<40>();
+    produce(parameters, shared, warp);
+  } else {
+    grow_registers<232>();
+    GemmConsumer<Shape> consumer(parameters, shared, warp - warpgroup_warps);
+    parameters.schedule.for_each<Shape>(parameters.problem,
+                                        [&](const GemmWork& work) { consumer.compute(work); });
+    finish_stores<0>();
+  }
+  // A block stays until its twin has stopped signalling it.
+  if (is_paired) cluster_barrier();
+}
+
+template <class Config>
+constexpr Summing summing_of(bool is_fast) {
+  if (Config::scale_mode == GemmQuantScale::GROUPWISE) return Summing::fully_scaled;
+  if (Config::scale_mode == GemmQuantScale::BLOCKSCALE) return Summing::block_scaled;
+  const bool is_fp8 = sizeof(typename Config::A) == 1 && !std::is_integral_v<typename Config::A>;
+  return is_fp8 && !is_fast ? Summing::promoted : Summing::in_place;
+}
+
+template <class Config, bool is_fast = false>
+class Gemm {
+ public:
+  using Problem = GemmProblem;
+
+  static Refusal check(const Problem& problem, const DeviceProperties& /*device*/) {
+    if (is_fast && !problem.fast_accumulate) {
+      return refuse("fast_accumulate is off, and this instance keeps FP8 sums in 14 bits");
+    }
+    if (problem.k == 0) return refuse("K is 0, and TMA needs at least one column");
+    if (problem.a.is_transposed() || problem.b.is_transposed()) {
+      return refuse("{} is transposed, and this instance needs a stride of 1 along K",
+                    problem.a.is_transposed() ? "a" : "b");
+    }
+    if (1.0 * ceil_div(problem.m, Shape::rows) * ceil_div(problem.n, Shape::columns) > 1 << 30) {
+      return refuse("out has more than 2^30 tiles of {} by {}; split the call", Shape::rows,
+                    Shape::columns);
+    }
+    const int rows = problem.batch_invariant ? problem.typical_rows() : problem.m;
+    const Refusal for_a = operand("a", problem.a, rows, problem).check(sizeof(typename Shape::A));
+    return for_a ? for_a
+                 : operand("b", problem.b, problem.n, problem).check(sizeof(typename Shape::B));
+  }
+
+  static double cost(const Problem& problem, const DeviceProperties& device) {
+    return GemmPlan<Shape>(problem, device).microseconds();
+  }
+
+  static std::size_t workspace_bytes(const Problem& problem, const DeviceProperties& device) {
+    const int splits = GemmPlan<Shape>(problem, device).splits();
+    return splits > 1 ? sizeof(Sum) * splits * problem.groups * problem.m * problem.n : 0;
+  }
+
+  static std::size_t max_workspace_bytes(const Problem& problem, const DeviceProperties& device) {
+    const double sums = std::min(1.0 * max_splits * problem.groups * problem.m * problem.n,
+                                 1.0 * device.compute_units * Shape::rows * Shape::columns);
+    return sizeof(Sum) * static_cast<std::size_t>(sums);
+  }
+
+  static void run(const Problem& problem, const Launch& call) {
+    const GemmSchedule schedule = GemmPlan<Shape>(problem, call.device).schedule();
+    if (schedule.splits == 1) {
+      launch(problem, schedule, call);
+    } else {
+      launch(partial_sums_of(problem, call.workspace), schedule, call);
+      gpu::reduce_splits<Target, Sum>(problem, schedule.splits, call);
+    }
+  }
+
+ private:
+  using Target = typename Config::Target;
+  using Shape = GemmShape<typename Config::A, typename Config::B, Config::rows, Config::columns,
+                          summing_of<Config>(is_fast)>;
+  using Sum = typename Shape::Sum;
+  static_assert(sizeof(GemmShared<Shape>) <= Target::shared_bytes);
+
+  static TmaTensor operand(const char* name, const Matrices& matrices, int rows,
+                           const Problem& problem) {
+    const int groups = matrices.group_stride != 0 ? problem.groups : 1;
+    return {name,
+            matrices.data,
+            problem.k,
+            {{{rows, matrices.row_stride}, {groups, matrices.group_stride}, {1, 0}}}};
+  }
+
+  /// The problem whose out is the workspace, and which leaves the epilogue to the reduction.
+  static Problem partial_sums_of(Problem problem, void* workspace) {
+    problem.out = {workspace, std::int64_t{problem.m} * problem.n, problem.n, 1};
+    problem.out_type = dtype_of<Sum>;
+    problem.bias_type = DType::none;
+    problem.accumulate = false;
+    if (!Shape::has_step_scales) problem.a_scales = problem.b_scales = {};
+    return problem;
+  }
+
+  /// Absent if the lanes must store everything.
+  static std::optional<CUtensorMap> out_map(const Problem& problem, int splits) {
+    const Matrices& out = problem.out;
+    const int groups = problem.has_group_offsets ? 1 : splits * problem.groups;
+    const TmaTensor tensor{"out",
+                           out.data,
+                           problem.n,
+                           {{{problem.m, out.row_stride}, {groups, out.group_stride}, {1, 0}}}};
+    const int bytes = size_of(problem.out_type);
+    // The copy engine writes whole runs of 16 bytes.
+    if (box_type(problem) != problem.out_type || tensor.check(bytes) ||
+        std::int64_t{problem.n} * bytes % tma_alignment != 0) {
+      return std::nullopt;
+    }
+    if (problem.out_type == DType::fp32) return make_tensor_map<OutBox<float>>(tensor);
+    if (problem.out_type == DType::int32) return make_tensor_map<OutBox<std::int32_t>>(tensor);
+    return make_tensor_map<OutBox<std::uint16_t>>(tensor);
+  }
+
+  static void launch(const Problem& problem, const GemmSchedule& schedule, const Launch& call) {
+    using HalfOfA = SharedTile<typename Shape::A, Shape::rows / 2, Shape::step_depth>;
+    using HalfOfB = SharedTile<typename Shape::B, Shape::columns / 2, Shape::step_depth>;
+    const std::optional<CUtensorMap> out = out_map(problem, schedule.splits);
+    const GemmParameters parameters{
+        .a = make_tensor_map<HalfOfA>(operand("a", problem.a, problem.m, problem)),
+        .b = make_tensor_map<HalfOfB>(operand("b", problem.b, problem.n, problem)),
+        .out = out.value_or(CUtensorMap{}),
+        .problem = problem,
+        .schedule = schedule,
+        .has_out_map = out.has_value()};
+    const gpu::Grid grid{.blocks = schedule.clusters * schedule.cluster_blocks(),
+                         .threads = Shape::threads,
+                         .shared_bytes = sizeof(GemmShared<Shape>),
+                         .starts_early = true,
+                         .cluster_blocks = schedule.cluster_blocks()};
+    gpu::launch<Target, gemm_kernel<Shape>>(grid, call, parameters);
+  }
+};
+
+/// For `fast_accumulate`.
+template <class Config>
+using FastGemm = Gemm<Config, true>;
+
+}  // namespace quantkernels::hopper
