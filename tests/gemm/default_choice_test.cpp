@@ -153,8 +153,8 @@ TEST_P(Gemm, OffsetsAndCountsOutOfRange) {
     SCOPED_TRACE(testing::PrintToString(bad));
     const GemmInputs inputs = subject().inputs(clamped);
     GemmTensors tensors = subject().tensors(clamped, inputs);
-    (clamped.offsets.empty() ? tensors.counts : tensors.offsets) = {device(),
-                                                                    reference::tensor_of(bad)};
+    DeviceTensor& indices = clamped.offsets.empty() ? tensors.counts : tensors.offsets;
+    indices = DeviceTensor(device(), reference::tensor_of(bad));
     if (device().kind == DeviceKind::gpu) {
       subject().run(tensors.args());
       expect_correct(clamped, inputs, tensors.read());
