@@ -19,7 +19,7 @@ set_target_properties(qk_python PROPERTIES
   INSTALL_RPATH "$ORIGIN/lib" BUILD_WITH_INSTALL_RPATH ON)
 
 if(SKBUILD)
-  install(TARGETS qk_python DESTINATION .)
+  install(TARGETS qk_python DESTINATION . COMPONENT python)
   # A wheel turns each symbolic link into a copy. So the library has one name, and what
   # -lquantkernels finds is a linker script.
   get_target_property(abi quantkernels SOVERSION)
@@ -27,7 +27,7 @@ if(SKBUILD)
   install(CODE "
     file(REMOVE \"\${CMAKE_INSTALL_PREFIX}/lib/libquantkernels.so\")
     file(WRITE \"\${CMAKE_INSTALL_PREFIX}/lib/libquantkernels.so\"
-      \"INPUT(libquantkernels.so.${abi})\\n\")")
+      \"INPUT(libquantkernels.so.${abi})\\n\")" COMPONENT python)
 else()
   # Links, so that an edit to the Python sources needs no build.
   file(MAKE_DIRECTORY "${package}")

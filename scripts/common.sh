@@ -39,6 +39,13 @@ install_build_packages() {
     libhwy-dev libfmt-dev nlohmann-json3-dev libcli11-dev libgtest-dev libgmock-dev
 }
 
+# Installs a requirements file into .venv.
+install_in_venv() {
+  install_packages python3-venv
+  [[ -x .venv/bin/pip ]] || /usr/bin/python3 -m venv .venv
+  .venv/bin/pip install --quiet --disable-pip-version-check -r "$1"
+}
+
 # The python3 on the PATH may be one that cannot see the system's packages.
 python_with_packages() {
   local python
