@@ -85,7 +85,7 @@ Call::Call(std::string_view operation) : operation_(operation) { capsules_.reser
 
 Tensor Call::tensor(std::string_view name, TorchTensor tensor, Use use, Format format) {
   if (!tensor) return {};
-  const dltensor& view = borrow(*tensor);
+  const dltensor& view = borrow(name, *tensor);
   join_device(name, *tensor, view.device);
   if (view.ndim > max_rank) {
     fail(Status::invalid, {name, " has ", std::to_string(view.ndim),
@@ -96,7 +96,7 @@ Tensor Call::tensor(std::string_view name, TorchTensor tensor, Use use, Format f
     fail(Status::unsupported, {name, " is ", attribute_text(*tensor, "dtype"),
                                ", which the operation does not take; convert it first"});
   }
-  return tensor_from(needs_copy(view, use, type) ? borrow(torch().dense_copy(*tensor)) : view,
+  return tensor_from(needs_copy(view, use, type) ? borrow(name, torch().dense_copy(*tensor)) : view,
                      type);
 }
 
@@ -118,10 +118,15 @@ DType Call::dtype(std::string_view name) const {
   fail(Status::invalid, {"'", name, "' names no type; use one such as e4m3"});
 }
 
-const dltensor& Call::borrow(nb::handle tensor) {
+const dltensor& Call::borrow(std::string_view name, nb::handle tensor) {
+  try {
+    capsules_.push_back(torch().to_dlpack(tensor));
+  } catch (const nb::python_error& error) {
+    fail(Status::unsupported,
+         {name, " is not dense (", nb::str(error.value()).c_str(), "); convert it first"});
+  }
   // A capsule that no one has renamed still owns the tensor, and its contents begin with the view.
-  const nb::object& capsule = capsules_.emplace_back(torch().to_dlpack(tensor));
-  const void* managed = PyCapsule_GetPointer(capsule.ptr(), "dltensor");
+  const void* managed = PyCapsule_GetPointer(capsules_.back().ptr(), "dltensor");
   if (managed == nullptr) throw nb::python_error();
   return *static_cast<const dltensor*>(managed);
 }
@@ -155,7 +160,8 @@ Context Call::current_context() const {
 }
 
 void* Call::allocate(std::size_t bytes) {
-  return bytes == 0 ? nullptr : data_of(borrow(torch().allocate(first_tensor_, bytes)));
+  return bytes == 0 ? nullptr
+                    : data_of(borrow("workspace", torch().allocate(first_tensor_, bytes)));
 }
 
 void Call::fail(Status status, std::initializer_list<std::string_view> message) const {

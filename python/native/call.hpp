@@ -62,16 +62,31 @@ class Call {
   template <class Args>
   void run(const Args& args) {
     Context context = current_context();
+    // A plan repeats the validation, so an operation gets none until it has asked for workspace.
+    static bool may_need_workspace = false;
+    if (!may_need_workspace) {
+      try {
+        return run_unlocked(args, context);
+      } catch (const Error& error) {
+        if (error.status() != Status::workspace_too_small) throw;
+        may_need_workspace = true;
+      }
+    }
     const Plan found = plan(args, context);
     if (!found) throw Error(found.status, found.refusal);
     context.workspace = allocate(found.workspace_bytes);
     context.workspace_bytes = found.workspace_bytes;
+    run_unlocked(args, context);
+  }
+
+ private:
+  template <class Args>
+  static void run_unlocked(const Args& args, const Context& context) {
     const nb::gil_scoped_release unlocked;
     quantkernels::run(args, context);
   }
 
- private:
-  const nb::dlpack::dltensor& borrow(nb::handle tensor);
+  const nb::dlpack::dltensor& borrow(std::string_view name, nb::handle tensor);
   void join_device(std::string_view name, nb::handle tensor, nb::dlpack::device device);
   Context current_context() const;
   void* allocate(std::size_t bytes);

@@ -23,13 +23,14 @@ FORMAT_OF = {dtype: name for name, dtype in FORMATS.items() if name != "hif8"}
 REAL_TYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 WIDENED_TYPE = torch.bfloat16 if "bf16" in build_info().dtypes else torch.float32
 
+_SIZE_TYPES = (int, torch.SymInt)
 _FLOAT32 = torch.finfo(torch.float32)
 
 
 def read_format(name: str, dtype: object) -> str:
     """The name of an 8-bit type."""
-    if isinstance(dtype, str) and dtype.lower() in FORMATS:
-        return dtype.lower()
+    if isinstance(dtype, str) and (lowered := dtype.lower()) in FORMATS:
+        return lowered
     if isinstance(dtype, torch.dtype) and dtype in FORMAT_OF:
         return FORMAT_OF[dtype]
     raise ValueError(f"{name} is {dtype!r}; use one of {', '.join(FORMATS)}")
@@ -48,7 +49,7 @@ def read_sizes(name: str, sizes: object) -> tuple[int, ...]:
     if not isinstance(sizes, (tuple, list)):
         raise ValueError(f"{name} is {sizes!r}; use a tuple of ints")
     for size in sizes:
-        if not isinstance(size, (int, torch.SymInt)) or not 0 <= size < 2**63:
+        if not isinstance(size, _SIZE_TYPES) or not 0 <= size < 2**63:
             raise ValueError(f"{name} is {sizes!r}; use ints from 0 to 2**63 - 1")
     return tuple(sizes)
 

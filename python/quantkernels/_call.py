@@ -4,7 +4,15 @@ from typing import TypeAlias
 
 import torch
 from torch import Tensor
+from torch._C import (
+    _are_functorch_transforms_active,
+    _is_torch_function_mode_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
+from torch._C._autograd import _profiler_enabled
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 from quantkernels._arguments import FORMAT_OF, FORMATS, read_positive
 from quantkernels._gradients import without_backward
@@ -23,32 +31,39 @@ class Call:
     much as the rest of it: the tensors are plain, and nothing traces, intercepts or profiles.
     """
 
+    __slots__ = ("device", "first", "is_direct", "operation", "sources")
+
     def __init__(self, operation: str) -> None:
         self.operation = operation
         self.first = ""
         self.device: torch.device | None = None
         self.sources: list[Tensor] = []
         self.is_direct = not (
-            torch.compiler.is_compiling()
-            or torch._C._len_torch_dispatch_stack()
-            or torch._C._is_torch_function_mode_enabled()
-            or torch._C._are_functorch_transforms_active()
-            or torch._C._is_tracing()
-            or torch.autograd._profiler_enabled()
+            is_dynamo_compiling()
+            or _len_torch_dispatch_stack()
+            or _is_torch_function_mode_enabled()
+            or _are_functorch_transforms_active()
+            or _is_tracing()
+            or _profiler_enabled()
+            or forward_ad._current_level >= 0
         )
 
     def tensor(self, name: str, tensor: Tensor) -> Tensor:
         """A tensor that the operation reads."""
-        if not isinstance(tensor, Tensor) or tensor.device != self.device:
-            self._take_device(name, tensor)
-        if tensor.layout is not torch.strided or tensor.is_nested:
-            raise NotImplementedError(f"{self.operation}: {name} is not dense; convert it first")
-        if self.is_direct and (
-            type(tensor) not in _PLAIN or tensor.is_neg() or tensor._is_zerotensor()
+        if (
+            not self.is_direct
+            or type(tensor) not in _PLAIN
+            or tensor.is_neg()
+            or tensor._is_zerotensor()
         ):
-            self.is_direct = False
-        if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
-            raise NotImplementedError(f"{self.operation} has no forward derivative; detach {name}")
+            self._take_unusual(name, tensor)
+        if self.device is None:
+            self._take_device(name, tensor)
+        elif tensor.device != self.device:
+            raise ValueError(
+                f"{self.operation}: {name} is on {tensor.device}, but {self.first} is on "
+                f"{self.device}; move them to one device"
+            )
         if tensor.requires_grad and torch.is_grad_enabled():
             if not any(tensor is source for source in self.sources):
                 self.sources.append(tensor)
@@ -69,7 +84,7 @@ class Call:
         """A tensor of the caller's that the operation changes."""
         if self.tensor(name, tensor) is not tensor:
             raise ValueError(f"{self.operation}: {name} requires grad, but is written; detach it")
-        if not torch.compiler.is_compiling() and tensor.is_neg():
+        if not is_dynamo_compiling() and tensor.is_neg():
             raise ValueError(f"{self.operation}: {name} is a negated view, but is written; copy it")
         return tensor
 
@@ -94,12 +109,15 @@ class Call:
         return without_backward(self.operation, tensor, self.sources) if self.sources else tensor
 
     def _take_device(self, name: str, tensor: Tensor) -> None:
-        require_tensor(self.operation, name, tensor)
-        if self.device is not None:
-            raise ValueError(
-                f"{self.operation}: {name} is on {tensor.device}, but {self.first} is on "
-                f"{self.device}; move them to one device"
-            )
+        """Outputs are allocated like the first tensor."""
+        if tensor.layout is not torch.strided or tensor.is_nested:
+            raise NotImplementedError(f"{self.operation}: {name} is not dense; convert it first")
         self.first, self.device = name, tensor.device
         if not (tensor.is_cuda or tensor.is_cpu):
             self.is_direct = False
+
+    def _take_unusual(self, name: str, tensor: Tensor) -> None:
+        self.is_direct = False
+        require_tensor(self.operation, name, tensor)
+        if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
+            raise NotImplementedError(f"{self.operation} has no forward derivative; detach {name}")

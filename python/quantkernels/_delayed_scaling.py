@@ -111,30 +111,27 @@ def _cast(
     x = call.tensor("x", x)
     dtype = read_format("quant_max: dtype", dtype)
     accumulate = read_flag("quant_max: accumulate", accumulate)
+    multiplier = call.factor("multiplier", multiplier)
+    scale = None if scale_out is None else call.written("scale_out", scale_out)
     if amax_out is not None:
         amax = call.written("amax_out", amax_out)
     elif accumulate:
         raise ValueError("quant_max: accumulate is set, but amax_out is missing; give it a tensor")
+    elif multiplier.ndim == 0:
+        amax = torch.empty_like(multiplier)  # The quickest way to a scalar.
     else:
         amax = x.new_empty((), dtype=torch.float32)
-    codes = new_like(x, torch.uint8)
-    copy = x.new_empty(swapped(x.shape), dtype=torch.uint8) if transposes else None
+    storage = FORMATS[dtype] if call.is_direct else torch.uint8
+    codes = new_like(x, storage)
+    copy = x.new_empty(swapped(x.shape), dtype=storage) if transposes else None
+    rounding = read_word("quant_max: rounding", rounding)
+    nan_to_zero = read_flag("quant_max: nan_to_zero", nan_to_zero)
     _quant_max(
-        call,
-        x,
-        call.factor("multiplier", multiplier),
-        codes,
-        copy,
-        amax,
-        None if scale_out is None else call.written("scale_out", scale_out),
-        dtype,
-        accumulate,
-        read_word("quant_max: rounding", rounding),
-        read_flag("quant_max: nan_to_zero", nan_to_zero),
+        call, x, multiplier, codes, copy, amax, scale, dtype, accumulate, rounding, nan_to_zero
     )
-    results = [call.result(codes.view(FORMATS[dtype]))]
-    if copy is not None:
-        results.append(call.result(copy.view(FORMATS[dtype])))
+    results = [codes] if copy is None else [codes, copy]
+    if call.sources or not call.is_direct:
+        results = [call.result(values.view(FORMATS[dtype])) for values in results]
     results.append(call.result(amax) if amax_out is None else amax)
     return results
 
@@ -157,8 +154,19 @@ def _quant_max(
     rounding: str | None,
     nan_to_zero: bool,
 ) -> None:
-    tensors = x, multiplier, codes, transposed, amax, scale
-    launch(_native.quant_max, *tensors, dtype, accumulate, rounding, nan_to_zero)
+    launch(
+        _native.quant_max,
+        x,
+        multiplier,
+        codes,
+        transposed,
+        amax,
+        scale,
+        dtype,
+        accumulate,
+        rounding,
+        nan_to_zero,
+    )
 
 
 @operator(

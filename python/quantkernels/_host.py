@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 from torch import get_num_threads as thread_count
-from torch.utils.dlpack import to_dlpack
+from torch._C import _to_dlpack as to_dlpack
 
 __all__ = ["allocate", "current_stream", "dense_copy", "thread_count", "to_dlpack"]
 

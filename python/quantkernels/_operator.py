@@ -25,7 +25,7 @@ class Launch(Protocol):
         pass
 
 
-def _skip(*_: object) -> None:
+def _skip(function: Callable[P, None], /, *args: P.args, **kwargs: P.kwargs) -> None:
     pass
 
 
@@ -62,6 +62,13 @@ def operator(
 def new_like(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     """A contiguous output of the same shape, in half the time of `new_empty`."""
     return torch.empty_like(tensor, dtype=dtype, memory_format=torch.contiguous_format)
+
+
+def new_float32(beside: Tensor, shape: list[int]) -> Tensor:
+    """PyTorch parses sizes given one by one faster than a list."""
+    if not shape:
+        return beside.new_empty((), dtype=torch.float32)
+    return beside.new_empty(*shape, dtype=torch.float32)
 
 
 def _as_codes(argument: object) -> object:

@@ -20,7 +20,7 @@ from quantkernels._arguments import (
     read_word,
 )
 from quantkernels._call import Call
-from quantkernels._operator import Launch, new_like, operator
+from quantkernels._operator import Launch, new_float32, new_like, operator
 from quantkernels._quantized import Quantized, assemble
 
 T = TypeVar("T")
@@ -69,21 +69,12 @@ def quantize(
     call = Call("quantize")
     x = call.tensor("x", x)
     dtype = read_format("quantize: dtype", dtype)
-    scaling = _read_scaling(call, "", x, block, scale, scale_strides)
-    outputs = _quantize(
-        call,
-        x,
-        dtype,
-        [] if block is None else scaling[0],  # In a packed batch, zeros would mean per sequence.
-        *scaling[1:],
-        None,
-        None,
-        None,
-        *_read_cast(rounding, nan_to_zero, pow2, max_value, activation),
-        call.optional("up", up),
-        call.optional("cu_seqlens", cu_seqlens),
-    )
-    return _result(call, outputs, dtype, scaling[0], scaling[1], cu_seqlens)
+    sizes, given, strides = _read_scaling(call, "", x, block, scale, scale_strides)
+    cast = _read_cast(rounding, nan_to_zero, pow2, max_value, activation)
+    up, starts = call.optional("up", up), call.optional("cu_seqlens", cu_seqlens)
+    blocks = [] if block is None else sizes  # In a packed batch, zeros would mean per sequence.
+    outputs = _quantize(call, x, dtype, blocks, given, strides, None, None, None, up, starts, *cast)
+    return _result(call, outputs, dtype, sizes, given, cu_seqlens)
 
 
 def quantize_with_transpose(
@@ -119,15 +110,21 @@ def quantize_with_transpose(
     second = _read_scaling(
         call, "transposed_", x, transposed_block, transposed_scale, transposed_scale_strides
     )
+    cast = _read_cast(rounding, nan_to_zero, pow2, max_value, activation)
+    up = call.optional("up", up)
     outputs = _quantize(
         call,
         x,
         dtype,
-        *first,
-        *second,
-        *_read_cast(rounding, nan_to_zero, pow2, max_value, activation),
-        call.optional("up", up),
+        first[0],
+        first[1],
+        first[2],
+        second[0],
+        second[1],
+        second[2],
+        up,
         None,
+        *cast,
     )
     rows = _result(call, outputs, dtype, first[0], first[1])
     scales = rows.scales.mT if _shares_scales(first[0], *second) else second[1]
@@ -159,7 +156,7 @@ def _read_scaling(
     scale: Tensor | float | None,
     strides: Sequence[int] | None,
 ) -> _Scaling:
-    sizes = list(read_block(f"quantize: {prefix}block", block, x.dim()))
+    sizes = list(read_block(f"quantize: {prefix}block", block, x.ndim))
     if strides is not None:
         name = f"quantize: {prefix}scale_strides"
         if scale is not None:
@@ -177,6 +174,8 @@ def _read_scaling(
 def _read_cast(
     rounding: object, nan_to_zero: object, pow2: object, max_value: object, activation: object
 ) -> tuple[str | None, bool, bool, float, str | None]:
+    if rounding is max_value is activation is None and nan_to_zero is pow2 is False:
+        return None, False, False, 0.0, None
     return (
         read_word("quantize: rounding", rounding),
         read_flag("quantize: nan_to_zero", nan_to_zero),
@@ -210,23 +209,24 @@ def _new_scales(
     values: Tensor, block: list[int], strides: list[int] | None, cu_seqlens: Tensor | None = None
 ) -> Tensor:
     """An empty block is one scale for the tensor."""
-    shape = [1] * values.dim()
+    sizes = values.shape
+    shape = [1] * len(sizes)
     for axis, size in enumerate(block):
         if size > 0:
-            shape[axis] = (values.shape[axis] - 1) // size + 1
+            shape[axis] = (sizes[axis] - 1) // size + 1
     if cu_seqlens is not None and block:
         sequences = torch.sym_max(cu_seqlens.numel() - 1, 0)
-        shape[0] = sequences + (values.shape[0] // block[0] if block[0] > 0 else 0)
-    if strides is None:
-        return values.new_empty(shape, dtype=torch.float32)
-    return values.new_empty_strided(shape, strides, dtype=torch.float32)
+        shape[0] = sequences + (sizes[0] // block[0] if block[0] > 0 else 0)
+    if strides is not None:
+        return values.new_empty_strided(shape, strides, dtype=torch.float32)
+    return new_float32(values, shape)
 
 
 @operator(
     "quantize(Tensor x, str dtype, int[] block, Tensor? scale, SymInt[]? scale_strides,"
     " int[]? transposed_block, Tensor? transposed_scale, SymInt[]? transposed_scale_strides,"
-    " str? rounding, bool nan_to_zero, bool pow2, float max_value, str? activation, Tensor? up,"
-    " Tensor? cu_seqlens) -> Tensor[]"
+    " Tensor? up, Tensor? cu_seqlens, str? rounding, bool nan_to_zero, bool pow2,"
+    " float max_value, str? activation) -> Tensor[]"
 )
 def _quantize(
     launch: Launch,
@@ -238,13 +238,13 @@ def _quantize(
     transposed_block: list[int] | None,
     transposed_scale: Tensor | None,
     transposed_scale_strides: list[int] | None,
+    up: Tensor | None,
+    cu_seqlens: Tensor | None,
     rounding: str | None,
     nan_to_zero: bool,
     pow2: bool,
     max_value: float,
     activation: str | None,
-    up: Tensor | None,
-    cu_seqlens: Tensor | None,
 ) -> list[Tensor]:
     """Returns the codes and any computed scales, then the same for the transposed copy."""
     is_given = scale is not None

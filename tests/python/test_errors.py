@@ -99,6 +99,7 @@ UNSUPPORTED = {
     "x is torch.complex64": quantize(x=X.cfloat().conj()),
     "x is torch.bool": quant_max(x=X.bool()),
     "x is not dense": quantize(x=X.to_sparse()),
+    "up is not dense": quantize(activation="silu", up=X.to_sparse()),
     "multiplier is fp16; use fp32": quant_max(multiplier=ONE.half()),
     "cu_seqlens is int64; use int32": quantize(cu_seqlens=STARTS.long()),
     "q, k and v are fp32, fp16 and fp32": attention(k=HEADS.half()),
