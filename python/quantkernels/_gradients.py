@@ -1,6 +1,6 @@
 """Lets an operation without a backward run forward, and fail once a gradient is asked of it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -47,5 +47,5 @@ def without_backward(operation: str, result: Tensor, sources: Sequence[Tensor]) 
     """Makes `result` depend on `sources`, the inputs that require a gradient."""
     if not sources or not result.is_floating_point():
         return result
-    tied: Tensor = _WithoutBackward.apply(operation, result, *sources)
-    return tied
+    apply: Callable[..., Tensor] = _WithoutBackward.apply
+    return apply(operation, result, *sources)
