@@ -7,6 +7,7 @@ A call runs on its tensors' device and PyTorch's current stream. Invalid argumen
 from quantkernels._attention import attention
 from quantkernels._build import BuildInfo, DeviceInfo, build_info, cmake_dir, devices
 from quantkernels._delayed_scaling import quant_max, quant_max_with_transpose, update_multipliers
+from quantkernels._gemm import gemm
 from quantkernels._quantize import dequantize, quantize, quantize_with_transpose
 from quantkernels._quantized import Quantized
 
@@ -21,6 +22,7 @@ __all__ = [
     "cmake_dir",
     "dequantize",
     "devices",
+    "gemm",
     "quant_max",
     "quant_max_with_transpose",
     "quantize",

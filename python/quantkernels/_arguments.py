@@ -1,6 +1,6 @@
 """Reads the arguments that are not tensors. `name` begins the message, as in "quantize: block"."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 import torch
@@ -36,13 +36,15 @@ def read_format(name: str, dtype: object) -> str:
     raise ValueError(f"{name} is {dtype!r}; use one of {', '.join(FORMATS)}")
 
 
-def read_real_type(name: str, dtype: object) -> torch.dtype:
+def read_real_type(
+    name: str, dtype: object, named: Mapping[str, torch.dtype] = REAL_TYPES
+) -> torch.dtype:
     """An output's type. The library decides which torch dtypes it can write."""
     if isinstance(dtype, torch.dtype):
         return dtype
-    if isinstance(dtype, str) and dtype.lower() in REAL_TYPES:
-        return REAL_TYPES[dtype.lower()]
-    raise ValueError(f"{name} is {dtype!r}; use one of {', '.join(REAL_TYPES)}, or its torch dtype")
+    if isinstance(dtype, str) and dtype.lower() in named:
+        return named[dtype.lower()]
+    raise ValueError(f"{name} is {dtype!r}; use one of {', '.join(named)}, or its torch dtype")
 
 
 def read_sizes(name: str, sizes: object) -> tuple[int, ...]:

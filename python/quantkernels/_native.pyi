@@ -19,6 +19,19 @@ def attention(
     softmax_scale: float | None,
     /,
 ) -> None: ...
+def gemm(
+    a: _Operand,
+    b: _Operand,
+    out: Tensor,
+    bias: Tensor | None,
+    group_offsets: Tensor | None,
+    row_counts: Tensor | None,
+    accumulate: bool,
+    fast_accumulate: bool,
+    batch_invariant: bool,
+    allow_tf32: bool,
+    /,
+) -> None: ...
 def quantize(
     x: Tensor,
     output: _Operand,

@@ -34,10 +34,20 @@ def delayed_step(x):
     return results[:2], history, multipliers
 
 
+def experts(x):
+    tokens = qk.quantize(x[0, :, 0], "e4m3", block=128)
+    weights = qk.quantize(x[:, :16, 1], "e4m3", block=(128, 128))
+    offsets = torch.arange(3, dtype=torch.int32, device=x.device) * 50
+    out = qk.gemm(tokens, weights, bias=x[0, 0, 0, :16], group_offsets=offsets)
+    return qk.gemm(tokens, weights, group_offsets=offsets, out=out, accumulate=True)
+
+
 # Each takes bf16 [2, tokens, heads, 64].
 PROGRAMS = {
     "attend": attend,
     "attend in bf16": lambda x: qk.attention(x, x, x, softmax_scale=0.1),
+    "gemm": lambda x: qk.gemm(x[:, :, 0], x[0, :, 1], out_dtype="fp32"),
+    "experts": experts,
     "packed": round_trip_packed,
     "given scale": lambda x: qk.quantize(x, "e4m3fnuz", scale=0.5, activation="silu", up=x),
     "strided scales": lambda x: qk.quantize(

@@ -1,0 +1,125 @@
+"""Scaled matrix multiplication."""
+
+import torch
+from torch import Tensor
+
+from quantkernels import _native
+from quantkernels._arguments import REAL_TYPES, WIDENED_TYPE, DType, read_flag, read_real_type
+from quantkernels._call import Call
+from quantkernels._operator import Launch, operator
+from quantkernels._quantized import Quantized
+
+_OUT_TYPES = {**REAL_TYPES, "fp64": torch.float64, "int32": torch.int32}
+
+
+def gemm(
+    a: Quantized | Tensor,
+    b: Quantized | Tensor,
+    *,
+    bias: Tensor | None = None,
+    out_dtype: DType | None = None,
+    out: Tensor | None = None,
+    group_offsets: Tensor | None = None,
+    row_counts: Tensor | None = None,
+    accumulate: bool = False,
+    fast_accumulate: bool = False,
+    batch_invariant: bool = False,
+    allow_tf32: bool = False,
+) -> Tensor:
+    """Computes `a @ b.mT + bias`, as `torch.nn.functional.linear` does. It has no backward.
+
+    The operands are both FP8, both of one type (int8, fp16, bf16, fp32 or fp64), or a 16-bit `a`
+    with an e4m3 or int8 `b`. A block of scales is 0, 1 or 128 rows by 0 or 128 of K.
+
+    Args:
+        a: [M, K], or [G, M, K] for a batch.
+        b: [N, K], or [G, N, K] for one matrix per batch entry or group.
+        bias: [N] or [G, N], in the output's type or, for a 16-bit output, fp32.
+        out_dtype: fp32, fp16 or bf16; int32 for int8 without scales; fp64 for fp64. By default
+            a's type; for an 8-bit a, bf16, or fp32 in a build without bf16.
+        out: Takes the result, and decides its type. Its last stride is 1.
+        group_offsets: int32 [G + 1]. Rows `group_offsets[g]:group_offsets[g + 1]` of a use `b[g]`.
+        row_counts: int32 [G], for a batch. Only each entry's first rows are computed.
+        accumulate: Adds to `out` instead of overwriting it.
+        fast_accumulate: Allows FP8 sums to stay in the matrix unit, outside the error bounds.
+        batch_invariant: Makes each row's bits independent of M and of the other rows.
+        allow_tf32: Allows fp32 operands to be rounded to tf32.
+
+    Returns:
+        [M, N] or [G, M, N]. Rows in no group are left as they are in `out`, or else are 0.
+    """
+    call = Call("gemm")
+    a_parts, b_parts = call.operand("a", a), call.operand("b", b)
+    accumulate = read_flag("gemm: accumulate", accumulate)
+    if out_dtype is not None:
+        out_dtype = read_real_type("gemm: out_dtype", out_dtype, _OUT_TYPES)
+    if out is not None:
+        out = call.written("out", out)
+        if out_dtype is not None and out_dtype != out.dtype:
+            raise ValueError(f"gemm: out_dtype is {out_dtype}, but out is {out.dtype}; give one")
+    elif accumulate:
+        raise ValueError("gemm: accumulate is set, but out is missing; give it a tensor")
+    else:
+        rows, columns = a_parts[0], b_parts[0]
+        if out_dtype is None:
+            out_dtype = rows.dtype if a_parts[3] is None else WIDENED_TYPE
+        # With a wrong rank nothing is allocated, and the library names the operand.
+        has_axes = rows.dim() in (2, 3) and columns.dim() in (2, 3)
+        shape = (*rows.shape[:-1], columns.shape[-2]) if has_axes else (0, 0)
+        out = rows.new_empty(shape, dtype=out_dtype)
+        if group_offsets is not None or row_counts is not None:
+            out.zero_()
+    _gemm(
+        call,
+        *a_parts,
+        *b_parts,
+        out,
+        call.optional("bias", bias),
+        call.optional("group_offsets", group_offsets),
+        call.optional("row_counts", row_counts),
+        accumulate,
+        read_flag("gemm: fast_accumulate", fast_accumulate),
+        read_flag("gemm: batch_invariant", batch_invariant),
+        read_flag("gemm: allow_tf32", allow_tf32),
+    )
+    return call.result(out)
+
+
+@operator(
+    "gemm(Tensor a, Tensor? a_scales, int[]? a_block, str? a_dtype,"
+    " Tensor b, Tensor? b_scales, int[]? b_block, str? b_dtype,"
+    " Tensor(a!) result, Tensor? bias, Tensor? group_offsets, Tensor? row_counts,"
+    " bool accumulate, bool fast_accumulate, bool batch_invariant, bool allow_tf32) -> ()"
+)
+def _gemm(
+    launch: Launch,
+    a: Tensor,
+    a_scales: Tensor | None,
+    a_block: list[int] | None,
+    a_dtype: str | None,
+    b: Tensor,
+    b_scales: Tensor | None,
+    b_block: list[int] | None,
+    b_dtype: str | None,
+    result: Tensor,
+    bias: Tensor | None,
+    group_offsets: Tensor | None,
+    row_counts: Tensor | None,
+    accumulate: bool,
+    fast_accumulate: bool,
+    batch_invariant: bool,
+    allow_tf32: bool,
+) -> None:
+    launch(
+        _native.gemm,
+        (a, a_scales, a_block, a_dtype),
+        (b, b_scales, b_block, b_dtype),
+        result,
+        bias,
+        group_offsets,
+        row_counts,
+        accumulate,
+        fast_accumulate,
+        batch_invariant,
+        allow_tf32,
+    )

@@ -1,0 +1,137 @@
+import pytest
+import quantkernels as qk
+import torch
+from torch_reference import assert_identical, real, relative_error
+
+
+def scaled(name, block=None):
+    return lambda x: qk.quantize(x, name, block=block)
+
+
+BF16 = torch.bfloat16
+# How to make each operand, the default output type, and the error bound.
+MODES = {
+    "fp32": (torch.Tensor.float, torch.Tensor.float, torch.float32, 1e-5),
+    "fp16": (torch.Tensor.half, torch.Tensor.half, torch.float16, 1e-4),
+    "bf16 by e4m3": (torch.Tensor.bfloat16, scaled("e4m3", (128, 128)), BF16, 1e-3),
+    "no scales": (
+        lambda x: x.to(torch.float8_e5m2),
+        lambda x: x.to(torch.float8_e4m3fn),
+        BF16,
+        1e-3,
+    ),
+    "pertensor": (scaled("e4m3"), scaled("e4m3"), BF16, 1e-3),
+    "rowwise": (scaled("int8", 0), scaled("int8", 0), BF16, 1e-5),
+    "blockscale": (scaled("e4m3", 128), scaled("e4m3", (128, 128)), BF16, 1e-3),
+    "groupwise": (scaled("e5m2", 128), scaled("e4m3", 128), BF16, 1e-3),
+}
+
+
+def whole_numbers(*shape, device="cpu"):
+    """Their sums are exact in any order."""
+    return torch.randint(-3, 4, shape, device=device).float()
+
+
+def indices(*values, device="cpu"):
+    return torch.tensor(values, dtype=torch.int32, device=device)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_types_and_scales(device, mode):
+    make_a, make_b, default_type, bound = MODES[mode]
+    a, b = make_a(torch.randn(33, 272, device=device)), make_b(torch.randn(130, 272, device=device))
+    bias = torch.randn(130, device=device)
+    out = qk.gemm(a, b, bias=bias, out_dtype="FP32")
+    assert out.dtype == torch.float32 and out.device == device
+    assert relative_error(out, real(a) @ real(b).T + real(bias)) < bound
+    assert_identical(qk.gemm(a, b, bias=bias), out.to(default_type))
+
+
+def test_int32_and_fp64(device):
+    a, b = torch.randint(-128, 128, (2, 40, 300), dtype=torch.int8, device=device)
+    assert_identical(qk.gemm(a, b, out_dtype="int32"), (real(a) @ real(b).T).int())
+    a, b = torch.randn(2, 40, 300, dtype=torch.float64, device=device)
+    assert relative_error(qk.gemm(a, b), real(a) @ real(b).T) < 1e-13
+
+
+def test_out_is_overwritten_or_added_to_in_place(device):
+    a, b = whole_numbers(2, 5, 32, device=device)
+    wide = torch.full((5, 8), 7.0, device=device)
+    out = wide[:, 1:6]
+    assert qk.gemm(a.bfloat16(), b.bfloat16(), out=out) is out
+    qk.gemm(a, b, out=out, accumulate=True)
+    assert_identical(wide, torch.nn.functional.pad(2 * a @ b.T, (1, 2), value=7))
+
+
+def test_rows_in_no_group_are_zero_or_kept(device):
+    a, b = whole_numbers(9, 32, device=device), whole_numbers(3, 6, 32, device=device)
+    offsets = indices(1, 4, 4, 7, device=device)
+    want = torch.zeros(9, 6, device=device)
+    want[1:4], want[4:7] = a[1:4] @ b[0].T, a[4:7] @ b[2].T
+    assert torch.equal(qk.gemm(a, b, group_offsets=offsets), want)
+    want[0] = want[7:] = 5
+    assert torch.equal(qk.gemm(a, b, group_offsets=offsets, out=torch.full_like(want, 5)), want)
+
+
+def test_batches_and_row_counts(device):
+    a, b = whole_numbers(2, 3, 6, 32, device=device)
+    assert torch.equal(qk.gemm(a, b[0]), a @ b[0].T)
+    want = a @ b.mT
+    assert torch.equal(qk.gemm(a, b), want)
+    want[0, 2:] = want[1] = 0
+    assert torch.equal(qk.gemm(a, b, row_counts=indices(2, 0, 6, device=device)), want)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int8])
+def test_any_strides(device, dtype):
+    x = whole_numbers(48, 48, device=device).to(dtype)
+    for view in (
+        x.T,
+        x[::2, ::2],
+        x[1:, 1:],
+        x[:1].expand(5, 48),
+        x[:, :1].expand(48, 5),
+        x[:, :0],
+    ):
+        want = (real(view) @ real(view).T).float()
+        assert torch.equal(qk.gemm(view, view, out_dtype="fp32").cpu(), want)
+
+
+def test_options_reach_the_library(monkeypatch):
+    seen = []
+    monkeypatch.setattr(qk._native, "gemm", lambda *args: seen.append(args[-3:]))
+    for option in ("fast_accumulate", "batch_invariant", "allow_tf32"):
+        qk.gemm(torch.ones(1, 1), torch.ones(1, 1), **{option: True})
+    assert seen == [(True, False, False), (False, True, False), (False, False, True)]
+
+
+def test_batch_invariant_rows(device):
+    a, b = torch.randn(2, 200, 4096, device=device).to(torch.float8_e4m3fn)
+    options = {"batch_invariant": True, "out_dtype": "fp32"}
+    assert_identical(qk.gemm(a[7:8], b, **options), qk.gemm(a, b, **options)[7:8])
+
+
+def test_a_gradient_is_refused():
+    out = qk.gemm(torch.ones(2, 3), torch.ones(4, 3), bias=torch.ones(4, requires_grad=True))
+    with pytest.raises(NotImplementedError, match="gemm has no backward"):
+        out.sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"a": torch.ones(8)}, ValueError, r"a has shape \[8\]"),
+        ({"b": torch.ones(8, 4)}, ValueError, "K = 8.*K = 4"),
+        ({"b": torch.ones(4, 8).half()}, NotImplementedError, "a is fp32 and b is fp16"),
+        ({"bias": 1.0}, ValueError, "bias is of type float"),
+        ({"accumulate": True}, ValueError, "out is missing"),
+        ({"out": torch.ones(2, 4), "out_dtype": "bf16"}, ValueError, "out is torch.float32"),
+        ({"out": torch.ones(4, 2)}, ValueError, r"out has shape \[4, 2\]"),
+        ({"out_dtype": "e4m3"}, ValueError, "out_dtype is 'e4m3'.*int32"),
+        ({"allow_tf32": "yes"}, ValueError, "allow_tf32 is 'yes'"),
+        ({"b": torch.ones(1, 4, 8), "group_offsets": indices(0, 3)}, ValueError, "group_offsets"),
+    ],
+)
+def test_bad_arguments_are_named(options, error, message):
+    with pytest.raises(error, match=message):
+        qk.gemm(**{"a": torch.ones(2, 8), "b": torch.ones(4, 8), **options})
