@@ -5,6 +5,9 @@ CUDNN = "cuDNN"
 CUDNN_FP8 = "cuDNN-FP8"
 SDPA_FLASH = "SDPA-flash"
 FLASH_ATTENTION_3 = "FlashAttention-3"
+CUBLAS = "cuBLAS"
+CUBLASLT = "cuBLASLt"
+DEEPGEMM = "DeepGEMM"
 COMPILED = "torch.compile"
 EAGER = "PyTorch"
 
@@ -14,6 +17,9 @@ PEERS = {
     CUDNN_FP8: "jax",
     SDPA_FLASH: "torch",
     FLASH_ATTENTION_3: "flash_attn_interface",
+    CUBLAS: "torch",
+    CUBLASLT: "torch",
+    DEEPGEMM: "deep_gemm",
     COMPILED: "triton",
     EAGER: "torch",
 }

@@ -12,6 +12,9 @@ COLOURS = {
     libraries.FLASH_ATTENTION_3: "#e69f00",
     libraries.CUDNN: "#5aa469",
     libraries.CUDNN_FP8: "#b5508c",
+    libraries.CUBLAS: "#5aa469",
+    libraries.CUBLASLT: "#5aa469",
+    libraries.DEEPGEMM: "#e69f00",
     libraries.COMPILED: "#e69f00",
 }
 OTHER_COLOUR = "#909090"

@@ -12,12 +12,13 @@ import torch
 from benchmarks import libraries, recorded, results, runner, timing
 from benchmarks.__main__ import OPERATIONS, main
 from benchmarks.model import Contender
-from benchmarks.operations import attention, attention_error, quantize
+from benchmarks.operations import attention, attention_error, gemm, quantize
 from benchmarks.peers import attention as peers
 from benchmarks.results import Status
 from benchmarks.selection import Selection
 
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no GPU")
+GEMM_SHAPES = [gemm.Shape(144, 256, 512), gemm.Shape(1, 1024, 256), gemm.Shape(256, 128, 256, 3)]
 ONE_CASE = ("--operations", "attention", "--only", "causal", "bf16")
 
 
@@ -27,6 +28,7 @@ def run(monkeypatch, tmp_path):
     for name in ("CPU_SHAPES", "GPU_SHAPES"):
         monkeypatch.setattr(attention, name, [attention.Shape(1, 256, 2, 1, 64)])
         monkeypatch.setattr(quantize, name, [(128, 256)])
+        monkeypatch.setattr(gemm, name, GEMM_SHAPES)
     monkeypatch.setattr(attention_error, "KEYS", (1024,))
     monkeypatch.setattr(timing, "MOST_SETS", 2)
     monkeypatch.setattr(timing, "BATCHES", 1)
@@ -54,6 +56,8 @@ def test_every_case_is_verified_and_reported(run, tmp_path, device):
     close = partial(pytest.approx, rel=1e-4)
     assert work["Attention", "bf16"] == close(4 * 2 * 256 * 256 * 64)
     assert work["Causal attention", "bf16"] == close(2 * 2 * 256 * 256 * 64)
+    assert work["GEMM", "int8"] == close(2 * 144 * 256 * 512)
+    assert work["Grouped GEMM", "FP8 block scale, 3 experts"] == close(2 * 256 * 128 * 256)
     assert work["Quantisation", "Per row"] == close(3 * 128 * 256)
 
     report = (tmp_path / "report.md").read_text()
@@ -148,13 +152,13 @@ def test_a_bad_option_is_named_and_leaves_the_last_run(tmp_path, capsys, option,
     assert (tmp_path / "results.csv").read_text() == "last run"
 
 
-def test_each_recorded_figure_has_its_case_and_stays_on_its_device():
-    peer = libraries.FLASH_ATTENTION_3
+@pytest.mark.parametrize("peer", [libraries.FLASH_ATTENTION_3, libraries.DEEPGEMM])
+def test_each_recorded_figure_has_its_case_and_stays_on_its_device(peer):
     cases = [case for _, case in Selection(torch.device("cuda"), OPERATIONS, (peer,)).cases()]
     lines = Path(recorded.__file__).with_suffix(".csv").read_text().splitlines()
     rows = list(csv.DictReader(line for line in lines if not line.startswith("#")))
     found = [case for case in cases if recorded.look_up(case, peer, recorded.RECORDED_ON)]
-    assert len(found) == len(rows) > 0
+    assert len(found) == sum(row["library"] == peer for row in rows) > 0
     for other in ("NVIDIA H200", "NVIDIA H100 PCIe"):
         assert not any(recorded.look_up(case, peer, other) for case in cases)
 

@@ -1,0 +1,61 @@
+"""GEMM in float64, on sampled runs of rows."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import torch
+
+from benchmarks.model import Measure
+from benchmarks.timing import Tensors
+
+ROWS_PER_RUN = 64
+RUNS_PER_GEMM = 4
+# A multiple of any block, which bounds the memory that float64 takes.
+COLUMNS_PER_STEP = 2048
+
+
+def real(values: torch.Tensor, scales: torch.Tensor | None, rows: slice) -> torch.Tensor:
+    """Some rows of a matrix whose blocks divide it."""
+    part = values[rows].double()
+    if scales is None:
+        return part
+    row_scales = scales.repeat_interleave(len(values) // len(scales), 0)[rows]
+    return part * row_scales.repeat_interleave(values.shape[1] // scales.shape[1], 1)
+
+
+def sample_runs(offsets: Sequence[int]) -> list[tuple[int, slice]]:
+    """Evenly spread runs of each group, with its first and last."""
+    steps = RUNS_PER_GEMM - 1 if len(offsets) == 2 else 1
+    runs = []
+    for group, (begin, end) in enumerate(itertools.pairwise(offsets)):
+        room = max(end - begin - ROWS_PER_RUN, 0)
+        starts = sorted({begin + room * step // steps for step in range(steps + 1)})
+        runs += [(group, slice(s, min(s + ROWS_PER_RUN, end))) for s in starts if s < end]
+    return runs
+
+
+def measure_against(*inputs: torch.Tensor) -> Measure:
+    """The worst run's relative L2 error. Inputs are a and b, then any scales, then any offsets."""
+    a, b = inputs[:2]
+    a_scales, b_scales = inputs[2:4] or (None, None)
+    is_grouped = b.dim() == 3
+    n = b.shape[-2]
+
+    def multiply(group: int, rows: slice) -> torch.Tensor:
+        left = real(a, a_scales, rows)
+        values = b[group] if is_grouped else b
+        scales = b_scales[group] if is_grouped and b_scales is not None else b_scales
+        steps = (slice(i, i + COLUMNS_PER_STEP) for i in range(0, n, COLUMNS_PER_STEP))
+        return torch.cat([left @ real(values, scales, step).T for step in steps], 1)
+
+    runs = sample_runs(inputs[4].tolist() if is_grouped else [0, len(a)])
+    expected = [(rows, multiply(group, rows)) for group, rows in runs]
+
+    def measure(outputs: Tensors) -> float:
+        (out,) = outputs
+        if out.shape != (len(a), n) or not out.isfinite().all():
+            return math.inf
+        return max(float((out[rows] - want).norm() / want.norm()) for rows, want in expected)
+
+    return measure
