@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib import import_module
@@ -53,27 +53,26 @@ class ThroughJax(Contender):
 
     def time(self, input_sets: Sequence[Tensors]) -> tuple[float, Tensors]:
         arguments = [_to_jax(inputs) for inputs in input_sets]
-        last: Any = None
+        estimate, _ = _time_batch(lambda: [self.function(*arguments[0])])
+        calls = max(len(arguments), timing.calls_per_batch(estimate))
+        # One program makes a whole batch of calls, or JAX's dispatch would outlast a short one.
+        program = _jax().jit(lambda batch: [self.function(*call) for call in batch])
+        enqueue = partial(program, [arguments[i % len(arguments)] for i in range(calls)])
+        _, output = _time_batch(enqueue)
+        seconds = timing.median_batch(lambda: _time_batch(enqueue)[0])
+        return seconds / calls, _from_jax(output, input_sets[0])
 
-        def enqueue(calls: int) -> Any:  # noqa: ANN401
-            return [self.function(*arguments[i % len(arguments)]) for i in range(calls)][-1]
 
-        def run_batch(calls: int) -> float:
-            """From the end of an untimed batch to the end of the one queued behind it."""
-            nonlocal last
-            begin = time.perf_counter()
-            untimed, last = enqueue(calls), enqueue(calls)
-            host_kept_ahead = not untimed.is_ready()
-            untimed.block_until_ready()
-            middle = time.perf_counter()
-            last.block_until_ready()
-            end = time.perf_counter()
-            return end - middle if host_kept_ahead else (end - begin) / 2
-
-        turn = len(arguments)
-        calls = max(turn, timing.calls_per_batch(run_batch(turn) / turn))
-        seconds = timing.median_batch(partial(run_batch, calls))
-        return seconds / calls, _from_jax(last, input_sets[0])
+def _time_batch(enqueue: Callable[[], list[Any]]) -> tuple[float, Any]:
+    """From the end of an untimed batch to the end of the one queued behind it."""
+    begin = time.perf_counter()
+    untimed, timed = enqueue()[-1], enqueue()[-1]
+    host_kept_ahead = not untimed.is_ready()
+    untimed.block_until_ready()
+    middle = time.perf_counter()
+    timed.block_until_ready()
+    end = time.perf_counter()
+    return end - middle if host_kept_ahead else (end - begin) / 2, timed
 
 
 def _output_scale(inputs: Tensors) -> torch.Tensor:

@@ -32,8 +32,10 @@ def block_scales(x: torch.Tensor, block: Sequence[int]) -> torch.Tensor:
 
 
 def quantize(x: torch.Tensor, block: Sequence[int]) -> Tensors:
+    """Computed scales keep the values in range, so as a peer this pays for no clamp."""
     scales = block_scales(x, block)
-    return to_e4m3(in_blocks(x, block) * per_block(1 / scales)).reshape(x.shape), scales
+    values = (in_blocks(x, block) * per_block(1 / scales)).to(torch.float8_e4m3fn)
+    return values.reshape(x.shape), scales
 
 
 def dequantize(values: torch.Tensor, scales: torch.Tensor, block: Sequence[int]) -> torch.Tensor:

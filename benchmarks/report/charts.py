@@ -5,7 +5,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from benchmarks import libraries
-from benchmarks.report.grid import Grid, Series, three_digits, with_times_signs
+from benchmarks.report.grid import ERROR_FLOOR, Grid, Series, three_digits, with_times_signs
 
 COLOURS = {
     libraries.OURS: "#0b63ce",
@@ -16,8 +16,6 @@ COLOURS = {
 }
 OTHER_COLOUR = "#909090"
 MARKERS = (("o", "-"), ("s", "--"), ("^", ":"))
-# A logarithmic axis has no zero, so smaller errors are drawn here.
-ERROR_FLOOR = 1e-5
 
 
 def draw(grid: Grid, path: Path) -> None:
@@ -70,7 +68,7 @@ def error_chart(grid: Grid) -> Figure:
             linestyle=line,
             color=_colour(series),
             markerfacecolor=_colour(series) if ours else "none",
-            markersize=5 if ours else 9,
+            markersize=5 if ours else 12 if grid.is_recorded(series) else 8,
             zorder=3 if ours else 2,
             label=_name(grid, series),
         )

@@ -7,6 +7,9 @@ from typing import NamedTuple
 from benchmarks.libraries import OURS
 from benchmarks.results import Result, Status
 
+# Smaller errors are shown as this one, since a logarithmic axis has no zero.
+ERROR_FLOOR = 1e-5
+
 
 class Series(NamedTuple):
     variant: str

@@ -3,7 +3,7 @@
 import re
 
 from benchmarks.libraries import OURS
-from benchmarks.report.grid import Grid, three_digits, with_times_signs
+from benchmarks.report.grid import ERROR_FLOOR, Grid, three_digits, with_times_signs
 from benchmarks.results import Result, Status
 
 TIMES = "\N{MULTIPLICATION SIGN}"
@@ -40,7 +40,7 @@ def _cell(grid: Grid, result: Result | None) -> str:
     if (value := grid.value(result)) is None:
         return str(result.status)
     if not grid.is_timed:
-        return f"{value:.2g}" if value == 0 or value >= 0.01 else f"{value:.1e}"
+        return _percent(value) if value > ERROR_FLOOR else f"≤ {ERROR_FLOOR:.3%}"
     text = three_digits(grid.rate(result))
     if grid.unit.endswith("B/s"):
         text += f", {three_digits(result.microseconds or 0)} µs"
@@ -51,6 +51,10 @@ def _cell(grid: Grid, result: Result | None) -> str:
         if _loses(speed_up)
         else f"{text} ({speed_up:.2f}{TIMES})"
     )
+
+
+def _percent(error: float) -> str:
+    return f"{error:.0%}" if error >= 0.1 else f"{100 * error:.2g}%"
 
 
 def _loses(speed_up: float) -> bool:
@@ -68,7 +72,7 @@ def notes(grid: Grid) -> list[str]:
         if grid.is_timed and (errors := [r.error or 0 for r in own if r.status == Status.INEXACT]):
             lines.append(
                 f"{escape(library)} is past the error bound in {len(errors)} of {len(own)} cases; "
-                f"its worst error is {max(errors):.2g}."
+                f"its worst error is {_percent(max(errors))}."
             )
         if any(grid.value(result) is not None for result in own):
             own = [result for result in own if result.status != Status.MISSING]
