@@ -53,26 +53,27 @@ class ThroughJax(Contender):
 
     def time(self, input_sets: Sequence[Tensors]) -> tuple[float, Tensors]:
         arguments = [_to_jax(inputs) for inputs in input_sets]
-        estimate, _ = _time_batch(lambda: [self.function(*arguments[0])])
+        estimate = _wall_time(lambda: self.function(*arguments[0]), 4) / 4
         calls = max(len(arguments), timing.calls_per_batch(estimate))
+        batch = [arguments[i % len(arguments)] for i in range(calls)]
         # One program makes a whole batch of calls, or JAX's dispatch would outlast a short one.
         program = _jax().jit(lambda batch: [self.function(*call) for call in batch])
-        enqueue = partial(program, [arguments[i % len(arguments)] for i in range(calls)])
-        _, output = _time_batch(enqueue)
-        seconds = timing.median_batch(lambda: _time_batch(enqueue)[0])
-        return seconds / calls, _from_jax(output, input_sets[0])
+        outputs = _from_jax(program(batch)[-1], input_sets[0])
+
+        def second_batch() -> float:
+            """Starting and waiting cost the same for one batch as for two."""
+            one = _wall_time(lambda: program(batch)[-1], 1)
+            time.sleep(timing.PAUSE_SECONDS)
+            return _wall_time(lambda: program(batch)[-1], 2) - one
+
+        return timing.median_batch(second_batch) / calls, outputs
 
 
-def _time_batch(enqueue: Callable[[], list[Any]]) -> tuple[float, Any]:
-    """From the end of an untimed batch to the end of the one queued behind it."""
-    begin = time.perf_counter()
-    untimed, timed = enqueue()[-1], enqueue()[-1]
-    host_kept_ahead = not untimed.is_ready()
-    untimed.block_until_ready()
-    middle = time.perf_counter()
-    timed.block_until_ready()
-    end = time.perf_counter()
-    return end - middle if host_kept_ahead else (end - begin) / 2, timed
+def _wall_time(enqueue: Callable[[], Any], times: int) -> float:
+    start = time.perf_counter()
+    queued = [enqueue() for _ in range(times)]
+    queued[-1].block_until_ready()
+    return time.perf_counter() - start
 
 
 def _output_scale(inputs: Tensors) -> torch.Tensor:
