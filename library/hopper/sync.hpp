@@ -60,7 +60,7 @@ class Barrier {
                  : "memory");
   }
 
-  QK_DEVICE void wait(std::uint32_t parity) const {
+  QK_DEVICE void wait(std::uint32_t parity) {
     asm volatile(
         "{ .reg .pred done;\n"
         "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
@@ -69,7 +69,7 @@ class Barrier {
         : "memory");
   }
 
-  QK_DEVICE std::uint32_t address() const { return shared_address(&state_); }
+  QK_DEVICE std::uint32_t address() { return shared_address(&state_); }
 
  private:
   std::uint64_t state_;
