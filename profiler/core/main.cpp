@@ -3,6 +3,7 @@
 #include <iostream>
 #include <new>
 
+#include "core/matrix_query.hpp"
 #include "core/operation.hpp"
 #include "core/profile.hpp"
 #include "core/words.hpp"
@@ -89,6 +90,7 @@ namespace {
 std::string operation_names() {
   std::vector<std::string> names;
   for (const auto& [name, registered] : operations()) names.push_back(name);
+  names.emplace_back("matrix");
   return either_of(names);
 }
 
@@ -106,6 +108,9 @@ Outcome run_command(int count, char** arguments) {
     command.option_defaults()->group("Run");
     settings.declare(options);
   }
+  MatrixQuery matrix;
+  Options matrix_options(*program.add_subcommand("matrix", "List the matrix instructions"));
+  matrix.declare(matrix_options);
 
   try {
     program.parse(count, arguments);
@@ -122,6 +127,10 @@ Outcome run_command(int count, char** arguments) {
     throw std::invalid_argument("the operation is " + given + "; start with " + operation_names());
   }
   const std::string name = program.get_subcommands().front()->get_name();
+  if (name == "matrix") {
+    matrix.print();
+    return Outcome::success;
+  }
   return profile(name, *operations().at(name).operation, settings);
 }
 

@@ -57,12 +57,6 @@ Cells cells_of(const Result& result, const Work& work) {
   return cells;
 }
 
-void print_line(const std::string& line) {
-  if (std::puts(line.c_str()) == EOF || std::fflush(stdout) == EOF) {
-    throw std::system_error(errno, std::generic_category(), "cannot write the report");
-  }
-}
-
 void print_aligned(const Cells& cells, std::size_t name_width, const Work& work) {
   const std::string bandwidth = work.traffic > 0 ? fmt::format("  {:>8}", cells.bandwidth) : "";
   std::string line = fmt::format("{:1} {:{}}  {:>10}  {:>9}{}  {:>10}  {:>8}  {:>8}  {}{}{}",
@@ -96,6 +90,12 @@ std::string name_of(const Context& context) {
 }
 
 }  // namespace
+
+void print_line(const std::string& line) {
+  if (std::puts(line.c_str()) == EOF || std::fflush(stdout) == EOF) {
+    throw std::system_error(errno, std::generic_category(), "cannot write the report");
+  }
+}
 
 bool Result::is_wrong() const {
   if (!accuracy || accuracy->passes()) return false;

@@ -10,6 +10,9 @@
 
 namespace quantkernels::profiler {
 
+/// Throws if the output cannot be written.
+void print_line(const std::string& line);
+
 struct Result {
   Candidate candidate;
   bool is_default = false;

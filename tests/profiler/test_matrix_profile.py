@@ -1,0 +1,52 @@
+"""qk-profile matrix, and through it the library's table against the generator's."""
+
+import csv
+import json
+
+from test_qk_profile import BUILD, rows_of, run
+
+from codegen.matrix import COMBINATIONS
+
+EVERY_TARGET = "--target " + ",".join(COMBINATIONS)
+
+
+def test_the_csv_holds_the_generators_table():
+    expected = [
+        [
+            target,
+            *map(str, (*row.shape, 0, 0, 0) if row.is_limit else (0, 0, 0, *row.shape)),
+            *(row.a, row.b, row.sums, row.sums, row.instruction),
+        ]
+        for target, rows in COMBINATIONS.items()
+        for row in rows
+    ]
+    printed = rows_of(run(f"matrix {EVERY_TARGET} --csv"))
+    assert [list(row.values())[:-1] for row in printed] == expected
+
+
+def test_used_rows_belong_to_built_instances():
+    built = json.loads((BUILD / "generated/manifest.json").read_text())["instances"]
+    rows = csv.DictReader(run(f"matrix {EVERY_TARGET} --used --csv").stdout.splitlines())
+    used = {(row["target"], name) for row in rows for name in row["used_by"].split(";")}
+    assert used <= {(each["target"], each["operation"]) for each in built}
+    on_matrix_units = (each for each in built if each["kernel"] == "hopper")
+    assert used >= {(each["target"], each["operation"]) for each in on_matrix_units}
+
+
+def test_the_table_marks_limits_and_targets_without_rows():
+    lines = run("MATRIX --target AMX,gfx1030").stdout.splitlines()
+    assert lines[0].startswith("amx: 5 combinations")
+    assert " ".join(lines[3].split()).startswith("<=16 <=16 <=32 bf16 bf16 fp32 fp32 tdpbf16ps")
+    assert lines[-1] == "gfx1030: no matrix instructions"
+
+
+def test_a_device_is_named_with_its_target():
+    assert run("matrix --device cpu").stdout.startswith("CPU (")
+    assert run("matrix").returncode == 0
+
+
+def test_an_unknown_target_prints_no_table_and_lists_the_known():
+    result = run("matrix --target sm_90,h100")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert '"h100"' in result.stderr
+    assert all(target in result.stderr for target in COMBINATIONS)
