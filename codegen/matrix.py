@@ -172,8 +172,7 @@ def order(row: Combination) -> tuple[int, ...]:
 
 
 COMBINATIONS = {
-    target: tuple(sorted(WITH_MATRIX_UNITS.get(target, ()), key=order))
-    for target in (*TARGETS, *WITH_MATRIX_UNITS)
+    target: tuple(sorted(WITH_MATRIX_UNITS.get(target, ()), key=order)) for target in TARGETS
 }
 
 

@@ -8,6 +8,7 @@ from quantkernels._attention import attention
 from quantkernels._build import BuildInfo, DeviceInfo, build_info, cmake_dir, devices
 from quantkernels._delayed_scaling import quant_max, quant_max_with_transpose, update_multipliers
 from quantkernels._gemm import gemm
+from quantkernels._matrix import MatrixCombination, matrix_combinations
 from quantkernels._quantize import dequantize, quantize, quantize_with_transpose
 from quantkernels._quantized import Quantized
 
@@ -16,6 +17,7 @@ __version__ = build_info().version
 __all__ = [
     "BuildInfo",
     "DeviceInfo",
+    "MatrixCombination",
     "Quantized",
     "attention",
     "build_info",
@@ -23,6 +25,7 @@ __all__ = [
     "dequantize",
     "devices",
     "gemm",
+    "matrix_combinations",
     "quant_max",
     "quant_max_with_transpose",
     "quantize",

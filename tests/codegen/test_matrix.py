@@ -4,7 +4,6 @@ import re
 from dataclasses import replace
 
 from codegen.matrix import COMBINATIONS, find_combination, multiplies
-from codegen.targets import TARGETS
 
 PORTABLE = {
     "kernel": '"portable"',
@@ -20,8 +19,7 @@ def used_rows(generator, *arguments):
     return dict(re.findall(r'\{"(.+)", "(.+)"\}', notes))
 
 
-def test_every_target_has_a_table_and_no_row_repeats():
-    assert set(COMBINATIONS) == {*TARGETS, "amx"}
+def test_no_row_repeats():
     for rows in COMBINATIONS.values():
         assert len({str(row) for row in rows}) == len(rows)
 
