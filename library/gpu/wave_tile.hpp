@@ -16,11 +16,12 @@ QK_DEVICE int lane_index() {
 /// A compiler loads the operands of unrolled steps well ahead, and has no registers for many of
 /// these.
 template <class Instruction>
-inline constexpr bool has_large_operands = Instruction::B::Layout::columns > 4;
+inline constexpr bool has_large_operands = Instruction::B::row_words > 2;
 
-/// An fp32 matrix. A lane sees its share as `lane_rows` × `lane_columns` values, which stay in
+/// A matrix of sums. A lane sees its share as `lane_rows` × `lane_columns` values, which stay in
 /// registers as long as they are indexed by unrolled loops.
-template <class Instruction, int rows, int columns>
+template <class Instruction, int rows, int columns,
+          class Value = SumOf<typename Instruction::Element>>
 struct WaveTile {
   using Layout = Instruction::C::Layout;
   static_assert(rows % Instruction::m == 0 && columns % Instruction::n == 0);
@@ -30,12 +31,12 @@ struct WaveTile {
   static constexpr int lane_rows = down * Layout::rows;
   static constexpr int lane_columns = across * Layout::columns;
 
-  typename Instruction::C parts[down][across]{};
+  Accumulator<Value, Layout> parts[down][across]{};
 
-  QK_DEVICE float& operator()(int i, int j) {
+  QK_DEVICE Value& operator()(int i, int j) {
     return parts[i / Layout::rows][j / Layout::columns].at[i % Layout::rows][j % Layout::columns];
   }
-  QK_DEVICE float operator()(int i, int j) const {
+  QK_DEVICE Value operator()(int i, int j) const {
     return parts[i / Layout::rows][j / Layout::columns].at[i % Layout::rows][j % Layout::columns];
   }
 
@@ -58,6 +59,14 @@ struct WaveTile {
     QK_UNROLL for (int i = 0; i < lane_rows; ++i) {
       float* to = &tile.at[first_row + row(i)][first_column()];
       QK_UNROLL for (int j = 0; j < count; ++j) to[column_offset(j)] = (*this)(i, skipped + j);
+    }
+  }
+
+  /// Writes the whole matrix to shared memory.
+  QK_DEVICE void store(Value* corner, int pitch) const {
+    QK_UNROLL for (int i = 0; i < lane_rows; ++i) {
+      Value* to = corner + row(i) * pitch + first_column();
+      QK_UNROLL for (int j = 0; j < lane_columns; ++j) to[column_offset(j)] = (*this)(i, j);
     }
   }
 };
@@ -128,18 +137,18 @@ class WaveOperand {
   typename Instruction::A parts_[Source::down][Source::across];
 };
 
-/// `rows` rows of `left`, from `first_row` on, times the transpose of `right`.
-template <class Instruction, int rows, class Left, class Right>
-QK_DEVICE auto multiply_transposed(const Left& left, int first_row, const Right& right) {
+/// Adds the part of `left` times the transpose of `right` that starts at this row and column.
+template <class Instruction, int rows, int columns, class Left, class Right>
+QK_DEVICE void add_product(WaveTile<Instruction, rows, columns>& product, const Left& left,
+                           int first_row, const Right& right, int first_column) {
   using A = Instruction::A;
   using B = Instruction::B;
-  using Product = WaveTile<Instruction, rows, Right::rows>;
+  using Product = WaveTile<Instruction, rows, columns>;
   static_assert(Left::columns == Right::columns && Left::columns % Instruction::k == 0);
   constexpr int unrolled_steps =
       has_large_operands<Instruction> ? 1 : Left::columns / Instruction::k;
   const int lane = lane_index<Instruction>();
 
-  Product product;
 #pragma unroll unrolled_steps
   for (int depth = 0; depth < Left::columns; depth += Instruction::k) {
     A a[Product::down];
@@ -148,13 +157,20 @@ QK_DEVICE auto multiply_transposed(const Left& left, int first_row, const Right&
                                               Left::pitch, lane);
     }
     QK_UNROLL for (int across = 0; across < Product::across; ++across) {
-      const B b = Instruction::template load<B>(&right.at[across * Instruction::n][depth],
-                                                Right::pitch, lane);
+      const B b = Instruction::template load<B>(
+          &right.at[first_column + across * Instruction::n][depth], Right::pitch, lane);
       QK_UNROLL for (int down = 0; down < Product::down; ++down) {
         Instruction::mma(product.parts[down][across], a[down], b);
       }
     }
   }
+}
+
+/// `rows` rows of `left`, from `first_row` on, times the transpose of `right`.
+template <class Instruction, int rows, class Left, class Right>
+QK_DEVICE auto multiply_transposed(const Left& left, int first_row, const Right& right) {
+  WaveTile<Instruction, rows, Right::rows> product;
+  add_product(product, left, first_row, right, 0);
   return product;
 }
 

@@ -15,6 +15,10 @@ inline constexpr bool has_async_copy = false;
 __device__ void copy_16_bytes_async(void* shared, const void* global, bool exists);
 __device__ void wait_for_async_copies();
 
+QK_DEVICE void close_copy_group() {}
+template <int pending>
+QK_DEVICE void wait_for_copy_groups() {}
+
 #else
 
 inline constexpr bool has_async_copy = true;
@@ -33,6 +37,15 @@ QK_DEVICE void copy_16_bytes_async(void* shared, const void* global, bool exists
 
 /// Waits for this thread's copies. Other threads see them after a barrier.
 QK_DEVICE void wait_for_async_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+/// Makes a group of the copies that this thread has started since the last one, even of none.
+QK_DEVICE void close_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+/// Waits for all but the newest `pending` groups.
+template <int pending>
+QK_DEVICE void wait_for_copy_groups() {
+  asm volatile("cp.async.wait_group %0;" : : "n"(pending) : "memory");
+}
 
 #endif
 

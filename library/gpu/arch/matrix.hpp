@@ -1,10 +1,14 @@
 // The matrix instruction that the portable kernels are written over. Each implementation has:
 //
 //   Element, m, n, k, wave_size, has_matrix_unit
-//   A, B, C             a lane's share of an m × k, an n × k and an m × n tile, each with its
-//   Layout mma(c, a, b)        c += a bᵀ as_operand(c)       the A that holds a C, once that is
-//   rounded to Element load<A or B>(corner, pitch, lane), load_transposed<A or B>(...)
-//                       reads a tile of shared memory whose rows are aligned to 16 bytes
+//   A, B, C: a lane's share of an m × k, an n × k and an m × n tile, each with its Layout.
+//   mma(c, a, b): c += a bᵀ, in SumOf<Element>.
+//   load<A or B>(corner, pitch, lane): reads a tile of shared memory with rows aligned to 16 bytes.
+//
+// Element is Fp16, Bf16, int8, Tf32 (on NVIDIA and gfx942), float or double. The first two add:
+//
+//   load_transposed<A or B>(corner, pitch, lane)
+//   as_operand(c): the A that holds a C, once that is rounded to Element.
 //
 // The whole wave calls each function.
 #pragma once
@@ -21,20 +25,24 @@
 
 namespace quantkernels::gpu {
 
-/// The instruction of a target's matrix units.
+/// What the DL kernels use.
+template <class Target, class T>
+using DotInstruction = DotProducts<T, Target::wave_size>;
+
+/// The instruction of a target's matrix units, or dot products for a type that they lack.
 #if defined(QK_HIP)
 template <class Target, class T>
   requires(Target::name != "gfx1030")
-using MatrixInstruction = std::conditional_t<Target::name.starts_with("gfx9"), Mfma<T>,
-                                             Wmma<T, Target::name.starts_with("gfx11") ? 11 : 12>>;
+using MatrixInstruction =
+    std::conditional_t<Target::name.starts_with("gfx9"),
+                       Mfma<T, Target::name == "gfx90a" && sizeof(T) == 1 ? 16 : mfma_depth<T>>,
+                       std::conditional_t<std::is_floating_point_v<T>, DotInstruction<Target, T>,
+                                          Wmma<T, Target::name.starts_with("gfx11") ? 11 : 12>>>;
 #else
 template <class Target, class T>
-using MatrixInstruction = MmaSync<T>;
+using MatrixInstruction =
+    std::conditional_t<std::is_same_v<T, float>, DotInstruction<Target, T>, MmaSync<T>>;
 #endif
-
-/// What the DL kernels use in its place.
-template <class Target, class T>
-using DotInstruction = DotProducts<T, Target::wave_size>;
 
 /// Combines a value across the lanes that hold parts of the same rows of C.
 template <class Instruction, int mask = 1, class Combine>

@@ -2,19 +2,32 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "gpu/arch/memory.hpp"
 #include "gpu/arch/thread.hpp"
 
 namespace quantkernels::gpu {
 
+/// An fp32 number that an instruction rounds to 10 bits of mantissa.
+struct Tf32 {
+  std::uint32_t bits;
+};
+
+template <class T>
+inline constexpr bool is_16_bit = std::is_same_v<T, Fp16> || std::is_same_v<T, Bf16>;
+
+/// What products of an element type are added in.
+template <class T>
+using SumOf = std::conditional_t<std::is_same_v<T, std::int8_t>, std::int32_t,
+                                 std::conditional_t<std::is_same_v<T, double>, double, float>>;
+
 /// An operand. Each row's elements are packed into words from the low bits up.
 template <class T, class LaneLayout>
 struct Fragment {
   using Element = T;
   using Layout = LaneLayout;
-  static constexpr int per_word = 4 / sizeof(T);
-  static constexpr int row_words = Layout::columns / per_word;
+  static constexpr int row_words = Layout::columns * sizeof(T) / 4;
 
   std::uint32_t words[Layout::rows][row_words];
 };
@@ -26,16 +39,28 @@ struct Accumulator {
   T at[Layout::rows][Layout::columns];
 };
 
+/// The instructions ignore the low 13 bits, which alone would shrink every product.
+template <class Layout>
+QK_DEVICE Fragment<Tf32, Layout> round_to_tf32(Fragment<Tf32, Layout> operand) {
+  QK_UNROLL for (auto& row : operand.words) {
+    QK_UNROLL for (std::uint32_t& bits : row) {
+      if (__builtin_fabsf(detail::bit_cast<float>(bits)) < __builtin_huge_valf()) bits += 0x1000U;
+    }
+  }
+  return operand;
+}
+
 /// Fills fragments from shared memory by their layout alone, with ordinary loads.
 struct PlainLoads {
   template <class Operand>
   QK_DEVICE static Operand load(const typename Operand::Element* corner, int pitch, int lane) {
     using Layout = Operand::Layout;
-    constexpr int run_words = Layout::run / Operand::per_word;
+    constexpr int element_bytes = sizeof(typename Operand::Element);
+    constexpr int run_words = Layout::run * element_bytes / 4;
     Operand operand;
     QK_UNROLL for (int i = 0; i < Layout::rows; ++i) {
       QK_UNROLL for (int first = 0; first < Operand::row_words; first += run_words) {
-        const int column = Layout::column(lane, first * Operand::per_word);
+        const int column = Layout::column(lane, first * 4 / element_bytes);
         const auto run = *reinterpret_cast<const Words<run_words>*>(
             &corner[Layout::row(lane, i) * pitch + column]);
         QK_UNROLL for (int word = 0; word < run_words; ++word) {
@@ -50,7 +75,7 @@ struct PlainLoads {
   QK_DEVICE static Operand load_transposed(const typename Operand::Element* corner, int pitch,
                                            int lane) {
     using Layout = Operand::Layout;
-    constexpr int per_word = Operand::per_word;
+    constexpr int per_word = 4 / sizeof(typename Operand::Element);
     Operand operand{};
     QK_UNROLL for (int i = 0; i < Layout::rows; ++i) {
       QK_UNROLL for (int j = 0; j < Layout::columns; ++j) {

@@ -6,22 +6,33 @@
 
 namespace quantkernels::gpu {
 
-/// 16 × 16 on 32 lanes: A of mma.m16n8k16, and two of its B or C tiles side by side.
+/// 16 × `width` on 32 lanes: A of mma.sync, and two of its B or C tiles side by side.
+template <int width>
 struct MmaSyncLayout {
   static constexpr int rows = 2;
-  static constexpr int columns = 4;
-  static constexpr int run = 2;
+  static constexpr int columns = width / 4;
+  static constexpr int run = width < 8 ? 1 : width / 8;
   static constexpr int row(int lane, int i) { return lane / 4 + 8 * i; }
-  static constexpr int column(int lane, int j) { return lane % 4 * 2 + j / 2 * 8 + j % 2; }
+  static constexpr int column(int lane, int j) { return (lane % 4 + j / run * 4) * run + j % run; }
 };
 
-/// 16 × 16 on 64 lanes: A of the 16x16x16 MFMA instructions, and their B, C and D transposed.
+/// 16 × `width` on 64 lanes: A of the 16x16 MFMA instructions, and their B, C and D transposed.
+template <int width>
 struct MfmaLayout {
   static constexpr int rows = 1;
-  static constexpr int columns = 4;
-  static constexpr int run = 4;
+  static constexpr int columns = width / 4;
+  static constexpr int run = columns;
   static constexpr int row(int lane, int /*i*/) { return lane % 16; }
-  static constexpr int column(int lane, int j) { return lane / 16 * 4 + j; }
+  static constexpr int column(int lane, int j) { return lane / 16 * columns + j; }
+};
+
+/// C and D of the fp64 one, transposed.
+struct MfmaFp64SumLayout {
+  static constexpr int rows = 1;
+  static constexpr int columns = 4;
+  static constexpr int run = 1;
+  static constexpr int row(int lane, int /*i*/) { return lane % 16; }
+  static constexpr int column(int lane, int j) { return 4 * j + lane / 16; }
 };
 
 /// 16 × 16 on 32 lanes: A of gfx11's WMMA and its B transposed. Lanes 16 to 31 repeat the others.
@@ -42,8 +53,9 @@ struct Wmma11SumLayout {
   static constexpr int column(int lane, int j) { return 2 * j + lane / 16; }
 };
 
-/// C and D of gfx12's WMMA, transposed. It serves for A and B too: the instruction numbers their
-/// columns in another order, but in the same one for both, which leaves the product as it is.
+/// C and D of gfx12's WMMA, transposed. It serves for A and B too. With 16-bit types the
+/// instruction numbers their columns in another order, but alike in both, which leaves the product
+/// as it is.
 struct Wmma12Layout {
   static constexpr int rows = 1;
   static constexpr int columns = 8;
@@ -78,6 +90,32 @@ struct DotLayouts {
     static constexpr int run = A::run;
     static constexpr int row(int lane, int i) { return C::column(lane, i); }
     static constexpr int column(int lane, int j) { return A::column(lane, j); }
+  };
+};
+
+/// 16 × 16 dot products of `depth` elements, for a C that never becomes an operand. Neighbouring
+/// lanes read neighbouring rows of B, which lie in different banks.
+template <int wave_size, int depth>
+struct ShortDotLayouts {
+  struct C {
+    static constexpr int rows = 64 / wave_size;
+    static constexpr int columns = 4;
+    static constexpr int run = 1;
+    static constexpr int row(int lane, int i) { return lane / 4 + wave_size / 4 * i; }
+    static constexpr int column(int lane, int j) { return lane % 4 + 4 * j; }
+  };
+
+  struct A {
+    static constexpr int rows = C::rows;
+    static constexpr int columns = depth;
+    static constexpr int run = depth;
+    static constexpr int row(int lane, int i) { return C::row(lane, i); }
+    static constexpr int column(int /*lane*/, int j) { return j; }
+  };
+
+  struct B : A {
+    static constexpr int rows = C::columns;
+    static constexpr int row(int lane, int i) { return C::column(lane, i); }
   };
 };
 

@@ -10,35 +10,44 @@
 
 namespace quantkernels::gpu {
 
-/// Two m16n8k16 instructions side by side, which gives A, B and C one layout.
+/// Two m16n8 instructions side by side, which gives A and B one layout, and with 16 bits C too.
+/// Every type's operands are 32 bytes deep, and have their words in the same lanes.
 template <class T>
 struct MmaSync {
-  static_assert(std::is_same_v<T, Fp16> || std::is_same_v<T, Bf16>);
-
   using Element = T;
   static constexpr int m = 16;
   static constexpr int n = 16;
-  static constexpr int k = 16;
+  static constexpr int k = 32 / sizeof(T);
   static constexpr int wave_size = 32;
   static constexpr bool has_matrix_unit = true;
-  using A = Fragment<T, MmaSyncLayout>;
+  using A = Fragment<T, MmaSyncLayout<k>>;
   using B = A;
-  using C = Accumulator<float, MmaSyncLayout>;
+  using C = Accumulator<SumOf<T>, MmaSyncLayout<n>>;
 
-  QK_DEVICE static void mma(C& c, const A& a, const B& b) {
+  QK_DEVICE static void mma(C& c, A a, B b) {
+    if constexpr (std::is_same_v<T, Tf32>) {
+      a = round_to_tf32(a);
+      b = round_to_tf32(b);
+    }
 // An asm statement takes its text as a literal alone.
-#define QK_MMA_SYNC(type)                                                               \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                            \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"            \
-      : "+f"(c.at[0][2 * half]), "+f"(c.at[0][2 * half + 1]), "+f"(c.at[1][2 * half]),  \
-        "+f"(c.at[1][2 * half + 1])                                                     \
-      : "r"(a.words[0][0]), "r"(a.words[1][0]), "r"(a.words[0][1]), "r"(a.words[1][1]), \
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define QK_MMA_SYNC(form, sum)                                                                    \
+  asm("mma.sync.aligned." form " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : sum(c.at[0][2 * half]), sum(c.at[0][2 * half + 1]), sum(c.at[1][2 * half]),               \
+        sum(c.at[1][2 * half + 1])                                                                \
+      : "r"(a.words[0][0]), "r"(a.words[1][0]), "r"(a.words[0][1]), "r"(a.words[1][1]),           \
         "r"(b.words[half][0]), "r"(b.words[half][1]))
+    // NOLINTEND(bugprone-macro-parentheses)
     QK_UNROLL for (int half = 0; half < 2; ++half) {
       if constexpr (std::is_same_v<T, Fp16>) {
-        QK_MMA_SYNC("f16");
+        QK_MMA_SYNC("m16n8k16.row.col.f32.f16.f16.f32", "+f");
+      } else if constexpr (std::is_same_v<T, Bf16>) {
+        QK_MMA_SYNC("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
+      } else if constexpr (std::is_same_v<T, Tf32>) {
+        QK_MMA_SYNC("m16n8k8.row.col.f32.tf32.tf32.f32", "+f");
       } else {
-        QK_MMA_SYNC("bf16");
+        static_assert(std::is_same_v<T, std::int8_t>);
+        QK_MMA_SYNC("m16n8k32.row.col.s32.s8.s8.s32", "+r");
       }
     }
 #undef QK_MMA_SYNC
@@ -71,7 +80,32 @@ struct MmaSync {
  private:
   /// ldmatrix reads four 8 × 8 quarters, and each lane names one row of one of them.
   QK_DEVICE static std::uint32_t row_address(const T* corner, int pitch, int lane) {
-    return shared_address(corner) + (lane % 16 * pitch + lane / 16 * 8) * sizeof(T);
+    return shared_address(corner) + (lane % 16 * pitch + lane / 16 * (k / 2)) * sizeof(T);
+  }
+};
+
+/// Four m8n8k4 instructions in a square.
+template <>
+struct MmaSync<double> : PlainLoads {
+  using Element = double;
+  static constexpr int m = 16;
+  static constexpr int n = 16;
+  static constexpr int k = 4;
+  static constexpr int wave_size = 32;
+  static constexpr bool has_matrix_unit = true;
+  using A = Fragment<double, MmaSyncLayout<k>>;
+  using B = A;
+  using C = Accumulator<double, MmaSyncLayout<n>>;
+
+  QK_DEVICE static void mma(C& c, const A& a, const B& b) {
+    using detail::bit_cast;
+    QK_UNROLL for (int i = 0; i < 2; ++i) {
+      QK_UNROLL for (int half = 0; half < 2; ++half) {
+        asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+            : "+d"(c.at[i][2 * half]), "+d"(c.at[i][2 * half + 1])
+            : "d"(bit_cast<double>(a.words[i])), "d"(bit_cast<double>(b.words[half])));
+      }
+    }
   }
 };
 

@@ -11,7 +11,7 @@ namespace quantkernels::gpu {
 
 template <class T, int generation>
 struct Wmma : PlainLoads {
-  static_assert(std::is_same_v<T, Fp16> || std::is_same_v<T, Bf16>);
+  static_assert(is_16_bit<T> || std::is_same_v<T, std::int8_t>);
   static_assert(generation == 11 || generation == 12);
 
   using Element = T;
@@ -22,19 +22,29 @@ struct Wmma : PlainLoads {
   static constexpr bool has_matrix_unit = true;
   using A = Fragment<T, std::conditional_t<generation == 11, Wmma11OperandLayout, Wmma12Layout>>;
   using B = A;
-  using C = Accumulator<float, std::conditional_t<generation == 11, Wmma11SumLayout, Wmma12Layout>>;
+  using C =
+      Accumulator<SumOf<T>, std::conditional_t<generation == 11, Wmma11SumLayout, Wmma12Layout>>;
 
   /// As with MFMA, the operands are swapped so that a lane gets part of a row of the result.
   QK_DEVICE static void mma(C& c, const A& a, const B& b) {
     using detail::bit_cast;
     constexpr bool is_fp16 = std::is_same_v<T, Fp16>;
-    using Scalar = std::conditional_t<is_fp16, _Float16, short>;
-    using Operand = Scalar __attribute__((ext_vector_type(A::Layout::columns)));
-    using Floats = float __attribute__((ext_vector_type(8)));
+    constexpr bool is_int8 = std::is_same_v<T, std::int8_t>;
+    using Scalar = std::conditional_t<is_int8, int, std::conditional_t<is_fp16, _Float16, short>>;
+    using Operand = Scalar __attribute__((ext_vector_type(sizeof(A) / sizeof(Scalar))));
+    using Sums = SumOf<T> __attribute__((ext_vector_type(8)));
     const auto left = bit_cast<Operand>(b);
     const auto right = bit_cast<Operand>(a);
-    auto sums = bit_cast<Floats>(c);
-    if constexpr (generation == 11 && is_fp16) {
+    auto sums = bit_cast<Sums>(c);
+    constexpr bool is_signed = true;
+    constexpr bool saturates = false;
+    if constexpr (generation == 11 && is_int8) {
+      sums = __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32(is_signed, left, is_signed, right, sums,
+                                                        saturates);
+    } else if constexpr (is_int8) {
+      sums = __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32_gfx12(is_signed, left, is_signed, right,
+                                                              sums, saturates);
+    } else if constexpr (generation == 11 && is_fp16) {
       sums = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(left, right, sums);
     } else if constexpr (generation == 11) {
       sums = __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(left, right, sums);
