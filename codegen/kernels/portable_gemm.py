@@ -2,11 +2,31 @@
 
 from dataclasses import replace
 
-from codegen.kernels.portable_attention import has_matrix_units
-from codegen.kernels.rules import one_of, runs_on, takes
+from codegen.kernels.rules import HAS_MATRIX_UNITS, one_of, takes
+from codegen.matrix import Product, find_combination, multiplies
 from codegen.model import Instance, Kernel, Rule
+from codegen.targets import Target
 
 OCP_AND_WIDER = ("e4m3", "e5m2", "int8", "fp16", "bf16", "fp32", "fp64")
+DEEP_INT8 = ("gfx942", "gfx950")
+
+
+def instruction(target: Target, element: str) -> Product:
+    """The one that library/gpu/arch/matrix.hpp takes for a type."""
+    depth = {"int8": 32, "fp16": 16, "bf16": 16, "tf32": 8, "fp32": 4, "fp64": 4}[element]
+    if target.family == "nvidia":
+        return multiplies(element, element, 8 if element == "fp64" else 16, 8, depth)
+    return multiplies(
+        element, element, 16, 16, depth if target.name in DEEP_INT8 else min(depth, 16)
+    )
+
+
+def matrix_products(instance: Instance) -> list[Product]:
+    """FP8 is widened to 16 bits. fp32 and fp64 use dot products where they have no instruction."""
+    a, target = instance.types["a"], instance.target
+    wide_fp8 = "bf16" if target.name == "gfx90a" else "fp16"
+    product = instruction(target, wide_fp8 if a.flag in ("fp8", "bf8") else a.name)
+    return [product] if a.size <= 2 or find_combination(target.name, product) else []
 
 
 def target_takes_types(instance: Instance) -> bool:
@@ -64,7 +84,8 @@ PORTABLE = Kernel(
     families=("nvidia", "amd"),
     tile_fields=("rows", "columns", "depth", "waves_down", "waves_across", "stages"),
     tile_name="{rows}x{columns}x{depth}_portable",
-    rules=(Rule("the target has matrix units", has_matrix_units), *RULES),
+    rules=(HAS_MATRIX_UNITS, *RULES),
+    matrix_products=matrix_products,
 )
 
 TF32 = replace(
@@ -72,7 +93,8 @@ TF32 = replace(
     name="portable_tf32",
     cpp="gpu::Tf32Gemm",
     tile_name="{rows}x{columns}x{depth}_tf32_portable",
-    rules=(takes("a", "fp32"), runs_on("sm_80", "sm_89", "sm_90", "sm_120", "gfx942"), *RULES),
+    rules=(takes("a", "fp32"), *RULES),
+    matrix_products=lambda instance: [instruction(instance.target, "tf32")],
 )
 
 DL = replace(
@@ -82,6 +104,7 @@ DL = replace(
     tile_name="{rows}x{columns}x{depth}_dl",
     rules=RULES,
     is_dl=True,
+    matrix_products=None,
 )
 
 KERNELS = (PORTABLE, TF32, DL)

@@ -43,7 +43,7 @@ class TiledGemm {
   using Problem = GemmProblem;
 
   static Refusal check(const Problem& problem, const DeviceProperties& /*device*/) {
-    if (std::is_same_v<Element, Tf32> && !problem.allow_tf32) {
+    if (std::is_same_v<Element, Tf32Word> && !problem.allow_tf32) {
       return refuse("allow_tf32 is not set, and this instance rounds a and b to tf32");
     }
     return {};
@@ -112,9 +112,9 @@ class TiledGemm {
   static constexpr double flops_per_microsecond() {
     constexpr double of_16_bits = Shape::Instruction::has_matrix_unit ? 3e6 : 2.5e5;
     if (sizeof(Element) == 8) return Shape::Instruction::has_matrix_unit ? 2e5 : 1e5;
-    return std::is_same_v<Element, Tf32> ? of_16_bits / 2
-           : sizeof(Element) == 4        ? std::min(of_16_bits, 5e5)
-                                         : of_16_bits;
+    return std::is_same_v<Element, Tf32Word> ? of_16_bits / 2
+           : sizeof(Element) == 4            ? std::min(of_16_bits, 5e5)
+                                             : of_16_bits;
   }
 
   static double tiles(const Problem& problem) {
@@ -168,7 +168,7 @@ using Gemm =
              MatrixInstruction<typename Config::Target, typename GemmTypes<Config>::Element>>;
 
 template <class Config>
-using Tf32Gemm = GemmOver<Config, MatrixInstruction<typename Config::Target, Tf32>>;
+using Tf32Gemm = GemmOver<Config, MatrixInstruction<typename Config::Target, Tf32Word>>;
 
 template <class Config>
 using DlGemm =

@@ -5,7 +5,7 @@
 //   mma(c, a, b): c += a bᵀ, in SumOf<Element>.
 //   load<A or B>(corner, pitch, lane): reads a tile of shared memory with rows aligned to 16 bytes.
 //
-// Element is Fp16, Bf16, int8, Tf32 (on NVIDIA and gfx942), float or double. The first two add:
+// Element is Fp16, Bf16, int8, Tf32Word (on NVIDIA and gfx942), float or double. The first two add:
 //
 //   load_transposed<A or B>(corner, pitch, lane)
 //   as_operand(c): the A that holds a C, once that is rounded to Element.

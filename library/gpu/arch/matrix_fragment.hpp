@@ -10,7 +10,7 @@
 namespace quantkernels::gpu {
 
 /// An fp32 number that an instruction rounds to 10 bits of mantissa.
-struct Tf32 {
+struct Tf32Word {
   std::uint32_t bits;
 };
 
@@ -41,7 +41,7 @@ struct Accumulator {
 
 /// The instructions ignore the low 13 bits, which alone would shrink every product.
 template <class Layout>
-QK_DEVICE Fragment<Tf32, Layout> round_to_tf32(Fragment<Tf32, Layout> operand) {
+QK_DEVICE Fragment<Tf32Word, Layout> round_to_tf32(Fragment<Tf32Word, Layout> operand) {
   QK_UNROLL for (auto& row : operand.words) {
     QK_UNROLL for (std::uint32_t& bits : row) {
       if (__builtin_fabsf(detail::bit_cast<float>(bits)) < __builtin_huge_valf()) bits += 0x1000U;

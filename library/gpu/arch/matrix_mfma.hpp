@@ -48,7 +48,7 @@ struct Mfma : PlainLoads {
     } else if constexpr (std::is_same_v<T, std::int8_t>) {
       sums = __builtin_amdgcn_mfma_i32_16x16x32_i8(bit_cast<std::int64_t>(b),
                                                    bit_cast<std::int64_t>(a), sums, 0, 0, 0);
-    } else if constexpr (std::is_same_v<T, Tf32>) {
+    } else if constexpr (std::is_same_v<T, Tf32Word>) {
       sums = __builtin_amdgcn_mfma_f32_16x16x8_xf32(
           bit_cast<Floats>(round_to_tf32(b)), bit_cast<Floats>(round_to_tf32(a)), sums, 0, 0, 0);
     } else if constexpr (std::is_same_v<T, float>) {

@@ -25,7 +25,7 @@ struct MmaSync {
   using C = Accumulator<SumOf<T>, MmaSyncLayout<n>>;
 
   QK_DEVICE static void mma(C& c, A a, B b) {
-    if constexpr (std::is_same_v<T, Tf32>) {
+    if constexpr (std::is_same_v<T, Tf32Word>) {
       a = round_to_tf32(a);
       b = round_to_tf32(b);
     }
@@ -43,7 +43,7 @@ struct MmaSync {
         QK_MMA_SYNC("m16n8k16.row.col.f32.f16.f16.f32", "+f");
       } else if constexpr (std::is_same_v<T, Bf16>) {
         QK_MMA_SYNC("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
-      } else if constexpr (std::is_same_v<T, Tf32>) {
+      } else if constexpr (std::is_same_v<T, Tf32Word>) {
         QK_MMA_SYNC("m16n8k8.row.col.f32.tf32.tf32.f32", "+f");
       } else {
         static_assert(std::is_same_v<T, std::int8_t>);
