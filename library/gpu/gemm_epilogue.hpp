@@ -81,10 +81,20 @@ class OutColumns {
         row_stride_(problem.out.row_stride),
         columns_left_(problem.n - first),
         accumulates_(problem.accumulate) {
-    QK_UNROLL for (int i = 0; i < count; ++i) {
-      const int column = i < columns_left_ ? first + i : first;
-      scales_[i] = load_column_scale(problem, group, column);
-      biases_[i] = load_bias<Value>(problem, group, column);
+    // Each choice is made once for all the columns, so that their loads overlap.
+    const auto fill = [&](auto& values, auto load) {
+      QK_UNROLL for (int i = 0; i < count; ++i) values[i] =
+          load(i < columns_left_ ? first + i : first);
+    };
+    if (scales_sums(problem) && problem.b_scales.data != nullptr) {
+      fill(scales_, [&](int column) { return *problem.b_scales.address(group, column); });
+    } else {
+      fill(scales_, [](int /*column*/) { return 1.0F; });
+    }
+    if (problem.bias_type == dtype_of<Value>) {
+      fill(biases_, [&](int column) { return *problem.bias.at<Value>(group, 0, column); });
+    } else if (is_half && problem.bias_type == dtype_of<Out>) {
+      fill(biases_, [&](int column) { return widen(*problem.bias.at<Out>(group, 0, column)); });
     }
   }
 
@@ -147,7 +157,7 @@ class OutColumns {
   int columns_left_;
   bool accumulates_;
   float scales_[count];
-  Value biases_[count];
+  Value biases_[count]{};
 };
 
 /// Finishes and writes one element, which must exist.

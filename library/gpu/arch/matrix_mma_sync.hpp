@@ -21,14 +21,12 @@ struct MmaSync {
   static constexpr int wave_size = 32;
   static constexpr bool has_matrix_unit = true;
   using A = Fragment<T, MmaSyncLayout<k>>;
-  using B = A;
+  struct B : A {};  // Loads differently.
   using C = Accumulator<SumOf<T>, MmaSyncLayout<n>>;
 
-  QK_DEVICE static void mma(C& c, A a, B b) {
-    if constexpr (std::is_same_v<T, Tf32Word>) {
-      a = round_to_tf32(a);
-      b = round_to_tf32(b);
-    }
+  QK_DEVICE static void mma(C& c, const A& left, const B& right) {
+    const A a = as_multiplied(left);
+    const A b = as_multiplied(right);
 // An asm statement takes its text as a literal alone.
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define QK_MMA_SYNC(form, sum)                                                                    \
@@ -57,11 +55,15 @@ struct MmaSync {
 
   template <class Operand>
   QK_DEVICE static Operand load(const T* corner, int pitch, int lane) {
+    // The quarters land in adjacent registers, which the instruction wants by columns for A and by
+    // rows for B. Any other order costs a move for each word.
+    constexpr int by_rows = std::is_same_v<Operand, B> ? 1 : 0;
+    const int place = by_rows ? lane % 8 + lane / 16 * 8 + lane / 8 % 2 * 16 : lane;
     Operand tile;
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(tile.words[0][0]), "=r"(tile.words[1][0]), "=r"(tile.words[0][1]),
-                   "=r"(tile.words[1][1])
-                 : "r"(row_address(corner, pitch, lane))
+                 : "=r"(tile.words[0][0]), "=r"(tile.words[1 - by_rows][by_rows]),
+                   "=r"(tile.words[by_rows][1 - by_rows]), "=r"(tile.words[1][1])
+                 : "r"(row_address(corner, pitch, place))
                  : "memory");
     return tile;
   }
@@ -78,6 +80,14 @@ struct MmaSync {
   }
 
  private:
+  QK_DEVICE static A as_multiplied(const A& operand) {
+    if constexpr (std::is_same_v<T, Tf32Word>) {
+      return round_to_tf32(operand);
+    } else {
+      return operand;
+    }
+  }
+
   /// ldmatrix reads four 8 × 8 quarters, and each lane names one row of one of them.
   QK_DEVICE static std::uint32_t row_address(const T* corner, int pitch, int lane) {
     return shared_address(corner) + (lane % 16 * pitch + lane / 16 * (k / 2)) * sizeof(T);
