@@ -10,15 +10,22 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-MATRIX = r"v_mfma_\w+|v_wmma_\w+|v_dot2\w+"
+MATRIX = r"v_mfma_\w+|v_wmma_\w+|v_dot\d\w+"
 # By the instruction type in a kernel's name, what each of its matrix instructions must be.
-# Dot products of bf16 are plain multiply-adds.
+# Dot products of bf16, fp32 and fp64 are plain multiply-adds.
 INTENDED = {
-    "Mfma<Fp16>": r"v_mfma_f32_16x16x16_?f16",
-    "Mfma<Bf16>": r"v_mfma_f32_16x16x16_?bf16(_1k)?",
+    "Mfma<Fp16, 16>": r"v_mfma_f32_16x16x16_?f16",
+    "Mfma<Bf16, 16>": r"v_mfma_f32_16x16x16_?bf16(_1k)?",
+    "Mfma<signed char, 16>": r"v_mfma_i32_16x16x16i8",
+    "Mfma<signed char, 32>": r"v_mfma_i32_16x16x32_i8",
+    "Mfma<Tf32Word, 8>": r"v_mfma_f32_16x16x8_xf32",
+    "Mfma<float, 4>": r"v_mfma_f32_16x16x4_?f32",
+    "Mfma<double, 4>": r"v_mfma_f64_16x16x4_?f64",
     "Wmma<Fp16,": r"v_wmma_f32_16x16x16_f16",
     "Wmma<Bf16,": r"v_wmma_f32_16x16x16_bf16",
+    "Wmma<signed char,": r"v_wmma_i32_16x16x16_iu8",
     "DotProducts<Fp16,": r"v_dot2(c|acc)?_f32_f16(_e32)?",
+    "DotProducts<signed char,": r"v_dot4c?_i32_iu?8(_e32)?",
 }
 
 
@@ -62,7 +69,7 @@ def faults(name: str, scratch: int, body: str) -> Iterator[str]:
     intended = [pattern for marker, pattern in INTENDED.items() if marker in name]
     if intended and not (used and all(re.fullmatch(intended[0], each) for each in used)):
         yield f"should use {intended[0]}, but uses {sorted(used)}"
-    if not intended and any(not each.startswith("v_dot2") for each in used):
+    if not intended and any(not each.startswith("v_dot") for each in used):
         yield f"uses {sorted(used)}, which INTENDED does not list for it"
 
 

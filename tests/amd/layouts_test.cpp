@@ -76,8 +76,14 @@ TEST_F(AmdTables, Mfma) {
   for (const char* instruction :
        {"gfx90a_v_mfma_f32_16x16x16f16", "gfx90a_v_mfma_f32_16x16x16bf16_1k",
         "gfx942_v_mfma_f32_16x16x16_f16", "gfx942_v_mfma_f32_16x16x16_bf16"}) {
-    expect_agreement<MfmaLayout, MfmaLayout>(instruction, 64);
+    expect_agreement<MfmaLayout<16>, MfmaLayout<16>>(instruction, 64);
   }
+  expect_agreement<MfmaLayout<16>, MfmaLayout<16>>("gfx90a_v_mfma_i32_16x16x16i8", 64);
+  expect_agreement<MfmaLayout<32>, MfmaLayout<16>>("gfx942_v_mfma_i32_16x16x32_i8", 64);
+  expect_agreement<MfmaLayout<4>, MfmaLayout<16>>("gfx90a_v_mfma_f32_16x16x4f32", 64);
+  expect_agreement<MfmaLayout<4>, MfmaLayout<16>>("gfx942_v_mfma_f32_16x16x4_f32", 64);
+  expect_agreement<MfmaLayout<4>, MfmaFp64SumLayout>("gfx90a_v_mfma_f64_16x16x4f64", 64);
+  expect_agreement<MfmaLayout<4>, MfmaFp64SumLayout>("gfx942_v_mfma_f64_16x16x4_f64", 64);
 }
 
 /// The instruction's depth is ours with the bits worth 4 and 8 exchanged, in A and B alike.
@@ -94,6 +100,8 @@ TEST_F(AmdTables, Wmma) {
                                                            32);
     expect_agreement<Wmma12InItsOwnOrder, Wmma12Layout>("gfx1200_v_wmma_f32_16x16x16_" + type, 32);
   }
+  expect_agreement<Wmma11OperandLayout, Wmma11SumLayout>("gfx1100_v_wmma_i32_16x16x16_iu8", 32);
+  expect_agreement<Wmma12Layout, Wmma12Layout>("gfx1200_v_wmma_i32_16x16x16_iu8", 32);
 }
 
 /// What the kernels assume of an accumulator.
@@ -116,12 +124,15 @@ void expect_accumulator(int wave_size) {
 }
 
 TEST(Layouts, AccumulatorsHoldEachCellOnce) {
-  expect_accumulator<MmaSyncLayout>(32);
-  expect_accumulator<MfmaLayout>(64);
+  expect_accumulator<MmaSyncLayout<16>>(32);
+  expect_accumulator<MfmaLayout<16>>(64);
+  expect_accumulator<MfmaFp64SumLayout>(64);
   expect_accumulator<Wmma11SumLayout>(32);
   expect_accumulator<Wmma12Layout>(32);
   expect_accumulator<DotLayouts<32>::C>(32);
   expect_accumulator<DotLayouts<64>::C>(64);
+  expect_accumulator<ShortDotLayouts<32, 4>::C>(32);
+  expect_accumulator<ShortDotLayouts<64, 4>::C>(64);
 }
 
 TEST(Layouts, DotProductsSpanTheDepth) {
