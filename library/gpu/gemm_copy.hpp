@@ -98,7 +98,11 @@ class OperandCopy {
         QK_UNROLL for (int i = 0; i < count; ++i) store_widened<Format>(place(i), chunks[i]);
       });
     } else {
-      QK_UNROLL for (int i = 0; i < count; ++i) store_words(place(i), chunks[i]);
+      // Word by word: clang keeps in scratch memory what is only ever copied whole.
+      QK_UNROLL for (int i = 0; i < count; ++i) {
+        const auto& [x, y, z, w] = chunks[i].at;
+        store_words(place(i), Words<4>{{x, y, z, w}});
+      }
     }
   }
 
