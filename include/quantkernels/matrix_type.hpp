@@ -73,7 +73,7 @@ constexpr matrix_type matrix_type_for(DType dtype) {
     case DType::int64: return matrix_type::sint64;
     case DType::none: break;
   }
-  return {};
+  return static_cast<matrix_type>(0);  // Its name is "unknown".
 }
 
 template <class T>
