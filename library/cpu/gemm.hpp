@@ -32,6 +32,11 @@ class GemmWorker {
   using Readers = GemmReaders<Word, Sum>;
 
   static void run(const GemmProblem& problem, Readers readers, TileShape limit, int threads) {
+    // A transposed b streams only as fast as its runs are long, and few rows leave room for more.
+    if (problem.b.is_transposed() && problem.typical_rows() <= most_streamed_rows &&
+        !problem.has_group_offsets) {
+      limit.columns = std::max(limit.columns, 1024);
+    }
     const GemmSchedule schedule(problem, limit, threads);
     const GemmTile no_tile{};
     Arena measure;
