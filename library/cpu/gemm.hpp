@@ -108,17 +108,7 @@ class GemmWorker {
   void stream(int first_depth, int depth) const {
     const Rows<Word> a{a_, stream_stride};
     readers_.a(a_part(0, tile_.rows, first_depth, depth).row_runs(0, tile_.rows), a);
-    if (!problem_.b.is_transposed()) {
-      readers_.stream({problem_, tile_, first_depth, depth, a, sums_});
-    } else if constexpr (std::is_same_v<Word, Sum> && std::is_floating_point_v<Sum>) {
-      const OperandPart<Word> part = b_part(first_depth, depth);
-      const Rows<Word> b{b_, sums_.stride};
-      for (int column = 0; column < depth; column += runs_at_once) {
-        const Runs runs = part.column_runs(column, runs_at_once, 0, tile_.columns);
-        readers_.b(runs, b);
-        add_outer_products(a.from(0, column), b, runs.count, tile_, sums_);
-      }
-    }
+    readers_.stream({problem_, tile_, first_depth, depth, a, sums_});
   }
 
   void pack_and_multiply(int first_depth, int depth) const {
@@ -228,7 +218,7 @@ struct GemmWith {
         problem,
         {.a = read_runs<Arithmetic, A>,
          .b = read_runs<Arithmetic, B, Arithmetic::b_offset != 0>,
-         .stream = Stream<typename Engine::StreamArithmetic, B, Sum>::multiply},
+         .stream = stream_product<typename Engine::StreamArithmetic, B, Sum>},
         {Config::rows, Config::columns}, launch.threads);
   }
 };

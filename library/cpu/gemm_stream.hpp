@@ -1,5 +1,5 @@
 // Products with so few rows that packing b would take longer than using it. They read b where it
-// lies, four rows at a time, with the lanes along K.
+// lies.
 #pragma once
 
 #include <algorithm>
@@ -47,6 +47,7 @@ class BlockScales {
   std::int64_t stride_ = 0;
 };
 
+/// Reads four of b's rows at a time, with the lanes along K.
 template <class Arithmetic, class B, class Sum>
 class Stream {
  public:
@@ -182,26 +183,70 @@ class Stream {
   }
 };
 
-/// For a transposed b, whose lanes lie along N: adds `a` [rows, depth] times `b` [depth, columns].
-/// The columns are padded to whole reads.
-template <class Real>
-void add_outer_products(Rows<Real> a, Rows<Real> b, int depth, const GemmTile& tile,
-                        Rows<Real> sums) {
-  constexpr int width = lanes_of<Real>;
-  for (int row = 0; row < tile.rows; ++row) {
-    for (int column = 0; column < tile.columns; column += 2 * width) {
-      auto low = broadcast(Real{});
-      auto high = low;
-      for (int step = 0; step < depth; ++step) {
-        const auto factor = broadcast(a[row][step]);
-        low = hn::MulAdd(factor, load_vector(b[step] + column), low);
-        high = hn::MulAdd(factor, load_vector(b[step] + column + width), high);
+/// Reads eight of a transposed b's columns at a time, with the lanes along N.
+template <class B, class Real>
+class TransposedStream {
+ public:
+  using Product = StreamedProduct<Real, Real>;
+
+  static void multiply(const Product& product) {
+    int done = 0;
+    for (; done + most_steps <= product.depth; done += most_steps)
+      add_steps<most_steps>(product, done);
+    for (; done < product.depth; ++done) add_steps<1>(product, done);
+  }
+
+ private:
+  static constexpr int most_steps = 8;
+  static constexpr int width = 2 * lanes_of<Real>;
+
+  template <int steps>
+  static void add_steps(const Product& product, int first_step) {
+    const GemmTile& tile = product.tile;
+    const Matrices& matrices = product.problem.b;
+    const Rows<const B> b{
+        matrices.at<const B>(tile.group, tile.first_column, product.first_depth + first_step),
+        matrices.column_stride};
+    const int whole = tile.columns / width * width;
+    std::array<B, steps * width> rest{};
+    for (int step = 0; whole < tile.columns && step < steps; ++step) {
+      std::copy(b[step] + whole, b[step] + tile.columns, &rest[step * width]);
+    }
+    for (int row = 0; row < tile.rows; ++row) {
+      const Real* const a = product.a[row] + first_step;
+      Real* const sums = product.sums[row];
+      for (int column = 0; column < whole; column += width) {
+        add_pair<steps>(a, b.from(0, column), sums + column);
       }
-      Real* const sum = sums[row] + column;
-      store_vector(hn::Add(load_vector(sum), low), sum);
-      store_vector(hn::Add(load_vector(sum + width), high), sum + width);
+      if (whole < tile.columns) add_pair<steps>(a, {rest.data(), width}, sums + whole);
     }
   }
+
+  template <int steps>
+  HWY_INLINE static void add_pair(const Real* a, Rows<const B> b, Real* sums) {
+    std::array<VectorOf<Real>, 2> terms{broadcast(Real{}), broadcast(Real{})};
+    QK_UNROLL for (int step = 0; step < steps; ++step) {
+      QK_UNROLL for (std::size_t byte = 0; byte < width * sizeof(B); byte += cache_line_bytes) {
+        prefetch(b[step], steps * b.stride * sizeof(B) + byte);
+      }
+      const auto pair = load_pair(b[step]);
+      QK_UNROLL for (int half = 0; half < 2; ++half) {
+        terms[half] = hn::MulAdd(broadcast(a[step]), pair[half], terms[half]);
+      }
+    }
+    QK_UNROLL for (int half = 0; half < 2; ++half) {
+      Real* const sum = sums + half * lanes_of<Real>;
+      store_vector(hn::Add(load_vector(sum), terms[half]), sum);
+    }
+  }
+};
+
+template <class Arithmetic, class B, class Sum>
+void stream_product(const StreamedProduct<typename Arithmetic::Word, Sum>& product) {
+  if constexpr (sizeof(B) > 1) {
+    if (product.problem.b.is_transposed()) return TransposedStream<B, Sum>::multiply(product);
+  }
+  Stream<Arithmetic, B, Sum>::multiply(product);
 }
 
 }  // namespace HWY_NAMESPACE
