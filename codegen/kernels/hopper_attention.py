@@ -35,7 +35,8 @@ def matrix_products(instance: Instance) -> list[Product]:
     dtype, head_size = instance.types["input"], instance.tile["head_size"]
     part = min(head_size, 128)
     output = [part] * (head_size // part - 1) + [part + 8] if is_fp8(instance) else [head_size]
-    widths = (instance.tile["keys"], *output)
+    second_half_of_scores = [64] * (is_fp8(instance) and head_size > 128)
+    widths = (instance.tile["keys"], *second_half_of_scores, *output)
     return [multiplies(dtype.name, dtype.name, 64, n, 32 // dtype.size) for n in widths]
 
 

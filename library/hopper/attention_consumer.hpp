@@ -124,11 +124,32 @@ class AttentionConsumer {
 
   QK_DEVICE TileScales start_scores(Scores& scores) {
     const int slot = key_ring_.wait_until_filled();
-    start_product(scores, shared_.queries[query_slot_][index_], shared_.keys[slot]);
+    const auto& queries = shared_.queries[query_slot_][index_];
+    if constexpr (Shape::is_fp8 && Shape::head_size > 128) {
+      score_in_halves(scores, queries, shared_.keys[slot]);
+    } else {
+      start_product(scores, queries, shared_.keys[slot]);
+    }
     if constexpr (Shape::has_block_scales) {
       return {scales_.key * shared_.scales[slot].key, shared_.scales[slot].value};
     } else {
       return scales_;
+    }
+  }
+
+  /// An FP8 sum over more than 128 products loses too much of a large logit. The second half of the
+  /// head is summed apart, for as many keys at a time as the registers allow.
+  QK_DEVICE static void score_in_halves(Scores& scores, const typename Shape::QueryTile& queries,
+                                        const typename Shape::KeyTile& keys) {
+    start_product<2>(scores, queries, keys);
+    QK_UNROLL
+    for (int first_key = 0; first_key < Shape::keys; first_key += 64) {
+      Accumulator<64> rest;
+      start_product<2>(rest, queries, keys, {.b_row = first_key, .part = 1});
+      finish_product<0>(rest);
+      scores.pin();
+      rest.for_each(
+          [&](float value, int row, int item) { scores.at(row, first_key / 4 + item) += value; });
     }
   }
 

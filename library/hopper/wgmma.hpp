@@ -100,10 +100,11 @@ struct ProductPlace {
   int a_row = 0;
   int b_row = 0;
   bool adds = false;
+  int part = 0;
 };
 
-/// Starts result = a × bᵀ.
-template <class A, class B, int depth, int columns, int a_rows, int b_rows>
+/// Starts result = a × bᵀ, over one of the depth's equal `parts`.
+template <int parts = 1, class A, class B, int depth, int columns, int a_rows, int b_rows>
 QK_DEVICE void start_product(Accumulator<columns, SumOf<A>>& result,
                              const SharedTile<A, a_rows, depth>& a,
                              const SharedTile<B, b_rows, depth>& b, ProductPlace place = {}) {
@@ -111,9 +112,10 @@ QK_DEVICE void start_product(Accumulator<columns, SumOf<A>>& result,
   const Descriptor right = b.descriptor(place.b_row);
   open_product();
   QK_UNROLL
-  for (int k = 0; k < depth; k += instruction_depth<A>) {
-    Wgmma<A, B, columns>::issue(result.values, left.at_byte(a.offset_of(0, k)),
-                                right.at_byte(b.offset_of(0, k)), k > 0 || place.adds);
+  for (int k = 0; k < depth / parts; k += instruction_depth<A>) {
+    const int column = place.part * depth / parts + k;
+    Wgmma<A, B, columns>::issue(result.values, left.at_byte(a.offset_of(0, column)),
+                                right.at_byte(b.offset_of(0, column)), k > 0 || place.adds);
   }
   close_product();
 }
