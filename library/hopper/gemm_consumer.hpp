@@ -61,20 +61,13 @@ class GemmConsumer {
   }
 
   /// While this warpgroup adds a product to its sums, the other's is on the tensor cores.
+  /// A group's last tile takes as long as any, which keeps the blocks that share a tile of b in
+  /// step, and so that tile in L2.
   QK_DEVICE void sum_promoted(Sums (&sums)[Shape::strips], const GemmWork& work) {
-    // A group's last tile often has only its first strip.
-    if (Shape::strips > 1 && work.first_row + warpgroup_rows >= work.row_end) {
-      add_steps<1>(sums, work.steps);
-    } else {
-      add_steps<Shape::strips>(sums, work.steps);
-    }
-  }
-
-  template <int strips>
-  QK_DEVICE void add_steps(Sums (&sums)[Shape::strips], int steps) {
+    constexpr int strips = Shape::strips;
     constexpr bool reads_scales_late = Shape::summing == Summing::fully_scaled;
 #pragma unroll 1
-    for (int step = 0; step < steps; ++step) {
+    for (int step = 0; step < work.steps; ++step) {
       const int slot = steps_.wait_until_filled();
       // Read first, since a wait for them between two instructions of a product would stall it.
       float row_scales[strips][thread_rows];

@@ -28,15 +28,8 @@ class GemmPlan {
     const GemmSchedule plain = schedule_;
     microseconds_ = microseconds_of(plain);
     consider_splits(plain);
-    if (!groups_differ()) consider_splits(paired(plain, 2, 1));
-    consider_splits(paired(plain, 1, 2));
-#ifdef X_LAB
-    if (x_pair >= 0) {
-      schedule_ = paired(plain, x_pair == 1 ? 2 : 1, x_pair == 2 ? 2 : 1);
-      schedule_.splits = x_splits;
-      microseconds_ = microseconds_of(schedule_);
-    }
-#endif
+    if (!groups_differ()) consider(paired(plain, 2, 1));
+    consider(paired(plain, 1, 2));
   }
 
   int splits() const { return schedule_.splits; }
@@ -58,6 +51,7 @@ class GemmPlan {
   // Measured on an H100. Times are in microseconds, and rates are per microsecond.
   static constexpr double launch_time = 2.5;
   static constexpr double pairing_time = 0.8;
+  static constexpr double load_penalty = 0.04;  ///< Loads cost power even when they are hidden.
   static constexpr double reduction_time = 4;
   static constexpr double memory_rate = 3.0e6;
   static constexpr double l2_rate = 9.3e6;
@@ -76,19 +70,20 @@ class GemmPlan {
     return schedule;
   }
 
+  void consider(const GemmSchedule& schedule) {
+    const double time = microseconds_of(schedule);
+    if (time >= microseconds_) return;
+    microseconds_ = time;
+    schedule_ = schedule;
+  }
+
   /// Splits never outnumber the multiprocessors, which bounds the workspace.
   void consider_splits(GemmSchedule schedule) {
-    const bool may_split = !groups_differ() && !problem_.batch_invariant;
-    const double most = std::min<double>(multiprocessors_ / std::max(tiles_of(schedule), 1.0),
-                                         std::min(schedule.steps, max_splits));
-    do {
-      const double time = microseconds_of(schedule);
-      if (time < microseconds_) {
-        microseconds_ = time;
-        schedule_ = schedule;
-      }
-      schedule.splits += (schedule.splits + 2) / 3;
-    } while (may_split && schedule.splits <= most);
+    if (groups_differ() || problem_.batch_invariant) return;
+    const int most =
+        static_cast<int>(std::min<double>(multiprocessors_ / std::max(tiles_of(schedule), 1.0),
+                                          std::min(schedule.steps, max_splits)));
+    for (schedule.splits = most; schedule.splits > 1; schedule.splits /= 2) consider(schedule);
   }
 
   /// An uneven group leaves half a tile empty on average.
@@ -99,8 +94,11 @@ class GemmPlan {
     return groups_ * height * round_up(width_, schedule.column_blocks);
   }
 
-  /// The shorter of two times hides behind the longer, though not entirely.
-  static double overlapped(double a, double b) { return std::max(a, b) + 0.06 * std::min(a, b); }
+  /// The longest time hides the others, the less well the nearer they come to it.
+  static double overlapped(double a, double b, double c) {
+    const auto eighth_power = [](double x) { return (x * x * x * x) * (x * x * x * x); };
+    return std::sqrt(std::sqrt(std::sqrt(eighth_power(a) + eighth_power(b) + eighth_power(c))));
+  }
 
   double microseconds_of(const GemmSchedule& schedule) const {
     const double tiles = tiles_of(schedule) * schedule.splits;
@@ -121,8 +119,8 @@ class GemmPlan {
 
     const double split_time = reduction_time + schedule.splits * results / partial_sums_rate;
     return launch_time + (schedule.cluster_blocks() > 1 ? pairing_time : 0) +
-           (schedule.splits > 1 ? split_time : 0) +
-           overlapped(overlapped(compute_time, l2_time), memory_time);
+           (schedule.splits > 1 ? split_time : 0) + load_penalty * l2_time +
+           overlapped(compute_time, l2_time, memory_time);
   }
 
   const GemmProblem& problem_;
