@@ -38,7 +38,9 @@ def python(tmp_path):
 
 def install(python, **defines):
     settings = [f"-Ccmake.define.{name}={value}" for name, value in defines.items()]
-    return python("-m", "pip", "install", URL, "-Cbuild-dir=build", *settings)
+    # The outer environment lends its PyTorch, but may have the package too.
+    options = ["--ignore-installed", "--no-deps", "-Cbuild-dir=build"]
+    return python("-m", "pip", "install", URL, *options, *settings)
 
 
 def test_config_settings_choose_the_build(python):
