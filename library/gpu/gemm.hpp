@@ -74,8 +74,12 @@ class TiledGemm {
     return launch_microseconds + multiplying + reducing;
   }
 
-  /// Two limits on the partial sums, neither of which shrinks as a problem grows.
   static std::size_t workspace_bytes(const Problem& problem, const DeviceProperties& device) {
+    return partial_sums_bytes<Sum>(problem, split(problem, device).count);
+  }
+
+  /// Two limits on the partial sums, neither of which shrinks as a problem grows.
+  static std::size_t max_workspace_bytes(const Problem& problem, const DeviceProperties& device) {
     const int splits = most_splits(problem);
     if (splits == 1) return 0;
     const double by_size = 1.0 * splits * problem.groups * problem.m * problem.n;
@@ -87,7 +91,7 @@ class TiledGemm {
   static void run(const Problem& problem, const Launch& call) {
     using Schedule = Shape::Schedule;
     const auto [splits, split_depth] = split(problem, call.device);
-    GemmParameters<Schedule> parameters{splits > 1 ? partial_sums(problem, call) : problem,
+    GemmParameters<Schedule> parameters{splits > 1 ? partial_sums_of<Sum>(problem, call) : problem,
                                         Schedule(problem, splits, split_depth), 0};
     const std::int64_t blocks = parameters.schedule.blocks();
     for (std::int64_t first = 0; first < blocks; first += max_blocks) {
@@ -139,16 +143,6 @@ class TiledGemm {
     if (wanted <= 1) return {1, problem.k};
     const int depth = round_up(ceil_div(problem.k, wanted), gemm_scale_block);
     return {ceil_div(problem.k, depth), depth};
-  }
-
-  /// The problem that writes bare sums to the workspace.
-  static Problem partial_sums(Problem problem, const Launch& call) {
-    problem.out = {call.workspace, std::int64_t{problem.m} * problem.n, problem.n, 1};
-    problem.out_type = dtype_of<Sum>;
-    problem.bias_type = DType::none;
-    problem.accumulate = false;
-    if (!scales_depth(problem.scale_mode)) problem.a_scales = problem.b_scales = {};
-    return problem;
   }
 };
 

@@ -82,6 +82,22 @@ __global__ void __launch_bounds__(split_reduction_threads)
   });
 }
 
+template <class Sum>
+std::size_t partial_sums_bytes(const GemmProblem& problem, int splits) {
+  return splits > 1 ? sizeof(Sum) * splits * problem.groups * problem.m * problem.n : 0;
+}
+
+/// The problem that writes bare sums to the workspace, and leaves the epilogue to the reduction.
+template <class Sum>
+GemmProblem partial_sums_of(GemmProblem problem, const Launch& call) {
+  problem.out = {call.workspace, std::int64_t{problem.m} * problem.n, problem.n, 1};
+  problem.out_type = dtype_of<Sum>;
+  problem.bias_type = DType::none;
+  problem.accumulate = false;
+  if (!scales_depth(problem.scale_mode)) problem.a_scales = problem.b_scales = {};
+  return problem;
+}
+
 /// The workspace holds Sum[splits][G][M][N]. Not for problems with group_offsets or row_counts.
 template <class Target, class Sum>
 void reduce_splits(const GemmProblem& problem, int splits, const Launch& call) {

@@ -78,8 +78,7 @@ class Gemm {
   }
 
   static std::size_t workspace_bytes(const Problem& problem, const DeviceProperties& device) {
-    const int splits = GemmPlan<Shape>(problem, device).splits();
-    return splits > 1 ? sizeof(Sum) * splits * problem.groups * problem.m * problem.n : 0;
+    return gpu::partial_sums_bytes<Sum>(problem, GemmPlan<Shape>(problem, device).splits());
   }
 
   static std::size_t max_workspace_bytes(const Problem& problem, const DeviceProperties& device) {
@@ -93,7 +92,7 @@ class Gemm {
     if (schedule.splits == 1) {
       launch(problem, schedule, call);
     } else {
-      launch(partial_sums_of(problem, call.workspace), schedule, call);
+      launch(gpu::partial_sums_of<Sum>(problem, call), schedule, call);
       gpu::reduce_splits<Target, Sum>(problem, schedule.splits, call);
     }
   }
@@ -112,16 +111,6 @@ class Gemm {
             matrices.data,
             problem.k,
             {{{rows, matrices.row_stride}, {groups, matrices.group_stride}, {1, 0}}}};
-  }
-
-  /// The problem whose out is the workspace, and which leaves the epilogue to the reduction.
-  static Problem partial_sums_of(Problem problem, void* workspace) {
-    problem.out = {workspace, std::int64_t{problem.m} * problem.n, problem.n, 1};
-    problem.out_type = dtype_of<Sum>;
-    problem.bias_type = DType::none;
-    problem.accumulate = false;
-    if (!Shape::has_step_scales) problem.a_scales = problem.b_scales = {};
-    return problem;
   }
 
   /// Absent if the lanes must store everything.
