@@ -2,9 +2,9 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
@@ -46,34 +46,37 @@ def attention(causal: bool, q: Any, *others: object) -> Any:  # noqa: ANN401
 
 @dataclass(frozen=True)
 class ThroughJax(Contender):
-    """Converts tensors outside the timed calls. JAX has its own stream, so no graph is used."""
+    """Converts tensors outside the timed calls. JAX has its own stream, so no graph is used.
+
+    Calls are dispatched one by one: several in one program read faster than their kernel's trace.
+    """
 
     def call(self, inputs: Tensors) -> Tensors:
         return _from_jax(self.function(*_to_jax(inputs)), inputs)
 
     def time(self, input_sets: Sequence[Tensors]) -> tuple[float, Tensors]:
         arguments = [_to_jax(inputs) for inputs in input_sets]
-        estimate = _wall_time(lambda: self.function(*arguments[0]), 4) / 4
-        calls = max(len(arguments), timing.calls_per_batch(estimate))
-        batch = [arguments[i % len(arguments)] for i in range(calls)]
-        # One program makes a whole batch of calls, or JAX's dispatch would outlast a short one.
-        program = _jax().jit(lambda batch: [self.function(*call) for call in batch])
-        outputs = _from_jax(program(batch)[-1], input_sets[0])
+        last: Any = None
 
-        def second_batch() -> float:
-            """Starting and waiting cost the same for one batch as for two."""
-            one = _wall_time(lambda: program(batch)[-1], 1)
-            time.sleep(timing.PAUSE_SECONDS)
-            return _wall_time(lambda: program(batch)[-1], 2) - one
+        def enqueue(calls: int) -> Any:  # noqa: ANN401
+            return [self.function(*arguments[i % len(arguments)]) for i in range(calls)][-1]
 
-        return timing.median_batch(second_batch) / calls, outputs
+        def run_batch(calls: int) -> float:
+            """From the end of an untimed batch to the end of the one queued behind it."""
+            nonlocal last
+            begin = time.perf_counter()
+            untimed, last = enqueue(calls), enqueue(calls)
+            host_kept_ahead = not untimed.is_ready()
+            untimed.block_until_ready()
+            middle = time.perf_counter()
+            last.block_until_ready()
+            end = time.perf_counter()
+            return end - middle if host_kept_ahead else (end - begin) / 2
 
-
-def _wall_time(enqueue: Callable[[], Any], times: int) -> float:
-    start = time.perf_counter()
-    queued = [enqueue() for _ in range(times)]
-    queued[-1].block_until_ready()
-    return time.perf_counter() - start
+        turn = len(arguments)
+        calls = max(turn, timing.calls_per_batch(run_batch(turn) / turn))
+        seconds = timing.median_batch(partial(run_batch, calls))
+        return seconds / calls, _from_jax(last, input_sets[0])
 
 
 def _output_scale(inputs: Tensors) -> torch.Tensor:

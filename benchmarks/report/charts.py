@@ -57,7 +57,7 @@ def speed_chart(grid: Grid) -> Figure:
 
 
 def error_chart(grid: Grid) -> Figure:
-    figure = Figure(figsize=(10, 3.8), layout="constrained")
+    figure = Figure(figsize=(11.5, 3.8), layout="constrained")
     panel = figure.subplots()
     variants = list(dict.fromkeys(series.variant for series in grid.series))
     for series in grid.series:
