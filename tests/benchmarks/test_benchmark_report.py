@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from benchmarks import results
-from benchmarks.__main__ import main
+from benchmarks.__main__ import ROOT, main
 from benchmarks.report import charts, pages, tables
-from benchmarks.report.grid import Grid
+from benchmarks.report.grid import Grid, grids
 from benchmarks.results import Result, Status, UsageError
 
 PAGE = "Above\n<!-- gpu: written by --publish -->\nstale\n<!-- gpu: end -->\nBelow\n"
@@ -110,3 +110,12 @@ def test_a_run_that_does_not_belong_on_the_page_leaves_it_alone(page, change, ca
     with pytest.raises(UsageError, match=cause):
         pages.publish([replace(RUN[0], **change)], page)
     assert page.read_text() == before
+
+
+@pytest.mark.parametrize("kind", results.DEVICE_KINDS)
+def test_the_documentation_shows_its_saved_results(kind):
+    folder = ROOT / "docs/performance"
+    saved = results.load(folder / f"{kind}.csv")
+    assert pages.markdown(saved, folder.name) in folder.with_suffix(".md").read_text()
+    drawn = {chart.name for chart in folder.glob(f"{kind}-*.png")}
+    assert drawn == {pages.chart_name(grid) for grid in grids(saved)}
