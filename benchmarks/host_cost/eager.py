@@ -38,6 +38,7 @@ def calls(device: torch.device) -> dict[str, Callable[[], object]]:
         "update_multipliers": lambda: qk.update_multipliers(history, multipliers, "e4m3"),
         "attention, bf16": lambda: qk.attention(wide, wide, wide),
         "attention, blockscale": lambda: qk.attention(scaled, scaled, scaled),
+        "gemm, block scales": lambda: qk.gemm(blocks, blocks),
         "torch.add, for comparison": lambda: torch.add(x, x),
     }
 

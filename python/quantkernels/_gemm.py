@@ -53,8 +53,11 @@ def gemm(
     accumulate = read_flag("gemm: accumulate", accumulate)
     if out_dtype is not None:
         out_dtype = read_real_type("gemm: out_dtype", out_dtype, _OUT_TYPES)
+    bias = call.optional("bias", bias)
     if out is not None:
         out = call.written("out", out)
+        if call.sources:
+            raise ValueError("gemm: out is given, but an input requires grad; use torch.no_grad()")
         if out_dtype is not None and out_dtype != out.dtype:
             raise ValueError(f"gemm: out_dtype is {out_dtype}, but out is {out.dtype}; give one")
     elif accumulate:
@@ -74,7 +77,7 @@ def gemm(
         *a_parts,
         *b_parts,
         out,
-        call.optional("bias", bias),
+        bias,
         call.optional("group_offsets", group_offsets),
         call.optional("row_counts", row_counts),
         accumulate,

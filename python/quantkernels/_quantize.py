@@ -205,6 +205,12 @@ def _shares_scales(
     return scale is None and strides is None and transposed_block == swapped(block)
 
 
+def _new_tokens(like: Tensor, dtype: torch.dtype, cu_seqlens: Tensor | None) -> Tensor:
+    """The library does not write the tokens outside every sequence."""
+    out = new_like(like, dtype)
+    return out if cu_seqlens is None else out.zero_()
+
+
 def _new_scales(
     values: Tensor, block: list[int], strides: list[int] | None, cu_seqlens: Tensor | None = None
 ) -> Tensor:
@@ -248,7 +254,7 @@ def _quantize(
 ) -> list[Tensor]:
     """Returns the codes and any computed scales, then the same for the transposed copy."""
     is_given = scale is not None
-    codes = new_like(x, torch.uint8)
+    codes = _new_tokens(x, torch.uint8, cu_seqlens)
     outputs = [codes]
     if scale is None:
         scale = _new_scales(codes, block, scale_strides, cu_seqlens)
@@ -295,6 +301,6 @@ def _dequantize(
     cu_seqlens: Tensor | None,
     out_dtype: torch.dtype,
 ) -> list[Tensor]:
-    out = new_like(values, out_dtype)
+    out = _new_tokens(values, out_dtype, cu_seqlens)
     launch(_native.dequantize, (values, scales, block, dtype), out, cu_seqlens)
     return [out]

@@ -135,3 +135,12 @@ def test_a_gradient_is_refused():
 def test_bad_arguments_are_named(options, error, message):
     with pytest.raises(error, match=message):
         qk.gemm(**{"a": torch.ones(2, 8), "b": torch.ones(4, 8), **options})
+
+
+def test_out_is_refused_when_it_could_not_carry_a_gradient():
+    a, b, out = torch.ones(2, 3), torch.ones(4, 3, requires_grad=True), torch.zeros(2, 4)
+    with pytest.raises(ValueError, match="requires grad"):
+        qk.gemm(a, b, out=out)
+    assert (out == 0).all()
+    with torch.no_grad():
+        assert qk.gemm(a, b, out=out) is out and (out == 3).all()
