@@ -62,8 +62,9 @@ struct QuantMax {
                        .accumulates = args.accumulate != 0,
                        .scale = static_cast<float*>(scale.data())};
     const auto add = [&](const Argument& codes, const BlockLayout& layout) {
+      const bool is_copy = problem.output_count > 0;
       problem.output_slots[problem.output_count++] = {codes.data(), nullptr,
-                                                      ScaleSource::multiplier, layout};
+                                                      ScaleSource::multiplier, layout, is_copy};
     };
     if (transposed.is_present()) {
       add(output, CallAxes(input, output).as_matrices());

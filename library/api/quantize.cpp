@@ -74,8 +74,8 @@ QuantizedOutput transposed_output(const qk_quantize_args& args, const Argument& 
   if (!copy.scales.is_present()) {
     axes.add_scales(output);
     const bool is_computed = first.scale_source == ScaleSource::computed;
-    return {copy.values.data(), first.scales,
-            is_computed ? ScaleSource::shared : first.scale_source, axes.as_matrices()};
+    return {copy.values.data(), first.scales, is_computed ? ScaleSource::given : first.scale_source,
+            axes.as_matrices(), true};
   }
   axes.add_scales(copy, true);
   const QuantizedOutput own{copy.values.data(), static_cast<float*>(copy.scales.data()),
@@ -144,7 +144,7 @@ struct Quantize {
     if (problem.output_count == 2) {
       const QuantizedOutput& copy = problem.outputs().back();
       options += " --transposed";
-      if (copy.scales != first.scales) {
+      if (!copy.repeats_first) {
         options += formatted(" --transposed-block {},{}", copy.layout.columns.block,
                              copy.layout.rows.block);
       }

@@ -41,7 +41,7 @@ HWY_INLINE Ints top_bits(Ints bits) {
   return hn::BitCast(IntTag(), hn::ShiftRight<places>(hn::BitCast(TagOf<std::uint32_t>(), bits)));
 }
 
-// Each encoder gives one code from 0 to 255 in each lane. What NaN gives is left to the caller.
+// Each encoder gives one code in the low byte of each lane. What NaN gives is left to the caller.
 
 template <class Format>
 struct Fp8Encoder {
@@ -50,15 +50,18 @@ struct Fp8Encoder {
   /// Adding a number 2^dropped times the binade makes the adder round at the format's last place.
   HWY_INLINE static Ints encode(Floats values) {
     constexpr int dropped = 23 - Format::mantissa_bits;
-    const Ints smallest_normal = ints((128U - Format::bias) << 23U);
+    constexpr std::uint32_t smallest_normal = (128U - Format::bias) << 23U;
     const Ints size = hn::Min(magnitudes(values), as_ints(floats(Format::largest)));
-    const Ints binade = hn::Max(hn::And(size, ints(detail::fp32_infinity)), smallest_normal);
-    const Ints anchor = hn::Add(binade, ints(dropped << 23U));
-    const Ints steps = hn::Sub(as_ints(hn::Add(as_floats(size), as_floats(anchor))), anchor);
-    const Ints code = hn::Add(steps, hn::ShiftRight<dropped>(hn::Sub(binade, smallest_normal)));
-    const Ints signed_code = hn::OrAnd(code, hn::ShiftRight<24>(as_ints(values)), ints(0x80));
-    if constexpr (Format::is_fnuz) return hn::IfThenZeroElse(hn::Eq(code, ints(0)), signed_code);
-    return signed_code;
+    const Ints binade = hn::Max(hn::And(size, ints(detail::fp32_infinity)), ints(smallest_normal));
+    // The anchor's low byte cancels the difference between the two exponent biases.
+    const Ints anchor =
+        hn::Add(binade, ints(dropped << 23U | (-(smallest_normal >> dropped) & 0xFFU)));
+    const Ints steps = as_ints(hn::Add(as_floats(size), as_floats(anchor)));
+    const Ints code = hn::Add(steps, hn::ShiftRight<dropped>(binade));
+    Ints sign = hn::ShiftRight<24>(as_ints(values));
+    // Adding 0x7F carries into the sign's place unless the code is 0.
+    if constexpr (Format::is_fnuz) sign = hn::And(sign, hn::Add(code, ints(0x7F)));
+    return hn::OrAnd(code, sign, ints(0x80));
   }
 };
 
@@ -67,7 +70,7 @@ struct Int8Encoder {
 
   HWY_INLINE static Ints encode(Floats values) {
     const Floats clamped = hn::Min(hn::Max(values, floats(-128.0F)), floats(127.0F));
-    return hn::And(as_ints(hn::Add(clamped, floats(0x1.8p23F))), ints(0xFF));
+    return as_ints(hn::Add(clamped, floats(0x1.8p23F)));
   }
 };
 
@@ -86,8 +89,7 @@ struct HiF8Encoder {
                                   hn::BitCast(tag, hn::And(words, ints(0xFF))));
     const auto threshold = hn::ShiftLeft<hif8::threshold_shift>(hn::BitCast(tag, bits));
     const auto stays_below = hn::RebindMask(IntTag(), hn::Lt(fraction, threshold));
-    return hn::And(hn::IfThenElse(stays_below, top_bits<8>(words), top_bits<16>(words)),
-                   ints(0xFF));
+    return hn::IfThenElse(stays_below, top_bits<8>(words), top_bits<16>(words));
   }
 };
 

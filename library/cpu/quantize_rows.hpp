@@ -110,34 +110,36 @@ template <class Encoder>
 HWY_INLINE void store_codes(Floats values, Ints nan_code, std::uint8_t* codes) {
   const TagOf<std::uint8_t> bytes;
   const Ints wide = hn::IfThenElse(is_nan(values), nan_code, Encoder::encode(values));
-  hn::StoreU(hn::DemoteTo(bytes, wide), bytes, codes);
+  hn::StoreU(hn::TruncateTo(bytes, hn::BitCast(TagOf<std::uint32_t>(), wide)), bytes, codes);
 }
 
 template <class Encoder>
-void encode_row_with(const float* values, int count, int block, const float* multipliers,
-                     bool nan_to_zero, std::uint8_t* codes) {
+void encode_row_with(const EncodeRow& row, bool nan_to_zero) {
+  const auto [values, count, block, multipliers, codes, upcoming, input_bytes] = row;
   const Ints nan_code = ints(nan_to_zero ? 0 : Encoder::nan_code);
+  const int whole_end = count - lanes + 1;
   const int step = block == 1 ? lanes : block;
-  for (int first = 0; first < count; first += step) {
-    const Floats multiplier = block == 1 ? load(multipliers + first) : floats(*multipliers++);
+  for (int first = 0, index = 0; first < count; first += step, ++index) {
+    const Floats multiplier = block == 1 ? load(multipliers + first) : floats(multipliers[index]);
     const int end = std::min(first + step, count);
     // A vector may run on into the next block, which then writes its own codes over those.
-    for (int done = first; done < end; done += lanes) {
-      const bool is_whole = done + lanes <= count;
-      std::array<std::uint8_t, lanes> last;
-      store_codes<Encoder>(hn::Mul(load(values + done), multiplier), nan_code,
-                           is_whole ? codes + done : last.data());
-      if (!is_whole) std::memcpy(codes + done, last.data(), count - done);
+    std::int64_t done = first;
+    for (; done < std::min(end, whole_end); done += lanes) {
+      __builtin_prefetch(upcoming + done * input_bytes, 0, 2);
+      store_codes<Encoder>(hn::Mul(load(values + done), multiplier), nan_code, codes + done);
+    }
+    if (done < end) {
+      std::array<std::uint8_t, lanes> last{};
+      store_codes<Encoder>(hn::Mul(load(values + done), multiplier), nan_code, last.data());
+      std::memcpy(codes + done, last.data(), end - done);
     }
   }
 }
 
 template <class Output>
-void encode_row(const float* values, int count, int block, const float* multipliers,
-                CastOptions cast, std::uint8_t* codes) {
-  const auto with = [&]<class Encoder>(Encoder) HWY_ATTR {
-    encode_row_with<Encoder>(values, count, block, multipliers, cast.nan_to_zero, codes);
-  };
+void encode_row(const EncodeRow& row, CastOptions cast) {
+  const auto with = [&]<class Encoder>(Encoder)
+                        HWY_ATTR { encode_row_with<Encoder>(row, cast.nan_to_zero); };
   if constexpr (std::is_same_v<Output, std::int8_t>) {
     with(Int8Encoder());
   } else if constexpr (!std::is_same_v<Output, HiF8>) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "cpu/quantize_scatter.hpp"
 #include "cpu/threads.hpp"
 #include "dispatch/messages.hpp"
 #include "problem/quantize_passes.hpp"
@@ -69,8 +70,11 @@ void for_each_tile(const Tiling& tiling, int threads, const Body& body) {
   const std::int64_t per_task =
       std::max(ceil_div(elements_per_task, tile_size), tiling.count / (threads * 8));
   parallel_for(ceil_div(tiling.count, per_task), threads, [&](std::int64_t task, int /*worker*/) {
-    const std::int64_t end = std::min((task + 1) * per_task, tiling.count);
-    for (std::int64_t index = task * per_task; index < end; ++index) body(index);
+    const std::int64_t first = task * per_task;
+    const std::int64_t count = std::min(per_task, tiling.count - first);
+    // Threads in step would meet on the same new pages of a transposed output.
+    const std::int64_t lead = task % threads * count / threads;
+    for (std::int64_t done = 0; done < count; ++done) body(first + (lead + done) % count);
   });
 }
 
@@ -79,24 +83,9 @@ int first_block_of(const Tiling& tiling, int row) {
   return row / tiling.rows.block_in_tile * tiling.columns.blocks_per_tile;
 }
 
-/// Writes rows of adjacent codes to any strides, in the order that the destination has them.
-void scatter(const std::uint8_t* from, int rows, int columns, std::uint8_t* to,
-             std::int64_t row_stride, std::int64_t column_stride) {
-  if (rows > 1 && row_stride < column_stride) {
-    for (int column = 0; column < columns; ++column) {
-      std::uint8_t* const line = to + column * column_stride;
-      for (int row = 0; row < rows; ++row) line[row * row_stride] = from[row * columns + column];
-    }
-  } else {
-    for (int row = 0; row < rows; ++row) {
-      std::uint8_t* const line = to + row * row_stride;
-      for (int column = 0; column < columns; ++column) line[column * column_stride] = *from++;
-    }
-  }
-}
-
 struct Quantizer {
   const QuantizeRows& rows;
+  int input_bytes;
   int threads;
 
   static void fill(const ScaleFill& fill) {
@@ -104,15 +93,31 @@ struct Quantizer {
   }
 
   void run(const Pass<2>& pass) const {
-    for_each_tile(pass.outputs[0].tiling, threads, [&](std::int64_t index) {
+    const Tiling& tiling = pass.outputs[0].tiling;
+    for_each_tile(tiling, threads, [&](std::int64_t index) {
+      const Tile tile = tiling.tile(index);
       Scratch<largest_tile> real;
+      load(pass.source, tiling, tile, real.values);
+      const Tile next = tiling.tile(std::min(index + 1, tiling.count - 1));
+      const char* const upcoming = static_cast<const char*>(pass.source.input) +
+                                   (next.rows > 0 ? next.origin.real * input_bytes : 0);
+
+      Scratch<usual_tile> multipliers;
+      std::uint8_t staged[largest_tile];
+      Codes codes{};
       for (int which = 0; which < pass.output_count; ++which) {
         const TiledOutput& output = pass.outputs[which];
-        const Tile tile = output.tiling.tile(index);
-        if (which == 0) load(pass.source, output.tiling, tile, real.values);
-        Scratch<usual_tile> multipliers;
-        settle(output, tile, real.values, multipliers.values);
-        if (!pass.only_measures()) store(output, tile, pass.cast, real.values, multipliers.values);
+        const Tile own = which == 0 ? tile : output.tiling.tile(index);
+        const bool is_new = !output.repeats_previous;
+        if (is_new) settle(output, own, real.values, multipliers.values);
+        if (pass.only_measures() || own.rows == 0) continue;
+        const Codes target{static_cast<std::uint8_t*>(output.codes) + own.origin.code,
+                           output.tiling.rows.strides.code, output.tiling.columns.strides.code};
+        if (is_new) {
+          codes = target.column_stride <= 1 ? target : Codes{staged, own.columns, 1};
+          encode(output.tiling, own, pass.cast, real.values, multipliers.values, upcoming, codes);
+        }
+        if (codes.data != target.data) scatter(codes, target, own.rows, own.columns);
       }
     });
   }
@@ -153,21 +158,18 @@ struct Quantizer {
     }
   }
 
-  void store(const TiledOutput& output, const Tile& tile, CastOptions cast, const float* real,
-             const float* multipliers) const {
-    if (tile.rows == 0) return;
-    const Tiling& tiling = output.tiling;
-    const std::int64_t row_stride = tiling.rows.strides.code;
-    const std::int64_t column_stride = tiling.columns.strides.code;
-    std::uint8_t* const codes = static_cast<std::uint8_t*>(output.codes) + tile.origin.code;
-    const bool is_adjacent = column_stride <= 1;
-    std::uint8_t staged[largest_tile];
+  void encode(const Tiling& tiling, const Tile& tile, CastOptions cast, const float* real,
+              const float* multipliers, const char* upcoming, const Codes& codes) const {
     for (int row = 0; row < tile.rows; ++row) {
-      rows.encode(real + row * tile.columns, tile.columns, tiling.columns.block_in_tile,
-                  multipliers + first_block_of(tiling, row), cast,
-                  is_adjacent ? codes + row * row_stride : staged + row * tile.columns);
+      rows.encode({.values = real + row * tile.columns,
+                   .count = tile.columns,
+                   .block = tiling.columns.block_in_tile,
+                   .multipliers = multipliers + first_block_of(tiling, row),
+                   .codes = codes.data + row * codes.row_stride,
+                   .upcoming = upcoming + row * tiling.rows.strides.real * input_bytes,
+                   .input_bytes = input_bytes},
+                  cast);
     }
-    if (!is_adjacent) scatter(staged, tile.rows, tile.columns, codes, row_stride, column_stride);
   }
 };
 
@@ -201,7 +203,8 @@ void dequantize_tile(const DequantizeProblem& problem, const DequantizeRows& row
 
 void run_tiles(const QuantizeProblem& problem, const QuantizeRows& rows, int threads) {
   check_sequences(problem.layout());
-  run_general_passes(problem, usual_tile, largest_tile, {}, Quantizer{rows, threads});
+  run_general_passes(problem, usual_tile, largest_tile, {},
+                     Quantizer{rows, size_of(problem.input_type), threads});
 }
 
 void run_tiles(const QuantMaxProblem& problem, const QuantizeRows& rows, int threads) {
@@ -209,7 +212,8 @@ void run_tiles(const QuantMaxProblem& problem, const QuantizeRows& rows, int thr
   problem.scalars.begin(&running);
   const Scaling multiply{
       .step = ScaleStep::multiply, .scales = &running, .multiplier = problem.scalars.multiplier};
-  run_general_passes(problem, usual_tile, largest_tile, multiply, Quantizer{rows, threads});
+  run_general_passes(problem, usual_tile, largest_tile, multiply,
+                     Quantizer{rows, size_of(problem.input_type), threads});
   problem.scalars.end(&running);
 }
 

@@ -11,14 +11,24 @@ namespace quantkernels::cpu {
 /// A row function may read and write this many values past the end of an fp32 row.
 inline constexpr int row_slack = 64;
 
+struct EncodeRow {
+  const float* values;
+  int count;
+  int block;
+  const float* multipliers;
+  std::uint8_t* codes;
+  /// The input of a later row, to prefetch while this one keeps the arithmetic units busy.
+  const char* upcoming;
+  int input_bytes;
+};
+
 /// `block` adjacent values share a maximum, a multiplier or a scale.
 struct QuantizeRows {
   void (*widen)(const void* from, std::int64_t offset, std::int64_t stride, int count, float* to);
   /// `up` may be null.
   void (*activate)(Activation, float* values, const float* up, int count);
   void (*raise_maxima)(const float* values, int count, int block, float* maxima);
-  void (*encode)(const float* values, int count, int block, const float* multipliers, CastOptions,
-                 std::uint8_t* codes);
+  void (*encode)(const EncodeRow&, CastOptions);
 };
 
 struct DequantizeRows {

@@ -11,7 +11,7 @@
 namespace quantkernels::gpu {
 
 inline constexpr int general_threads = 256;
-inline constexpr int usual_general_tile = 2048;
+inline constexpr int usual_general_tile = 4096;
 inline constexpr int largest_general_tile = 32768;
 
 struct GeneralParameters {
@@ -34,80 +34,116 @@ QK_DEVICE void with_built_type(DType dtype, const Body& body) {
   (try_type(Types{}), ...);
 }
 
-QK_DEVICE float real_value(const GeneralParameters& parameters, const Offsets& at) {
-  const RealSource& source = parameters.pass.source;
-  float value[1] = {0};
-  float up = 1;
-  with_built_type<float, Fp16, Bf16>(parameters.input_type, [&](auto type) {
-    value[0] = widen(static_cast<const decltype(type)*>(source.input)[at.real]);
-    if (source.has_up) up = widen(static_cast<const decltype(type)*>(source.up)[at.up]);
-  });
-  activate(source.activation, value);
-  return value[0] * up;
-}
+/// Four elements of a tile, a block of threads apart, so that their loads overlap.
+struct ElementBatch {
+  static constexpr int size = 4;
 
-QK_DEVICE std::uint8_t code_of(const GeneralParameters& parameters, float value) {
-  std::uint32_t word[1] = {0};
-  with_built_type<E4M3, E5M2, E4M3Fnuz, E5M2Fnuz, HiF8, std::int8_t>(
-      parameters.output_type, [&](auto type) {
-        encode<decltype(type)>(parameters.pass.cast, word,
-                               [&](int index) { return index == 0 ? value : 0.0F; });
+  QK_DEVICE ElementBatch(const GeneralParameters& parameters, const Tiling& tiling,
+                         const Tile& tile, int first) {
+    const auto block_of = [](unsigned place, const Cut& cut) {
+      return cut.blocks_per_tile == 1 ? 0 : place / static_cast<unsigned>(cut.block_in_tile);
+    };
+    Offsets at[size];
+    QK_UNROLL
+    for (int index = 0; index < size; ++index) {
+      // Past the tile's end a batch repeats its first element, which changes nothing.
+      const int next = first + index * general_threads;
+      const unsigned element = next < tile.rows * tile.columns ? next : first;
+      const unsigned row = tile.rows == 1 ? 0 : element / static_cast<unsigned>(tile.columns);
+      const unsigned column = element - row * tile.columns;
+      at[index] = tile.origin;
+      at[index].advance(tiling.rows.strides, row, 0);
+      at[index].advance(tiling.columns.strides, column, 0);
+      code_offsets[index] = at[index].code;
+      slots[index] = block_of(row, tiling.rows) * tiling.columns.blocks_per_tile +
+                     block_of(column, tiling.columns);
+    }
+
+    const RealSource& source = parameters.pass.source;
+    const auto load = [&](const void* tensor, std::int64_t Offsets::* offset, float (&to)[size]) {
+      with_built_type<float, Fp16, Bf16>(parameters.input_type, [&](auto type) {
+        QK_UNROLL
+        for (int index = 0; index < size; ++index) {
+          to[index] = widen(static_cast<const decltype(type)*>(tensor)[at[index].*offset]);
+        }
       });
-  return static_cast<std::uint8_t>(word[0]);
+    };
+    load(source.input, &Offsets::real, values);
+    activate(source.activation, values);
+    if (!source.has_up) return;
+    float up[size]{};
+    load(source.up, &Offsets::up, up);
+    QK_UNROLL
+    for (int index = 0; index < size; ++index) values[index] *= up[index];
+  }
+
+  float values[size]{};
+  int slots[size]{};
+  std::int64_t code_offsets[size]{};
+};
+
+using GeneralSlots = BlockSlots<usual_general_tile>;
+inline constexpr int batch_step = ElementBatch::size * general_threads;
+
+QK_DEVICE void measure_elements(const GeneralParameters& parameters, const Tiling& tiling,
+                                const Tile& tile, GeneralSlots& slots) {
+  // A thread's elements often share a block, which then takes one atomic.
+  int held_slot = 0;
+  MagnitudeBits held = 0;
+#pragma unroll 1
+  for (int first = thread_index(); first < tile.rows * tile.columns; first += batch_step) {
+    const ElementBatch batch(parameters, tiling, tile, first);
+    QK_UNROLL
+    for (int index = 0; index < ElementBatch::size; ++index) {
+      const bool is_held = batch.slots[index] == held_slot;
+      if (!is_held && held != 0) slots.raise(held_slot, held);
+      held = larger(is_held ? held : 0, magnitude_of(batch.values[index]));
+      held_slot = batch.slots[index];
+    }
+  }
+  if (held != 0) slots.raise(held_slot, held);
 }
 
-/// Calls `body(offsets, slot)` for this thread's elements of a tile.
-template <class Body>
-QK_DEVICE void for_each_element(const Tiling& tiling, const Tile& tile, const Body& body) {
-  const auto columns = static_cast<unsigned>(tile.columns);
-  const auto block_of = [](unsigned place, const Cut& cut) {
-    return cut.blocks_per_tile == 1 ? 0 : place / static_cast<unsigned>(cut.block_in_tile);
-  };
+QK_DEVICE void cast_elements(const GeneralParameters& parameters, const TiledOutput& output,
+                             const Tile& tile, const GeneralSlots& slots) {
 #pragma unroll 1
-  for (unsigned index = thread_index(); index < tile.rows * columns; index += general_threads) {
-    const unsigned row = tile.rows == 1 ? 0 : index / columns;
-    const unsigned column = index - row * columns;
-    Offsets at = tile.origin;
-    at.advance(tiling.rows.strides, row, 0);
-    at.advance(tiling.columns.strides, column, 0);
-    body(at, block_of(row, tiling.rows) * tiling.columns.blocks_per_tile +
-                 block_of(column, tiling.columns));
+  for (int first = thread_index(); first < tile.rows * tile.columns; first += batch_step) {
+    const ElementBatch batch(parameters, output.tiling, tile, first);
+    const auto product = [&](int index) {
+      return batch.values[index] * slots.multiplier(batch.slots[index]);
+    };
+    std::uint32_t codes = 0;
+    with_built_type<E4M3, E5M2, E4M3Fnuz, E5M2Fnuz, HiF8, std::int8_t>(
+        parameters.output_type, [&](auto type) {
+          codes = encode<decltype(type), ElementBatch::size>(parameters.pass.cast, product).at[0];
+        });
+    QK_UNROLL
+    for (int index = 0; index < ElementBatch::size; ++index) {
+      static_cast<std::uint8_t*>(output.codes)[batch.code_offsets[index]] =
+          static_cast<std::uint8_t>(codes >> 8 * index);
+    }
   }
 }
 
 template <class Target, class Problem>
 __global__ void __launch_bounds__(general_threads)
     quantize_general(const GeneralParameters parameters) {
-  __shared__ BlockSlots<usual_general_tile> slots;
+  __shared__ GeneralSlots slots;
   const Pass<2>& pass = parameters.pass;
   join_stream();
 #pragma unroll 1
   for (int which = 0; which < pass.output_count; ++which) {
     const TiledOutput& output = pass.outputs[which];
     const Tile tile = output.tiling.tile(parameters.first_block + block_index());
-    slots.clear(output.tiling, general_threads);
-    block_barrier();
-
-    if (output.scaling.needs_amax()) {
-      // A thread's elements often share a block, which then takes one atomic.
-      int held_slot = 0;
-      MagnitudeBits held = 0;
-      for_each_element(output.tiling, tile, [&](const Offsets& at, int slot) {
-        if (slot != held_slot && held != 0) slots.raise(held_slot, held);
-        held = larger(slot == held_slot ? held : 0, magnitude_of(real_value(parameters, at)));
-        held_slot = slot;
-      });
-      if (held != 0) slots.raise(held_slot, held);
+    if (!output.repeats_previous) {
+      slots.clear(output.tiling, general_threads);
+      block_barrier();
+      if (output.scaling.needs_amax()) measure_elements(parameters, output.tiling, tile, slots);
+      block_barrier();
+      slots.settle(output, tile, thread_index(), general_threads);
+      block_barrier();
     }
-    block_barrier();
-    slots.settle(output, tile, general_threads);
-    block_barrier();
-
-    if (pass.only_measures()) continue;
-    for_each_element(output.tiling, tile, [&](const Offsets& at, int slot) {
-      static_cast<std::uint8_t*>(output.codes)[at.code] =
-          code_of(parameters, real_value(parameters, at) * slots.multiplier(slot));
-    });
+    if (!pass.only_measures()) cast_elements(parameters, output, tile, slots);
     block_barrier();
   }
 }

@@ -21,10 +21,11 @@ struct BlockSlots {
 
   QK_DEVICE void raise(int slot, MagnitudeBits amax) { raise_shared(words[slot], amax); }
 
-  QK_DEVICE void settle(const TiledOutput& output, const Tile& tile, int threads) {
+  /// Slot 0 falls to the thread whose `rank` is 0.
+  QK_DEVICE void settle(const TiledOutput& output, const Tile& tile, int rank, int threads) {
     const auto per_row = static_cast<unsigned>(output.tiling.columns.blocks_per_tile);
 #pragma unroll 1
-    for (int slot = thread_index(); slot < output.tiling.blocks_per_tile(); slot += threads) {
+    for (int slot = rank; slot < output.tiling.blocks_per_tile(); slot += threads) {
       words[slot] =
           bits_of(output.settle<GlobalAtomics>(tile, slot / per_row, slot % per_row, words[slot]));
     }

@@ -8,75 +8,17 @@
 #include <type_traits>
 
 #include "gpu/quantize_launch.hpp"
-#include "gpu/quantize_vectors.hpp"
+#include "gpu/quantize_span_share.hpp"
 
 namespace quantkernels::gpu {
 
 inline constexpr int max_span_threads = 1024;
 
-struct SpanParameters {
-  std::int64_t first_block = 0;
-  int threads;
-  int group_threads;  ///< A power of two up to the wave size, or `threads`.
-  int group_shift;    ///< A thread's group is its index shifted by this.
-  int groups;
-  bool follows_own_kernel = false;  ///< See `quant_max_spans`.
-  Pass<1> pass;
-};
-
-/// A thread's share of its group's span: `count` vectors, one group's width apart.
-template <class Input, int count>
-struct SpanShare {
-  using Vector = RealVector<Input>;
-
-  QK_DEVICE explicit SpanShare(const SpanParameters& parameters)
-      : step(parameters.group_threads * Vector::size) {
-    const int group = thread_index() >> parameters.group_shift;
-    const int lane = thread_index() - group * parameters.group_threads;
-    const std::int64_t tiles = parameters.pass.tiles();
-    std::int64_t index = (parameters.first_block + block_index()) * parameters.groups + group;
-    const bool exists = index < tiles;
-    // Measuring backward leaves the start in the cache for the pass that follows.
-    if (parameters.pass.only_measures()) index = tiles - 1 - index;
-    const Tile tile = parameters.pass.outputs[0].tiling.template tile<false>(exists ? index : 0);
-    const int first = lane * Vector::size;
-    origin = {tile.origin.real + first, tile.origin.up + first, tile.origin.code + first,
-              tile.origin.scale};
-    left = exists ? tile.columns - first : 0;
-    is_leader = exists && lane == 0;
-  }
-
-  QK_DEVICE void load(const void* tensor, std::int64_t offset, Vector (&vectors)[count]) const {
-    const Input* const first = static_cast<const Input*>(tensor) + offset;
-    QK_UNROLL
-    for (int index = 0; index < count; ++index) {
-      vectors[index] = Vector::load_if(index * step < left, first + index * step);
-    }
-  }
-
-  /// `value(index)` gives each of the thread's values, already multiplied.
-  template <class Output, class Value>
-  QK_DEVICE void store(const Pass<1>& pass, const Value& value) const {
-    std::uint32_t codes[count * Vector::size / 4];
-    encode<Output>(pass.cast, codes, value);
-    std::uint8_t* const first = static_cast<std::uint8_t*>(pass.outputs[0].codes) + origin.code;
-    QK_UNROLL
-    for (int index = 0; index < count; ++index) {
-      if (index * step < left) store_codes<Vector::size>(first + index * step, codes, index);
-    }
-  }
-
-  int step;
-  int left = 0;  ///< Elements from this thread's first to the span's end.
-  bool is_leader = false;
-  Offsets origin;
-};
-
 /// The multiplier of a group's span. `largest()` gives the thread's own maximum, if that is needed.
 template <class Target, class Share, class Largest>
 QK_DEVICE float settle_span(const SpanParameters& parameters, const Share& share,
                             const Largest& largest) {
-  const Scaling& scaling = parameters.pass.outputs[0].scaling;
+  const Scaling& scaling = parameters.scaling;
   MagnitudeBits amax = 0;
   if (scaling.needs_amax()) {
     amax = parameters.group_threads > Target::wave_size
@@ -93,62 +35,54 @@ template <class Config>
 __global__ void __launch_bounds__(max_span_threads)
     quantize_spans(const SpanParameters parameters) {
   using Vector = RealVector<typename Config::Input>;
-  const Pass<1>& pass = parameters.pass;
   const SpanShare<typename Config::Input, span_vectors<Config>> share(parameters);
   join_stream();
 
   Vector real[span_vectors<Config>];
-  share.load(pass.source.input, share.origin.real, real);
+  share.load(parameters.source.input, share.origin.real, real);
   const float multiplier = settle_span<typename Config::Target>(
       parameters, share, [&] { return largest_magnitudes(real).largest(); });
-  if (pass.only_measures()) return;
-  share.template store<typename Config::Output>(pass, [&](int index) {
-    return real[index / Vector::size][index % Vector::size] * multiplier;
-  });
+  if (parameters.only_measures()) return;
+  share.template store<typename Config::Output>(parameters, real, multiplier);
 }
 
 template <class Config>
 __global__ void __launch_bounds__(max_span_threads)
     quantize_gated_spans(const SpanParameters parameters) {
   using Vector = RealVector<typename Config::Input>;
-  const Pass<1>& pass = parameters.pass;
   const SpanShare<typename Config::Input, span_vectors<Config>> share(parameters);
   join_stream();
 
   Vector gate[span_vectors<Config>];
   Vector up[span_vectors<Config>];
-  share.load(pass.source.input, share.origin.real, gate);
-  if (pass.source.has_up) share.load(pass.source.up, share.origin.up, up);
-  float real[Config::elements];
+  share.load(parameters.source.input, share.origin.real, gate);
+  if (parameters.source.has_up) share.load(parameters.source.up, share.origin.up, up);
+  float real[span_vectors<Config>][Vector::size];
+  MagnitudeBits largest = 0;
   QK_UNROLL
-  for (int index = 0; index < Config::elements; ++index) {
-    real[index] = gate[index / Vector::size][index % Vector::size];
-  }
-  activate(pass.source.activation, real);
-  if (pass.source.has_up) {
+  for (int vector = 0; vector < span_vectors<Config>; ++vector) {
+    if (!share.has(vector)) break;
     QK_UNROLL
-    for (int index = 0; index < Config::elements; ++index) {
-      real[index] *= up[index / Vector::size][index % Vector::size];
+    for (int index = 0; index < Vector::size; ++index) real[vector][index] = gate[vector][index];
+    activate(parameters.source.activation, real[vector]);
+    QK_UNROLL
+    for (int index = 0; index < Vector::size; ++index) {
+      if (parameters.source.has_up) real[vector][index] *= up[vector][index];
+      largest = larger(largest, magnitude_of(real[vector][index]));
     }
   }
 
-  const float multiplier = settle_span<typename Config::Target>(parameters, share, [&] {
-    MagnitudeBits largest = 0;
-    QK_UNROLL
-    for (const float value : real) largest = larger(largest, magnitude_of(value));
-    return largest;
-  });
-  if (pass.only_measures()) return;
-  share.template store<typename Config::Output>(
-      pass, [&](int index) { return real[index] * multiplier; });
+  const float multiplier =
+      settle_span<typename Config::Target>(parameters, share, [&] { return largest; });
+  if (parameters.only_measures()) return;
+  share.template store<typename Config::Output>(parameters, real, multiplier);
 }
 
 template <class Config>
 __global__ void __launch_bounds__(max_span_threads)
     quant_max_spans(const SpanParameters parameters) {
   using Vector = RealVector<typename Config::Input>;
-  const Pass<1>& pass = parameters.pass;
-  const Scaling& scaling = pass.outputs[0].scaling;
+  const Scaling& scaling = parameters.scaling;
   const SpanShare<typename Config::Input, span_vectors<Config>> share(parameters);
   // The kernel that begins the amax lets this one start only once all earlier work is done. So only
   // the amax has to wait for it.
@@ -156,11 +90,12 @@ __global__ void __launch_bounds__(max_span_threads)
   let_next_kernel_start();
 
   Vector real[span_vectors<Config>];
-  share.load(pass.source.input, share.origin.real, real);
-  const float multiplier = GlobalAtomics::load(scaling.multiplier);
-  share.template store<typename Config::Output>(pass, [&](int index) {
-    return real[index / Vector::size][index % Vector::size] * multiplier;
-  });
+  share.load(parameters.source.input, share.origin.real, real);
+  // Without the wait, the first-level cache may hold an earlier multiplier.
+  __shared__ float multiplier;
+  if (thread_index() == 0) multiplier = load_fresh(scaling.multiplier);
+  block_barrier();
+  share.template store<typename Config::Output>(parameters, real, multiplier);
   const MagnitudeBits amax = largest_in_block<Config::Target::wave_size>(
       largest_magnitudes(real).largest(), parameters.threads);
   if (thread_index() != 0) return;
@@ -198,6 +133,11 @@ struct Spans {
       return refuse("{} adjacent elements share a scale, and this instance needs a multiple of {}",
                     layout.columns.block, vector_size);
     }
+    const std::int64_t row_size = std::max<std::int64_t>(layout.columns.size, 1);
+    const std::int64_t per_row = row_size / span_of(problem).columns + layout.columns.blocks;
+    if (layout.elements() / row_size * per_row > max_spans) {
+      return refuse("this instance takes up to about {} blocks", max_spans / 2);
+    }
     if (!source.has_up) return {};
     return check_vectors("up", source.up, sizeof(Input), vector_size, layout, &Offsets::up);
   }
@@ -223,7 +163,11 @@ struct Spans {
                                 .group_threads = group,
                                 .group_shift = static_cast<int>(std::bit_width(group - 1U)),
                                 .groups = is_whole_block ? 1 : Config::threads / group,
-                                .pass = pass};
+                                .source = pass.source,
+                                .cast = pass.cast,
+                                .codes = pass.outputs[0].codes,
+                                .scaling = pass.outputs[0].scaling,
+                                .grid = SpanGrid(pass.outputs[0].tiling)};
       if constexpr (is_quant_max) parameters.follows_own_kernel = needs_amax_begun(problem.scalars);
       launch_blocks<Target, kernel()>(ceil_div(pass.tiles(), parameters.groups), parameters.threads,
                                       call, parameters);

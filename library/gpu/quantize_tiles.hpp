@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <type_traits>
 
 #include "gpu/quantize_launch.hpp"
 #include "gpu/quantize_slots.hpp"
@@ -41,12 +42,15 @@ class Patch {
   using Input = typename Config::Input;
   using Output = typename Config::Output;
   using Vector = RealVector<Input>;
+  using RowCodes = Words<Vector::size / 4>;
 
   QK_DEVICE explicit Patch(const Tile& tile)
       : row_(thread_index() % strip_threads<Config> / strip_patches * patch_rows),
         column_(thread_index() / strip_threads<Config> * strip_columns<Config> +
                 thread_index() % strip_patches * Vector::size),
         rows_(column_ < tile.columns ? tile.rows - row_ : 0) {}
+
+  QK_DEVICE bool exists() const { return rows_ > 0; }
 
   QK_DEVICE void load(const void* input, const Tiling& tiling, const Tile& tile) {
     const std::int64_t stride = tiling.rows.strides.real;
@@ -59,7 +63,7 @@ class Patch {
   }
 
   QK_DEVICE void measure(const TiledOutput& output, TileSlots& slots) const {
-    if (rows_ <= 0 || !output.scaling.needs_amax()) return;
+    if (!exists() || !output.scaling.needs_amax()) return;
     const Blocks blocks = blocks_in(output.tiling);
     if (blocks.row_step != 0) {
       QK_UNROLL
@@ -77,41 +81,52 @@ class Patch {
     }
   }
 
-  QK_DEVICE void store_rows(const TiledOutput& output, const Tile& tile, CastOptions cast,
-                            const TileSlots& slots) const {
-    if (rows_ <= 0) return;
-    const Products products(*this, output.tiling, slots);
-    std::uint32_t codes[patch_rows * Vector::size / 4];
-    encode<Output>(cast, codes, [&](int index) {
-      return products.at(index / Vector::size, index % Vector::size);
-    });
-    const std::int64_t stride = output.tiling.rows.strides.code;
-    auto* line =
-        static_cast<std::uint8_t*>(output.codes) + tile.origin.code + row_ * stride + column_;
+  /// Gives each row's codes to `take(row, codes)`.
+  template <class Take>
+  QK_DEVICE void encode_rows(const Tiling& tiling, CastOptions cast, const TileSlots& slots,
+                             const Take& take) const {
+    const Blocks blocks = blocks_in(tiling);
+    const int step = blocks.is_per_column ? 1 : blocks.row_step;
+    const int lines = blocks.is_per_column ? Vector::size : rows_;
+    float multipliers[patch_rows];
     QK_UNROLL
-    for (int row = 0; row < patch_rows; ++row, line += stride) {
-      if (row < rows_) store_codes<Vector::size>(line, codes, row);
+    for (int line = 0; line < patch_rows; ++line) {
+      multipliers[line] = slots.multiplier(blocks.first + (line < lines ? line * step : 0));
+    }
+    QK_UNROLL
+    for (int row = 0; row < patch_rows; ++row) {
+      take(row, encode<Output, Vector::size>(cast, [&](int column) {
+             return real_[row][column] *
+                    (blocks.is_per_column ? multipliers[column] : multipliers[row]);
+           }));
     }
   }
 
-  QK_DEVICE void store_columns(const TiledOutput& output, const Tile& tile, CastOptions cast,
-                               const TileSlots& slots) const {
-    if (rows_ <= 0) return;
-    const Products products(*this, output.tiling, slots);
-    std::uint32_t codes[Vector::size * patch_rows / 4];
-    encode<Output>(cast, codes,
-                   [&](int index) { return products.at(index % patch_rows, index / patch_rows); });
+  /// A function that stores each row's codes in turn.
+  QK_DEVICE auto row_writer(const TiledOutput& output, std::int64_t origin) const {
+    const std::int64_t stride = output.tiling.rows.strides.code;
+    auto* const first = static_cast<std::uint8_t*>(output.codes) + origin + row_ * stride + column_;
+    return [first, stride, rows = rows_](int row, const RowCodes& codes) {
+      if (row < rows) store_words(first + row * stride, codes);
+    };
+  }
+
+  QK_DEVICE void store_columns(const RowCodes (&codes)[patch_rows], const TiledOutput& output,
+                               std::int64_t origin) const {
     const std::int64_t stride = output.tiling.columns.strides.code;
-    auto* line =
-        static_cast<std::uint8_t*>(output.codes) + tile.origin.code + column_ * stride + row_;
+    auto* line = static_cast<std::uint8_t*>(output.codes) + origin + column_ * stride + row_;
     const bool is_whole =
         rows_ >= patch_rows && is_aligned(line, patch_rows) && stride % patch_rows == 0;
     QK_UNROLL
     for (int column = 0; column < Vector::size; ++column, line += stride) {
+      const auto half = [&](int row) {
+        const auto word = [&](int down) { return codes[row + down].at[column / 4]; };
+        return gather_bytes(column % 4, word(0), word(1), word(2), word(3));
+      };
       if (is_whole) {
-        store_codes<patch_rows>(line, codes, column);
+        store_words<2>(line, {{half(0), half(4)}});
       } else {
-        store_bytes(line, std::uint64_t{codes[2 * column + 1]} << 32U | codes[2 * column]);
+        store_bytes(line, std::uint64_t{half(4)} << 32U | half(0));
       }
     }
   }
@@ -122,28 +137,6 @@ class Patch {
     int first;
     int row_step;
     bool is_per_column;
-  };
-
-  /// The patch's values times their multipliers.
-  struct Products {
-    QK_DEVICE Products(const Patch& of, const Tiling& tiling, const TileSlots& slots) : patch(of) {
-      const Blocks blocks = patch.blocks_in(tiling);
-      is_per_column = blocks.is_per_column;
-      const int step = is_per_column ? 1 : blocks.row_step;
-      const int count = is_per_column ? Vector::size : patch.rows_;
-      QK_UNROLL
-      for (int line = 0; line < patch_rows; ++line) {
-        multipliers[line] = slots.multiplier(blocks.first + (line < count ? line * step : 0));
-      }
-    }
-
-    QK_DEVICE float at(int row, int column) const {
-      return patch.real_[row][column] * (is_per_column ? multipliers[column] : multipliers[row]);
-    }
-
-    const Patch& patch;
-    bool is_per_column;
-    float multipliers[patch_rows];
   };
 
   QK_DEVICE Blocks blocks_in(const Tiling& tiling) const {
@@ -171,16 +164,16 @@ class Patch {
   Vector real_[patch_rows]{};
 };
 
-template <class Config>
-__global__ void __launch_bounds__(Config::columns / strip_columns<Config> * strip_threads<Config>)
-    quantize_tiles(const TileParameters parameters) {
+/// The bound of 1024 threads holds each to 64 registers, so that several tiles are in flight.
+template <class Config, bool may_scale_twice>
+__global__ void __launch_bounds__(1024) quantize_tiles(const TileParameters parameters) {
   __shared__ TileSlots slots[2];
   const Pass<2>& pass = parameters.pass;
-  const bool has_two = pass.output_count == 2;
   const TiledOutput& first = pass.outputs[0];
   const TiledOutput& second = pass.outputs[1];
+  const bool scales_twice = may_scale_twice && pass.output_count == 2 && !second.repeats_previous;
   slots[0].clear(first.tiling, parameters.threads);
-  if (has_two) slots[1].clear(second.tiling, parameters.threads);
+  if (scales_twice) slots[1].clear(second.tiling, parameters.threads);
   join_stream();
 
   // Measuring backward leaves the start in the cache for the pass that follows.
@@ -189,22 +182,46 @@ __global__ void __launch_bounds__(Config::columns / strip_columns<Config> * stri
   const Tile tile = first.tiling.tile(index);
   Patch<Config> patch(tile);
   patch.load(pass.source.input, first.tiling, tile);
-  const Tile second_tile = has_two ? second.tiling.template tile<false>(index) : tile;
+  // Where each output's tile lies waits in shared memory, as the registers are full.
+  __shared__ std::int64_t code_offsets[2];
+  __shared__ std::int64_t scale_offsets[2];
+  if (const int which = thread_index(); which < pass.output_count) {
+    const Offsets origin =
+        which == 0 ? tile.origin : second.tiling.template tile<false>(index).origin;
+    code_offsets[which] = origin.code;
+    scale_offsets[which] = origin.scale;
+  }
+  const auto scales_of = [&](int which) {
+    return Tile{tile.rows, tile.columns, {.scale = scale_offsets[which]}};
+  };
   block_barrier();
 
   patch.measure(first, slots[0]);
-  if (has_two) patch.measure(second, slots[1]);
+  if (scales_twice) patch.measure(second, slots[1]);
   block_barrier();
-  slots[0].settle(first, tile, parameters.threads);
-  if (has_two) slots[1].settle(second, second_tile, parameters.threads);
+  slots[0].settle(first, scales_of(0), thread_index(), parameters.threads);
+  // From the other end of the block, so that the two overlap.
+  if (scales_twice)
+    slots[1].settle(second, scales_of(1), parameters.threads - 1 - thread_index(),
+                    parameters.threads);
   if (pass.only_measures()) return;
   block_barrier();
 
-  if (parameters.writes_rows) patch.store_rows(first, tile, pass.cast, slots[0]);
-  if (parameters.writes_columns) {
-    const int last = pass.output_count - 1;
-    patch.store_columns(pass.outputs[last], second_tile, pass.cast, slots[last]);
+  if (!patch.exists()) return;
+  // The values are needed again, so there are no registers to keep these codes in.
+  if (scales_twice)
+    patch.encode_rows(first.tiling, pass.cast, slots[0], patch.row_writer(first, code_offsets[0]));
+  const int which = scales_twice ? 1 : 0;
+  typename Patch<Config>::RowCodes codes[patch_rows];
+  patch.encode_rows(pass.outputs[which].tiling, pass.cast, slots[which],
+                    [&](int row, const auto& of_row) { codes[row] = of_row; });
+  if (parameters.writes_rows && !scales_twice) {
+    const auto write = patch.row_writer(first, code_offsets[0]);
+    QK_UNROLL
+    for (int row = 0; row < patch_rows; ++row) write(row, codes[row]);
   }
+  const int last = pass.output_count - 1;
+  if (parameters.writes_columns) patch.store_columns(codes, pass.outputs[last], code_offsets[last]);
 }
 
 /// A tile has `Config::rows` rows and as many columns, or up to `Config::columns` for a wide block.
@@ -268,8 +285,8 @@ struct Tiles {
           .writes_rows = writes_rows(problem),
           .writes_columns = problem.outputs().back().layout.has_flipped_codes(),
           .pass = pass};
-      launch_blocks<Target, quantize_tiles<Config>>(pass.tiles(), parameters.threads, call,
-                                                    parameters);
+      launch_blocks<Target, quantize_tiles<Config, std::is_same_v<Problem, QuantizeProblem>>>(
+          pass.tiles(), parameters.threads, call, parameters);
     };
     with_amax<Target, Config>(problem, call, [&](const Scaling& multiply) {
       run_passes<2>(problem, problem.outputs(), shape_of(problem), multiply,

@@ -93,11 +93,12 @@ QK_DEVICE std::uint32_t hif8_entry(float value) {
   return table.words[bits_of(value) >> hif8::index_shift];
 }
 
+/// In byte 2.
 template <class Format>
 QK_DEVICE std::uint32_t hif8_hybrid_code(float value) {
   const std::uint32_t entry = hif8_entry<Format>(value);
   const std::uint32_t fraction = (bits_of(value) ^ hif8::hidden_bit) << (entry & 31U);
-  return entry >> (fraction >= bits_of(value) << hif8::threshold_shift ? 16U : 8U);
+  return fraction >= bits_of(value) << hif8::threshold_shift ? entry : entry << 8U;
 }
 
 template <class Format>
@@ -113,13 +114,14 @@ QK_DEVICE std::uint32_t with_nan_as_zero(std::uint32_t codes) {
   }
 }
 
-/// Casts `4 × count` products. `value(index)` gives each.
+/// Casts `count` products, a multiple of 4. `value(index)` gives each.
 template <class Format, int count, class Value>
-QK_DEVICE void encode(CastOptions cast, std::uint32_t (&codes)[count], const Value& value) {
+QK_DEVICE Words<count / 4> encode(CastOptions cast, const Value& value) {
+  Words<count / 4> codes;
   const auto for_each_word = [&](const auto& word_of) {
     QK_UNROLL
-    for (int word = 0; word < count; ++word) {
-      codes[word] =
+    for (int word = 0; word < count / 4; ++word) {
+      codes.at[word] =
           word_of(value(4 * word), value(4 * word + 1), value(4 * word + 2), value(4 * word + 3));
     }
   };
@@ -127,23 +129,15 @@ QK_DEVICE void encode(CastOptions cast, std::uint32_t (&codes)[count], const Val
     for_each_word([](auto... values) { return pack<Format>(values...); });
   } else if (cast.is_hybrid) {
     for_each_word(
-        [](auto... values) { return gather_bytes<0>(hif8_hybrid_code<Format>(values)...); });
+        [](auto... values) { return gather_bytes<2>(hif8_hybrid_code<Format>(values)...); });
   } else {
     for_each_word([](auto... values) { return gather_bytes<3>(hif8_entry<Format>(values)...); });
   }
   if (cast.nan_to_zero) {
     QK_UNROLL
-    for (std::uint32_t& word : codes) word = with_nan_as_zero<Format>(word);
+    for (std::uint32_t& word : codes.at) word = with_nan_as_zero<Format>(word);
   }
-}
-
-/// Stores part number `part` of some codes, which are `size` to a part.
-template <int size, int count>
-QK_DEVICE void store_codes(std::uint8_t* to, const std::uint32_t (&codes)[count], int part) {
-  Words<size / 4> words;
-  QK_UNROLL
-  for (int word = 0; word < size / 4; ++word) words.at[word] = codes[part * (size / 4) + word];
-  store_words(to, words);
+  return codes;
 }
 
 }  // namespace quantkernels::gpu

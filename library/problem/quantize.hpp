@@ -29,7 +29,6 @@ enum class ScaleSource {
   none,
   given,
   computed,
-  shared,      ///< Those that the first output computes.
   multiplier,  ///< quant_max's
 };
 
@@ -38,6 +37,8 @@ struct QuantizedOutput {
   float* scales;
   ScaleSource scale_source;
   BlockLayout layout;
+  /// It has the first output's codes, and reads that one's scales if it is written by itself.
+  bool repeats_first = false;
 };
 
 /// What quantize and quant_max have in common.

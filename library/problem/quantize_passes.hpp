@@ -61,6 +61,7 @@ struct TiledOutput {
   void* codes = nullptr;
   Scaling scaling;
   Tiling tiling;
+  bool repeats_previous = false;  ///< Its codes are those of the output before it in the pass.
 
   /// `settle` for a tile's block number `block`, unless the tile ends before it.
   template <class Atomics>
@@ -125,6 +126,16 @@ inline bool needs_measuring(const QuantizedOutput& output, TileShape shape) {
   return output.scale_source == ScaleSource::computed && !holds_whole_blocks(shape, output.layout);
 }
 
+inline ScaleStep casting_step(const QuantizedOutput& output, TileShape shape) {
+  switch (output.scale_source) {
+    case ScaleSource::given: return ScaleStep::read;
+    case ScaleSource::computed:
+      return needs_measuring(output, shape) ? ScaleStep::finish : ScaleStep::compute;
+    case ScaleSource::multiplier: return ScaleStep::multiply;
+    default: return ScaleStep::none;
+  }
+}
+
 /// Runs the passes that write some of a problem's outputs, which share tiles of this shape.
 /// `backend` has `fill(ScaleFill)` and `run(Pass)`; `multiply` is quant_max's scaling.
 template <int max_outputs, class Backend>
@@ -143,7 +154,9 @@ void run_passes(const Quantization& problem, std::span<const QuantizedOutput> ou
 
   Pass<max_outputs> pass{.source = problem.source, .cast = problem.cast};
   const auto add = [&](const QuantizedOutput& output, const Scaling& scaling) {
-    pass.outputs[pass.output_count++] = {output.codes, scaling, Tiling(output.layout, shape)};
+    const bool repeats = output.repeats_first && pass.output_count > 0;
+    pass.outputs[pass.output_count++] = {output.codes, scaling, Tiling(output.layout, shape),
+                                         repeats};
   };
   for (const QuantizedOutput& output : outputs) {
     if (!needs_measuring(output, shape)) continue;
@@ -153,18 +166,10 @@ void run_passes(const Quantization& problem, std::span<const QuantizedOutput> ou
   if (pass.output_count > 0) backend.run(pass);
 
   pass.output_count = 0;
-  ScaleStep step = ScaleStep::read;  // For shared scales that an earlier call computed.
   for (const QuantizedOutput& output : outputs) {
-    switch (output.scale_source) {
-      case ScaleSource::none: step = ScaleStep::none; break;
-      case ScaleSource::given: step = ScaleStep::read; break;
-      case ScaleSource::computed:
-        step = needs_measuring(output, shape) ? ScaleStep::finish : ScaleStep::compute;
-        break;
-      case ScaleSource::shared: break;
-      case ScaleSource::multiplier: add(output, multiply); continue;
-    }
-    add(output, {step, problem.rule, output.scales});
+    const ScaleStep step = casting_step(output, shape);
+    add(output,
+        step == ScaleStep::multiply ? multiply : Scaling{step, problem.rule, output.scales});
   }
   backend.run(pass);
 }

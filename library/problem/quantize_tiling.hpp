@@ -170,8 +170,6 @@ struct Tiling {
     Offsets origin;
     origin.advance(columns.strides, across.first, across.first_block);
     const bool is_packed = may_be_packed && packed.sequences.packing != Packing::none;
-    if (!is_packed && rows.size == 1 && batch_rank == 0) return {1, across.count, origin};
-
     auto [matrix, row_tile] = rows.tiles.divide(strip);
     const Stretch down = is_packed ? packed.stretch(rows, row_tile) : rows.stretch(row_tile);
     origin.advance(rows.strides, down.first, down.first_block);

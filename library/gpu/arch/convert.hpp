@@ -24,18 +24,28 @@ inline constexpr bool is_native_fp8 =
     false;
 #endif
 
-/// One byte of each of four words.
+/// Four of the eight bytes of two words, by the hexadecimal digits of `order`, lowest first.
+QK_DEVICE std::uint32_t pick_bytes(std::uint32_t low, std::uint32_t high, std::uint32_t order) {
+#if defined(QK_HIP)
+  return __builtin_amdgcn_perm(
+      high, low,
+      (order & 0xFU) | (order & 0xF0U) << 4U | (order & 0xF00U) << 8U | (order & 0xF000U) << 12U);
+#else
+  return __byte_perm(low, high, order);
+#endif
+}
+
+/// One byte of each of four words. Gathering all four bytes, a transposition, shares half the work.
+QK_DEVICE std::uint32_t gather_bytes(int byte, std::uint32_t a, std::uint32_t b, std::uint32_t c,
+                                     std::uint32_t d) {
+  const std::uint32_t zip = byte < 2 ? 0x5140 : 0x7362;
+  return pick_bytes(pick_bytes(a, b, zip), pick_bytes(c, d, zip), byte % 2 == 0 ? 0x5410 : 0x7632);
+}
+
 template <int byte>
 QK_DEVICE std::uint32_t gather_bytes(std::uint32_t a, std::uint32_t b, std::uint32_t c,
                                      std::uint32_t d) {
-#if defined(QK_HIP)
-  constexpr std::uint32_t pair = 0x0400U + 0x0101U * byte;
-  return __builtin_amdgcn_perm(__builtin_amdgcn_perm(d, c, pair), __builtin_amdgcn_perm(b, a, pair),
-                               0x05040100U);
-#else
-  constexpr std::uint32_t pair = 0x40U + 0x11U * byte;
-  return __byte_perm(__byte_perm(a, b, pair), __byte_perm(c, d, pair), 0x5410U);
-#endif
+  return gather_bytes(byte, a, b, c, d);
 }
 
 namespace conversion {
@@ -148,6 +158,28 @@ QK_DEVICE std::uint32_t pack_native_fp8_in_range(float a, float b, float c, floa
   return pack_native_fp8<T>(a, b, c, d);
 }
 
+/// 0xFF in each byte whose top bit is set, and 0 in the others.
+QK_DEVICE std::uint32_t byte_masks(std::uint32_t word) {
+  asm("prmt.b32 %0, %0, 0, 0xBA98;" : "+r"(word));
+  return word;
+}
+
+/// An FNUZ code is the OCP code of twice the value. Where that would overflow, it is the value's
+/// own OCP code with one more in the exponent.
+template <class T, class Ocp>
+QK_DEVICE std::uint32_t pack_fnuz_by_ocp(float a, float b, float c, float d) {
+  constexpr std::uint32_t each_byte = 0x01010101U;
+  constexpr std::uint32_t sizes = 0x7F * each_byte;
+  const std::uint32_t doubled = pack_native_fp8<Ocp>(a + a, b + b, c + c, d + d);
+  const std::uint32_t own = pack_native_fp8<Ocp>(a, b, c, d) & sizes;
+  std::uint32_t raised = own + (each_byte << T::mantissa_bits);
+  if constexpr (Ocp::largest > T::largest) raised |= byte_masks(raised);
+  const std::uint32_t is_large = byte_masks(own * 2);
+  const std::uint32_t is_nan = byte_masks(own + each_byte);
+  const std::uint32_t size = ((raised & is_large) | (doubled & ~is_large)) & sizes & ~is_nan;
+  return size | (((doubled & (size + sizes)) | is_nan) & ~sizes);
+}
+
 QK_DEVICE float fp16_value(std::uint16_t bits) {
   float value = 0;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
@@ -244,6 +276,11 @@ QK_DEVICE std::uint32_t pack(float a, float b, float c, float d) {
     return conversion::pack_int8(a, b, c, d);
   } else if constexpr (std::is_same_v<T, HiF8>) {
     return gather_bytes<0>(T::from(a).bits, T::from(b).bits, T::from(c).bits, T::from(d).bits);
+#if __CUDA_ARCH__ >= 890
+  } else if constexpr (T::is_fnuz) {
+    using Ocp = std::conditional_t<T::mantissa_bits == 3, E4M3, E5M2>;
+    return conversion::pack_fnuz_by_ocp<T, Ocp>(a, b, c, d);
+#endif
   } else {
     return conversion::pack_fp8_in_software<T>(a, b, c, d);
   }

@@ -26,6 +26,15 @@ QK_DEVICE Words<4> load_once(const void* from) {
 #endif
 }
 
+/// Reads past the first-level cache.
+QK_DEVICE float load_fresh(const float* from) {
+#if defined(QK_HIP)
+  return __builtin_nontemporal_load(from);
+#else
+  return __ldcg(from);
+#endif
+}
+
 template <int count>
 QK_DEVICE void store_words(void* to, const Words<count>& words) {
   *static_cast<Words<count>*>(to) = words;
