@@ -116,16 +116,16 @@ struct UpdateMultipliers {
     }
     memory.reads({max_values});
     memory.writes({history, multipliers, scales});
-    return {.format = format,
-            .tensors = history.size(0),
-            .length = history.size(1),
-            .newest_entries = {static_cast<float*>(history.data()), history.stride(0)},
-            .entry_stride = history.stride(1),
-            .multipliers = one_per_tensor(multipliers, history),
-            .max_values = one_per_tensor(max_values, history),
-            .scales = one_per_tensor(scales, history),
-            .largest = largest_value(format),
-            .headroom = std::ldexp(1.0F, -args.margin)};
+    return {
+        .format = format,
+        .tensors = history.size(0),
+        .length = history.size(1),
+        .newest_entries = {static_cast<float*>(history.data()), history.stride(0)},
+        .entry_stride = history.stride(1),
+        .multipliers = one_per_tensor(multipliers, history),
+        .max_values = one_per_tensor(max_values, history),
+        .scales = one_per_tensor(scales, history),
+        .factor = std::ldexp(max_values.is_present() ? 1.0F : largest_value(format), -args.margin)};
   }
 
   static std::string profile_options(const Problem& problem) {

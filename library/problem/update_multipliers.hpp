@@ -26,15 +26,14 @@ struct UpdateMultipliersProblem {
   StridedFloats multipliers;
   StridedFloats max_values;
   StridedFloats scales;
-  float largest;
-  float headroom;  ///< 2^-margin
+  float factor;  ///< 2^-margin, times the format's largest value unless there are `max_values`.
 
   QK_HOST_DEVICE StridedFloats history(std::int64_t tensor) const {
     return {&newest_entries[tensor], entry_stride};
   }
 
   QK_HOST_DEVICE void update(std::int64_t tensor, MagnitudeBits amax) const {
-    const float target = (max_values.data != nullptr ? max_values[tensor] : largest) * headroom;
+    const float target = factor * (max_values.data != nullptr ? max_values[tensor] : 1.0F);
     const float multiplier = next_multiplier(multipliers[tensor], amax, target);
     multipliers[tensor] = multiplier;
     if (scales.data != nullptr) scales[tensor] = with_canonical_nan(1.0F / multiplier);
