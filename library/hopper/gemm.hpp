@@ -127,10 +127,9 @@ class Gemm {
         std::int64_t{problem.n} * bytes % tma_alignment != 0) {
       return std::nullopt;
     }
-    const TmaTensor boxed = ragged(tensor, warp_rows, bytes);
-    if (problem.out_type == DType::fp32) return make_tensor_map<OutBox<float>>(boxed);
-    if (problem.out_type == DType::int32) return make_tensor_map<OutBox<std::int32_t>>(boxed);
-    return make_tensor_map<OutBox<std::uint16_t>>(boxed);
+    if (problem.out_type == DType::fp32) return make_tensor_map<OutBox<float>>(tensor);
+    if (problem.out_type == DType::int32) return make_tensor_map<OutBox<std::int32_t>>(tensor);
+    return make_tensor_map<OutBox<std::uint16_t>>(tensor);
   }
 
   static void launch(const Problem& problem, const GemmSchedule& schedule, const Launch& call) {
@@ -138,8 +137,7 @@ class Gemm {
     using HalfOfB = SharedTile<typename Shape::B, Shape::columns / 2, Shape::step_depth>;
     const std::optional<CUtensorMap> out = out_map(problem, schedule.splits);
     const GemmParameters parameters{
-        .a = make_tensor_map<HalfOfA>(ragged(operand("a", problem.a, problem.m, problem),
-                                             HalfOfA::rows, sizeof(typename Shape::A))),
+        .a = make_tensor_map<HalfOfA>(operand("a", problem.a, problem.m, problem)),
         .b = make_tensor_map<HalfOfB>(operand("b", problem.b, problem.n, problem)),
         .out = out.value_or(CUtensorMap{}),
         .problem = problem,

@@ -7,15 +7,16 @@
 namespace quantkernels::hopper {
 
 /// A block loads both halves of a tile of its own, or one half for both blocks of its pair.
-template <class Tile, class CornerOf>
-QK_DEVICE void load_halves(Tile& tile, const CUtensorMap& map, CornerOf corner_of, bool is_shared,
-                           int rank, Barrier& arrival) {
+template <class Tile>
+QK_DEVICE void load_halves(Tile& tile, const CUtensorMap& map, int depth, int first_row, int group,
+                           bool is_shared, int rank, Barrier& arrival) {
   constexpr int half_rows = Tile::rows / 2;
   if (is_shared) {
-    tile.template part<2>(rank).load_for_pair(map, corner_of(rank * half_rows), arrival);
+    tile.template part<2>(rank).load_for_pair(map, {depth, first_row + rank * half_rows, group},
+                                              arrival);
   } else {
-    tile.template part<2>(0).load(map, corner_of(0), arrival);
-    tile.template part<2>(1).load(map, corner_of(half_rows), arrival);
+    tile.template part<2>(0).load(map, {depth, first_row, group}, arrival);
+    tile.template part<2>(1).load(map, {depth, first_row + half_rows, group}, arrival);
   }
 }
 
@@ -32,14 +33,10 @@ QK_DEVICE void load_steps(const GemmParameters& parameters, GemmShared<Shape>& s
       const int slot = ring.wait_until_empty();
       Barrier& arrival = ring.fill();
       const int depth = step * Shape::step_depth;
-      const auto in_b = [&](int row) { return Corner{depth, work.first_column + row, b_group}; };
-      // Rows past the group's are not read. As zeros they also cost the tensor cores less power.
-      const auto in_a = [&](int row) {
-        return Corner::ragged(depth, work.first_row + row, work.row_end, a_group, Shape::rows / 2);
-      };
-      const int rank = schedule.rank_in_cluster();
-      load_halves(shared.b[slot], parameters.b, in_b, schedule.row_blocks > 1, rank, arrival);
-      load_halves(shared.a[slot], parameters.a, in_a, schedule.column_blocks > 1, rank, arrival);
+      load_halves(shared.b[slot], parameters.b, depth, work.first_column, b_group,
+                  schedule.row_blocks > 1, schedule.rank_in_cluster(), arrival);
+      load_halves(shared.a[slot], parameters.a, depth, work.first_row, a_group,
+                  schedule.column_blocks > 1, schedule.rank_in_cluster(), arrival);
       arrival.arrive_expecting(Shape::ATile::bytes + Shape::BTile::bytes);
     }
   });

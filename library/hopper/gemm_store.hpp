@@ -20,6 +20,7 @@ struct OutWindow {
   int columns;
   DType type;
   bool accumulate;
+  bool takes_chunks;  ///< Whether runs of 16 bytes are aligned and whole.
 };
 
 template <class Out, class Element>
@@ -41,7 +42,17 @@ QK_DEVICE void store_elements(const OutWindow& window, OutBox<Element>& box) {
   }
 }
 
-/// For what the copy engine cannot do: an unaligned out, and adding to 16 bits.
+template <class Element>
+QK_DEVICE void store_chunks(const OutWindow& window, OutBox<Element>& box) {
+  const int column = quad_lane() * box.columns / 4;
+  if (column >= window.columns) return;
+  for (int row = lane_index() / 4; row < window.rows; row += warp_size / 4) {
+    Element& first = static_cast<Element*>(window.first)[row * window.row_stride + column];
+    reinterpret_cast<uint4&>(first) = reinterpret_cast<const uint4&>(box.at(row, column));
+  }
+}
+
+/// For what the copy engine cannot do: a group's last rows, an unaligned out, adding to 16 bits.
 template <class Element>
 __device__ __noinline__ void store_by_lanes(OutWindow window, OutBox<Element>& box) {
   if constexpr (std::is_same_v<Element, float> && is_built<DType::fp16>) {
@@ -50,6 +61,7 @@ __device__ __noinline__ void store_by_lanes(OutWindow window, OutBox<Element>& b
   if constexpr (std::is_same_v<Element, float> && is_built<DType::bf16>) {
     if (window.type == DType::bf16) return store_elements<Bf16>(window, box);
   }
+  if (window.takes_chunks && !window.accumulate) return store_chunks(window, box);
   store_elements<Element>(window, box);
 }
 
@@ -90,19 +102,21 @@ class WarpStore {
     for (int strip = 0; strip < Shape::strips; ++strip) {
       const int row = work.first_row + row_ + strip * warpgroup_rows;
       if (row >= work.row_end) break;
+      // The copy engine stops at the end of out, but not at the end of a group.
+      const bool uses_engine =
+          parameters_.has_out_map && (row + warp_rows <= work.row_end || work.row_end == problem.m);
       QK_UNROLL
       for (int column = 0; column < Shape::own_columns; column += OutBox<Element>::columns) {
         auto& box = next_box<Element>();
         fill(box, strips[strip], column);
         fence_async_proxy();
         __syncwarp();
-        const int out_column = work.first_column + column_ + column;
-        if (!parameters_.has_out_map) [[unlikely]] {
-          store_by_lanes(window_at({out_column, row, group}, work.row_end), box);
+        const Corner corner{work.first_column + column_ + column, row, group};
+        if (!uses_engine) [[unlikely]] {
+          store_by_lanes(window_at(corner, work.row_end), box);
+          finish_stores<0>();  // This box took a turn in the ring, but none among the stores.
         } else if (is_elected()) {
-          box.store(parameters_.out,
-                    Corner::ragged(out_column, row, work.row_end, group, warp_rows),
-                    problem.accumulate);
+          box.store(parameters_.out, corner, problem.accumulate);
         }
       }
     }
@@ -120,7 +134,8 @@ class WarpStore {
             .rows = min(row_end - corner.row, warp_rows),
             .columns = problem.n - corner.column,
             .type = problem.out_type,
-            .accumulate = problem.accumulate};
+            .accumulate = problem.accumulate,
+            .takes_chunks = parameters_.has_out_map};
   }
 
   template <class Element>

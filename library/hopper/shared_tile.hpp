@@ -25,12 +25,6 @@ struct Corner {
   int row;
   int second;
   int third = 0;
-
-  /// In a `ragged` tensor: the window ends at `row_end`, so the box's further rows lie outside it.
-  QK_DEVICE static Corner ragged(int column, int row, int row_end, int matrix, int box_rows) {
-    const int live_rows = max(min(row_end - row, box_rows), 0);
-    return {column, box_rows - live_rows, row + live_rows, matrix};
-  }
 };
 
 /// The columns are cut into panels of 128 bytes a row (64 in a narrower tile). Within a panel the

@@ -47,18 +47,6 @@ struct TmaTensor {
   }
 };
 
-/// The same matrices, for copies of `box_rows` that must stop at any row, not just the last.
-/// The rows become a window of that height, and a second axis with the same stride slides it: see
-/// `Corner::ragged`. The tensor's third outer axis must be unused.
-inline TmaTensor ragged(const TmaTensor& tensor, int box_rows, int element_bytes) {
-  const auto [rows, matrices, unused] = tensor.outer;
-  const std::int64_t stride = rows.size > 1 ? rows.stride : tma_alignment / element_bytes;
-  return {tensor.name,
-          static_cast<char*>(tensor.data) - box_rows * stride * element_bytes,
-          tensor.columns,
-          {{{box_rows, stride}, {rows.size + 1, stride}, matrices}}};
-}
-
 /// Only additions, which are to 32-bit types, care for more than the size.
 template <class Element>
 inline constexpr CUtensorMapDataType tensor_map_type =
