@@ -104,6 +104,10 @@ class Call:
         scales = self.tensor(name + ".scales", operand.scales)
         return values, scales, list(operand.block), operand.dtype
 
+    def storage(self, dtype: str) -> torch.dtype:
+        """The type to allocate codes in: uint8 to cross an operator. Ask after the last tensor."""
+        return FORMATS[dtype] if self.is_direct else torch.uint8
+
     def result(self, tensor: Tensor) -> Tensor:
         """An output, which refuses to pass a gradient back."""
         return without_backward(self.operation, tensor, self.sources) if self.sources else tensor

@@ -121,7 +121,7 @@ def _cast(
         amax = torch.empty_like(multiplier)  # The quickest way to a scalar.
     else:
         amax = x.new_empty((), dtype=torch.float32)
-    storage = FORMATS[dtype] if call.is_direct else torch.uint8
+    storage = call.storage(dtype)
     codes = new_like(x, storage)
     copy = x.new_empty(swapped(x.shape), dtype=storage) if transposes else None
     rounding = read_word("quant_max: rounding", rounding)

@@ -73,7 +73,21 @@ def quantize(
     cast = _read_cast(rounding, nan_to_zero, pow2, max_value, activation)
     up, starts = call.optional("up", up), call.optional("cu_seqlens", cu_seqlens)
     blocks = [] if block is None else sizes  # In a packed batch, zeros would mean per sequence.
-    outputs = _quantize(call, x, dtype, blocks, given, strides, None, None, None, up, starts, *cast)
+    outputs = _quantize(
+        call,
+        x,
+        dtype,
+        call.storage(dtype),
+        blocks,
+        given,
+        strides,
+        None,
+        None,
+        None,
+        up,
+        starts,
+        *cast,
+    )
     return _result(call, outputs, dtype, sizes, given, cu_seqlens)
 
 
@@ -116,6 +130,7 @@ def quantize_with_transpose(
         call,
         x,
         dtype,
+        call.storage(dtype),
         first[0],
         first[1],
         first[2],
@@ -194,7 +209,7 @@ def _result(
     cu_seqlens: Tensor | None = None,
 ) -> Quantized:
     """`outputs` begins with the codes, and then has their scales unless those are known."""
-    values = call.result(outputs[0].view(FORMATS[dtype]))
+    values = call.result(outputs[0] if call.is_direct else outputs[0].view(FORMATS[dtype]))
     scales = call.result(outputs[1] if scales is None else scales)
     return assemble(values, scales, tuple(block), dtype, cu_seqlens)
 
@@ -229,7 +244,8 @@ def _new_scales(
 
 
 @operator(
-    "quantize(Tensor x, str dtype, int[] block, Tensor? scale, SymInt[]? scale_strides,"
+    "quantize(Tensor x, str dtype, ScalarType storage,"
+    " int[] block, Tensor? scale, SymInt[]? scale_strides,"
     " int[]? transposed_block, Tensor? transposed_scale, SymInt[]? transposed_scale_strides,"
     " Tensor? up, Tensor? cu_seqlens, str? rounding, bool nan_to_zero, bool pow2,"
     " float max_value, str? activation) -> Tensor[]"
@@ -238,6 +254,7 @@ def _quantize(
     launch: Launch,
     x: Tensor,
     dtype: str,
+    storage: torch.dtype,
     block: list[int],
     scale: Tensor | None,
     scale_strides: list[int] | None,
@@ -254,7 +271,7 @@ def _quantize(
 ) -> list[Tensor]:
     """Returns the codes and any computed scales, then the same for the transposed copy."""
     is_given = scale is not None
-    codes = _new_tokens(x, torch.uint8, cu_seqlens)
+    codes = _new_tokens(x, storage, cu_seqlens)
     outputs = [codes]
     if scale is None:
         scale = _new_scales(codes, block, scale_strides, cu_seqlens)
@@ -262,7 +279,7 @@ def _quantize(
 
     copy = None
     if transposed_block is not None:
-        copy = x.new_empty(swapped(x.shape), dtype=torch.uint8)
+        copy = x.new_empty(swapped(x.shape), dtype=storage)
         outputs.append(copy)
         if _shares_scales(block, transposed_block, transposed_scale, transposed_scale_strides):
             transposed_block = None
