@@ -43,10 +43,8 @@ class ScaleIndices {
  public:
   ScaleIndices(const Blocking& blocking, const Dims& shape) {
     for (int axis = 0; axis < shape.size(); ++axis) {
-      std::vector<std::int64_t> longer;
-      for (std::int64_t index = 0; index < std::ssize(by_row_) * std::ssize(by_column_); ++index) {
-        longer.push_back((*this)[index]);
-      }
+      std::vector<std::int64_t> longer(by_row_.size() * by_column_.size());
+      for (std::size_t index = 0; index < longer.size(); ++index) longer[index] = (*this)[index];
       by_row_ = std::move(longer);
       by_column_ = blocks_along(blocking, axis, shape[axis]);
       per_row_ = blocking.has_scales() ? blocking.scales_shape(shape)[axis] : 1;
