@@ -56,15 +56,22 @@ inline constexpr CUtensorMapDataType tensor_map_type =
                                      : CU_TENSOR_MAP_DATA_TYPE_INT32;
 
 /// Looked up through the runtime, so that the library does not link the driver.
-inline auto* tensor_map_encoder() {
-  static auto* const encoder = [] {
-    void* function = nullptr;
-    gpu::check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,
-                                                cudaEnableDefault, nullptr),
-               "find the driver's tensor map encoder");
-    return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
-  }();
-  return encoder;
+template <class Function>
+Function* driver_function(const char* name) {
+  void* function = nullptr;
+  gpu::check(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, nullptr),
+             "find a function of the driver");
+  return reinterpret_cast<Function*>(function);
+}
+
+/// The encoder needs a context, which a thread lacks until its first real runtime call.
+inline void ensure_context() {
+  static auto* const get_current = driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
+  CUcontext context = nullptr;
+  if (get_current(&context) == CUDA_SUCCESS && context != nullptr) return;
+  int device = 0;
+  gpu::check(cudaGetDevice(&device), "find the current GPU");
+  gpu::check(cudaSetDevice(device), "select the GPU");
 }
 
 /// A map for `Tile`'s copies. What lies outside the tensor reads as 0 and is not written.
@@ -80,22 +87,15 @@ CUtensorMap make_tensor_map(const TmaTensor& tensor) {
   const std::array<cuuint32_t, 4> box{Tile::panel_columns, Tile::rows, 1, 1};
   const std::array<cuuint32_t, 4> steps{1, 1, 1, 1};
 
+  static auto* const encode =
+      driver_function<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
+  ensure_context();
   CUtensorMap map;
-  const auto encode = [&] {
-    return tensor_map_encoder()(
-        &map, tensor_map_type<typename Tile::Element>, sizes.size(), tensor.data, sizes.data(),
-        strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-        Tile::row_bytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
-        CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  };
-  CUresult result = encode();
-  if (result == CUDA_ERROR_INVALID_CONTEXT) {
-    // A thread has no context until its first real runtime call. Selecting its device gives it one.
-    int device = 0;
-    gpu::check(cudaGetDevice(&device), "find the current GPU");
-    gpu::check(cudaSetDevice(device), "select the GPU");
-    result = encode();
-  }
+  const CUresult result =
+      encode(&map, tensor_map_type<typename Tile::Element>, sizes.size(), tensor.data, sizes.data(),
+             strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+             Tile::row_bytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
+             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (result != CUDA_SUCCESS) {
     throw Error(Status::device_error,
                 "failed to describe a tensor to the GPU: driver error " + std::to_string(result));
