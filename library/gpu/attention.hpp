@@ -45,7 +45,9 @@ class Attention {
     constexpr double flops_per_microsecond = Instruction::has_matrix_unit ? 1.9e6 : 1e5;
     const double tiles = 1.0 * query_tiles(problem) * problem.heads * problem.batches;
     const double rounds = std::ceil(tiles / std::max(device.compute_units, 1));
-    const int typical_keys = problem.key_end(problem.queries / 2);
+    // A single round lasts as long as its longest tile.
+    const int typical_keys =
+        problem.key_end(rounds > 1 ? problem.queries / 2 : problem.queries - 1);
     // Loading the queries and storing the output take about as long as one more tile of keys.
     const double steps = ceil_div(typical_keys, Config::keys) + 1;
     constexpr double step_flops = 4.0 * Config::queries * Config::keys * Config::head_size;
