@@ -43,7 +43,8 @@ class Job:
     def is_wanted(self) -> bool:
         if self.source.parent.match("generated/instances"):
             return not self.source.stem.endswith(SKIPPED_TARGETS)
-        return "generated" not in self.source.parts
+        # nanobind's own sources are compiled into the extension from the build's environment.
+        return {"generated", "site-packages"}.isdisjoint(self.source.parts)
 
 
 def clang_flags_for_nvcc(command: Sequence[str]) -> list[str]:
