@@ -86,6 +86,15 @@ TEST_F(AmdTables, Mfma) {
   expect_agreement<MfmaLayout<4>, MfmaFp64SumLayout>("gfx942_v_mfma_f64_16x16x4_f64", 64);
 }
 
+TEST_F(AmdTables, Fp8) {
+  for (const std::string types : {"fp8_fp8", "bf8_bf8"}) {
+    expect_agreement<MfmaLayout<32>, MfmaLayout<16>>("gfx942_v_mfma_f32_16x16x32_" + types, 64);
+    expect_agreement<Wmma12Layout, Wmma12Layout>("gfx1200_v_wmma_f32_16x16x16_" + types, 32);
+  }
+  expect_agreement<MfmaLayout<16, 32>, MfmaLayout<32, 32, 4>>("gfx942_v_mfma_f32_32x32x16_fp8_fp8",
+                                                              64);
+}
+
 /// The instruction's depth is ours with the bits worth 4 and 8 exchanged, in A and B alike.
 struct Wmma12InItsOwnOrder : Wmma12Layout {
   static int column(int lane, int j) {

@@ -17,6 +17,14 @@ struct Tf32Word {
 template <class T>
 inline constexpr bool is_16_bit = std::is_same_v<T, Fp16> || std::is_same_v<T, Bf16>;
 
+template <class T>
+inline constexpr bool is_fp8 = std::is_same_v<T, E4M3> || std::is_same_v<T, E5M2> ||
+                               std::is_same_v<T, E4M3Fnuz> || std::is_same_v<T, E5M2Fnuz>;
+
+/// What instructions call bf8 and fp8 differ in this.
+template <class T>
+inline constexpr bool is_e5m2 = std::is_same_v<T, E5M2> || std::is_same_v<T, E5M2Fnuz>;
+
 /// What products of an element type are added in.
 template <class T>
 using SumOf = std::conditional_t<std::is_same_v<T, std::int8_t>, std::int32_t,

@@ -16,14 +16,16 @@ struct MmaSyncLayout {
   static constexpr int column(int lane, int j) { return (lane % 4 + j / run * 4) * run + j % run; }
 };
 
-/// 16 × `width` on 64 lanes: A of the 16x16 MFMA instructions, and their B, C and D transposed.
-template <int width>
+/// `height` × `width` on 64 lanes: A of the MFMA instructions, and their B, C and D transposed.
+template <int width, int height = 16, int longest_run = 16>
 struct MfmaLayout {
   static constexpr int rows = 1;
-  static constexpr int columns = width / 4;
-  static constexpr int run = columns;
-  static constexpr int row(int lane, int /*i*/) { return lane % 16; }
-  static constexpr int column(int lane, int j) { return lane / 16 * columns + j; }
+  static constexpr int columns = width * height / 64;
+  static constexpr int run = columns < longest_run ? columns : longest_run;
+  static constexpr int row(int lane, int /*i*/) { return lane % height; }
+  static constexpr int column(int lane, int j) {
+    return (j / run * (64 / height) + lane / height) * run + j % run;
+  }
 };
 
 /// C and D of the fp64 one, transposed.

@@ -12,8 +12,10 @@ namespace quantkernels::gpu {
 
 /// Two m16n8 instructions side by side, which gives A and B one layout, and with 16 bits C too.
 /// Every type's operands are 32 bytes deep, and have their words in the same lanes.
-template <class T>
+template <class T, class TB = T>
 struct MmaSync {
+  static_assert(std::is_same_v<T, TB> || (is_fp8<T> && is_fp8<TB>));
+
   using Element = T;
   static constexpr int m = 16;
   static constexpr int n = 16;
@@ -21,12 +23,12 @@ struct MmaSync {
   static constexpr int wave_size = 32;
   static constexpr bool has_matrix_unit = true;
   using A = Fragment<T, MmaSyncLayout<k>>;
-  struct B : A {};  // Loads differently.
+  struct B : Fragment<TB, MmaSyncLayout<k>> {};  // Loads differently.
   using C = Accumulator<SumOf<T>, MmaSyncLayout<n>>;
 
   QK_DEVICE static void mma(C& c, const A& left, const B& right) {
-    const A a = as_multiplied(left);
-    const A b = as_multiplied(right);
+    const auto a = as_multiplied(left);
+    const auto b = as_multiplied(right);
 // An asm statement takes its text as a literal alone.
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define QK_MMA_SYNC(form, sum)                                                                    \
@@ -43,6 +45,14 @@ struct MmaSync {
         QK_MMA_SYNC("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
       } else if constexpr (std::is_same_v<T, Tf32Word>) {
         QK_MMA_SYNC("m16n8k8.row.col.f32.tf32.tf32.f32", "+f");
+      } else if constexpr (std::is_same_v<T, E4M3> && std::is_same_v<TB, E4M3>) {
+        QK_MMA_SYNC("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f");
+      } else if constexpr (std::is_same_v<T, E4M3> && std::is_same_v<TB, E5M2>) {
+        QK_MMA_SYNC("m16n8k32.row.col.f32.e4m3.e5m2.f32", "+f");
+      } else if constexpr (std::is_same_v<T, E5M2> && std::is_same_v<TB, E4M3>) {
+        QK_MMA_SYNC("m16n8k32.row.col.f32.e5m2.e4m3.f32", "+f");
+      } else if constexpr (std::is_same_v<T, E5M2> && std::is_same_v<TB, E5M2>) {
+        QK_MMA_SYNC("m16n8k32.row.col.f32.e5m2.e5m2.f32", "+f");
       } else {
         static_assert(std::is_same_v<T, std::int8_t>);
         QK_MMA_SYNC("m16n8k32.row.col.s32.s8.s8.s32", "+r");
@@ -54,7 +64,7 @@ struct MmaSync {
   QK_DEVICE static A as_operand(const A& rounded) { return rounded; }
 
   template <class Operand>
-  QK_DEVICE static Operand load(const T* corner, int pitch, int lane) {
+  QK_DEVICE static Operand load(const typename Operand::Element* corner, int pitch, int lane) {
     // The quarters land in adjacent registers, which the instruction wants by columns for A and by
     // rows for B. Any other order costs a move for each word.
     constexpr int by_rows = std::is_same_v<Operand, B> ? 1 : 0;
@@ -80,7 +90,8 @@ struct MmaSync {
   }
 
  private:
-  QK_DEVICE static A as_multiplied(const A& operand) {
+  template <class Operand>
+  QK_DEVICE static auto as_multiplied(const Operand& operand) {
     if constexpr (std::is_same_v<T, Tf32Word>) {
       return round_to_tf32(operand);
     } else {
@@ -89,7 +100,7 @@ struct MmaSync {
   }
 
   /// ldmatrix reads four 8 × 8 quarters, and each lane names one row of one of them.
-  QK_DEVICE static std::uint32_t row_address(const T* corner, int pitch, int lane) {
+  QK_DEVICE static std::uint32_t row_address(const void* corner, int pitch, int lane) {
     return shared_address(corner) + (lane % 16 * pitch + lane / 16 * (k / 2)) * sizeof(T);
   }
 };

@@ -9,9 +9,10 @@
 
 namespace quantkernels::gpu {
 
-template <class T, int generation>
+template <class T, int generation, class TB = T>
 struct Wmma : PlainLoads {
-  static_assert(is_16_bit<T> || std::is_same_v<T, std::int8_t>);
+  static_assert(is_16_bit<T> || std::is_same_v<T, std::int8_t> || (is_fp8<T> && generation == 12));
+  static_assert(std::is_same_v<T, TB> || (is_fp8<T> && is_fp8<TB>));
   static_assert(generation == 11 || generation == 12);
 
   using Element = T;
@@ -21,7 +22,7 @@ struct Wmma : PlainLoads {
   static constexpr int wave_size = 32;
   static constexpr bool has_matrix_unit = true;
   using A = Fragment<T, std::conditional_t<generation == 11, Wmma11OperandLayout, Wmma12Layout>>;
-  using B = A;
+  using B = Fragment<TB, typename A::Layout>;
   using C =
       Accumulator<SumOf<T>, std::conditional_t<generation == 11, Wmma11SumLayout, Wmma12Layout>>;
 
@@ -30,7 +31,8 @@ struct Wmma : PlainLoads {
     using detail::bit_cast;
     constexpr bool is_fp16 = std::is_same_v<T, Fp16>;
     constexpr bool is_int8 = std::is_same_v<T, std::int8_t>;
-    using Scalar = std::conditional_t<is_int8, int, std::conditional_t<is_fp16, _Float16, short>>;
+    using Scalar =
+        std::conditional_t<sizeof(T) == 1, int, std::conditional_t<is_fp16, _Float16, short>>;
     using Operand = Scalar __attribute__((ext_vector_type(sizeof(A) / sizeof(Scalar))));
     using Sums = SumOf<T> __attribute__((ext_vector_type(8)));
     const auto left = bit_cast<Operand>(b);
@@ -38,7 +40,15 @@ struct Wmma : PlainLoads {
     auto sums = bit_cast<Sums>(c);
     constexpr bool is_signed = true;
     constexpr bool saturates = false;
-    if constexpr (generation == 11 && is_int8) {
+    if constexpr (is_e5m2<TB> && is_e5m2<T>) {
+      sums = __builtin_amdgcn_wmma_f32_16x16x16_bf8_bf8_w32_gfx12(left, right, sums);
+    } else if constexpr (is_e5m2<TB>) {
+      sums = __builtin_amdgcn_wmma_f32_16x16x16_bf8_fp8_w32_gfx12(left, right, sums);
+    } else if constexpr (is_e5m2<T>) {
+      sums = __builtin_amdgcn_wmma_f32_16x16x16_fp8_bf8_w32_gfx12(left, right, sums);
+    } else if constexpr (is_fp8<T>) {
+      sums = __builtin_amdgcn_wmma_f32_16x16x16_fp8_fp8_w32_gfx12(left, right, sums);
+    } else if constexpr (generation == 11 && is_int8) {
       sums = __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32(is_signed, left, is_signed, right, sums,
                                                         saturates);
     } else if constexpr (is_int8) {
