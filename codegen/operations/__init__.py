@@ -2,6 +2,16 @@
 
 from codegen.operations.attention import ATTENTION
 from codegen.operations.gemm import GEMM
+from codegen.operations.norm import NORM, NORM_BACKWARD
 from codegen.operations.quantize import DEQUANTIZE, QUANT_MAX, QUANTIZE, UPDATE_MULTIPLIERS
 
-OPERATIONS = (ATTENTION, GEMM, QUANTIZE, DEQUANTIZE, QUANT_MAX, UPDATE_MULTIPLIERS)
+OPERATIONS = (
+    ATTENTION,
+    GEMM,
+    QUANTIZE,
+    DEQUANTIZE,
+    QUANT_MAX,
+    UPDATE_MULTIPLIERS,
+    NORM,
+    NORM_BACKWARD,
+)

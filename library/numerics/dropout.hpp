@@ -1,0 +1,67 @@
+// Which elements a seeded dropout keeps, on every back end and whatever the tiling.
+#pragma once
+
+#include <cstdint>
+
+#include "numerics/integers.hpp"
+#include "quantkernels/formats.hpp"
+
+namespace quantkernels {
+
+/// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011): 128 random bits from a counter and a key.
+struct Philox {
+  static constexpr int rounds = 10;
+  static constexpr std::uint32_t first_multiplier = 0xD2511F53U;
+  static constexpr std::uint32_t second_multiplier = 0xCD9E8D57U;
+  static constexpr std::uint32_t first_key_step = 0x9E3779B9U;
+  static constexpr std::uint32_t second_key_step = 0xBB67AE85U;
+
+  std::uint32_t x, y, z, w;
+
+  QK_HOST_DEVICE static constexpr std::uint32_t low(std::uint64_t bits) {
+    return static_cast<std::uint32_t>(bits);
+  }
+  QK_HOST_DEVICE static constexpr std::uint32_t high(std::uint64_t bits) {
+    return low(bits >> 32U);
+  }
+
+  QK_HOST_DEVICE static constexpr Philox draw(std::uint64_t counter_low, std::uint64_t counter_high,
+                                              std::uint64_t key) {
+    Philox state{low(counter_low), high(counter_low), low(counter_high), high(counter_high)};
+    for (std::uint32_t round = 0; round < rounds; ++round) {
+      const std::uint64_t first = std::uint64_t{first_multiplier} * state.x;
+      const std::uint64_t second = std::uint64_t{second_multiplier} * state.z;
+      state = {high(second) ^ state.y ^ (low(key) + round * first_key_step), low(second),
+               high(first) ^ state.w ^ (high(key) + round * second_key_step), low(first)};
+    }
+    return state;
+  }
+};
+
+/// Each row is cut into groups of 8 columns, the last perhaps short, and the groups are numbered
+/// through all the rows. One draw, at the counter (group, offset), gives a group 16 bits a column.
+struct DropoutStream {
+  static constexpr int group_size = 8;
+
+  std::uint64_t seed;
+  std::uint64_t offset;
+  std::uint32_t threshold;  ///< A column is kept if its 16 bits reach this: 0 to 65,536.
+
+  QK_HOST_DEVICE static constexpr std::uint64_t group_of(std::int64_t row, int column, int width) {
+    return static_cast<std::uint64_t>(row * ceil_div(width, group_size) + column / group_size);
+  }
+
+  /// Bit i says whether the group's column i is kept.
+  QK_HOST_DEVICE constexpr std::uint32_t kept(std::uint64_t group) const {
+    const Philox bits = Philox::draw(group, offset, seed);
+    return kept_pair(bits.x) | kept_pair(bits.y) << 2U | kept_pair(bits.z) << 4U |
+           kept_pair(bits.w) << 6U;
+  }
+
+ private:
+  QK_HOST_DEVICE constexpr std::uint32_t kept_pair(std::uint32_t word) const {
+    return ((word & 0xFFFFU) >= threshold ? 1U : 0U) | (word >> 16U >= threshold ? 2U : 0U);
+  }
+};
+
+}  // namespace quantkernels
