@@ -52,6 +52,9 @@ class Operation:
     kernels: tuple[Kernel, ...]
     scale_modes: tuple[ScaleMode, ...] = ()
     rules: tuple[Rule, ...] = ()
+    optional_roles: tuple[str, ...] = ()
+    """Roles that have the first one's type unless a row gives another. Only then are they among an
+    instance's types, and in its name."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,9 @@ class Instance:
             self.target.suffix,
         )
         return "_".join(filter(None, fields))
+
+    def type_of(self, role: str) -> DType:
+        return self.types.get(role, self.types[self.operation.roles[0]])
 
     def is_named(self, glob: str) -> bool:
         return fnmatchcase(self.name, glob)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from codegen.dtypes import DTYPES
+from codegen.dtypes import DTYPES, DType
 from codegen.errors import GeneratorError
 from codegen.model import Instance, Kernel, Operation
 from codegen.targets import GROUPS
@@ -16,14 +16,15 @@ T = TypeVar("T")
 LARGEST_TILE_VALUE = 2**31 - 1
 
 
-def fields_of(what: str, value: object, expected: Collection[str]) -> Mapping[str, object]:
+def fields_of(
+    what: str, value: object, expected: Collection[str], optional: Collection[str] = ()
+) -> Mapping[str, object]:
     if not isinstance(value, dict):
         raise GeneratorError(f"{what} is {value!r}, but must be a table of {', '.join(expected)}")
     for name in value:
-        if name not in expected:
-            raise GeneratorError(
-                f"{what} has the unknown field {name!r}; its fields are {', '.join(expected)}"
-            )
+        if name not in expected and name not in optional:
+            known = ", ".join((*expected, *optional))
+            raise GeneratorError(f"{what} has the unknown field {name!r}; its fields are {known}")
     for name in expected:
         if name not in value:
             raise GeneratorError(f"{what} lacks the field {name!r}")
@@ -59,6 +60,21 @@ def read_tile(value: object, kernel: Kernel) -> dict[str, int]:
     return tile
 
 
+def read_types(value: object, operation: Operation) -> list[dict[str, DType]]:
+    """Every combination of a row's types."""
+    given = fields_of("types", value, operation.roles, operation.optional_roles)
+    roles = [role for role in (*operation.roles, *operation.optional_roles) if role in given]
+    listed = [choices(f"types.{role}", given[role], DTYPES) for role in roles]
+    return [
+        {
+            role: dtype
+            for role, dtype in zip(roles, chosen, strict=True)
+            if role in operation.roles or dtype != chosen[0]
+        }
+        for chosen in itertools.product(*listed)
+    ]
+
+
 def expand_row(operation: Operation, value: object, rows_seen: Counter[str]) -> list[Instance]:
     """Every combination, legal or not. A row with no legal one is a mistake."""
     modes = {mode.key: mode for mode in operation.scale_modes}
@@ -66,8 +82,7 @@ def expand_row(operation: Operation, value: object, rows_seen: Counter[str]) -> 
     row = fields_of("the row", value, expected)
     kernel = choice("kernel", row["kernel"], {kernel.name: kernel for kernel in operation.kernels})
     groups = choices("targets", row["targets"], GROUPS)
-    roles = fields_of("types", row["types"], operation.roles)
-    types = [choices(f"types.{role}", roles[role], DTYPES) for role in operation.roles]
+    combinations = read_types(row["types"], operation)
     scales = choices("scales", row["scales"], modes) if modes else [None]
     tile = read_tile(row["tile"], kernel)
 
@@ -78,14 +93,14 @@ def expand_row(operation: Operation, value: object, rows_seen: Counter[str]) -> 
         Instance(
             operation=operation,
             kernel=kernel,
-            types=dict(zip(operation.roles, chosen_types, strict=True)),
+            types=types,
             scale_mode=scale_mode,
             tile=tile,
             target=target,
             source=f"{stem}_{target.suffix}",
         )
         for target in dict.fromkeys(itertools.chain(*groups))
-        for chosen_types in itertools.product(*types)
+        for types in combinations
         for scale_mode in scales
     ]
     if all(instance.broken_rule for instance in instances):

@@ -72,7 +72,7 @@ class Attention : public Operation {
       return reference::random_operand(type_, like.values.shape(), like.block, seed,
                                        {.headroom_octaves = 1});
     };
-    inputs_ = {draw(args.q, 1), draw(args.k, 2), draw(args.v, 3), args.causal, args.alignment};
+    inputs_ = {draw(args.q, 1), draw(args.k, 2), draw(args.v, 3), args.causal, args.mask_alignment};
     if (coverage == Coverage::all) reference_.emplace(inputs_);
     if (coverage == Coverage::sample) {
       const std::int64_t row_cost =
@@ -111,7 +111,7 @@ class Attention : public Operation {
             .out = Tensor(nullptr, out_type_, {batch_, queries_, heads_, *value_size_}),
             .lse = has_lse_ ? Tensor(nullptr, DType::fp32, {batch_, heads_, queries_}) : Tensor(),
             .causal = is_causal_,
-            .alignment = is_top_left_ ? MaskAlignment::top_left : MaskAlignment::bottom_right};
+            .mask_alignment = is_top_left_ ? MaskAlignment::top_left : MaskAlignment::bottom_right};
   }
 
   std::int64_t batch_ = 1;

@@ -3,128 +3,167 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
+#include <optional>
 
+#include "api/attention_logits.hpp"
+#include "api/attention_operands.hpp"
+#include "api/attention_options.hpp"
 #include "api/operation.hpp"
 #include "dispatch/messages.hpp"
 
 namespace quantkernels::api {
 namespace {
 
-enum Axis { batch_axis, token_axis, head_axis, element_axis };
-
-void check_axes(const Argument& tensor, std::string_view axes) {
-  tensor.require_rank(4, axes);
-  tensor.require_adjacent_last_axis();
-  if (std::ranges::max(tensor.shape()) > max_attention_extent) {
-    fail(Status::unsupported, "{} has an axis longer than {}; split the call", tensor.described(),
-         max_attention_extent);
-  }
-  const std::int64_t size = tensor.size(element_axis);
-  if (size < 1 || size > max_head_size) {
-    fail(Status::unsupported, "{} has head size {}; use 1 to {}", tensor.described(), size,
-         max_head_size);
-  }
-}
-
-void require_same_size(const Argument& a, const Argument& b, Axis axis, std::string_view what) {
-  if (a.size(axis) == b.size(axis)) return;
-  fail(Status::invalid, "{} has {} {}, but {} has {}; they must be equal", a.described(), what,
-       a.size(axis), b.described(), b.size(axis));
-}
-
-void check_inputs(const Argument& q, const Argument& k, const Argument& v) {
-  check_axes(q, "[batch, queries, heads, head size]");
-  check_axes(k, "[batch, keys, kv heads, head size]");
-  check_axes(v, "[batch, keys, kv heads, value size]");
-  require_same_size(k, q, batch_axis, "batch size");
-  require_same_size(k, q, element_axis, "head size");
-  require_same_size(v, k, batch_axis, "batch size");
-  require_same_size(v, k, token_axis, "length");
-  require_same_size(v, k, head_axis, "head count");
-
-  const std::int64_t heads = q.size(head_axis);
-  const std::int64_t kv_heads = k.size(head_axis);
-  if (kv_heads == 0 ? heads != 0 : heads % kv_heads != 0) {
-    fail(Status::invalid, "q has {} heads, which is not a multiple of k's {}; the axes are {}",
-         heads, kv_heads, "[batch, tokens, heads, head size]");
-  }
-
-  q.require_type({DType::e4m3, DType::fp16, DType::bf16, DType::fp32});
-  if (k.dtype() != q.dtype() || v.dtype() != q.dtype()) {
-    fail(Status::unsupported, "q, k and v are {}, {} and {}; give them one type", q.dtype(),
-         k.dtype(), v.dtype());
-  }
-}
-
-void check_outputs(const OperandArgument& out, const Argument& lse, const Argument& q,
-                   const Argument& v) {
-  const std::int64_t batches = q.size(batch_axis);
-  const std::int64_t queries = q.size(token_axis);
-  const std::int64_t heads = q.size(head_axis);
-  out.values.require_shape(std::array{batches, queries, heads, v.size(element_axis)},
-                           "[batch, queries, heads, value size]");
-  out.values.require_adjacent_last_axis();
-  out.values.require_type({DType::fp32, DType::fp16, DType::bf16});
-  out.values.require_built_type();
-  if (out.scales.is_present()) {
-    fail(Status::unsupported, "out has scales; leave them out, and quantize the result");
-  }
-  if (lse.is_present()) {
-    lse.require_shape(std::array{batches, heads, queries}, "[batch, heads, queries]");
-    lse.require_type({DType::fp32});
-  }
-}
-
-AttentionQuantScale scale_mode_of(const OperandArgument& operand) {
-  if (!operand.scales.is_present()) return AttentionQuantScale::NO_SCALE;
-  if (size_of(operand.values.dtype()) != 1) {
-    fail(Status::unsupported, "{} is {} with scales; only 8-bit types take them",
-         operand.values.name(), operand.values.dtype());
-  }
-  const auto spans = [&](Axis axis) {
-    return operand.block[axis] == 0 || operand.block[axis] >= operand.values.size(axis);
-  };
-  const auto is_single = [&](Axis axis) { return operand.block[axis] == 1 || spans(axis); };
-  if (is_single(batch_axis) && is_single(head_axis) && spans(element_axis)) {
-    if (operand.block[token_axis] == attention_scale_block) return AttentionQuantScale::BLOCKSCALE;
-    if (spans(token_axis)) return AttentionQuantScale::PERTENSOR;
-  }
-  fail(Status::unsupported,
-       "{}.block is {}; use [0, 0, 0, 0] per tensor, [0, 0, 1, 0] or [1, 0, 1, 0] per head, or "
-       "[1, {}, 1, 0]",
-       operand.values.name(), listed(operand.block), attention_scale_block);
-}
-
-float softmax_scale_of(const qk_attention_args& args, int head_size) {
-  if (args.has_softmax_scale == 0) {
-    if (args.softmax_scale != 0) {
-      fail(Status::invalid, "softmax_scale is {}, but has_softmax_scale is 0; set it to 1",
-           args.softmax_scale);
+/// The tensors that say where the sequences lie.
+struct Lengths {
+  explicit Lengths(const qk_attention_args& args)
+      : cu_seqlens_q("cu_seqlens_q", args.cu_seqlens_q),
+        cu_seqlens_k("cu_seqlens_k", args.cu_seqlens_k),
+        kv_lengths("kv_lengths", args.kv_lengths),
+        page_table("page_table", args.page_table) {
+    if (page_table.is_present() && cu_seqlens_k.is_present()) {
+      fail(Status::invalid, "page_table is given with cu_seqlens_k; give kv_lengths instead");
     }
-    return static_cast<float>(1 / std::sqrt(head_size));
+    if (page_table.is_present() && !kv_lengths.is_present()) {
+      fail(Status::invalid, "page_table is given without kv_lengths; give each sequence's length");
+    }
   }
-  if (!std::isfinite(args.softmax_scale)) {
-    fail(Status::invalid, "softmax_scale is {}; use a finite number", args.softmax_scale);
+
+  std::string_view query_axes() const {
+    return cu_seqlens_q.is_present() ? "[tokens, heads, head size] of a packed batch"
+                                     : "[batch, queries, heads, head size]";
   }
-  return args.softmax_scale;
+  std::string_view key_axes() const {
+    if (cu_seqlens_k.is_present()) return "[tokens, kv heads, head size] of a packed batch";
+    return page_table.is_present() ? "[pages, page size, kv heads, head size]"
+                                   : "[batch, keys, kv heads, head size]";
+  }
+
+  Argument cu_seqlens_q, cu_seqlens_k, kv_lengths, page_table;
+};
+
+void check_shapes(const HeadArgument& q, const HeadArgument& k, const HeadArgument& v) {
+  require_equal("head size", k.tensor(), k.head_size(), q.tensor(), q.head_size());
+  require_equal("batch size", v.tensor(), v.batches(), k.tensor(), k.batches());
+  require_equal("length", v.tensor(), v.tokens(), k.tensor(), k.tokens());
+  require_equal("head count", v.tensor(), v.heads(), k.tensor(), k.heads());
+  if (k.heads() == 0 ? q.heads() != 0 : q.heads() % k.heads() != 0) {
+    fail(Status::invalid, "q has {} heads, which is not a multiple of k's {}; the axes are {}",
+         q.heads(), k.heads(), "[batch, tokens, heads, head size]");
+  }
 }
 
-int diagonal_of(const qk_attention_args& args, int queries, int keys) {
-  if (args.alignment == QK_ALIGN_BOTTOM_RIGHT) return keys - queries;
-  if (args.alignment == QK_ALIGN_TOP_LEFT) return 0;
-  fail(Status::invalid, "alignment is {}; use QK_ALIGN_BOTTOM_RIGHT or QK_ALIGN_TOP_LEFT",
-       args.alignment);
+void check_head_size(const HeadArgument& tensor, int latent_limit, bool is_latent) {
+  const int size = tensor.head_size();
+  if (size >= 1 && size <= (is_latent ? latent_limit : max_head_size)) return;
+  fail(Status::unsupported,
+       "{} has head size {}; use 1 to {}, or up to {} when v is a view of k's first columns",
+       tensor.tensor().described(), size, max_head_size, latent_limit);
 }
 
-HeadTensor head_tensor(const Argument& tensor) {
-  return {tensor.data(), tensor.stride(batch_axis), tensor.stride(token_axis),
-          tensor.stride(head_axis)};
+void check_types(const Argument& q, const Argument& k, const Argument& v) {
+  for (const Argument* tensor : {&q, &k, &v}) {
+    tensor->require_type(
+        {DType::e4m3, DType::e4m3fnuz, DType::int8, DType::fp16, DType::bf16, DType::fp32});
+  }
+  const bool is_uniform = q.dtype() == k.dtype() && k.dtype() == v.dtype();
+  const bool has_narrow_cache =
+      size_of(q.dtype()) == 2 && size_of(k.dtype()) == 1 && k.dtype() == v.dtype();
+  const bool has_int8_logits =
+      q.dtype() == DType::int8 && k.dtype() == DType::int8 && size_of(v.dtype()) == 2;
+  if ((is_uniform && q.dtype() != DType::int8) || has_narrow_cache || has_int8_logits) return;
+  fail(Status::unsupported,
+       "q, k and v are {}, {} and {}; give them one type other than int8, or a 16-bit q with 8-bit "
+       "k and v, or int8 q and k with a 16-bit v",
+       q.dtype(), k.dtype(), v.dtype());
 }
 
-HeadScales head_scales(const Argument& scales) {
-  return {static_cast<const float*>(scales.data()), scales.stride(batch_axis),
-          scales.stride(token_axis), scales.stride(head_axis)};
+int bound_of(std::string_view name, std::int64_t given, std::int64_t room, bool is_needed) {
+  if (given < 0) fail(Status::invalid, "{} is {}; use a bound, or 0 for none", name, given);
+  if (!is_needed && given != 0 && given < room) {
+    fail(Status::invalid, "{} is {}, but every sequence has {} tokens; raise it, or use 0", name,
+         given, room);
+  }
+  const std::int64_t most = given == 0 ? room : std::min(given, room);
+  return static_cast<int>(std::min<std::int64_t>(most, max_attention_extent));
+}
+
+void add_sequences(const qk_attention_args& args, const Lengths& lengths, const HeadArgument& q,
+                   const HeadArgument& k, AttentionProblem& problem) {
+  problem.cu_seqlens_q = indices_of(lengths.cu_seqlens_q, 1, "[batch + 1]");
+  problem.cu_seqlens_k = indices_of(lengths.cu_seqlens_k, 1, "[batch + 1]");
+  problem.kv_lengths = indices_of(lengths.kv_lengths, 1, "[batch]");
+  problem.page_table = indices_of(lengths.page_table, 2, "[batch, pages of a sequence]");
+
+  const Argument& counted = q.is_packed() ? lengths.cu_seqlens_q : q.tensor();
+  problem.batches = static_cast<int>(counted.size(0)) - (q.is_packed() ? 1 : 0);
+  const auto require_batches = [&](const Argument& tensor, int ends = 0) {
+    if (!tensor.is_present()) return;
+    require_equal("batch size", tensor, tensor.size(0) - ends, counted, problem.batches);
+  };
+  require_batches(lengths.cu_seqlens_k, 1);
+  require_batches(lengths.kv_lengths);
+  require_batches(lengths.page_table);
+  if (!k.is_packed() && !problem.is_paged()) require_batches(k.tensor());
+
+  problem.query_tokens = q.tokens();
+  problem.key_tokens = k.tokens();
+  std::int64_t key_room = k.tokens();
+  if (problem.is_paged()) {
+    if (k.tokens() == 0) {
+      fail(Status::invalid, "{} has page size 0; use 1 or more", k.tensor().described());
+    }
+    problem.pages = k.batches();
+    problem.page_size = DivisorOf<std::int32_t>(k.tokens());
+    key_room *= lengths.page_table.size(1);
+  }
+  problem.queries = bound_of("max_seqlen_q", args.max_seqlen_q, q.tokens(), q.is_packed());
+  problem.keys = bound_of("max_seqlen_k", args.max_seqlen_k, key_room,
+                          k.is_packed() || lengths.kv_lengths.is_present());
+  problem.most_queries = max_attention_extent;
+}
+
+PerHead out_scales_of(const OperandArgument& out, const HeadArgument& values) {
+  if (!out.scales.is_present()) return {};
+  const auto [mode, scales] = scales_of(out, values, false);
+  if (mode != AttentionQuantScale::PERTENSOR || scales.batch_stride != 0) {
+    fail(Status::unsupported, "out.block is {}; give out one scale, or one per head",
+         listed(out.block));
+  }
+  return {scales.data, 0, scales.head_stride, true};
+}
+
+void add_outputs(const qk_attention_args& args, const Lengths& lengths, AttentionProblem& problem,
+                 MemoryUse& memory) {
+  const OperandArgument out("out", args.out, &lengths.cu_seqlens_q);
+  const Argument lse("lse", args.lse);
+  const bool is_packed = lengths.cu_seqlens_q.is_present();
+  const auto require_shape = [&](const Argument& tensor, std::initializer_list<std::int64_t> shape,
+                                 std::string_view dense, std::string_view packed) {
+    tensor.require_shape(std::span(shape).subspan(is_packed ? 1 : 0), is_packed ? packed : dense);
+  };
+  require_shape(out.values,
+                {problem.batches, problem.query_tokens, problem.heads, problem.value_size},
+                "[batch, queries, heads, value size]", "[tokens, heads, value size]");
+  out.values.require_type(
+      {DType::fp32, DType::fp16, DType::bf16, DType::e4m3, DType::e4m3fnuz, DType::int8});
+  out.values.require_built_type();
+  const HeadArgument values(out.values, is_packed, lengths.query_axes());
+  problem.out_type = out.values.dtype();
+  problem.out = values.view();
+  problem.out_scales = out_scales_of(out, values);
+
+  if (lse.is_present()) {
+    require_shape(lse, {problem.batches, problem.heads, problem.query_tokens},
+                  "[batch, heads, queries]", "[heads, tokens]");
+    lse.require_type({DType::fp32});
+    problem.lse = {.data = lse.data(),
+                   .batch_stride = is_packed ? 0 : lse.stride(0),
+                   .token_stride = lse.stride(lse.rank() - 1),
+                   .head_stride = lse.stride(lse.rank() - 2)};
+  }
+  memory.reads({out.scales});
+  memory.writes({out.values, lse});
 }
 
 struct Attention {
@@ -132,56 +171,63 @@ struct Attention {
   using Problem = AttentionProblem;
 
   static Problem validate(const Args& args, MemoryUse& memory) {
-    const OperandArgument q("q", args.q);
-    const OperandArgument k("k", args.k);
-    const OperandArgument v("v", args.v);
-    const OperandArgument out("out", args.out);
-    const Argument lse("lse", args.lse);
-    check_inputs(q.values, k.values, v.values);
-    check_outputs(out, lse, q.values, v.values);
-    memory.reads({q.values, q.scales, k.values, k.scales, v.values, v.scales});
-    memory.writes({out.values, lse});
+    const Lengths lengths(args);
+    const OperandArgument q("q", args.q, &lengths.cu_seqlens_q);
+    const OperandArgument k("k", args.k, &lengths.cu_seqlens_k);
+    const OperandArgument v("v", args.v, &lengths.cu_seqlens_k);
+    const HeadArgument queries(q.values, lengths.cu_seqlens_q.is_present(), lengths.query_axes());
+    const HeadArgument keys(k.values, lengths.cu_seqlens_k.is_present(), lengths.key_axes());
+    const HeadArgument values(v.values, keys.is_packed(), lengths.key_axes());
+    memory.reads({q.values, q.scales, q.block_offsets, k.values, k.scales, k.block_offsets,
+                  v.values, v.scales, v.block_offsets, lengths.cu_seqlens_q, lengths.cu_seqlens_k,
+                  lengths.kv_lengths, lengths.page_table});
 
-    const auto size = [](const OperandArgument& operand, Axis axis) {
-      return static_cast<int>(operand.values.size(axis));
+    Problem problem{};
+    problem.heads = queries.heads();
+    problem.kv_heads = keys.heads();
+    problem.head_size = queries.head_size();
+    problem.value_size = values.head_size();
+    problem.input_type = q.values.dtype();
+    problem.value_type = v.values.dtype();
+    problem.q = queries.view();
+    problem.k = keys.view();
+    problem.v = values.view();
+    problem.batch_invariant = args.batch_invariant != 0;
+    problem.fast_accumulate = args.fast_accumulate != 0;
+
+    const bool is_latent = problem.values_are_keys() && k.values.dtype() == v.values.dtype();
+    check_head_size(queries, max_latent_head_size, is_latent);
+    check_head_size(values, max_latent_value_size, is_latent);
+    add_sequences(args, lengths, queries, keys, problem);
+    check_shapes(queries, keys, values);
+    check_types(q.values, k.values, v.values);
+    add_outputs(args, lengths, problem, memory);
+    add_logit_options(args, problem, memory);
+
+    const auto add_scales = [&](HeadScales& scales, const ScaledHeads& found) {
+      scales = found.scales;
+      problem.scale_mode = std::max(problem.scale_mode, found.mode);
     };
-    return {.batches = size(q, batch_axis),
-            .queries = size(q, token_axis),
-            .keys = size(k, token_axis),
-            .heads = size(q, head_axis),
-            .kv_heads = size(k, head_axis),
-            .head_size = size(q, element_axis),
-            .value_size = size(v, element_axis),
-            .input_type = q.values.dtype(),
-            .out_type = out.values.dtype(),
-            .scale_mode = std::max({scale_mode_of(q), scale_mode_of(k), scale_mode_of(v)}),
-            .q = head_tensor(q.values),
-            .k = head_tensor(k.values),
-            .v = head_tensor(v.values),
-            .out = head_tensor(out.values),
-            .lse = {.data = lse.data(),
-                    .batch_stride = lse.stride(0),
-                    .token_stride = lse.stride(2),
-                    .head_stride = lse.stride(1)},
-            .q_scales = head_scales(q.scales),
-            .k_scales = head_scales(k.scales),
-            .v_scales = head_scales(v.scales),
-            .softmax_scale = softmax_scale_of(args, size(q, element_axis)),
-            .causal = args.causal != 0,
-            .diagonal = diagonal_of(args, size(q, token_axis), size(k, token_axis))};
+    add_scales(problem.q_scales, scales_of(q, queries, false));
+    add_scales(problem.k_scales, scales_of(k, keys, problem.is_paged()));
+    add_scales(problem.v_scales, scales_of(v, values, problem.is_paged()));
+    return problem;
+  }
+
+  /// On a GPU, prefill and decode want different kernels.
+  static std::optional<Problem> split_off(Problem& problem, const DeviceProperties& device) {
+    const bool may_mix = problem.cu_seqlens_q.is_present() && problem.queries > max_decode_queries;
+    if (!device.is_gpu || !may_mix) return std::nullopt;
+    // Packed keys mean prefill, where a short sequence costs less than another launch.
+    if (!problem.batch_invariant && !problem.kv_lengths.is_present()) return std::nullopt;
+    Problem decoding = problem;
+    decoding.queries = decoding.most_queries = max_decode_queries;
+    problem.fewest_queries = max_decode_queries + 1;
+    return decoding;
   }
 
   static std::string profile_options(const Problem& problem) {
-    const bool is_scaled = problem.scale_mode != AttentionQuantScale::NO_SCALE;
-    return formatted(
-        "--batch {} --queries {} --keys {} --heads {} --kv-heads {} --head-size {} "
-        "--value-size {} --type {} --scale {} --out-type {}{}{}{}",
-        problem.batches, problem.queries, problem.keys, problem.heads, problem.kv_heads,
-        problem.head_size, problem.value_size, problem.input_type,
-        is_scaled ? to_string(problem.scale_mode) : "no_scale", problem.out_type,
-        problem.causal ? " --causal" : "",
-        problem.diagonal != problem.keys - problem.queries ? " --top-left" : "",
-        problem.lse.data != nullptr ? " --lse" : "");
+    return attention_profile_options(problem);
   }
 };
 

@@ -27,7 +27,7 @@ class MemoryUse {
 
   void add(std::initializer_list<Argument> arguments, bool is_written);
 
-  std::array<std::optional<Use>, 24> uses_;
+  std::array<std::optional<Use>, 32> uses_;
   std::size_t count_ = 0;
 };
 

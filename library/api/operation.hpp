@@ -4,8 +4,14 @@
 //   using Problem = ...;  // with `operation`, `key()` and `is_empty()`
 //   static Problem validate(const Args&, MemoryUse&);
 //   static std::string profile_options(const Problem&);  // for qk-profile to repeat the call
+//   static std::optional<Problem> split_off(Problem&, const DeviceProperties&);  // optional
+//
+// `split_off` takes a part of the work that another instance does better. That part runs second, in
+// the same workspace. A pinned instance does all the work itself.
 #pragma once
 
+#include <algorithm>
+#include <optional>
 #include <string>
 
 #include "api/boundary.hpp"
@@ -47,16 +53,31 @@ class Call {
   Call& operator=(const Call&) = delete;
 
   void run() {
-    const dispatch::Instance& instance = choose(request_, context_);
-    if (is_verbose()) log_choice(instance, request_, Operation::profile_options(problem_));
+    const std::optional<Problem> rest = split_off();
+    const dispatch::Instance& instance = choose_for(problem_);
+    const dispatch::Instance* second = rest ? &choose_for(*rest) : nullptr;
     if (problem_.is_empty()) return;
-    const qk_tensor workspace = claim_workspace(instance, request_, context_);
+    qk_tensor workspace = claim_workspace(instance, request_, context_);
+    if (rest) {
+      const qk_tensor other = claim_workspace(*second, request_for(*rest), context_);
+      if (other.shape[0] > workspace.shape[0]) workspace = other;
+    }
     memory_.writes({Argument("context.workspace", workspace)});
     memory_.check();
     launch(instance, request_, context_);
+    if (rest) launch(*second, request_for(*rest), context_);
   }
 
-  void plan(qk_plan* plan) const { write_struct("plan", plan, make_plan(request_, context_)); }
+  void plan(qk_plan* plan) {
+    const std::optional<Problem> rest = split_off();
+    qk_plan found = make_plan(request_, context_);
+    if (rest) {
+      const qk_plan other = make_plan(request_for(*rest), context_);
+      found.workspace_bytes = std::max(found.workspace_bytes, other.workspace_bytes);
+      found.max_workspace_bytes = std::max(found.max_workspace_bytes, other.max_workspace_bytes);
+    }
+    write_struct("plan", plan, found);
+  }
 
   void list(qk_candidate_visitor visit, void* user_data) const {
     visit_candidates(request_, visit, user_data);
@@ -66,6 +87,24 @@ class Call {
   static const dispatch::Registry& registry() {
     static const dispatch::Registry instances = dispatch::Registry::of(Problem::operation);
     return instances;
+  }
+
+  dispatch::Request request_for(const Problem& part) const {
+    return {registry(), request_.device, &part, part.key()};
+  }
+
+  const dispatch::Instance& choose_for(const Problem& part) const {
+    const dispatch::Instance& instance = choose(request_for(part), context_);
+    if (is_verbose()) log_choice(instance, request_, Operation::profile_options(part));
+    return instance;
+  }
+
+  std::optional<Problem> split_off() {
+    if constexpr (requires { &Operation::split_off; }) {
+      const bool is_pinned = context_.instance != nullptr && *context_.instance != '\0';
+      if (!is_pinned) return Operation::split_off(problem_, request_.device);
+    }
+    return std::nullopt;
   }
 
   Args args_;

@@ -97,6 +97,7 @@ struct Quantize {
     const Argument input("input", args.input);
     const Argument up("up", args.up);
     const Argument cu_seqlens("cu_seqlens", args.cu_seqlens);
+    cu_seqlens.require_index_list("[sequences + 1]");
     require_real(input);
     const OperandArgument output("output", args.output, &cu_seqlens);
     require_codes(output.values);
@@ -159,6 +160,7 @@ struct Dequantize {
 
   static Problem validate(const Args& args, MemoryUse& memory) {
     const Argument cu_seqlens("cu_seqlens", args.cu_seqlens);
+    cu_seqlens.require_index_list("[sequences + 1]");
     const OperandArgument input("input", args.input, &cu_seqlens);
     const Argument output("output", args.output);
     require_codes(input.values);

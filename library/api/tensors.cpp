@@ -25,16 +25,9 @@ bool multiply_add(std::int64_t a, std::int64_t b, std::int64_t& c) {
 bool is_negative(std::int64_t number) { return number < 0; }
 bool is_nonzero(std::uint64_t number) { return number != 0; }
 
-/// A list of int32 without gaps.
-void check_indices(const Argument& indices, std::string_view axis) {
-  indices.require_rank(1, axis);
-  indices.require_type({DType::int32});
-  indices.require_adjacent_last_axis();
-}
-
 void check_packing(const OperandArgument& operand, const Argument& cu_seqlens) {
   const Argument& values = operand.values;
-  check_indices(cu_seqlens, "[sequences + 1]");
+  cu_seqlens.require_rank(1, "[sequences + 1]");
   if (cu_seqlens.is_empty()) {
     fail(Status::invalid, "{} is empty; give each sequence's start, and then the last one's end",
          cu_seqlens.name());
@@ -50,7 +43,7 @@ void check_packing(const OperandArgument& operand, const Argument& cu_seqlens) {
 
   const Argument& offsets = operand.block_offsets;
   if (!offsets.is_present()) return;
-  check_indices(offsets, "[sequences]");
+  offsets.require_index_list("[sequences]");
   if (operand.block[0] == 0) {
     fail(Status::invalid, "{} is given, but block {} has no blocks along the tokens; leave it out",
          offsets.name(), listed(operand.block));
@@ -169,6 +162,13 @@ void Argument::require_adjacent_last_axis() const {
   if (is_empty() || size(last) == 1 || stride(last) == 1) return;
   fail(Status::unsupported, "{} has strides {}, but the last must be 1; make it contiguous", name(),
        listed(strides()));
+}
+
+void Argument::require_index_list(std::string_view axis) const {
+  if (!is_present()) return;
+  require_rank(1, axis);
+  require_type({DType::int32});
+  require_adjacent_last_axis();
 }
 
 OperandArgument::OperandArgument(std::string_view name, const qk_operand& operand,

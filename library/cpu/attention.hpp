@@ -162,7 +162,8 @@ struct Attention {
   using Problem = AttentionProblem;
   using Input = typename Config::Input;
 
-  static Refusal check(const Problem& /*problem*/, const DeviceProperties& /*device*/) {
+  static Refusal check(const Problem& problem, const DeviceProperties& /*device*/) {
+    if (!problem.is_plain()) return refuse("this instance takes only plain dense batches");
     return {};
   }
 

@@ -28,6 +28,7 @@ class Attention {
   using Problem = AttentionProblem;
 
   static Refusal check(const Problem& problem, const DeviceProperties& /*device*/) {
+    if (!problem.is_plain()) return refuse("this instance takes only plain dense batches");
     if (problem.head_size > Config::head_size) {
       return refuse("q has head size {}, and this instance takes at most {}", problem.head_size,
                     Config::head_size);

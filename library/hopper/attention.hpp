@@ -42,6 +42,7 @@ class Attention {
   using Problem = AttentionProblem;
 
   static Refusal check(const Problem& problem, const DeviceProperties& /*device*/) {
+    if (!problem.is_plain()) return refuse("this instance takes only plain dense batches");
     if (std::max(problem.head_size, problem.value_size) > Shape::head_size) {
       return refuse("q and v have head sizes {} and {}, and this instance takes at most {}",
                     problem.head_size, problem.value_size, Shape::head_size);

@@ -2,79 +2,286 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
+#include "numerics/divisor.hpp"
+#include "problem/attention_tensors.hpp"
 #include "problem/kernel.hpp"
-#include "quantkernels/attention_scale.hpp"
-#include "quantkernels/formats.hpp"
 
 namespace quantkernels {
 
 inline constexpr int max_head_size = 256;
+/// Latent attention, whose values are the first columns of its keys, may be wider.
+inline constexpr int max_latent_head_size = 576;
+inline constexpr int max_latent_value_size = 512;
 /// The most queries, keys, heads or batches. It leaves a sum of two of them room in an int.
 inline constexpr int max_attention_extent = 1 << 29;
+inline constexpr int unbounded_window = 2 * max_attention_extent;
+/// A sequence with at most this many queries is decoding. On a GPU, a batch that may hold both
+/// kinds becomes two Problems, each with its own instance.
+inline constexpr int max_decode_queries = 16;
 
-/// A [batch, token, head, element] tensor whose elements are adjacent. Strides count elements,
-/// and are 0 along an axis of size 1.
-struct HeadTensor {
-  void* data;
-  std::int64_t batch_stride;
-  std::int64_t token_stride;
-  std::int64_t head_stride;
+/// K has the narrower of Q's type and V's.
+template <class Config>
+using KeyTypeOf = std::conditional_t<sizeof(typename Config::Input) == 1, typename Config::Input,
+                                     typename Config::Value>;
 
-  template <class T>
-  QK_HOST_DEVICE T* row(int batch, int token, int head) const {
-    return static_cast<T*>(data) + batch * batch_stride + token * token_stride + head * head_stride;
-  }
+struct KeyRange {
+  int begin;
+  int end;  ///< Never below `begin`.
 };
 
-/// An operand's scales. A stride is 0 where one scale spans the axis.
-struct HeadScales {
-  const float* data;  ///< Null for an operand without scales.
-  std::int64_t batch_stride;
-  std::int64_t block_stride;
-  std::int64_t head_stride;
+/// One entry of the batch. Its queries and keys are counted from its own start.
+struct Sequence {
+  int index;
+  int queries;       ///< 0 if this Problem leaves the sequence to another.
+  int keys;          ///< 0 if it is not valid.
+  int diagonal;      ///< Query i is level with key i + diagonal.
+  int query_offset;  ///< Where it starts in a packed batch.
+  int key_offset;
+  int q_scale_row;
+  int k_scale_row;
+  int v_scale_row;
+  /// Whether its lengths and offsets are in range. If not, a GPU writes NaN to its `queries` rows.
+  bool is_valid;
+};
 
-  /// The token must exist.
-  QK_HOST_DEVICE float at(int batch, int token, int head) const {
-    if (data == nullptr) return 1.0F;
-    const int block = token / attention_scale_block;
-    return data[batch * batch_stride + block * block_stride + head * head_stride];
-  }
+/// Where a key lies in k and v.
+struct KeyPlace {
+  int batch;  ///< Or its page, which is −1 if the table's entry is out of range.
+  int token;
+};
+
+/// The sizes that `cost` and any split of the keys go by.
+struct TypicalSizes {
+  int batches;
+  int queries;
+  int keys;
 };
 
 struct AttentionProblem {
   static constexpr const char* operation = "attention";
 
   int batches;
-  int queries;
-  int keys;  ///< May be 0, and then no row sees a key.
+  int queries;  ///< Of each sequence, or an upper bound if q is packed.
+  int keys;     ///< Likewise, if lengths are given. May be 0, and then no row sees a key.
   int heads;
   int kv_heads;
-  int head_size;   ///< Of q and k: 1 to `max_head_size`.
-  int value_size;  ///< Of v and out: 1 to `max_head_size`.
+  int head_size;   ///< Of q and k
+  int value_size;  ///< Of v and out
 
-  DType input_type;
-  DType out_type;
+  DType input_type;  ///< Q's
+  DType value_type;
+  DType out_type;  ///< fp32, fp16, bf16, e4m3, e4m3fnuz or int8
   AttentionQuantScale scale_mode;
 
   HeadTensor q, k, v, out;
   HeadTensor lse;  ///< One float per row; `data` is null when it is not wanted.
   HeadScales q_scales, k_scales, v_scales;
+  PerHead out_scales;  ///< An 8-bit output is cast(value × (1 / scale)). Its batch stride is 0.
+
+  Indices cu_seqlens_q, cu_seqlens_k, kv_lengths, page_table;
+  int query_tokens;  ///< The length of q's token axis
+  int key_tokens;    ///< The length of k's, which in a paged cache is the page size
+  int pages;
+  DivisorOf<std::int32_t> page_size;
+  /// Sequences whose number of queries lies outside these are left to another Problem.
+  int fewest_queries;
+  int most_queries;
+
+  bool is_top_left;
+  int window_left;   ///< From 0 to `unbounded_window`
+  int window_right;  ///< 0 under a causal mask
 
   float softmax_scale;  ///< Finite; may be zero or negative.
+  float softcap;        ///< 0 for none
+  LogitBias bias;
+  PerHead alibi_slopes;
+  PerHead sinks;
+  PerHead k_mean;  ///< By key head; `head_size` adjacent numbers each.
+
+  bool batch_invariant;
+  bool fast_accumulate;
+
   bool causal;
-  int diagonal;  ///< Query i is level with key i + diagonal.
-
-  QK_HOST_DEVICE int kv_head(int head) const { return head / (heads / kv_heads); }
-
-  /// A query sees the keys before this one.
+  int diagonal;
   QK_HOST_DEVICE int key_end(int query) const {
     const int end = causal ? query + diagonal + 1 : keys;
     return end < 0 ? 0 : end < keys ? end : keys;
   }
 
-  InstanceKey key() const { return {{input_type}, scale_mode}; }
+  QK_HOST_DEVICE int kv_head(int head) const { return head / (heads / kv_heads); }
+  QK_HOST_DEVICE bool is_paged() const { return page_table.is_present(); }
+  /// Whether only the device knows the sequences' lengths.
+  QK_HOST_DEVICE bool has_lengths() const {
+    return cu_seqlens_q.is_present() || cu_seqlens_k.is_present() || kv_lengths.is_present();
+  }
+  QK_HOST_DEVICE bool adjusts_logits() const {
+    return softcap != 0 || bias.is_present() || alibi_slopes.is_present;
+  }
+  /// Softmax ignores a shift of a whole row, but these notice it.
+  QK_HOST_DEVICE bool restores_mean() const {
+    return k_mean.is_present && (softcap != 0 || sinks.is_present || lse.data != nullptr);
+  }
+  bool values_are_keys() const {
+    return v.data == k.data && v.batch_stride == k.batch_stride &&
+           v.token_stride == k.token_stride && v.head_stride == k.head_stride &&
+           value_size <= head_size;
+  }
+  /// A dense batch under a causal mask or none, with nothing else.
+  bool is_plain() const {
+    const bool has_token_scales =
+        q_scales.is_per_token() || k_scales.is_per_token() || v_scales.is_per_token();
+    return !has_lengths() && !adjusts_logits() && !sinks.is_present && !k_mean.is_present &&
+           window_left == unbounded_window && (causal || window_right == unbounded_window) &&
+           !has_token_scales && size_of(out_type) > 1 && head_size <= max_head_size &&
+           value_size <= max_head_size;
+  }
+
+  /// Reads the lengths, so it runs where the tensors are.
+  QK_HOST_DEVICE Sequence sequence(int index) const {
+    const Span rows = query_span(index);
+    const Span columns = key_span(index);
+    Sequence found{.index = index,
+                   .queries = rows.length,
+                   .keys = columns.length,
+                   .diagonal = is_top_left ? 0 : columns.length - rows.length,
+                   .query_offset = rows.first,
+                   .key_offset = columns.first,
+                   .q_scale_row = q_scales.first_row(index, rows.first, rows.length),
+                   .k_scale_row = k_scales.first_row(index, columns.first, columns.length),
+                   .v_scale_row = v_scales.first_row(index, columns.first, columns.length),
+                   .is_valid = rows.is_valid && columns.is_valid};
+    if (found.q_scale_row < 0 || found.k_scale_row < 0 || found.v_scale_row < 0) {
+      found.is_valid = false;
+    }
+    if (!found.is_valid) found.keys = 0;
+    return found;
+  }
+
+  /// `sequence(index).queries`, with less to read.
+  QK_HOST_DEVICE int queries_of(int index) const { return query_span(index).length; }
+
+  /// The keys that any of the queries from `first` to `last` sees.
+  QK_HOST_DEVICE KeyRange visible_keys(const Sequence& sequence, int first, int last) const {
+    const int end = clamp(last + sequence.diagonal + window_right + 1, 0, sequence.keys);
+    return {clamp(first + sequence.diagonal - window_left, 0, end), end};
+  }
+  QK_HOST_DEVICE KeyRange visible_keys(const Sequence& sequence, int query) const {
+    return visible_keys(sequence, query, query);
+  }
+  /// Nothing of the other keys, nor of their pages, may affect the result.
+  QK_HOST_DEVICE KeyRange live_keys(const Sequence& sequence) const {
+    return visible_keys(sequence, 0, sequence.queries - 1);
+  }
+
+  /// −1 if the entry is out of range.
+  QK_HOST_DEVICE int page_of(const Sequence& sequence, int entry) const {
+    const std::int64_t page = page_table.at(sequence.index, entry);
+    return page >= 0 && page < pages ? static_cast<int>(page) : -1;
+  }
+  QK_HOST_DEVICE KeyPlace place_of(const Sequence& sequence, int key) const {
+    if (!is_paged()) return {sequence.index, sequence.key_offset + key};
+    const auto [entry, token] = page_size.divide(key);
+    return {page_of(sequence, entry), token};
+  }
+  /// One of `workers` looks at its share of the live pages. One bad page makes a sequence invalid.
+  QK_HOST_DEVICE bool finds_bad_page(const Sequence& sequence, int worker, int workers) const {
+    const KeyRange live = live_keys(sequence);
+    if (!is_paged() || live.begin == live.end) return false;
+    const int last = page_size.divide(live.end - 1).quotient;
+    bool is_bad = false;
+    for (int at = page_size.divide(live.begin).quotient + worker; at <= last; at += workers) {
+      is_bad |= page_of(sequence, at) < 0;
+    }
+    return is_bad;
+  }
+
+  /// A row of q, out or lse.
+  template <class T>
+  QK_HOST_DEVICE static T* query_row(const HeadTensor& tensor, const Sequence& sequence, int query,
+                                     int head) {
+    return tensor.row<T>(sequence.index, sequence.query_offset + query, head);
+  }
+
+  QK_HOST_DEVICE float q_scale(const Sequence& sequence, int query, int head) const {
+    return q_scales.at(sequence.q_scale_row, query, head);
+  }
+  QK_HOST_DEVICE float k_scale(const Sequence& sequence, KeyPlace place, int kv_head) const {
+    return k_scales.at(is_paged() ? place.batch : sequence.k_scale_row,
+                       place.token - sequence.key_offset, kv_head);
+  }
+  QK_HOST_DEVICE float v_scale(const Sequence& sequence, KeyPlace place, int kv_head) const {
+    return v_scales.at(is_paged() ? place.batch : sequence.v_scale_row,
+                       place.token - sequence.key_offset, kv_head);
+  }
+
+  /// One of `workers`' share of what taking K's mean away took from each of a row's logits.
+  template <class Input>
+  QK_HOST_DEVICE float mean_logit(const Sequence& sequence, int query, int head, int worker = 0,
+                                  int workers = 1) const {
+    const Input* row = query_row<const Input>(q, sequence, query, head);
+    const float* mean = k_mean.address(sequence.index, kv_head(head));
+    float sum = 0;
+    for (int at = worker; at < head_size; at += workers) {
+      sum += static_cast<float>(row[at]) * mean[at];
+    }
+    return sum * q_scale(sequence, query, head) * softmax_scale;
+  }
+
+  /// Under `batch_invariant` neither these, nor `check`, nor the order of a sum may depend on the
+  /// batch's size or its bounds, beyond whether it is decoding.
+  TypicalSizes typical() const {
+    const bool is_decoding = queries <= max_decode_queries;
+    if (batch_invariant) return {is_decoding ? 32 : 4, is_decoding ? 1 : 4096, 4096};
+    if (!cu_seqlens_q.is_present() || batches == 0) return {batches, queries, keys};
+    // A bound says little of a packed batch, so its tokens are taken to fill a few sequences.
+    const int full = queries == 0 ? batches : clamp(query_tokens / queries, 1, batches);
+    return {is_decoding ? batches : full,
+            is_decoding ? clamp(query_tokens / batches, 1, max_decode_queries) : queries, keys};
+  }
+
+  InstanceKey key() const {
+    return {{input_type, value_type == input_type ? DType::none : value_type}, scale_mode};
+  }
   bool is_empty() const { return batches == 0 || queries == 0 || heads == 0; }
+
+ private:
+  struct Span {
+    int first;
+    int length;
+    bool is_valid;
+  };
+
+  template <class Integer>
+  QK_HOST_DEVICE static int clamp(Integer number, int least, int most) {
+    return number < least ? least : number < most ? static_cast<int>(number) : most;
+  }
+
+  QK_HOST_DEVICE static Span packed_span(const Indices& starts, int index, int tokens) {
+    const std::int64_t given_begin = starts.at(index);
+    const std::int64_t given_end = starts.at(index + 1);
+    const int begin = clamp(given_begin, 0, tokens);
+    const int end = clamp(given_end, begin, tokens);
+    return {begin, end - begin, begin == given_begin && end == given_end};
+  }
+
+  QK_HOST_DEVICE Span query_span(int index) const {
+    if (!cu_seqlens_q.is_present()) return {0, queries, true};
+    const Span span = packed_span(cu_seqlens_q, index, query_tokens);
+    if (span.length < fewest_queries || span.length > most_queries) {
+      return {span.first, 0, span.is_valid};
+    }
+    return span.length <= queries ? span : Span{span.first, queries, false};
+  }
+
+  QK_HOST_DEVICE Span key_span(int index) const {
+    const Span room = cu_seqlens_k.is_present() ? packed_span(cu_seqlens_k, index, key_tokens)
+                                                : Span{0, keys, true};
+    const std::int64_t length = kv_lengths.is_present() ? kv_lengths.at(index) : room.length;
+    const bool is_valid = room.is_valid && length >= 0 && length <= room.length && length <= keys;
+    return {room.first, is_valid ? static_cast<int>(length) : 0, is_valid};
+  }
 };
 
 }  // namespace quantkernels

@@ -25,7 +25,7 @@ TEST(Abi, NestedStructsAndReleasedFieldsStayPut) {
   EXPECT_EQ(offsetof(qk_context, threads), 48U);
   EXPECT_EQ(offsetof(qk_plan, max_workspace_bytes), 24U);
   EXPECT_EQ(offsetof(qk_candidate, workspace_bytes), 24U);
-  EXPECT_EQ(offsetof(qk_attention_args, softmax_scale), 2788U);
+  EXPECT_EQ(offsetof(qk_attention_args, softmax_scale), 3948U);
 }
 
 /// A struct as a later release might declare it.
@@ -40,7 +40,7 @@ TEST(StructSize, AShorterStructTakesTheDefaults) {
   SmallCall call;
   call.args.struct_size = offsetof(qk_attention_args, causal);
   call.args.causal = 1;
-  call.args.alignment = 99;
+  call.args.mask_alignment = 99;
   call.context.struct_size = offsetof(qk_context, instance);
   call.context.instance = "unread";
   call.expect_success();

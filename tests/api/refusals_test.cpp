@@ -100,11 +100,11 @@ TEST(Refusal, SizesAndStridesPastTheLimits) {
 
 TEST(Refusal, Types) {
   expect_refused([](Args& a) { a.q.values.dtype = QK_DTYPE_INT32; }, unsupported,
-                 {"q is int32", "e4m3, fp16, bf16"});
+                 {"q is int32", "e4m3, e4m3fnuz, int8, fp16, bf16"});
   expect_refused([](Args& a) { a.k.values.dtype = QK_DTYPE_BF16; }, unsupported,
                  {"q, k and v are e4m3, bf16 and e4m3", "one type"});
-  expect_refused([](Args& a) { a.out.values.dtype = QK_DTYPE_E4M3; }, unsupported,
-                 {"out is e4m3", "fp32, fp16, bf16"});
+  expect_refused([](Args& a) { a.out.values.dtype = QK_DTYPE_E5M2; }, unsupported,
+                 {"out is e5m2", "fp32, fp16, bf16"});
   expect_refused([](Args& a) { a.lse.dtype = QK_DTYPE_FP16; }, unsupported,
                  {"lse is fp16", "use fp32"});
   expect_refused([](Args& a) { a.k.scales.dtype = QK_DTYPE_BF16; }, unsupported,
@@ -122,7 +122,7 @@ TEST(Refusal, Scales) {
   expect_refused([](Args& a) { a.v.scales = {}; }, invalid,
                  {"v has block [1, 128, 1, 0] but no scales", "both or neither"});
   expect_refused([](Args& a) { a.out.scales = Tensor(a.q.scales.data, DType::fp32, {}).to_c(); },
-                 unsupported, {"out has scales", "leave them out"});
+                 unsupported, {"out is fp32 with scales", "8-bit"});
   expect_refused(
       [](Args& a) { a.q.values.dtype = a.k.values.dtype = a.v.values.dtype = QK_DTYPE_FP16; },
       unsupported, {"q is fp16 with scales", "8-bit"});
@@ -135,8 +135,8 @@ TEST(Refusal, FieldsKeptForLaterReleases) {
 }
 
 TEST(Refusal, Options) {
-  expect_refused([](Args& a) { a.alignment = 2; }, invalid,
-                 {"alignment is 2", "QK_ALIGN_TOP_LEFT"});
+  expect_refused([](Args& a) { a.mask_alignment = 2; }, invalid,
+                 {"alignment is 2", "QK_MASK_TOP_LEFT"});
   expect_refused([](Args& a) { a.softmax_scale = 0.5; }, invalid,
                  {"softmax_scale is 0.5", "has_softmax_scale"});
   SmallCall call(AttentionSubject{});

@@ -77,7 +77,7 @@ AttentionTensors::AttentionTensors(Device device, const AttentionInputs& inputs,
       v(place(device, inputs.v, placement)),
       out(device, out_type, inputs.out_shape(), values_layout(placement, inputs.out_shape())),
       options{.causal = inputs.causal,
-              .alignment = inputs.alignment,
+              .mask_alignment = inputs.alignment,
               .softmax_scale = inputs.softmax_scale} {
   if (has_lse) {
     lse = {device, DType::fp32, inputs.lse_shape(), floats_layout(placement, inputs.lse_shape())};

@@ -1,0 +1,114 @@
+// The views through which attention and its cache reach their tensors.
+#pragma once
+
+#include <cstdint>
+
+#include "quantkernels/attention_scale.hpp"
+#include "quantkernels/formats.hpp"
+
+namespace quantkernels {
+
+/// A [batch, token, head, element] tensor whose elements are adjacent. Strides count elements, and
+/// are 0 along an axis of size 1. A packed tensor is one batch, and a paged one has a batch per
+/// page.
+struct HeadTensor {
+  void* data;
+  std::int64_t batch_stride;
+  std::int64_t token_stride;
+  std::int64_t head_stride;
+
+  template <class T>
+  QK_HOST_DEVICE T* row(int batch, int token, int head) const {
+    return static_cast<T*>(data) + batch * batch_stride + token * token_stride + head * head_stride;
+  }
+};
+
+/// A list or a table of int32 or int64, on the device.
+struct Indices {
+  const void* data;  ///< Null in a plan, so ask whether it is present.
+  std::int64_t stride;
+  std::int64_t column_stride;
+  DType type;
+
+  QK_HOST_DEVICE bool is_present() const { return type != DType::none; }
+  QK_HOST_DEVICE std::int64_t at(std::int64_t row, int column = 0) const {
+    const std::int64_t index = row * stride + column * column_stride;
+    return type == DType::int64 ? static_cast<const std::int64_t*>(data)[index]
+                                : static_cast<const std::int32_t*>(data)[index];
+  }
+};
+
+/// An operand's scales. A stride is 0 where one scale spans the axis.
+struct HeadScales {
+  static constexpr int block_shift = 7;
+  static_assert(1 << block_shift == attention_scale_block);
+
+  const float* data;  ///< Null for an operand without scales.
+  std::int64_t batch_stride;
+  std::int64_t block_stride;
+  std::int64_t head_stride;
+  int token_shift;  ///< A scale covers 2^token_shift tokens: 1 or 128.
+
+  // For a packed operand.
+  int rows;
+  bool has_packed_blocks;
+  Indices block_offsets;
+
+  QK_HOST_DEVICE bool is_per_token() const { return token_shift == 0 && block_stride != 0; }
+
+  /// `batch` may be a page, or a packed sequence's first row. The token, counted from there, must
+  /// exist.
+  QK_HOST_DEVICE const float* address(int batch, int token, int head) const {
+    return data + batch * batch_stride + (token >> token_shift) * block_stride + head * head_stride;
+  }
+  QK_HOST_DEVICE float at(int batch, int token, int head) const {
+    return data == nullptr ? 1.0F : *address(batch, token, head);
+  }
+
+  /// What a sequence passes as `batch`, or −1 if its block offset is out of range.
+  QK_HOST_DEVICE int first_row(int sequence, int first_token, int tokens) const {
+    if (!has_packed_blocks || tokens == 0) return sequence;
+    if (!block_offsets.is_present()) return (first_token >> token_shift) + sequence;
+    const std::int64_t row = block_offsets.at(sequence);
+    return row >= 0 && row < rows - ((tokens - 1) >> token_shift) ? static_cast<int>(row) : -1;
+  }
+};
+
+/// fp32 numbers by batch and head.
+struct PerHead {
+  const float* data;  ///< Null in a plan.
+  std::int64_t batch_stride;
+  std::int64_t head_stride;
+  bool is_present;
+
+  QK_HOST_DEVICE const float* address(int batch, int head) const {
+    return data + batch * batch_stride + head * head_stride;
+  }
+  QK_HOST_DEVICE float at(int batch, int head) const { return *address(batch, head); }
+};
+
+/// [batch, head, query, key], with queries and keys counted within their sequence.
+struct LogitBias {
+  const void* data;
+  std::int64_t batch_stride;
+  std::int64_t head_stride;
+  std::int64_t query_stride;
+  std::int64_t key_stride;
+  DType type;
+
+  QK_HOST_DEVICE bool is_present() const { return type != DType::none; }
+
+  template <class T>
+  QK_HOST_DEVICE const T* row(int batch, int head, int query) const {
+    return static_cast<const T*>(data) + batch * batch_stride + head * head_stride +
+           query * query_stride;
+  }
+  QK_HOST_DEVICE float at(int batch, int head, int query, int key) const {
+    const std::int64_t column = key * key_stride;
+    if (type == DType::fp32) return row<float>(batch, head, query)[column];
+    if (type == DType::fp16) return static_cast<float>(row<Fp16>(batch, head, query)[column]);
+    return static_cast<float>(row<Bf16>(batch, head, query)[column]);
+  }
+};
+
+}  // namespace quantkernels
