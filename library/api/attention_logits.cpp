@@ -24,8 +24,8 @@ float softmax_scale_of(const qk_attention_args& args, int head_size) {
 }
 
 float softcap_of(const qk_attention_args& args) {
-  if (args.softcap == 0 || (args.softcap > 0 && std::isnormal(args.softcap))) return args.softcap;
-  fail(Status::invalid, "softcap is {}; use a positive normal number, or 0 for none", args.softcap);
+  if (args.softcap == 0 || (args.softcap >= 1e-30F && args.softcap <= 1e30F)) return args.softcap;
+  fail(Status::invalid, "softcap is {}; use 1e-30 to 1e30, or 0 for none", args.softcap);
 }
 
 int window_side(const qk_attention_args& args, std::string_view name, std::int64_t keys) {

@@ -1,0 +1,31 @@
+// How much work a prefill kernel finds in a typical call, for its cost.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "numerics/integers.hpp"
+#include "problem/attention.hpp"
+
+namespace quantkernels {
+
+struct TypicalRounds {
+  double rounds;  ///< Of one tile of queries per compute unit.
+  int keys;       ///< That such a tile goes through.
+};
+
+inline TypicalRounds typical_rounds(const AttentionProblem& problem, int tile_queries,
+                                    int compute_units) {
+  const auto [batches, queries, keys] = problem.typical();
+  const double tiles = 1.0 * batches * problem.heads * ceil_div(queries, tile_queries);
+  const double rounds = std::ceil(tiles / std::max(compute_units, 1));
+  // A single round lasts as long as its longest tile.
+  const int last = (rounds > 1 ? std::min((queries + tile_queries) / 2, queries) : queries) - 1;
+  Sequence sequence{};
+  sequence.keys = keys;
+  sequence.diagonal = problem.is_top_left ? 0 : keys - queries;
+  const KeyRange seen = problem.visible_keys(sequence, std::max(last + 1 - tile_queries, 0), last);
+  return {rounds, seen.end - seen.begin};
+}
+
+}  // namespace quantkernels
