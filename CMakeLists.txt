@@ -9,6 +9,7 @@ set(GPU_TARGETS "" CACHE STRING "Such as sm_90 or gfx942, or none; empty finds t
 set(INSTANCE_FILTER "" CACHE STRING "Globs over instance names; empty builds all")
 set(INSTANCE_TABLES "${PROJECT_SOURCE_DIR}/instances" CACHE PATH "The folder of instance tables")
 option(DL_KERNELS "Add the dot-product instances, for GPUs without matrix units" OFF)
+option(GPU_SIMULATOR "For tests: run the AMD targets' kernels on the CPU" OFF)
 option(INSTANCES_ONLY "Build the library alone: no tests, examples or profiler" OFF)
 option(PYTHON_PACKAGE "Build the PyTorch package, importable from python/ in the build folder" OFF)
 

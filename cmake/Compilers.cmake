@@ -1,6 +1,6 @@
 # Settings for every target, and the GPU language of this build.
 #
-# Cuda.cmake and Hip.cmake each define:
+# Cuda.cmake, Hip.cmake and Simulator.cmake each define:
 #   qk_gpu_runtime                            what host code that calls the runtime links
 #   qk_compile_for_gpu(<library> <target>)    compiles a library's .cpp files for one GPU target
 
@@ -24,7 +24,9 @@ endforeach()
 
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX,HIP>:-Wall;-Wextra>")
 
-if(QK_GPU_RUNTIME STREQUAL "cuda")
+if(GPU_SIMULATOR)
+  include("${CMAKE_CURRENT_LIST_DIR}/Simulator.cmake")
+elseif(QK_GPU_RUNTIME STREQUAL "cuda")
   include("${CMAKE_CURRENT_LIST_DIR}/Cuda.cmake")
 elseif(QK_GPU_RUNTIME STREQUAL "hip")
   include("${CMAKE_CURRENT_LIST_DIR}/Hip.cmake")

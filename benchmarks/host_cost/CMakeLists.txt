@@ -1,7 +1,7 @@
 add_executable(qk-host-cost main.cpp)
 target_link_libraries(qk-host-cost PRIVATE quantkernels)
 
-if(QK_GPU_RUNTIME)
+if(QK_GPU_RUNTIME AND NOT GPU_SIMULATOR)
   list(GET QK_GPU_TARGETS 0 gpu_target)
   add_library(qk_empty_kernel OBJECT empty_kernel.cpp)
   target_link_libraries(qk_empty_kernel PRIVATE qk_internal_headers)

@@ -12,7 +12,7 @@ set_tests_properties(amd.layouts PROPERTIES
   LABELS any-build ENVIRONMENT "AMD_LANE_LAYOUTS=${AMD_LANE_LAYOUTS}")
 
 # Unoptimised code keeps its variables in scratch memory.
-if(QK_GPU_RUNTIME STREQUAL "hip" AND NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
+if(QK_GPU_RUNTIME STREQUAL "hip" AND NOT GPU_SIMULATOR AND NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
   foreach(target IN LISTS QK_GPU_TARGETS)
     if(TARGET qk_instances_${target})
       add_test(NAME amd.code_objects.${target} COMMAND_EXPAND_LISTS

@@ -7,6 +7,7 @@ namespace {
 // With one key, each row is that key's value.
 TEST_P(Attention, MoreHeadsThanALaunchHasBlocks) {
   if (device().kind == DeviceKind::cpu || is_scaled()) skip("one run per type on a GPU is enough");
+  skip_if_simulated(device());
   const AttentionCase problem{
       .batches = 2050, .queries = 1, .keys = 1, .heads = 2048, .head_size = 1, .has_lse = false};
   ASSERT_GT(problem.batches * problem.heads, 1 << 22);

@@ -9,6 +9,7 @@
 #include <new>
 
 #include "quantkernels/device.hpp"
+#include "support/fixtures.hpp"
 
 namespace quantkernels::test {
 namespace {
@@ -34,7 +35,7 @@ std::shared_ptr<std::byte> allocate_on_host(std::int64_t bytes) {
 }
 
 std::shared_ptr<std::byte> allocate(Device device, std::int64_t bytes) {
-  if (device.kind == DeviceKind::cpu) return allocate_on_host(bytes);
+  if (device.kind == DeviceKind::cpu || is_simulated(device)) return allocate_on_host(bytes);
   const auto buffer = std::make_shared<Buffer>(device, bytes);
   return {buffer, static_cast<std::byte*>(buffer->data())};
 }

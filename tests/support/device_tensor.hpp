@@ -22,7 +22,7 @@ struct Layout {
   Dims strides{};           ///< Row-major unless given. Only the memory near elements is touched.
   std::int64_t offset = 0;  ///< In elements, from a 256-byte boundary.
   /// No guard bytes: the tensor ends with its allocation, so that reading past it is a
-  /// segmentation fault on the CPU and an error under compute-sanitizer.
+  /// segmentation fault on the CPU and the wave simulator, and an error under compute-sanitizer.
   bool is_tight = false;
 };
 

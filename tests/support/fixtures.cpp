@@ -69,6 +69,12 @@ void skip_unless_present(Device device) {
   if (!lists(QK_GPU_TARGETS, target)) skip("this machine's " + target + " is not in GPU_TARGETS");
 }
 
+bool is_simulated(Device device) { return device_info(device).name.starts_with("Simulated"); }
+
+void skip_if_simulated(Device device) {
+  if (is_simulated(device)) skip("the problem is too large for the wave simulator");
+}
+
 void skip_if_left_out(const Plan& plan, std::initializer_list<DType> types) {
   if (plan.status != Status::not_built) return;
   for (const DType type : types) skip_unless_enabled(type);

@@ -32,6 +32,11 @@ std::vector<DType> output_types();
 void skip_unless_enabled(DType dtype);
 void skip_unless_present(Device device);
 
+/// Whether the device is the wave simulator, on which a test may take a smaller problem.
+bool is_simulated(Device device);
+/// Skips a test that would take the wave simulator more than a few seconds.
+void skip_if_simulated(Device device);
+
 /// Skips if the plan is refused as not built, and a configure option accounts for that. `types`
 /// are those that need their word in DTYPES. Any other refusal is left to fail the test.
 void skip_if_left_out(const Plan& plan, std::initializer_list<DType> types);

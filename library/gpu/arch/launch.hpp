@@ -28,10 +28,14 @@ struct Grid {
 template <class Target, auto kernel, class Parameters>
 void launch(const Grid& grid, const Launch& call, const Parameters& parameters) {
   void* argument = const_cast<Parameters*>(&parameters);
-  check(
-      hipLaunchKernel(reinterpret_cast<const void*>(kernel), dim3(grid.blocks), dim3(grid.threads),
-                      &argument, grid.shared_bytes, static_cast<Stream>(call.stream)),
-      "launch a kernel");
+#if defined(QK_SIMULATED_TARGET)
+  const void* handle = &simulator::kernel_handle<kernel, Parameters>;
+#else
+  const void* handle = reinterpret_cast<const void*>(kernel);
+#endif
+  check(hipLaunchKernel(handle, dim3(grid.blocks), dim3(grid.threads), &argument, grid.shared_bytes,
+                        static_cast<Stream>(call.stream)),
+        "launch a kernel");
 }
 
 #else

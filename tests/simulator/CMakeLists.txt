@@ -1,0 +1,1 @@
+# The wave simulator's own tests. cmake/Simulator.cmake builds the simulator.

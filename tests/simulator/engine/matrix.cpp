@@ -1,0 +1,149 @@
+#include "engine/matrix.hpp"
+
+#include <cstring>
+#include <type_traits>
+
+namespace simulator {
+namespace {
+
+/// Where a lane's element lies along the axis that the lanes share.
+constexpr int position(const Shape& shape, int run, int lane, int element) {
+  const int groups = shape.lanes / shape.size;
+  return (element / run * groups + lane / shape.size) * run + element % run;
+}
+
+template <Shape shape>
+constexpr bool repeats_operands = shape.operand_run == shape.depth;
+template <Shape shape>
+constexpr int operand_lanes = repeats_operands<shape> ? shape.size : shape.lanes;
+template <Shape shape>
+constexpr int operand_elements = shape.size * shape.depth / operand_lanes<shape>;
+
+const MatrixOperands& operands_of(WaveOperands wave, int lane) {
+  return *static_cast<const MatrixOperands*>(wave[lane]);
+}
+
+using Side = const void* MatrixOperands::*;
+
+/// Collects A or B, with the depth along each row.
+template <Shape shape, class Stored, class Real, class Widen>
+void collect(WaveOperands wave, Side side, Real (&rows)[shape.size][shape.depth], Widen widen) {
+  for (int lane = 0; lane < operand_lanes<shape>; ++lane) {
+    Stored own[operand_elements<shape>];
+    std::memcpy(own, operands_of(wave, lane).*side, sizeof(own));
+    if constexpr (repeats_operands<shape>) {
+      // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): it is the bits that must agree.
+      if (std::memcmp(own, operands_of(wave, lane + shape.size).*side, sizeof(own)) != 0) {
+        fault("lanes 16 to 31 must repeat the WMMA operands of lanes 0 to 15");
+      }
+    }
+#pragma unroll
+    for (int element = 0; element < operand_elements<shape>; ++element) {
+      rows[lane % shape.size][position(shape, shape.operand_run, lane, element)] =
+          widen(own[element]);
+    }
+  }
+}
+
+template <Shape shape>
+void collect(WaveOperands wave, Side side, Format format, float (&rows)[shape.size][shape.depth]) {
+  const bool flushes = chip().flushes_halves;
+  const auto flushed = [flushes](float value, float smallest_normal) {
+    return flushes && __builtin_fabsf(value) < smallest_normal ? 0.0F : value;
+  };
+  if (format == Format::f16) {
+    collect<shape, _Float16>(wave, side, rows, [&](_Float16 x) { return flushed(x, 0x1p-14F); });
+  } else if (format == Format::bf16) {
+    collect<shape, std::uint16_t>(wave, side, rows, [&](std::uint32_t bits) {
+      return flushed(__builtin_bit_cast(float, bits << 16U), 0x1p-126F);
+    });
+  } else if (format == Format::f32 || format == Format::xf32) {
+    const std::uint32_t kept = format == Format::f32 ? ~0U : ~0U << 13U;
+    collect<shape, std::uint32_t>(wave, side, rows, [=](std::uint32_t bits) {
+      return __builtin_bit_cast(float, bits& kept);
+    });
+  } else {
+    const float* values = code_values(format);
+    collect<shape, std::uint8_t>(wave, side, rows, [=](std::uint8_t code) { return values[code]; });
+  }
+}
+
+template <Shape shape>
+void collect(WaveOperands wave, Side side, Format /*f64*/,
+             double (&rows)[shape.size][shape.depth]) {
+  collect<shape, double>(wave, side, rows, [](double value) { return value; });
+}
+
+template <Shape shape, class Sum, class Real>
+void add_to_sums(WaveOperands wave, const Real (&columns)[shape.size][shape.size]) {
+  for (int lane = 0; lane < shape.lanes; ++lane) {
+    Sum sums[shape.size * shape.size / shape.lanes];
+    std::memcpy(sums, operands_of(wave, lane).sums, sizeof(sums));
+#pragma unroll
+    for (int element = 0; element < shape.size * shape.size / shape.lanes; ++element) {
+      const Real term = columns[lane % shape.size][position(shape, shape.sum_run, lane, element)];
+      // One instruction's sum of 8-bit products is exact in fp32, and the total wraps.
+      sums[element] += static_cast<std::conditional_t<std::is_integral_v<Sum>, int, Real>>(term);
+    }
+    std::memcpy(operands_of(wave, lane).sums, sums, sizeof(sums));
+  }
+}
+
+}  // namespace
+
+template <Shape shape>
+void multiply(WaveOperands wave) {
+  using Real = std::conditional_t<shape.lanes == 64 && shape.sum_run == 1, double, float>;
+  using Column = Vector<Real, shape.size>;
+  if (chip().wave_size != shape.lanes) fault("the matrix instruction is for another wave size");
+  for (int lane = 0; lane < shape.lanes; ++lane) {
+    if (wave[lane] == nullptr) fault("a matrix instruction needs every lane of the wave");
+  }
+
+  const MatrixOperands& first = operands_of(wave, 0);
+  Real a[shape.size][shape.depth];
+  Real b[shape.size][shape.depth];
+  collect<shape>(wave, &MatrixOperands::a, first.a_format, a);
+  collect<shape>(wave, &MatrixOperands::b, first.b_format, b);
+
+  Column a_columns[shape.depth];
+  for (int k = 0; k < shape.depth; ++k) {
+#pragma unroll
+    for (int row = 0; row < shape.size; ++row) a_columns[k][row] = a[row][k];
+  }
+  constexpr int together = 64 / shape.size;  // Fills the host's vector registers.
+  Real product[shape.size][shape.size];
+  for (int column = 0; column < shape.size; column += together) {
+    Column sums[together] = {};
+    for (int k = 0; k < shape.depth; ++k) {
+#pragma unroll
+      for (int i = 0; i < together; ++i) sums[i] += a_columns[k] * b[column + i][k];
+    }
+    std::memcpy(product[column], sums, sizeof(sums));
+  }
+
+  if (first.a_format == Format::i8 || first.a_format == Format::u8) {
+    add_to_sums<shape, std::uint32_t>(wave, product);
+  } else {
+    add_to_sums<shape, Real>(wave, product);
+  }
+}
+
+template void multiply<mfma(16, 4)>(WaveOperands);
+template void multiply<mfma(16, 8)>(WaveOperands);
+template void multiply<mfma(16, 16)>(WaveOperands);
+template void multiply<mfma(16, 32)>(WaveOperands);
+template void multiply<mfma(16, 64)>(WaveOperands);
+template void multiply<mfma(16, 128)>(WaveOperands);
+template void multiply<mfma(32, 2)>(WaveOperands);
+template void multiply<mfma(32, 4)>(WaveOperands);
+template void multiply<mfma(32, 8)>(WaveOperands);
+template void multiply<mfma(32, 16)>(WaveOperands);
+template void multiply<mfma(32, 32)>(WaveOperands);
+template void multiply<mfma(32, 64)>(WaveOperands);
+template void multiply<mfma_f64>(WaveOperands);
+template void multiply<wmma_gfx11>(WaveOperands);
+template void multiply<wmma_gfx12_halves>(WaveOperands);
+template void multiply<wmma_gfx12_bytes>(WaveOperands);
+
+}  // namespace simulator
