@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from codegen import cover
 from codegen.detect import installed_gpus
 from codegen.dtypes import FLAGS
 from codegen.errors import GeneratorError
@@ -66,7 +67,7 @@ def read_options(arguments: argparse.Namespace) -> Options:
 def check_filters(legal: Sequence[Instance], options: Options) -> None:
     """A glob that fits no instance of any build is a typing mistake."""
     for glob in options.filters:
-        if not any(instance.is_named(glob) for instance in legal):
+        if glob != cover.WORD and not any(instance.is_named(glob) for instance in legal):
             raise GeneratorError(
                 f"INSTANCE_FILTER's glob {glob!r} matches no instance; a glob covers a whole "
                 f"name, such as {legal[0].name}, and python3 -m codegen --list prints them"
@@ -106,6 +107,7 @@ def main(command_line: Sequence[str] | None = None) -> int:
         instances = expand_tables(OPERATIONS, arguments.tables)
         legal = [instance for instance in instances if not instance.broken_rule]
         check_filters(legal, options)
+        options = options.with_cover_of(legal)
     except GeneratorError as error:
         print(error, file=sys.stderr)
         return 1

@@ -1,8 +1,10 @@
 """Reads the configure options as people type them."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
+from codegen import cover
 from codegen.dtypes import DTYPES, FLAGS, macro
 from codegen.errors import GeneratorError
 from codegen.model import Instance
@@ -20,6 +22,8 @@ class Options:
     gpu_targets: tuple[Target, ...]
     dl_kernels: bool
     filters: tuple[str, ...]
+    covering: frozenset[str] = frozenset()
+    """The instances that the word "cover" among the filters stands for."""
 
     @property
     def targets(self) -> tuple[Target, ...]:
@@ -31,7 +35,16 @@ class Options:
         return tuple(macro(flag) for flag in (*self.dtypes, *extras))
 
     def matches(self, instance: Instance) -> bool:
-        return not self.filters or any(instance.is_named(glob) for glob in self.filters)
+        if not self.filters or instance.name in self.covering:
+            return True
+        return any(instance.is_named(glob) for glob in self.filters)
+
+    def with_cover_of(self, legal: Iterable[Instance]) -> "Options":
+        if cover.WORD not in self.filters:
+            return self
+        unfiltered = replace(self, filters=())
+        allowed = (instance for instance in legal if not unfiltered.why_left_out(instance))
+        return replace(self, covering=cover.cover(allowed))
 
     def why_left_out(self, instance: Instance) -> str | None:
         """Which option keeps a legal instance out of this build, if any."""
