@@ -25,6 +25,17 @@ inline std::string joined(const Dims& dims) {
   return text;
 }
 
+inline DType usual_real_type() {
+  return build_info().dtypes.find("bf16") != std::string_view::npos ? DType::bf16 : DType::fp32;
+}
+
+/// An empty block means no scales.
+inline void require_block_for(const Dims& block, const Dims& shape) {
+  if (block.size() == 0 || block.size() == shape.size()) return;
+  throw std::invalid_argument("--block is " + joined(block) + ", but --shape is " + joined(shape) +
+                              "; give one size for each axis");
+}
+
 inline Tensor tensor_like(const HostTensor& tensor) {
   return {nullptr, tensor.dtype(), tensor.shape()};
 }
@@ -49,14 +60,8 @@ inline reference::Accuracy compare_bits(std::span<const HostTensor> outputs,
 class Conversion : public Operation {
  public:
   void complete() override {
-    if (real_ == DType::none) {
-      real_ =
-          build_info().dtypes.find("bf16") != std::string_view::npos ? DType::bf16 : DType::fp32;
-    }
-    if (blocking_.has_scales() && blocking_.block.size() != shape_.size()) {
-      throw std::invalid_argument("--block is " + joined(blocking_.block) + ", but --shape is " +
-                                  joined(shape_) + "; give one size for each axis");
-    }
+    if (real_ == DType::none) real_ = usual_real_type();
+    require_block_for(blocking_.block, shape_);
     if (is_transposed_ && shape_.size() < 2) {
       throw std::invalid_argument("--transposed needs two axes, but --shape is " + joined(shape_));
     }

@@ -2,7 +2,6 @@
 #include "problem/quantize.hpp"
 
 #include <algorithm>
-#include <cmath>
 
 #include "api/operation.hpp"
 #include "api/quantize_checks.hpp"
@@ -11,9 +10,6 @@
 
 namespace quantkernels::api {
 namespace {
-
-// HiFloat8 has its three mantissa bits only below 16.
-constexpr float hif8_max_value = 15.0F;
 
 RealSource source_of(qk_activation activation, const Argument& input, const Argument& up) {
   if (activation < QK_ACTIVATION_NONE || activation > QK_ACTIVATION_GELU_TANH) {
@@ -40,19 +36,6 @@ ScaleSource scale_source_of(const qk_quantize_args& args, const Argument& scales
          scales.name());
   }
   return ScaleSource::none;
-}
-
-ScaleRule rule_of(const qk_quantize_args& args, DType format, bool computes_scales) {
-  if (!std::isfinite(args.max_value) || args.max_value < 0) {
-    fail(Status::invalid, "max_value is {}; use a positive finite number, or 0 for the default",
-         args.max_value);
-  }
-  if (!computes_scales && (args.pow2 != 0 || args.max_value != 0)) {
-    fail(Status::invalid, "{} is set, but this call computes no scales; leave it out",
-         args.pow2 != 0 ? "pow2" : "max_value");
-  }
-  const float usual = format == DType::hif8 ? hif8_max_value : largest_value(format);
-  return {args.max_value != 0 ? args.max_value : usual, args.pow2 != 0};
 }
 
 void use_scales(MemoryUse& memory, const QuantizedOutput& output, const Argument& scales) {
@@ -128,7 +111,8 @@ struct Quantize {
       problem.output_slots[problem.output_count++] =
           transposed_output(args, input, up, output, first, memory);
     }
-    problem.rule = rule_of(args, problem.output_type, problem.computes_scales());
+    problem.rule =
+        scale_rule(args.max_value, args.pow2 != 0, problem.output_type, problem.computes_scales());
     return problem;
   }
 

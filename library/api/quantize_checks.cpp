@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "dispatch/messages.hpp"
 
@@ -50,6 +51,21 @@ CastOptions cast_options(qk_rounding rounding, bool nan_to_zero, DType format) {
          is_hif8 ? "nearest_away or hybrid" : "nearest_even");
   }
   return {.is_hybrid = rounding == QK_ROUNDING_HYBRID, .nan_to_zero = nan_to_zero};
+}
+
+ScaleRule scale_rule(float max_value, bool pow2, DType format, bool computes_scales) {
+  if (!std::isfinite(max_value) || max_value < 0) {
+    fail(Status::invalid, "max_value is {}; use a positive finite number, or 0 for the default",
+         max_value);
+  }
+  if (!computes_scales && (pow2 || max_value != 0)) {
+    fail(Status::invalid, "{} is set, but this call computes no scales; leave it out",
+         pow2 ? "pow2" : "max_value");
+  }
+  // HiFloat8 has its three mantissa bits only below 16.
+  constexpr float hif8_max_value = 15.0F;
+  const float usual = format == DType::hif8 ? hif8_max_value : largest_value(format);
+  return {max_value != 0 ? max_value : usual, pow2};
 }
 
 std::string cast_profile_options(const Quantization& problem) {

@@ -17,6 +17,7 @@ void require_shape_of(const Argument& tensor, const Argument& model);
 void require_transpose(const Argument& copy, const Argument& output);
 
 CastOptions cast_options(qk_rounding rounding, bool nan_to_zero, DType format);
+ScaleRule scale_rule(float max_value, bool pow2, DType format, bool computes_scales);
 
 /// The types and the cast, for qk-profile to repeat a call.
 std::string cast_profile_options(const Quantization& problem);
