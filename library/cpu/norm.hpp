@@ -1,0 +1,246 @@
+// Layer norm and RMS norm on the CPU. A thread finishes each row while that is in its cache.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "cpu/norm_rows.hpp"
+#include "cpu/quantize.hpp"
+#include "cpu/threads.hpp"
+#include "problem/built_types.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace quantkernels::cpu {
+inline namespace HWY_NAMESPACE {
+
+using RowEncoder = void (*)(const EncodeRow&, CastOptions);
+
+/// Null for a type that is not one of the formats.
+template <class... Formats>
+RowEncoder encoder_among(DType type) {
+  RowEncoder encoder = nullptr;
+  const auto consider = [&]<class Format>(Format) HWY_ATTR {
+    if constexpr (is_built<dtype_of<Format>>) {
+      if (type == dtype_of<Format>) encoder = encode_row<Format>;
+    }
+  };
+  (consider(Formats()), ...);
+  return encoder;
+}
+
+template <class Input>
+class ForwardRows {
+ public:
+  using Real = NormReal<Input>;
+
+  ForwardRows(const NormProblem& problem, int workers)
+      : problem_(problem),
+        width_(problem.width),
+        vectors_(4, width_),
+        reals_(workers, width_),
+        narrowed_(std::is_same_v<Real, double> ? workers : 0, width_),
+        blocks_(workers, ceil_div(width_, NormProblem::scale_block)) {
+    const Real* const smoothing = widen_vector<Input>(problem.smoothing, width_, vectors_[0]);
+    weight_ = whole_weight<Input>(problem, smoothing, vectors_[1]);
+    bias_ = widen_vector<Input>(problem.bias, width_, vectors_[2]);
+    multiply_row(bias_, smoothing, width_);
+    input_bias_ = widen_vector<Input>(problem.input_bias, width_, vectors_[3]);
+  }
+
+  /// Gives the rows' amax, if the problem has one.
+  HWY_NOINLINE MagnitudeBits run(std::int64_t first, std::int64_t end, int worker) const {
+    const bool z_is_input = input_bias_ == nullptr && !problem_.residual.is_present &&
+                            !problem_.sum.is_present && !drops(DropoutPlace::before);
+    const bool y_is_output =
+        !problem_.is_quantized() && !problem_.has_amax && !drops(DropoutPlace::after);
+    Real* const reals = reals_[worker];
+    MagnitudeBits amax = 0;
+    for (std::int64_t row = first; row < end; ++row) {
+      const std::int64_t next = std::min(row + 1, end - 1);
+      const Input* const input = problem_.input.row<const Input>(row);
+      if (!z_is_input) add_up(input, row, reals);
+      if (y_is_output) {
+        Input* const output = problem_.output.row<Input>(row);
+        z_is_input ? normalize(input, row, next, output) : normalize(reals, row, next, output);
+      } else {
+        z_is_input ? normalize(input, row, next, reals) : normalize(reals, row, next, reals);
+        amax = std::max(amax, finish(reals, row, next, worker));
+      }
+    }
+    return amax;
+  }
+
+ private:
+  struct Statistics {
+    Real mean;
+    Real rstd;
+  };
+
+  bool drops(DropoutPlace place) const { return problem_.dropout.place == place; }
+
+  void add_up(const Input* input, std::int64_t row, Real* z) const {
+    const Input* const residual = row_or_null<const Input>(problem_.residual, row);
+    Input* const sum = row_or_null<Input>(problem_.sum, row);
+    if (!drops(DropoutPlace::before)) return add(input, input_bias_, residual, sum, z);
+    add(input, input_bias_, nullptr, nullptr, z);
+    drop_from_row(problem_, row, z);
+    add(z, nullptr, residual, sum, z);
+  }
+
+  template <class From>
+  HWY_NOINLINE void add(const From* from, const Real* bias, const Input* residual, Input* sum,
+                        Real* z) const {
+    for_each_vector<Real>(0, width_, [=](auto columns) HWY_ATTR {
+      auto values = columns.of(from);
+      if (bias != nullptr) values = hn::Add(values, columns.of_padded(bias));
+      if (residual != nullptr) values = hn::Add(values, columns.of(residual));
+      if (sum != nullptr) columns.put(values, sum);
+      columns.put_padded(values, z);
+    });
+  }
+
+  template <class From>
+  HWY_NOINLINE Statistics statistics(const From* z) const {
+    const auto rstd_of = [this](double variance) HWY_ATTR {
+      return static_cast<Real>(1 / std::sqrt(variance + problem_.eps));
+    };
+    if (problem_.is_rms) {
+      const auto [square] = row_means<Real, 1>(width_, [=](auto columns, auto* sums) HWY_ATTR {
+        const auto values = columns.of(z);
+        sums[0].add_product(values, values);
+      });
+      return {0, rstd_of(square)};
+    }
+    const auto rough_mean = static_cast<Real>(row_means<Real, 1>(
+        width_, [=](auto columns, auto* sums) HWY_ATTR { sums[0].add(columns.of(z)); })[0]);
+    // The deviations' own mean is the first sum's rounding error.
+    const auto [error, square] = row_means<Real, 2>(width_, [=](auto columns, auto* sums) HWY_ATTR {
+      const auto deviations = columns.only(hn::Sub(columns.of(z), splat(rough_mean)));
+      sums[0].add(deviations);
+      sums[1].add_product(deviations, deviations);
+    });
+    return {static_cast<Real>(rough_mean + error), rstd_of(std::abs(square - error * error))};
+  }
+
+  template <class From, class To>
+  HWY_NOINLINE void normalize(const From* z, std::int64_t row, std::int64_t next, To* y) const {
+    const Statistics of = statistics(z);
+    if (problem_.mean.is_present) *problem_.mean.row<Real>(row) = of.mean;
+    if (problem_.rstd.is_present) *problem_.rstd.row<Real>(row) = of.rstd;
+    // A quantised row asks for the next input while it is encoded.
+    const Input* const next_input =
+        problem_.is_quantized() ? nullptr : problem_.input.row<const Input>(next);
+    const Input* const next_residual = row_or_null<const Input>(problem_.residual, next);
+    for_each_vector<Real>(0, width_, [=, weight = weight_, bias = bias_](auto columns) HWY_ATTR {
+      if (next_input != nullptr) columns.prefetch(next_input);
+      if (next_residual != nullptr) columns.prefetch(next_residual);
+      const auto unit = hn::Mul(hn::Sub(columns.of(z), splat(of.mean)), splat(of.rstd));
+      const auto factor = columns.of_padded(weight);
+      columns.put(bias != nullptr ? hn::MulAdd(unit, factor, columns.of_padded(bias))
+                                  : hn::Mul(unit, factor),
+                  y);
+    });
+  }
+
+  /// Everything between the norm and the output. Gives the row's amax, if anything needs it.
+  MagnitudeBits finish(Real* y, std::int64_t row, std::int64_t next, int worker) const {
+    if (drops(DropoutPlace::after)) drop_from_row(problem_, row, y);
+    const float* const values = as_fp32(y, worker);
+    const int block = problem_.has_block_scales ? NormProblem::scale_block : QK_NORM_MAX_WIDTH;
+    const int count = std::max(ceil_div(width_, block), 1);
+    float* const blocks = blocks_[worker];  // Their maxima, and then their multipliers
+    std::fill_n(blocks, count, 0.0F);
+    if (problem_.has_amax || problem_.scale_source == NormScales::computed) {
+      raise_maxima(values, width_, block, blocks);
+    }
+    float* const scales = row_or_null<float>(problem_.scales, row);
+    MagnitudeBits amax = 0;
+    for (int index = 0; index < count; ++index) {
+      const MagnitudeBits largest = bits_of(blocks[index]);
+      amax = std::max(amax, largest);
+      const std::int64_t place = index * problem_.block_stride;
+      if (problem_.scale_source == NormScales::computed) {
+        scales[place] = problem_.rule.scale_for(largest);
+      }
+      blocks[index] = scales != nullptr ? 1.0F / scales[place] : 1.0F;
+    }
+
+    if (problem_.is_quantized()) {
+      encoder_({.values = values,
+                .count = width_,
+                .block = block,
+                .multipliers = blocks,
+                .codes = problem_.output.row<std::uint8_t>(row),
+                .upcoming = reinterpret_cast<const char*>(problem_.input.row<const Input>(next)),
+                .input_bytes = sizeof(Input)},
+               {});
+    } else {
+      Input* const output = problem_.output.row<Input>(row);
+      for_each_vector<Real>(
+          0, width_, [=](auto columns) HWY_ATTR { columns.put(columns.of_padded(y), output); });
+    }
+    return amax;
+  }
+
+  const float* as_fp32(const Real* values, [[maybe_unused]] int worker) const {
+    if constexpr (std::is_same_v<Real, float>) {
+      return values;
+    } else {
+      std::copy_n(values, width_, narrowed_[worker]);
+      return narrowed_[worker];
+    }
+  }
+
+  const NormProblem& problem_;
+  int width_;
+  RowEncoder encoder_ =
+      encoder_among<E4M3, E5M2, E4M3Fnuz, E5M2Fnuz, std::int8_t>(problem_.output_type);
+  PaddedRows<Real> vectors_;
+  const Real* weight_;
+  Real* bias_;
+  const Real* input_bias_;
+  // One of each for every worker:
+  PaddedRows<Real> reals_;
+  PaddedRows<float> narrowed_;
+  PaddedRows<float> blocks_;
+};
+
+}  // namespace HWY_NAMESPACE
+}  // namespace quantkernels::cpu
+HWY_AFTER_NAMESPACE();
+
+namespace quantkernels::cpu {
+inline namespace HWY_NAMESPACE {
+
+template <class Config>
+struct Norm {
+  using Problem = NormProblem;
+
+  static Refusal check(const Problem&, const DeviceProperties&) { return {}; }
+  static double cost(const Problem& problem, const DeviceProperties& device) {
+    return row_work_cost(problem.rows * problem.width, device);
+  }
+
+  static void run(const Problem& problem, const Launch& launch) {
+    // Long tasks keep a thread on adjacent pages; several for each thread even out the finish.
+    const std::int64_t task_rows =
+        std::max<std::int64_t>(ceil_div(norm_elements_per_task, std::max(problem.width, 1)),
+                               problem.rows / (launch.threads * 8));
+    const std::int64_t tasks = ceil_div(problem.rows, task_rows);
+    const int workers = worker_count(tasks, launch.threads);
+    const ForwardRows<typename Config::Input> rows(problem, workers);
+    std::vector<MagnitudeBits> maxima(workers + 1);
+    parallel_for(tasks, launch.threads, [&](std::int64_t task, int worker) {
+      const std::int64_t first = task * task_rows;
+      const MagnitudeBits amax = rows.run(first, std::min(first + task_rows, problem.rows), worker);
+      maxima[worker] = std::max(maxima[worker], amax);
+    });
+    if (!problem.has_amax) return;
+    if (problem.accumulates_amax) maxima.back() = magnitude_of(*problem.amax);
+    *problem.amax = with_canonical_nan(float_of(std::ranges::max(maxima)));
+  }
+};
+
+}  // namespace HWY_NAMESPACE
+}  // namespace quantkernels::cpu
