@@ -36,11 +36,12 @@ class Block {
   std::string run(const Dispatch& launched, unsigned block_index, Order order);
 
   /// Runs other threads until this one can go on.
-  void wait(State state) {
+  [[gnu::always_inline]] void wait(State state) {
     Thread& waiting = *running;
     waiting.state = state;
     Thread* next = next_in_turn_ != turn_end_ ? *next_in_turn_++ : begin_turn();
     if (next == &waiting) return;
+    if (next_in_turn_ != turn_end_) (*next_in_turn_)->fibre.prefetch();
     running = next;
     waiting.fibre.switch_to(next != nullptr ? next->fibre : host_);
   }
@@ -58,7 +59,7 @@ class Block {
   Lds lds;
 
  private:
-  Thread* begin_turn();
+  [[gnu::noinline]] Thread* begin_turn();
   bool run_instruction();
   bool take_next_wave();
   void arrange(std::vector<int>& indices, std::size_t count);

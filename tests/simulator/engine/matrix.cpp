@@ -7,8 +7,9 @@ namespace simulator {
 namespace {
 
 /// Where a lane's element lies along the axis that the lanes share.
-constexpr int position(const Shape& shape, int run, int lane, int element) {
-  const int groups = shape.lanes / shape.size;
+[[gnu::always_inline]] constexpr unsigned position(const Shape& shape, unsigned run, unsigned lane,
+                                                   unsigned element) {
+  const unsigned groups = shape.lanes / shape.size;
   return (element / run * groups + lane / shape.size) * run + element % run;
 }
 
@@ -37,41 +38,54 @@ void collect(WaveOperands wave, Side side, Real (&rows)[shape.size][shape.depth]
         fault("lanes 16 to 31 must repeat the WMMA operands of lanes 0 to 15");
       }
     }
-#pragma unroll
-    for (int element = 0; element < operand_elements<shape>; ++element) {
-      rows[lane % shape.size][position(shape, shape.operand_run, lane, element)] =
-          widen(own[element]);
+    for (int element = 0; element < operand_elements<shape>; element += shape.operand_run) {
+      Vector<Stored, shape.operand_run> run;
+      std::memcpy(&run, &own[element], sizeof(run));
+      const Vector<Real, shape.operand_run> values = widen(run);
+      std::memcpy(&rows[lane % shape.size][position(shape, shape.operand_run, lane, element)],
+                  &values, sizeof(values));
     }
   }
 }
 
 template <Shape shape>
 void collect(WaveOperands wave, Side side, Format format, float (&rows)[shape.size][shape.depth]) {
+  using Floats = Vector<float, shape.operand_run>;
+  using Words = Vector<std::uint32_t, shape.operand_run>;
   const bool flushes = chip().flushes_halves;
-  const auto flushed = [flushes](float value, float smallest_normal) {
-    return flushes && __builtin_fabsf(value) < smallest_normal ? 0.0F : value;
+  const auto flushed = [flushes](Floats values, float smallest_normal) {
+    if (!flushes) return values;
+    return __builtin_elementwise_abs(values) < smallest_normal ? Floats{} : values;
   };
   if (format == Format::f16) {
-    collect<shape, _Float16>(wave, side, rows, [&](_Float16 x) { return flushed(x, 0x1p-14F); });
+    collect<shape, _Float16>(wave, side, rows, [&](auto run) {
+      return flushed(__builtin_convertvector(run, Floats), 0x1p-14F);
+    });
   } else if (format == Format::bf16) {
-    collect<shape, std::uint16_t>(wave, side, rows, [&](std::uint32_t bits) {
-      return flushed(__builtin_bit_cast(float, bits << 16U), 0x1p-126F);
+    collect<shape, std::uint16_t>(wave, side, rows, [&](auto run) {
+      const Words bits = __builtin_convertvector(run, Words) << 16U;
+      return flushed(__builtin_bit_cast(Floats, bits), 0x1p-126F);
     });
   } else if (format == Format::f32 || format == Format::xf32) {
     const std::uint32_t kept = format == Format::f32 ? ~0U : ~0U << 13U;
-    collect<shape, std::uint32_t>(wave, side, rows, [=](std::uint32_t bits) {
-      return __builtin_bit_cast(float, bits& kept);
+    collect<shape, std::uint32_t>(wave, side, rows, [=](Words run) {
+      const Words bits = run & kept;
+      return __builtin_bit_cast(Floats, bits);
     });
   } else {
-    const float* values = code_values(format);
-    collect<shape, std::uint8_t>(wave, side, rows, [=](std::uint8_t code) { return values[code]; });
+    collect<shape, std::uint8_t>(wave, side, rows, [table = code_values(format)](auto run) {
+      Floats values;
+#pragma unroll
+      for (int i = 0; i < shape.operand_run; ++i) values[i] = table[run[i]];
+      return values;
+    });
   }
 }
 
 template <Shape shape>
 void collect(WaveOperands wave, Side side, Format /*f64*/,
              double (&rows)[shape.size][shape.depth]) {
-  collect<shape, double>(wave, side, rows, [](double value) { return value; });
+  collect<shape, double>(wave, side, rows, [](auto run) { return run; });
 }
 
 template <Shape shape, class Sum, class Real>
