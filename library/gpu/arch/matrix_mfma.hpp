@@ -49,7 +49,9 @@ struct Mfma : PlainLoads {
     }
   }
 
-  QK_DEVICE static A as_operand(const A& rounded) { return rounded; }
+  QK_DEVICE static A as_operand(const Fragment<T, typename C::Layout>& rounded) {
+    return detail::bit_cast<A>(rounded);
+  }
 
  private:
   using Sums = SumOf<T> __attribute__((ext_vector_type(C::Layout::columns)));
