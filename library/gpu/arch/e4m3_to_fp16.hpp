@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "gpu/arch/thread.hpp"
+#include "gpu/arch/convert.hpp"
 
 namespace quantkernels::gpu {
 
@@ -24,7 +24,7 @@ QK_DEVICE std::uint32_t e4m3_pair_to_fp16(std::uint16_t pair) {
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
   return halves;
 #else
-  const std::uint32_t spread = (pair & 0x00FFU) << 8U | (pair & 0xFF00U) << 16U;
+  const std::uint32_t spread = pick_bytes(pair, 0, 0x1404);
   // In fp16's fields, whose exponent bias is greater by 8, the same bits are worth 1/256 as much.
   const std::uint32_t sizes = (spread & 0x7F007F00U) >> 1U;
   // NaN's bits are all ones. They alone carry into the exponent's top bit, which makes fp16's NaN.

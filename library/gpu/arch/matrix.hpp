@@ -4,6 +4,8 @@
 //   A, B, C: a lane's share of an m × k, an n × k and an m × n tile, each with its Layout.
 //   mma(c, a, b): c += a bᵀ, in SumOf<Element>.
 //   load<A or B>(corner, pitch, lane): reads a tile of shared memory with rows aligned to 16 bytes.
+//   load_slice<A or B>(lane, place): reads the Slice<A or B> of the next few instructions from a
+//     tile of any layout, in which `place(row, chunk)` points to a row's chunk of 16 bytes.
 //
 // Element is Fp16, Bf16, int8, Tf32Word (on NVIDIA and gfx942), float, double, or a format for
 // which `multiplies_fp8` holds; B may then have the other such format. The first two add:
@@ -71,6 +73,11 @@ template <class Target, class T, class TB = T>
 using DeepInstruction = MatrixInstruction<Target, T, TB>;
 
 #endif
+
+/// The chunks that a slice takes from each row.
+template <class Instruction>
+inline constexpr int slice_chunks = Instruction::template Slice<typename Instruction::A>::parts *
+                                    Instruction::k * sizeof(typename Instruction::Element) / 16;
 
 /// Combines a value across the lanes that hold parts of the same rows of C.
 template <class Instruction, int mask = 1, class Combine>

@@ -56,15 +56,16 @@ QK_DEVICE SumOf<T> dot_words(const std::uint32_t* a, const std::uint32_t* b, Sum
   }
 }
 
-template <class T, int lanes>
+/// A short one is 16 bytes deep. It has `load_slice`, and the other `as_operand`.
+template <class T, int lanes, bool is_short = !is_16_bit<T>>
 struct DotProducts : PlainLoads {
   using Element = T;
   static constexpr int m = 16;
   static constexpr int n = 16;
-  static constexpr int k = is_16_bit<T> ? 16 : 16 / sizeof(T);
+  static constexpr int k = is_short ? 16 / sizeof(T) : 16;
   static constexpr int wave_size = lanes;
   static constexpr bool has_matrix_unit = false;
-  using Layouts = std::conditional_t<is_16_bit<T>, DotLayouts<lanes>, ShortDotLayouts<lanes, k>>;
+  using Layouts = std::conditional_t<is_short, ShortDotLayouts<lanes, k>, DotLayouts<lanes>>;
   using A = Fragment<T, typename Layouts::A>;
   using B = Fragment<T, typename Layouts::B>;
   using C = Accumulator<SumOf<T>, typename Layouts::C>;

@@ -9,6 +9,15 @@
 
 namespace quantkernels::gpu {
 
+/// 16 bytes that move as one. clang would take a struct apart, and then split its loads.
+#if defined(QK_HIP)
+using WholeChunk = std::uint32_t __attribute__((ext_vector_type(4)));
+QK_DEVICE std::uint32_t word_of(WholeChunk chunk, int index) { return chunk[index]; }
+#else
+using WholeChunk = Words<4>;
+QK_DEVICE std::uint32_t word_of(const WholeChunk& chunk, int index) { return chunk.at[index]; }
+#endif
+
 /// An fp32 number that an instruction rounds to 10 bits of mantissa.
 struct Tf32Word {
   std::uint32_t bits;
@@ -38,6 +47,28 @@ struct Fragment {
   static constexpr int row_words = Layout::columns * sizeof(T) / 4;
 
   std::uint32_t words[Layout::rows][row_words];
+};
+
+/// The operands of as many successive instructions as make whole chunks of 16 bytes in a lane. That
+/// changes the order of the depth, but alike in A and B.
+template <class Operand>
+struct ChunkSlice {
+  static constexpr int row_words = Operand::row_words;
+  static constexpr int parts = row_words < 4 ? 4 / row_words : 1;
+  static constexpr int row_chunks = parts * row_words / 4;
+
+  QK_DEVICE Operand part(int index) const {
+    Operand operand;
+    QK_UNROLL for (int i = 0; i < Operand::Layout::rows; ++i) {
+      QK_UNROLL for (int word = 0; word < row_words; ++word) {
+        const int place = index * row_words + word;
+        operand.words[i][word] = word_of(chunks[i][place / 4], place % 4);
+      }
+    }
+    return operand;
+  }
+
+  WholeChunk chunks[Operand::Layout::rows][row_chunks];
 };
 
 template <class T, class LaneLayout>
@@ -77,6 +108,22 @@ struct PlainLoads {
       }
     }
     return operand;
+  }
+
+  template <class Operand>
+  using Slice = ChunkSlice<Operand>;
+
+  template <class Operand, class Place>
+  QK_DEVICE static Slice<Operand> load_slice(int lane, Place place) {
+    using Layout = Operand::Layout;
+    Slice<Operand> slice;
+    QK_UNROLL for (int i = 0; i < Layout::rows; ++i) {
+      QK_UNROLL for (int j = 0; j < Slice<Operand>::row_chunks; ++j) {
+        slice.chunks[i][j] =
+            *place(Layout::row(lane, i), Layout::column(lane, j * Layout::run) / Layout::run);
+      }
+    }
+    return slice;
   }
 
   template <class Operand>

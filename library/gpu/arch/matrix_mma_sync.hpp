@@ -65,17 +65,22 @@ struct MmaSync {
 
   template <class Operand>
   QK_DEVICE static Operand load(const typename Operand::Element* corner, int pitch, int lane) {
-    // The quarters land in adjacent registers, which the instruction wants by columns for A and by
-    // rows for B. Any other order costs a move for each word.
-    constexpr int by_rows = std::is_same_v<Operand, B> ? 1 : 0;
-    const int place = by_rows ? lane % 8 + lane / 16 * 8 + lane / 8 % 2 * 16 : lane;
-    Operand tile;
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(tile.words[0][0]), "=r"(tile.words[1 - by_rows][by_rows]),
-                   "=r"(tile.words[by_rows][1 - by_rows]), "=r"(tile.words[1][1])
-                 : "r"(row_address(corner, pitch, place))
-                 : "memory");
-    return tile;
+    return load_quarters<Operand>(lane, [&](int row, int chunk) {
+      return shared_address(corner) + (row * pitch + chunk * (k / 2)) * sizeof(T);
+    });
+  }
+
+  template <class Operand>
+  struct Slice {
+    static constexpr int parts = 1;
+    QK_DEVICE const Operand& part(int /*index*/) const { return only; }
+    Operand only;
+  };
+
+  template <class Operand, class Place>
+  QK_DEVICE static Slice<Operand> load_slice(int lane, Place place) {
+    return {load_quarters<Operand>(
+        lane, [&](int row, int chunk) { return shared_address(place(row, chunk)); })};
   }
 
   template <class Operand>
@@ -90,6 +95,22 @@ struct MmaSync {
   }
 
  private:
+  template <class Operand, class Address>
+  QK_DEVICE static Operand load_quarters(int lane, Address address) {
+    // The quarters land in adjacent registers, which the instruction wants by columns for A and by
+    // rows for B. Any other order costs a move for each word.
+    constexpr int by_rows = std::is_same_v<Operand, B> ? 1 : 0;
+    const int row = by_rows ? lane % 8 + lane / 16 * 8 : lane % 16;
+    const int chunk = by_rows ? lane / 8 % 2 : lane / 16;
+    Operand tile;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(tile.words[0][0]), "=r"(tile.words[1 - by_rows][by_rows]),
+                   "=r"(tile.words[by_rows][1 - by_rows]), "=r"(tile.words[1][1])
+                 : "r"(static_cast<std::uint32_t>(address(row, chunk)))
+                 : "memory");
+    return tile;
+  }
+
   template <class Operand>
   QK_DEVICE static auto as_multiplied(const Operand& operand) {
     if constexpr (std::is_same_v<T, Tf32Word>) {
