@@ -16,7 +16,9 @@ void expect_failure(qk_status got, Status want, std::initializer_list<std::strin
 AttentionSubject built_subject() {
   for (const Instance& instance : instances_of("attention")) {
     if (cpu_runs(instance.target)) {
-      return {.type = instance.types.at("input"), .scaling = scaling_of(instance.scale_mode)};
+      AttentionSubject subject = AttentionSubject::of(instance);
+      subject.context = {};
+      return subject;
     }
   }
   skip("this build has no attention instance for this CPU");

@@ -25,13 +25,6 @@ std::vector<AttentionSubject> subjects() {
 
 }  // namespace
 
-std::ostream& operator<<(std::ostream& stream, const AttentionSubject& subject) {
-  stream << subject.context.device << "_" << subject.type;
-  if (subject.scaling == Scaling::tensor) stream << "_pertensor";
-  if (subject.scaling == Scaling::block) stream << "_blockscale";
-  return stream << (subject.placement == Placement::unaligned ? "_unaligned" : "");
-}
-
 INSTANTIATE_TEST_SUITE_P(, Attention, testing::ValuesIn(subjects()),
                          testing::PrintToStringParamName());
 

@@ -17,7 +17,4 @@ class Attention : public testing::TestWithParam<AttentionSubject> {
   static bool is_scaled() { return subject().scaling != Scaling::none; }
 };
 
-/// As in "gpu_e4m3_blockscale".
-std::ostream& operator<<(std::ostream& stream, const AttentionSubject& subject);
-
 }  // namespace quantkernels::test

@@ -7,18 +7,25 @@ namespace quantkernels::test {
 
 class AttentionInstance : public InstanceTest {
  protected:
+  void SetUp() override {
+    InstanceTest::SetUp();
+    if (instance().kernel.find("decode") != std::string::npos || largest_head_size() > 256) {
+      skip("the instance is for few queries");
+    }
+  }
+
   static std::int64_t tile(const char* field) { return instance().tile.at(field); }
   static bool has_head_size() { return instance().tile.contains("head_size"); }
   static std::int64_t largest_head_size() { return has_head_size() ? tile("head_size") : 256; }
+  static std::int64_t largest_value_size() { return has_head_size() ? subject().value_size : 256; }
   /// Hopper's takes only multiples of 16 bytes, values in fours, at least one key and a positive
   /// softmax_scale.
   static bool is_general() { return instance().kernel != "hopper"; }
 
   static AttentionSubject subject() {
-    return {.context = context(),
-            .type = instance().types.at("input"),
-            .scaling = scaling_of(instance().scale_mode),
-            .head_size = has_head_size() ? tile("head_size") : 64};
+    AttentionSubject pinned = AttentionSubject::of(instance());
+    pinned.context = context();
+    return pinned;
   }
 
   /// A whole tile and part of another along the queries, and two and a part along the keys.

@@ -1,74 +1,61 @@
 #include "attention/harness.hpp"
 
 #include <algorithm>
-#include <array>
 
 namespace quantkernels::test {
 namespace {
 
-Dims block_of(Scaling scaling) {
-  switch (scaling) {
-    case Scaling::tensor: return {0, 0, 0, 0};
-    case Scaling::head: return {0, 0, 1, 0};
-    case Scaling::batch_and_head: return {1, 0, 1, 0};
-    case Scaling::block: return {1, 128, 1, 0};
-    default: return {};
-  }
+constexpr std::int64_t widest_plain_head = 256;
+
+Dims axes_of(const Dims& shape) {
+  Dims order;
+  for (int axis = 0; axis < shape.size(); ++axis) order.push_back(axis);
+  return order;
 }
 
 Layout values_layout(Placement placement, const Dims& shape) {
+  if (shape.size() == 0) return {};
+  const Dims heads_first = shape.size() == 4 ? Dims{0, 2, 1, 3} : Dims{1, 0, 2};
   switch (placement) {
-    case Placement::padded: return {strides_for(shape, {0, 1, 2, 3}, 16, 16), 16};
-    case Placement::heads_first: return {strides_for(shape, {0, 2, 1, 3}, 0, 16)};
-    case Placement::unaligned: return {strides_for(shape, {0, 1, 2, 3}, 1, 2), 1};
+    case Placement::padded: return {strides_for(shape, axes_of(shape), 16, 16), 16};
+    case Placement::heads_first: return {strides_for(shape, heads_first, 0, 16)};
+    case Placement::unaligned: return {strides_for(shape, axes_of(shape), 1, 2), 1};
     default: return {.is_tight = placement == Placement::tight};
   }
 }
 
-/// For scales and LSE, which no instance may ask more of than the alignment of a float.
-Layout floats_layout(Placement placement, const Dims& shape) {
+/// For the other tensors, which no instance may ask more of than the alignment of an element.
+Layout loose_layout(Placement placement, const Dims& shape, bool needs_adjacent_elements = false) {
   if (placement == Placement::dense || placement == Placement::tight) {
     return {.is_tight = placement == Placement::tight};
   }
-  Dims order;
-  for (int axis = 0; axis < shape.size(); ++axis) {
-    order.push_back(placement == Placement::heads_first ? shape.size() - 1 - axis : axis);
+  Dims order = axes_of(shape);
+  if (placement == Placement::heads_first && !needs_adjacent_elements) {
+    if (shape.size() == 1) return {{2}, 1};
+    for (int axis = 0; axis < shape.size(); ++axis) order[axis] = shape.size() - 1 - axis;
   }
   return {strides_for(shape, order, 1), 1};
 }
 
 DeviceOperand place(Device device, const HostOperand& operand, Placement placement) {
   return {device, operand, values_layout(placement, operand.values.shape()),
-          floats_layout(placement, operand.scales.shape())};
+          loose_layout(placement, operand.scales.shape())};
+}
+
+/// `tensor` is [tokens, ...] if `token_axis` is 0, or else [heads, tokens].
+void expect_unwritten_outside(const HostTensor& tensor, int token_axis, reference::Tokens batch) {
+  const std::int64_t bytes = size_of(tensor.dtype());
+  const std::int64_t row = token_axis == 0 ? tensor.shape()[1] * tensor.shape()[2] : 1;
+  for (std::int64_t first = 0; first < tensor.size(); first += row) {
+    const std::int64_t token = first / row % tensor.shape()[token_axis];
+    if (batch.contains(token)) continue;
+    ASSERT_EQ(std::ranges::count(tensor.bytes().subspan(first * bytes, row * bytes), poison),
+              row * bytes)
+        << "token " << token << " is in no sequence, but was written";
+  }
 }
 
 }  // namespace
-
-Scaling scaling_of(std::string_view scale_mode) {
-  if (scale_mode == "blockscale") return Scaling::block;
-  return scale_mode == "pertensor" ? Scaling::tensor : Scaling::none;
-}
-
-std::ostream& operator<<(std::ostream& stream, const AttentionCase& problem) {
-  constexpr std::array masks{"no mask", "causal", "causal from the top left"};
-  constexpr std::array placements{"dense", "padded", "heads first", "unaligned", "tight"};
-  constexpr std::array scalings{"none", "tensor", "head", "batch and head", "block"};
-  stream << "batch " << problem.batches << ", queries " << problem.queries << ", keys "
-         << problem.keys << ", heads " << problem.heads << "/" << problem.kv_heads;
-  if (problem.head_size != 0) stream << ", head size " << problem.head_size;
-  if (problem.value_size != 0) stream << ", value size " << problem.value_size;
-  stream << ", " << masks.at(static_cast<std::size_t>(problem.mask)) << ", out "
-         << problem.out_type;
-  if (problem.softmax_scale) stream << ", softmax_scale " << *problem.softmax_scale;
-  if (problem.placement)
-    stream << ", " << placements.at(static_cast<std::size_t>(*problem.placement));
-  for (const auto& [name, scaling] :
-       {std::pair{'q', problem.q_scaling}, {'k', problem.k_scaling}, {'v', problem.v_scaling}}) {
-    if (scaling)
-      stream << ", " << name << " scales: " << scalings.at(static_cast<std::size_t>(*scaling));
-  }
-  return stream << (problem.has_lse ? ", LSE" : "") << ", seed " << problem.seed;
-}
 
 AttentionTensors::AttentionTensors(Device device, const AttentionInputs& inputs, DType out_type,
                                    bool has_lse, Placement placement)
@@ -76,45 +63,70 @@ AttentionTensors::AttentionTensors(Device device, const AttentionInputs& inputs,
       k(place(device, inputs.k, placement)),
       v(place(device, inputs.v, placement)),
       out(device, out_type, inputs.out_shape(), values_layout(placement, inputs.out_shape())),
-      options{.causal = inputs.causal,
-              .mask_alignment = inputs.alignment,
-              .softmax_scale = inputs.softmax_scale} {
+      options(inputs.options([&](const HostTensor& tensor) {
+        const bool is_adjacent = &tensor == &inputs.k_mean || &tensor == &inputs.q_block_offsets ||
+                                 &tensor == &inputs.k_block_offsets ||
+                                 &tensor == &inputs.v_block_offsets;
+        const Layout layout = loose_layout(placement, tensor.shape(), is_adjacent);
+        return others.emplace_back(device, tensor, layout).view();
+      })),
+      latent_size(inputs.latent_size) {
   if (has_lse) {
-    lse = {device, DType::fp32, inputs.lse_shape(), floats_layout(placement, inputs.lse_shape())};
+    lse = {device, DType::fp32, inputs.lse_shape(), loose_layout(placement, inputs.lse_shape())};
   }
 }
 
 AttentionArgs AttentionTensors::args() const {
   AttentionArgs args = options;
-  args.q = q.view();
-  args.k = k.view();
-  args.v = v.view();
-  args.out = out.view();
+  for (const auto& [operand, placed] : {std::pair{&args.q, &q}, {&args.k, &k}, {&args.v, &v}}) {
+    *operand = {placed->values.view(), placed->scales.view(), placed->block, operand->block_offsets};
+  }
+  if (latent_size != 0) args.v = reference::first_columns(args.k, latent_size);
+  args.out.values = out.view();
   args.lse = lse.view();
   return args;
 }
 
 AttentionResult AttentionTensors::read() const {
-  EXPECT_TRUE(q.is_unchanged() && k.is_unchanged() && v.is_unchanged()) << "an input was written";
+  EXPECT_TRUE(q.is_unchanged() && k.is_unchanged() && v.is_unchanged() &&
+              std::ranges::all_of(others, &DeviceTensor::is_unchanged))
+      << "an input was written";
   return {out.read(), lse.read()};
 }
 
-AttentionInputs AttentionSubject::inputs(const AttentionCase& problem) const {
-  const std::int64_t size = problem.head_size != 0 ? problem.head_size : head_size;
-  const std::int64_t value_size = problem.value_size != 0 ? problem.value_size : size;
-  reference::Random seeds(problem.seed);
-  const auto draw = [&](const Dims& shape, std::optional<Scaling> own, const Distribution& from) {
-    return random_operand(type, shape, block_of(own.value_or(scaling)), seeds.bits(), from);
+AttentionSubject AttentionSubject::of(const Instance& instance) {
+  const auto tile = [&](const char* field, int otherwise) {
+    return instance.tile.contains(field) ? instance.tile.at(field) : otherwise;
   };
-  const std::int64_t batches = problem.batches;
-  return {.q = draw({batches, problem.queries, problem.heads, size}, problem.q_scaling, problem.q),
-          .k = draw({batches, problem.keys, problem.kv_heads, size}, problem.k_scaling, problem.k),
-          .v = draw({batches, problem.keys, problem.kv_heads, value_size}, problem.v_scaling,
-                    problem.v),
-          .causal = problem.mask != Mask::none,
-          .alignment = problem.mask == Mask::top_left ? MaskAlignment::top_left
-                                                      : MaskAlignment::bottom_right,
-          .softmax_scale = problem.softmax_scale};
+  const std::string& mode = instance.scale_mode;
+  const int head_size = tile("head_size", 64);
+  return {.context = {.instance = instance.name},
+          .type = instance.types.at("input"),
+          .value_type = instance.types.contains("value") ? instance.types.at("value") : DType::none,
+          .scaling = mode == "blockscale"  ? Scaling::block
+                     : mode == "pertensor" ? Scaling::tensor
+                                           : Scaling::none,
+          .head_size = head_size,
+          .value_size = tile("value_size", std::min(head_size, 512))};
+}
+
+AttentionCase AttentionSubject::complete(AttentionCase problem) const {
+  if (problem.head_size == 0) {
+    problem.head_size = head_size;
+    if (problem.value_size == 0) problem.value_size = value_size;
+    problem.is_latent |= head_size > widest_plain_head;
+  }
+  problem.type = type;
+  problem.value_type = value_type;
+  problem.placement = problem.placement.value_or(placement);
+  problem.q_scaling = problem.q_scaling.value_or(scaling);
+  problem.k_scaling = problem.k_scaling.value_or(scaling);
+  problem.v_scaling = problem.v_scaling.value_or(scaling);
+  return problem;
+}
+
+AttentionInputs AttentionSubject::inputs(const AttentionCase& problem) const {
+  return draw_inputs(complete(problem));
 }
 
 AttentionTensors AttentionSubject::tensors(const AttentionCase& problem,
@@ -124,7 +136,14 @@ AttentionTensors AttentionSubject::tensors(const AttentionCase& problem,
 }
 
 void AttentionSubject::run(const AttentionArgs& args) const {
-  if (context.instance.empty()) skip_if_left_out(plan(args, context), {type});
+  if (!is_pinned()) {
+    const Plan chosen = plan(args, context);
+    skip_if_left_out(chosen, {type, args.v.values.dtype()});
+    if (chosen.refusal.find("only plain") != std::string::npos ||
+        chosen.refusal.find("there is no instance") != std::string::npos) {
+      skip("no kernel takes this yet");
+    }
+  }
   run_guarded(args, context);
 }
 
@@ -140,13 +159,40 @@ void AttentionSubject::check(const AttentionCase& problem) const {
 }
 
 void AttentionSubject::check(const AttentionCase& problem, const AttentionInputs& inputs) const {
-  SCOPED_TRACE(testing::Message() << problem);
+  SCOPED_TRACE(testing::Message() << complete(problem));
   try {
     expect_accurate(inputs, run(problem, inputs));
   } catch (const Error& error) {
     // Caught here, where the trace still names the problem.
     ADD_FAILURE() << error.what();
   }
+}
+
+bool AttentionSubject::refuses(const AttentionCase& problem) const {
+  if (!is_pinned()) return false;
+  const AttentionCase whole = complete(problem);
+  AttentionArgs args = describe(whole);
+  for (Operand* operand : {&args.q, &args.k, &args.v, &args.out}) {
+    const Tensor& dense = operand->values;
+    const Layout layout = values_layout(whole.placement.value_or(placement), dense.shape());
+    // A plan reads no memory, but it judges the addresses.
+    alignas(256) static constexpr std::byte anywhere[256]{};
+    operand->values = {anywhere + layout.offset * size_of(dense.dtype()), dense.dtype(),
+                       dense.shape(), layout.strides.size() != 0 ? layout.strides : dense.strides()};
+  }
+  if (whole.is_latent) args.v = reference::first_columns(args.k, whole.value_size);
+  const Plan verdict = plan(args, context);
+  return verdict.status == Status::unsupported &&
+         verdict.refusal.find("the context pins") != std::string::npos;
+}
+
+std::ostream& operator<<(std::ostream& stream, const AttentionSubject& subject) {
+  if (subject.is_pinned()) return stream << subject.context.instance;
+  stream << subject.context.device << "_" << subject.type;
+  if (subject.value_type != DType::none) stream << "_" << subject.value_type;
+  if (subject.scaling == Scaling::tensor) stream << "_pertensor";
+  if (subject.scaling == Scaling::block) stream << "_blockscale";
+  return stream << (subject.placement == Placement::unaligned ? "_unaligned" : "");
 }
 
 void expect_accurate(const reference::Accuracy& accuracy) {
@@ -157,6 +203,12 @@ void expect_accurate(const reference::Accuracy& accuracy) {
 
 void expect_accurate(const AttentionInputs& inputs, const AttentionResult& result) {
   expect_accurate(reference::AttentionReference(inputs).compare(result.out, result.lse));
+  const HostTensor& starts = inputs.cu_seqlens_q;
+  if (!starts.is_present()) return;
+  const reference::Tokens batch{static_cast<std::int64_t>(starts.get(0)),
+                                static_cast<std::int64_t>(starts.get(starts.size() - 1))};
+  expect_unwritten_outside(result.out, 0, batch);
+  expect_unwritten_outside(result.lse, 1, batch);
 }
 
 }  // namespace quantkernels::test

@@ -1,61 +1,24 @@
-// Describes an attention problem in a line, runs it in guarded memory, and checks it in float64.
+// Runs an attention problem in guarded memory, and checks it in float64.
 #pragma once
 
 #include <cstdint>
 #include <iosfwd>
-#include <optional>
 #include <string_view>
+#include <vector>
 
 #include "reference/attention.hpp"
-#include "reference/random.hpp"
+#include "reference/attention_case.hpp"
 #include "support/device_tensor.hpp"
 #include "support/fixtures.hpp"
 
 namespace quantkernels::test {
 
+using reference::AttentionCase;
 using reference::AttentionInputs;
 using reference::Distribution;
-
-/// What one scale covers, from the coarsest to the finest.
-enum class Scaling : std::uint8_t { none, tensor, head, batch_and_head, block };
-
-/// The scaling that a mode of the instance tables is named for.
-Scaling scaling_of(std::string_view scale_mode);
-
-enum class Mask : std::uint8_t { none, bottom_right, top_left };
-
-/// Where the tensors lie in memory.
-enum class Placement : std::uint8_t {
-  dense,
-  padded,       ///< Poison follows each row. Pointers and strides are multiples of 16 bytes.
-  heads_first,  ///< [batch, heads, tokens, size], padded likewise; LSE and scales transposed too.
-  unaligned,    ///< Odd pointers and strides.
-  tight,        ///< Dense, and with nothing mapped after the last element.
-};
-
-struct AttentionCase {
-  std::int64_t batches = 1;
-  std::int64_t queries = 130;
-  std::int64_t keys = 200;
-  std::int64_t heads = 2;
-  std::int64_t kv_heads = 1;
-  std::int64_t head_size = 0;   ///< 0 takes the subject's.
-  std::int64_t value_size = 0;  ///< 0 takes the head size.
-  Mask mask = Mask::none;
-  std::optional<float> softmax_scale{};
-  DType out_type = DType::fp32;
-  bool has_lse = true;
-  std::optional<Placement> placement{};  ///< These four are the subject's unless given.
-  std::optional<Scaling> q_scaling{};
-  std::optional<Scaling> k_scaling{};
-  std::optional<Scaling> v_scaling{};
-  Distribution q{.headroom_octaves = 5};
-  Distribution k{.headroom_octaves = 5};
-  Distribution v{.headroom_octaves = 5};
-  std::uint64_t seed = 0;
-};
-
-std::ostream& operator<<(std::ostream& stream, const AttentionCase& problem);
+using reference::Mask;
+using reference::Placement;
+using reference::Scaling;
 
 struct AttentionResult {
   HostTensor out;
@@ -77,17 +40,28 @@ struct AttentionTensors {
   DeviceOperand v;
   DeviceTensor out;
   DeviceTensor lse;
-  AttentionArgs options;  ///< All but the tensors.
+  std::vector<DeviceTensor> others;
+  AttentionArgs options;  ///< All but the first five tensors.
+  std::int64_t latent_size;
 };
 
-/// What is under test: a pinned instance or a device's default choice, for one type and scaling.
+/// What is under test: a pinned instance or a device's default choice, for some types and scaling.
 struct AttentionSubject {
+  /// Pins the instance, and leaves the device to be filled in.
+  static AttentionSubject of(const Instance& instance);
+
   Context context{};
   DType type = DType::bf16;
+  DType value_type = DType::none;  ///< Where it differs from `type`.
   Scaling scaling = Scaling::none;
   std::int64_t head_size = 64;
+  std::int64_t value_size = 0;  ///< 0 takes the head size.
   Placement placement = Placement::dense;
 
+  bool is_pinned() const { return !context.instance.empty(); }
+
+  /// Gives the problem the subject's types, sizes, scaling and placement where it has none.
+  AttentionCase complete(AttentionCase problem) const;
   AttentionInputs inputs(const AttentionCase& problem) const;
   AttentionTensors tensors(const AttentionCase& problem, const AttentionInputs& inputs) const;
 
@@ -98,9 +72,16 @@ struct AttentionSubject {
   /// Runs the problem and holds it to the documented bounds.
   void check(const AttentionCase& problem) const;
   void check(const AttentionCase& problem, const AttentionInputs& inputs) const;
+
+  /// Whether a pinned instance leaves the problem to others. The default choice never does.
+  bool refuses(const AttentionCase& problem) const;
 };
 
+/// The instance's name, or as in "gpu_bf16_e4m3_blockscale".
+std::ostream& operator<<(std::ostream& stream, const AttentionSubject& subject);
+
 void expect_accurate(const reference::Accuracy& accuracy);
+/// Also checks that the rows outside a packed batch were not written.
 void expect_accurate(const AttentionInputs& inputs, const AttentionResult& result);
 
 }  // namespace quantkernels::test

@@ -60,14 +60,18 @@ TEST_P(AttentionInstance, MaskIsExactToOneKey) {
     problem.mask = mask;
     problem.q = problem.k = {};
     AttentionInputs inputs = subject().inputs(problem);
+    const reference::SequenceTokens sequence = inputs.sequence(0);
     const std::int64_t size = subject().head_size;
+    std::vector<double> seen(size);
+    std::vector<double> hidden(size);
     for (std::int64_t query = 0; query < problem.queries; ++query) {
-      const std::int64_t hidden = std::min(inputs.visible_keys(query), problem.keys - 1);
-      const std::int64_t seen = std::max<std::int64_t>(inputs.visible_keys(query) - 1, 0);
+      const std::int64_t end = inputs.visible_keys(sequence, query).end;
+      inputs.read_key(sequence, std::max<std::int64_t>(end - 1, 0), 0, seen);
+      inputs.read_key(sequence, std::min(end, problem.keys - 1), 0, hidden);
+      const HostTensor& scales = inputs.q.scales;
+      const double scale = scales.is_present() ? scales.get(inputs.q.scale_index(query * size)) : 1;
       for (std::int64_t i = 0; i < size; ++i) {
-        const double aim =
-            inputs.k.values.get(seen * size + i) + inputs.k.values.get(hidden * size + i);
-        inputs.q.values.set(query * size + i, static_cast<float>(aim));
+        inputs.q.values.set(query * size + i, static_cast<float>((seen[i] + hidden[i]) / scale));
       }
     }
     subject().check(problem, inputs);
@@ -119,9 +123,10 @@ TEST_P(AttentionInstance, Layouts) {
 }
 
 TEST_P(AttentionInstance, SmallerHeadAndValueSizes) {
-  const std::int64_t most = largest_head_size();
+  const std::int64_t head = largest_head_size();
+  const std::int64_t value = largest_value_size();
   for (const auto& [head_size, value_size] :
-       {std::pair{most, most / 2}, {most / 2, most}, {most - 16, most - 16}, {16L, 16L}}) {
+       {std::pair{head, value / 2}, {head / 2, value}, {head - 16, value - 16}, {16L, 16L}}) {
     subject().check({.queries = 67,
                      .keys = tile("keys") + 3,
                      .head_size = head_size,
@@ -135,11 +140,11 @@ TEST_P(AttentionInstance, OddSizesInAlignedRows) {
     AttentionCase problem{.queries = 67,
                           .keys = tile("keys") + 3,
                           .head_size = largest_head_size() - 3,
-                          .value_size = largest_head_size() - 12,
+                          .value_size = largest_value_size() - 12,
                           .out_type = out_type,
                           .placement = Placement::padded};
     subject().check(problem);
-    problem.value_size = largest_head_size() - 5;
+    problem.value_size = largest_value_size() - 5;
     check_or_expect_refusal(problem);
   }
 }
@@ -165,8 +170,9 @@ TEST_P(AttentionInstance, SoftmaxScales) {
 
 TEST_P(AttentionInstance, RefusesALargerHeadSizeThanItsTile) {
   if (largest_head_size() == 256) skip("the instance takes every head size");
-  const std::int64_t most = largest_head_size();
-  for (const auto& [head_size, value_size] : {std::pair{most + 16, most}, {most, most + 16}}) {
+  const std::int64_t head = largest_head_size();
+  const std::int64_t value = largest_value_size();
+  for (const auto& [head_size, value_size] : {std::pair{head + 16, value}, {head, value + 16}}) {
     const AttentionCase problem{.head_size = head_size, .value_size = value_size};
     const AttentionTensors tensors = subject().tensors(problem, subject().inputs(problem));
     EXPECT_EQ(plan(tensors.args(), context()).status, Status::unsupported) << problem;
@@ -182,6 +188,8 @@ TEST_P(AttentionInstance, MixedScalings) {
                                 {tensor, finest, none},
                                 {none, head, finest},
                                 {batch_and_head, tensor, finest}}) {
+    // Of mixed types, k alone is sure to have scales.
+    if (subject().value_type != DType::none && k != finest) continue;
     subject().check({.batches = 2,
                      .queries = 131,
                      .keys = 150,

@@ -16,7 +16,8 @@ HostTensor tensor_of(DType dtype, const Dims& shape, const std::vector<float>& v
 
 AttentionResult rounded(const AttentionInputs& inputs, const AttentionReference& exact) {
   AttentionResult result{{DType::fp32, inputs.out_shape()}, {DType::fp32, inputs.lse_shape()}};
-  for (const auto& [batch, head, first_query, rows] : exact.runs()) {
+  for (const auto& [sequence, head, first_query, rows] : exact.runs()) {
+    const std::int64_t batch = sequence.index;
     std::int64_t query = first_query;
     for (const AttentionReference::Row& row : rows) {
       const std::vector<float> out(row.out.begin(), row.out.end());
@@ -71,8 +72,8 @@ TEST(AttentionReference, SamplesTheFirstAndLastRows) {
   ASSERT_EQ(sample.runs().size(), 4U);
   const auto& first = sample.runs().front();
   const auto& last = sample.runs().back();
-  EXPECT_EQ(Dims({first.batch, first.head, first.first_query}), Dims({0, 0, 0}));
-  EXPECT_EQ(Dims({last.batch, last.head, last.first_query + std::ssize(last.rows)}),
+  EXPECT_EQ(Dims({first.sequence.index, first.head, first.first_query}), Dims({0, 0, 0}));
+  EXPECT_EQ(Dims({last.sequence.index, last.head, last.first_query + std::ssize(last.rows)}),
             Dims({2, 1, 1000}));
 }
 

@@ -3,32 +3,15 @@
 
 #include <cstdint>
 #include <limits>
-#include <optional>
 #include <vector>
 
-#include "quantkernels/attention.hpp"
 #include "reference/accuracy.hpp"
-#include "reference/host_tensor.hpp"
+#include "reference/attention_inputs.hpp"
 
 namespace quantkernels::reference {
 
-/// AttentionArgs' inputs, on the host.
-struct AttentionInputs {
-  HostOperand q{};
-  HostOperand k{};
-  HostOperand v{};
-  bool causal = false;
-  MaskAlignment alignment = MaskAlignment::bottom_right;
-  std::optional<float> softmax_scale{};
-
-  Dims out_shape() const;
-  Dims lse_shape() const;
-  /// A query sees this many keys, from the first on.
-  std::int64_t visible_keys(std::int64_t query) const;
-};
-
 /// The relative error allowed on random data with V of mean zero.
-double attention_bound(DType input_type, DType out_type);
+double attention_bound(DType narrowest_input, DType out_type);
 
 class AttentionReference {
  public:
@@ -37,7 +20,8 @@ class AttentionReference {
   explicit AttentionReference(const AttentionInputs& inputs,
                               std::int64_t max_rows = std::numeric_limits<std::int64_t>::max());
 
-  /// `lse` may be absent.
+  /// `lse` may be absent. Of an 8-bit output, only the error that its rounding cannot explain is
+  /// measured.
   Accuracy compare(const HostTensor& out, const HostTensor& lse = {}) const;
 
   struct Row {
@@ -49,7 +33,7 @@ class AttentionReference {
 
   /// Consecutive queries of one head: one part of the error measure.
   struct Run {
-    std::int64_t batch;
+    SequenceTokens sequence;
     std::int64_t head;
     std::int64_t first_query;
     std::vector<Row> rows;
@@ -58,7 +42,8 @@ class AttentionReference {
   const std::vector<Run>& runs() const { return runs_; }
 
  private:
-  DType input_type_;
+  DType narrowest_input_;
+  HostTensor out_scales_;
   std::vector<Run> runs_;
 };
 

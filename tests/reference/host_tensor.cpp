@@ -122,6 +122,7 @@ void HostTensor::read(std::int64_t first, std::span<double> values) const {
     case DType::e5m2fnuz: look_up_byte<DType::e5m2fnuz>(elements, values); break;
     case DType::int8: look_up_byte<DType::int8>(elements, values); break;
     case DType::int32: widen<std::int32_t>(elements, values); break;
+    case DType::int64: widen<std::int64_t>(elements, values); break;
     case DType::fp64: widen<double>(elements, values); break;
     default: refuse(dtype_);
   }
@@ -145,6 +146,7 @@ void HostTensor::write(std::int64_t first, std::span<const float> values) {
     case DType::e5m2fnuz: narrow<E5M2Fnuz>(values, elements); break;
     case DType::int8: narrow<std::int8_t>(values, elements); break;
     case DType::int32: store<std::int32_t>(values, elements); break;
+    case DType::int64: store<std::int64_t>(values, elements); break;
     case DType::fp64: store<double>(values, elements); break;
     default: refuse(dtype_);
   }
