@@ -3,92 +3,129 @@
 #include <algorithm>
 #include <sstream>
 
+#include "attention_options.hpp"
 #include "core/operation.hpp"
-#include "reference/random.hpp"
 
 namespace quantkernels::profiler {
 namespace {
 
+using reference::AttentionCase;
+
 // The multiply-adds that the reference may spend on a sample: about half a second of one core.
 constexpr std::int64_t sample_budget = 1'000'000'000;
+constexpr std::int64_t fewest_sampled_rows = 16;
+
+/// What the mask leaves of one head of a sequence.
+struct Visible {
+  double pairs;  ///< An area between diagonals, so that a square causal problem counts half.
+  double keys;
+};
+
+Visible visible_part(const AttentionArgs& args, double queries, double keys) {
+  const auto area_before = [&](double shift) {
+    const auto integral = [&](double end) {
+      const double rising = std::clamp(end, 0.0, keys);
+      return rising * rising / 2 + std::max(end - keys, 0.0) * keys;
+    };
+    return integral(queries + shift) - integral(shift);
+  };
+  const Window window = args.window.value_or(Window{});
+  const double level = args.mask_alignment == MaskAlignment::top_left ? 0 : keys - queries;
+  const double right = args.causal ? 0 : window.right;
+  const double first = window.left < 0 ? -queries : std::max(level - window.left, -queries);
+  const double last = right < 0 ? keys : std::min(level + right, keys);
+  const double span = std::clamp(last + queries, 0.0, keys) - std::clamp(first, 0.0, keys);
+  return {area_before(last) - area_before(first - 1), queries == 0 ? 0 : span};
+}
+
+/// The same shape, with each batch or page lying head by head.
+Tensor heads_first(const Tensor& dense) {
+  const Dims shape = dense.shape();
+  Dims strides = dense.strides();
+  const int tokens = dense.rank() - 3;
+  strides[tokens] = shape[tokens + 2];
+  strides[tokens + 1] = shape[tokens] * shape[tokens + 2];
+  return {dense.data(), dense.dtype(), shape, strides};
+}
+
+HostTensor moved_heads_first(const HostTensor& dense) {
+  if (dense.size() == 0) return dense;
+  HostTensor moved(dense.dtype(), dense.shape());
+  const Dims strides = heads_first(dense.view()).strides();
+  const std::int64_t width = dense.shape()[strides.size() - 1];
+  const std::int64_t bytes = size_of(dense.dtype());
+  for (std::int64_t first = 0; first < dense.size(); first += width) {
+    const Dims position = dense.position_of(first);
+    std::int64_t place = 0;
+    for (int axis = 0; axis < strides.size(); ++axis) place += position[axis] * strides[axis];
+    std::ranges::copy(dense.bytes().subspan(first * bytes, width * bytes),
+                      moved.bytes().begin() + place * bytes);
+  }
+  return moved;
+}
 
 class Attention : public Operation {
  public:
   void declare(Options& options) override {
-    options.size("--batch", batch_, "Sequences");
-    options.size("--queries", queries_, "Queries per sequence");
-    options.size("--keys", keys_, "Keys per sequence. Default: --queries");
-    options.size("--heads", heads_, "Query heads");
-    options.size("--kv-heads", kv_heads_, "Key and value heads. Default: --heads");
-    options.size("--head-size", head_size_, "Elements per head of q and k");
-    options.size("--value-size", value_size_, "Elements per head of v. Default: --head-size");
-    options.type("--type", type_, {DType::e4m3, DType::fp16, DType::bf16, DType::fp32},
-                 "Of q, k and v");
-    options.word("--scale", scale_, {"no_scale", "pertensor", "blockscale"},
-                 "Default: pertensor for an 8-bit type, or else no_scale");
-    options.type("--out-type", out_type_, {DType::fp32, DType::fp16, DType::bf16},
-                 "Default: --type; for an 8-bit type bf16, or fp32 in a build without it");
-    options.flag("--causal", is_causal_,
-                 "Hide later keys; the last query is level with the last key");
-    options.flag("--top-left", is_top_left_, "Level the first query with the first key instead");
-    options.flag("--lse", has_lse_, "Also write each row's log-sum-exp");
+    options_.declare(options);
+    options.flag("--fast-accumulate", is_fast_, "Allow FP8 sums to stay in the matrix unit");
   }
 
-  void complete() override {
-    const bool is_8_bit = size_of(type_) == 1;
-    const bool has_bf16 = build_info().dtypes.find("bf16") != std::string_view::npos;
-    keys_ = keys_.value_or(queries_);
-    kv_heads_ = kv_heads_.value_or(heads_);
-    value_size_ = value_size_.value_or(head_size_);
-    if (scale_.empty()) scale_ = is_8_bit ? "pertensor" : "no_scale";
-    if (out_type_ == DType::none && !is_8_bit) out_type_ = type_;
-    if (out_type_ == DType::none) out_type_ = has_bf16 ? DType::bf16 : DType::fp32;
-  }
+  void complete() override { problem_ = options_.problem(); }
 
   std::string summary() const override {
     std::ostringstream text;
-    text << "batch " << batch_ << ", " << queries_ << " queries, " << *keys_ << " keys, heads "
-         << heads_ << "/" << *kv_heads_ << ", sizes " << head_size_ << "/" << *value_size_ << ", "
-         << to_string(type_) << " " << scale_ << " to " << to_string(out_type_)
-         << (is_causal_ ? ", causal" : "") << (is_top_left_ ? ", top left" : "")
-         << (has_lse_ ? ", LSE" : "");
+    text << problem_ << (is_fast_ ? ", fast sums" : "");
     return text.str();
   }
 
-  Call describe() const override { return Call(described()); }
+  Call describe() const override { return call_on(reference::describe(problem_)); }
 
+  /// The traffic is the part of k and v that some query sees.
   Work work() const override {
-    // The area under the diagonal, so that a square causal problem counts half.
-    const double side = std::min(queries_, *keys_);
-    const double causal_pairs = is_top_left_ ? side * side / 2 + (queries_ - side) * *keys_
-                                             : side * *keys_ - side * side / 2;
-    const double pairs = is_causal_ ? causal_pairs : 1.0 * queries_ * *keys_;
-    return Work::flops(2 * pairs * batch_ * heads_ * (head_size_ + *value_size_));
+    const AttentionArgs args = reference::describe(problem_);
+    const bool is_even = problem_.query_lengths.empty() && problem_.key_lengths.empty();
+    const double copies = is_even ? problem_.batches : 1;
+    Visible all{};
+    for (std::int64_t index = 0; index < (is_even ? 1 : problem_.sequences()); ++index) {
+      const Visible own = visible_part(args, problem_.queries_of(index), problem_.keys_of(index));
+      all.pairs += copies * own.pairs;
+      all.keys += copies * own.keys;
+    }
+    const double key_bytes = 1.0 * problem_.head_size * size_of(args.k.values.dtype());
+    const double value_bytes = 1.0 * problem_.value_size * size_of(args.v.values.dtype());
+    Work work =
+        Work::flops(2 * all.pairs * problem_.heads * (problem_.head_size + problem_.value_size));
+    work.traffic =
+        all.keys * problem_.kv_heads * (key_bytes + (problem_.is_latent ? 0 : value_bytes));
+    return work;
   }
 
   void prepare(Coverage coverage) override {
-    const AttentionArgs args = described();
-    const auto draw = [&](const Operand& like, std::uint64_t seed) {
-      return reference::random_operand(type_, like.values.shape(), like.block, seed,
-                                       {.headroom_octaves = 1});
-    };
-    inputs_ = {draw(args.q, 1), draw(args.k, 2), draw(args.v, 3), args.causal, args.mask_alignment};
+    inputs_ = draw_inputs(problem_);
     if (coverage == Coverage::all) reference_.emplace(inputs_);
     if (coverage == Coverage::sample) {
-      const std::int64_t row_cost =
-          std::max<std::int64_t>(*keys_, 256) * (head_size_ + *value_size_);
-      reference_.emplace(inputs_, sample_budget / row_cost);
+      std::int64_t keys = 256;
+      for (std::int64_t index = 0; index < problem_.sequences(); ++index) {
+        keys = std::max(keys, problem_.keys_of(index));
+      }
+      const std::int64_t row_cost = keys * (problem_.head_size + problem_.value_size);
+      reference_.emplace(inputs_, std::max(sample_budget / row_cost, fewest_sampled_rows));
     }
+    if (!is_heads_first()) return;
+    inputs_.k.values = moved_heads_first(inputs_.k.values);
+    inputs_.v.values = moved_heads_first(inputs_.v.values);
   }
 
   Call place(TensorSet& tensors) const override {
-    AttentionArgs args = described();
+    const AttentionArgs described = reference::describe(problem_);
+    AttentionArgs args = inputs_.options([&](const HostTensor& one) { return tensors.input(one); });
     args.q = tensors.input(inputs_.q);
     args.k = tensors.input(inputs_.k);
     args.v = tensors.input(inputs_.v);
-    args.out = tensors.output(args.out.values);
-    args.lse = tensors.output(args.lse);
-    return Call(args);
+    args.out.values = tensors.output(described.out.values);
+    args.lse = tensors.output(described.lse);
+    return call_on(args);
   }
 
   reference::Accuracy verify(std::span<const HostTensor> outputs) const override {
@@ -96,38 +133,23 @@ class Attention : public Operation {
   }
 
  private:
-  Operand input(const Dims& shape) const {
-    const Tensor values(nullptr, type_, shape);
-    if (scale_ == "no_scale") return values;
-    const Dims block =
-        scale_ == "blockscale" ? Dims{1, attention_scale_block, 1, 0} : Dims{0, 0, 0, 0};
-    return {values, {nullptr, DType::fp32, scales_shape(shape, block)}, block};
+  bool is_heads_first() const { return problem_.placement == reference::Placement::heads_first; }
+
+  Call call_on(AttentionArgs args) const {
+    if (is_heads_first()) args.k.values = heads_first(args.k.values);
+    if (problem_.is_latent) {
+      args.v = reference::first_columns(args.k, problem_.value_size);
+    } else if (is_heads_first()) {
+      args.v.values = heads_first(args.v.values);
+    }
+    args.fast_accumulate = is_fast_;
+    return Call(args);
   }
 
-  AttentionArgs described() const {
-    return {.q = input({batch_, queries_, heads_, head_size_}),
-            .k = input({batch_, *keys_, *kv_heads_, head_size_}),
-            .v = input({batch_, *keys_, *kv_heads_, *value_size_}),
-            .out = Tensor(nullptr, out_type_, {batch_, queries_, heads_, *value_size_}),
-            .lse = has_lse_ ? Tensor(nullptr, DType::fp32, {batch_, heads_, queries_}) : Tensor(),
-            .causal = is_causal_,
-            .mask_alignment = is_top_left_ ? MaskAlignment::top_left : MaskAlignment::bottom_right};
-  }
+  AttentionOptions options_;
+  bool is_fast_ = false;
 
-  std::int64_t batch_ = 1;
-  std::int64_t queries_ = 1024;
-  std::optional<std::int64_t> keys_;
-  std::int64_t heads_ = 8;
-  std::optional<std::int64_t> kv_heads_;
-  std::int64_t head_size_ = 128;
-  std::optional<std::int64_t> value_size_;
-  DType type_ = DType::e4m3;
-  std::string scale_;
-  DType out_type_ = DType::none;
-  bool is_causal_ = false;
-  bool is_top_left_ = false;
-  bool has_lse_ = false;
-
+  AttentionCase problem_;
   reference::AttentionInputs inputs_;
   std::optional<reference::AttentionReference> reference_;
 };

@@ -98,8 +98,9 @@ TEST(Pinning, AnInstanceForAnotherProblemOrDeviceIsRefused) {
     if (!cpu_runs(other.target)) {
       call.expect_refused(Status::unsupported,
                           {other.name, "is for " + other.target, "the device is"});
-    } else if (other.types.at("input") != subject.type ||
-               scaling_of(other.scale_mode) != subject.scaling) {
+    } else if (const AttentionSubject pinned = AttentionSubject::of(other);
+               pinned.type != subject.type || pinned.value_type != subject.value_type ||
+               pinned.scaling != subject.scaling) {
       call.expect_refused(Status::unsupported,
                           {other.name, "other types or scales", "instances()"});
     }

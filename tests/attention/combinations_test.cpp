@@ -81,8 +81,7 @@ void choose_sizes(Chooser& choose, bool is_pinned, AttentionCase& problem) {
   }
   if (choose.one_in(5)) problem.head_size -= choose.between(1, 16);
   if (choose.one_in(5)) problem.value_size -= choose.between(1, 16);
-  const bool may_be_latent =
-      problem.type != DType::int8 && problem.value_size <= problem.head_size;
+  const bool may_be_latent = problem.type != DType::int8 && problem.value_size <= problem.head_size;
   problem.is_latent |= may_be_latent && choose.one_in(8);
 }
 

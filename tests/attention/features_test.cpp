@@ -102,9 +102,7 @@ TEST_P(AttentionFeature, Int64Indices) {
              [](AttentionCase& problem) { problem.index_type = DType::int64; });
 }
 
-TEST_P(AttentionFeature, AFewQueriesPerSequence) {
-  check_each({speculative_decode()}, sharpen);
-}
+TEST_P(AttentionFeature, AFewQueriesPerSequence) { check_each({speculative_decode()}, sharpen); }
 
 TEST_P(AttentionFeature, PrefillAndDecodeInOneCall) {
   check({.query_lengths = {1, 90, 0, 16, 17, 1},

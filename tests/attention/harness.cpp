@@ -79,7 +79,8 @@ AttentionTensors::AttentionTensors(Device device, const AttentionInputs& inputs,
 AttentionArgs AttentionTensors::args() const {
   AttentionArgs args = options;
   for (const auto& [operand, placed] : {std::pair{&args.q, &q}, {&args.k, &k}, {&args.v, &v}}) {
-    *operand = {placed->values.view(), placed->scales.view(), placed->block, operand->block_offsets};
+    *operand = {placed->values.view(), placed->scales.view(), placed->block,
+                operand->block_offsets};
   }
   if (latent_size != 0) args.v = reference::first_columns(args.k, latent_size);
   args.out.values = out.view();
@@ -178,7 +179,8 @@ bool AttentionSubject::refuses(const AttentionCase& problem) const {
     // A plan reads no memory, but it judges the addresses.
     alignas(256) static constexpr std::byte anywhere[256]{};
     operand->values = {anywhere + layout.offset * size_of(dense.dtype()), dense.dtype(),
-                       dense.shape(), layout.strides.size() != 0 ? layout.strides : dense.strides()};
+                       dense.shape(),
+                       layout.strides.size() != 0 ? layout.strides : dense.strides()};
   }
   if (whole.is_latent) args.v = reference::first_columns(args.k, whole.value_size);
   const Plan verdict = plan(args, context);

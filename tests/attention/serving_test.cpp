@@ -54,7 +54,8 @@ TEST_P(AttentionServing, AWindowAtTheEndOfALongCache) {
 }
 
 TEST_P(AttentionServing, HeadSizesOfPublishedModels) {
-  for (const auto& [head_size, value_size] : {std::pair{80, 80}, {96, 96}, {192, 128}, {256, 256}}) {
+  for (const auto& [head_size, value_size] :
+       {std::pair{80, 80}, {96, 96}, {192, 128}, {256, 256}}) {
     check_each({packed_prefill(), paged_prefill(), paged_decode()}, [&](AttentionCase& problem) {
       problem.head_size = head_size;
       problem.value_size = value_size;

@@ -210,7 +210,8 @@ Accuracy AttentionReference::compare(const HostTensor& out, const HostTensor& ls
   for (const Run& run : runs_) {
     measure.begin_part(name_of(run));
     const std::int64_t batch = run.sequence.index;
-    const double scale = out_scales_.is_present() ? broadcast_at(out_scales_, {0, 0, run.head, 0}) : 1;
+    const double scale =
+        out_scales_.is_present() ? broadcast_at(out_scales_, {0, 0, run.head, 0}) : 1;
     std::int64_t query = run.first_query;
     for (const Row& want : run.rows) {
       const std::int64_t token = run.sequence.queries.begin + query;

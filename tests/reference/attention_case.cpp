@@ -77,9 +77,9 @@ Dims lay_out_keys(const AttentionCase& problem, AttentionArgs& args) {
   const std::int64_t room = std::max(most + problem.spare_keys, args.max_seqlen_k);
   if (problem.page_size == 0) return {batches, room};
   args.page_table = {nullptr, problem.index_type, {batches, total({}, 1, room, problem.page_size)}};
-  return {total(problem.key_lengths, batches, problem.keys, problem.page_size) +
-              problem.spare_tokens,
-          problem.page_size};
+  return {
+      total(problem.key_lengths, batches, problem.keys, problem.page_size) + problem.spare_tokens,
+      problem.page_size};
 }
 
 /// Leading axes along which it does not vary are left out.
@@ -149,7 +149,13 @@ class FieldList {
     write(names.at(static_cast<std::size_t>(placement)));
   }
   void write(const Lengths& lengths) {
-    for (const std::int64_t length : lengths) write(length);
+    for (auto first = lengths.begin(); first != lengths.end();) {
+      const auto end =
+          std::find_if(first, lengths.end(), [&](auto next) { return next != *first; });
+      write(*first);
+      if (end - first > 1) *stream_ << "x" << end - first;
+      first = end;
+    }
   }
 
   std::ostream* stream_;
@@ -196,11 +202,11 @@ AttentionArgs describe(const AttentionCase& problem) {
                 queries.size() == 1 ? Dims{problem.heads, query_room}
                                     : Dims{problem.sequences(), problem.heads, query_room}};
   }
-  describe_logits(problem,
-                  {problem.sequences(), problem.heads,
-                   args.max_seqlen_q != 0 ? args.max_seqlen_q : query_room,
-                   args.max_seqlen_k != 0 ? args.max_seqlen_k : key_room},
-                  args);
+  describe_logits(
+      problem,
+      {problem.sequences(), problem.heads, args.max_seqlen_q != 0 ? args.max_seqlen_q : query_room,
+       args.max_seqlen_k != 0 ? args.max_seqlen_k : key_room},
+      args);
   return args;
 }
 
@@ -241,9 +247,9 @@ std::ostream& operator<<(std::ostream& stream, const AttentionCase& problem) {
   fields.add("out scales by", problem.out_scaling);
   fields.add("LSE", problem.has_lse);
   fields.add("placed", problem.placement);
-  fields.add("q scales by", problem.q_scaling);
-  fields.add("k scales by", problem.k_scaling);
-  fields.add("v scales by", problem.v_scaling);
+  fields.add("q scales by", problem.q_scaling.value_or(Scaling::none));
+  fields.add("k scales by", problem.k_scaling.value_or(Scaling::none));
+  fields.add("v scales by", problem.v_scaling.value_or(Scaling::none));
   fields.add("block offsets", problem.has_block_offsets);
   for (const auto& [name, from] : {std::pair{"q", problem.q}, {"k", problem.k}, {"v", problem.v}}) {
     if (from.mean == 0 && from.spread == 1) continue;

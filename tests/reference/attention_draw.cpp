@@ -119,7 +119,8 @@ void draw_operands(const AttentionCase& problem, const AttentionArgs& args, Rand
   std::vector<Tokens> keys;
   const auto draw = [&](const Operand& like, std::span<const Tokens> sequences,
                         const Distribution& from, HostTensor& offsets) {
-    const bool has_rows = like.scales.rank() == 3 && (like.block[0] != 0 || like.scales.shape()[0] > 1);
+    const bool has_rows =
+        like.scales.rank() == 3 && (like.block[0] != 0 || like.scales.shape()[0] > 1);
     return has_rows ? draw_by_sequence(like, sequences, from, random, offsets)
                     : random_operand(like.values.dtype(), like.values.shape(), like.block,
                                      random.bits(), from);
@@ -172,8 +173,8 @@ HostTensor draw_bias(const AttentionCase& problem, const Tensor& like, Random& r
     for (std::int64_t key = live; key < keys; ++key) bias.set(row * keys + key, NAN);
     for (std::int64_t key = 0; problem.bias_hides && key < live; ++key) {
       // Whole rows, whole first tiles, and single keys.
-      const bool hides = row % 11 == 10 || (row % 11 == 5 && key < 130) ||
-                         (keys > 1 && random.bits() % 3 == 0);
+      const bool hides =
+          row % 11 == 10 || (row % 11 == 5 && key < 130) || (keys > 1 && random.bits() % 3 == 0);
       if (hides) bias.set(row * keys + key, -INFINITY);
     }
   }

@@ -108,8 +108,8 @@ std::int64_t AttentionInputs::slot_of(const SequenceTokens& sequence, std::int64
 
 void AttentionInputs::read_query(const SequenceTokens& sequence, std::int64_t query,
                                  std::int64_t head, std::span<double> real) const {
-  const std::int64_t first = cu_seqlens_q.is_present() ? sequence.queries.begin
-                                                       : sequence.index * sequence.queries.size();
+  const std::int64_t first =
+      cu_seqlens_q.is_present() ? sequence.queries.begin : sequence.index * sequence.queries.size();
   read_token(q, q_block_offsets, {sequence.index, first, first + query, head}, real);
 }
 
