@@ -63,6 +63,7 @@ void add_scales(NormProblem& problem, const qk_norm_args& args, const NormInput&
     return;
   }
   check_block(output, is_given);
+  if (scales.is_empty()) return;
   problem.scale_source = is_given ? NormScales::given : NormScales::computed;
   problem.has_block_scales = output.block.back() != 0 && output.block.back() < problem.width;
   problem.block_stride = scales.stride(input.leading_axes());
