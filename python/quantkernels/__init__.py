@@ -9,6 +9,7 @@ from quantkernels._build import BuildInfo, DeviceInfo, build_info, cmake_dir, de
 from quantkernels._delayed_scaling import quant_max, quant_max_with_transpose, update_multipliers
 from quantkernels._gemm import gemm
 from quantkernels._matrix import MatrixCombination, matrix_combinations
+from quantkernels._norm import layer_norm, rms_norm
 from quantkernels._quantize import dequantize, quantize, quantize_with_transpose
 from quantkernels._quantized import Quantized
 
@@ -25,10 +26,12 @@ __all__ = [
     "dequantize",
     "devices",
     "gemm",
+    "layer_norm",
     "matrix_combinations",
     "quant_max",
     "quant_max_with_transpose",
     "quantize",
     "quantize_with_transpose",
+    "rms_norm",
     "update_multipliers",
 ]

@@ -1,4 +1,4 @@
-"""Lets an operation without a backward run forward, and fail once a gradient is asked of it."""
+"""For operations without a backward: refuses a gradient once asked for it, or passes it through."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -49,3 +49,23 @@ def without_backward(operation: str, result: Tensor, sources: Sequence[Tensor]) 
         return result
     apply: Callable[..., Tensor] = _WithoutBackward.apply
     return apply(operation, result, *sources)
+
+
+class _StraightThrough(torch.autograd.Function):
+    @staticmethod
+    def forward(result: Tensor, source: Tensor) -> Tensor:
+        return result.detach()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:  # noqa: ANN401
+        ctx.dtype = inputs[1].dtype
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor]:  # noqa: ANN401
+        return None, gradient.to(ctx.dtype)
+
+
+def straight_through(result: Tensor, source: Tensor) -> Tensor:
+    """Gives `source`, which has the same shape, the gradient of `result`."""
+    apply: Callable[..., Tensor] = _StraightThrough.apply
+    return apply(result, source)

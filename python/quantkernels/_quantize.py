@@ -20,6 +20,7 @@ from quantkernels._arguments import (
     read_word,
 )
 from quantkernels._call import Call
+from quantkernels._gradients import straight_through
 from quantkernels._operator import Launch, new_float32, new_like, operator
 from quantkernels._quantized import Quantized, assemble
 
@@ -69,7 +70,7 @@ def quantize(
     call = Call("quantize")
     x = call.tensor("x", x)
     dtype = read_format("quantize: dtype", dtype)
-    sizes, given, strides = _read_scaling(call, "", x, block, scale, scale_strides)
+    sizes, given, strides = read_scaling(call, "", x, block, scale, scale_strides)
     cast = _read_cast(rounding, nan_to_zero, pow2, max_value, activation)
     up, starts = call.optional("up", up), call.optional("cu_seqlens", cu_seqlens)
     blocks = [] if block is None else sizes  # In a packed batch, zeros would mean per sequence.
@@ -118,10 +119,10 @@ def quantize_with_transpose(
     call = Call("quantize")
     x = call.tensor("x", x)
     dtype = read_format("quantize: dtype", dtype)
-    first = _read_scaling(call, "", x, block, scale, scale_strides)
+    first = read_scaling(call, "", x, block, scale, scale_strides)
     if transposed_block is None:
         transposed_block = block
-    second = _read_scaling(
+    second = read_scaling(
         call, "transposed_", x, transposed_block, transposed_scale, transposed_scale_strides
     )
     cast = _read_cast(rounding, nan_to_zero, pow2, max_value, activation)
@@ -147,14 +148,17 @@ def quantize_with_transpose(
 
 
 def dequantize(q: Quantized | Tensor, dtype: DType = torch.float32) -> Tensor:
-    """Returns `values * scales` as fp32, fp16 or bf16. It has no backward.
+    """Returns `values * scales` as fp32, fp16 or bf16.
 
-    A plain 8-bit tensor has the scale 1.
+    A plain 8-bit tensor has the scale 1. The gradient passes straight to `q.proxy`, and without
+    one there is no backward.
     """
     call = Call("dequantize")
     parts = call.operand("q", q, packed=True)
     cu_seqlens = call.optional("q.cu_seqlens", q.cu_seqlens) if isinstance(q, Quantized) else None
     outputs = _dequantize(call, *parts, cu_seqlens, read_real_type("dequantize: dtype", dtype))
+    if isinstance(q, Quantized) and q.proxy is not None:
+        return straight_through(outputs[0], q.proxy)
     return call.result(outputs[0])
 
 
@@ -163,7 +167,7 @@ def swapped(per_axis: Sequence[T]) -> list[T]:
     return [*per_axis[:-2], *per_axis[-2:][::-1]]
 
 
-def _read_scaling(
+def read_scaling(
     call: Call,
     prefix: str,
     x: Tensor,
@@ -171,9 +175,9 @@ def _read_scaling(
     scale: Tensor | float | None,
     strides: Sequence[int] | None,
 ) -> _Scaling:
-    sizes = list(read_block(f"quantize: {prefix}block", block, x.ndim))
+    sizes = list(read_block(f"{call.operation}: {prefix}block", block, x.ndim))
     if strides is not None:
-        name = f"quantize: {prefix}scale_strides"
+        name = f"{call.operation}: {prefix}scale_strides"
         if scale is not None:
             raise ValueError(f"{name} lays out computed scales, but they are given; leave it out")
         if len(read_sizes(name, strides)) != x.dim():
@@ -226,7 +230,7 @@ def _new_tokens(like: Tensor, dtype: torch.dtype, cu_seqlens: Tensor | None) -> 
     return out if cu_seqlens is None else out.zero_()
 
 
-def _new_scales(
+def new_scales(
     values: Tensor, block: list[int], strides: list[int] | None, cu_seqlens: Tensor | None = None
 ) -> Tensor:
     """An empty block is one scale for the tensor."""
@@ -274,7 +278,7 @@ def _quantize(
     codes = _new_tokens(x, storage, cu_seqlens)
     outputs = [codes]
     if scale is None:
-        scale = _new_scales(codes, block, scale_strides, cu_seqlens)
+        scale = new_scales(codes, block, scale_strides, cu_seqlens)
         outputs.append(scale)
 
     copy = None
@@ -286,7 +290,7 @@ def _quantize(
         elif is_given != (transposed_scale is not None):
             raise ValueError("quantize: give both scale and transposed_scale, or neither")
         elif not is_given:
-            transposed_scale = _new_scales(copy, transposed_block, transposed_scale_strides)
+            transposed_scale = new_scales(copy, transposed_block, transposed_scale_strides)
             outputs.append(transposed_scale)
     launch(
         _native.quantize,

@@ -19,6 +19,10 @@ class Quantized:
             tensor, and leading axes that it leaves out get 1. Reads back as a tuple of full rank.
         dtype: The format, needed only for uint8 values. Reads back as its name.
         cu_seqlens: For a packed batch, as in `quantize`.
+
+    Attributes:
+        proxy: Set by a norm whose inputs require grad, since 8 bits cannot carry a gradient: zeros
+            of the real shape and type, in no memory, whose gradient is that of the real values.
     """
 
     values: Tensor
@@ -26,6 +30,7 @@ class Quantized:
     block: tuple[int, ...]
     dtype: str
     cu_seqlens: Tensor | None
+    proxy: Tensor | None = None
 
     def __init__(
         self,
@@ -68,9 +73,9 @@ class Quantized:
         if not isinstance(device, (torch.device, str, int)):
             raise ValueError(f"Quantized.to: {device!r} is no device; dequantize changes the type")
         cu_seqlens = None if self.cu_seqlens is None else self.cu_seqlens.to(device)
-        return assemble(
-            self.values.to(device), self.scales.to(device), self.block, self.dtype, cu_seqlens
-        )
+        proxy = None if self.proxy is None else self.proxy.to(device)
+        values, scales = self.values.to(device), self.scales.to(device)
+        return assemble(values, scales, self.block, self.dtype, cu_seqlens, proxy)
 
     def __repr__(self) -> str:
         return (
@@ -90,18 +95,20 @@ def assemble(
     block: tuple[int, ...],
     dtype: str,
     cu_seqlens: Tensor | None = None,
+    proxy: Tensor | None = None,
 ) -> Quantized:
     """A Quantized from parts that are already in their final form."""
     operand = object.__new__(Quantized)
     operand.values, operand.scales, operand.cu_seqlens = values, scales, cu_seqlens
-    operand.block, operand.dtype = block, dtype
+    operand.block, operand.dtype, operand.proxy = block, dtype, proxy
     return operand
 
 
 def _flatten_with_keys(operand: Quantized) -> tuple[list[tuple[Any, Any]], Any]:
-    names = ["values", "scales"] + ([] if operand.cu_seqlens is None else ["cu_seqlens"])
+    parts = "values", "scales", "cu_seqlens", "proxy"
+    names = [name for name in parts if getattr(operand, name) is not None]
     tensors = [(pytree.GetAttrKey(name), getattr(operand, name)) for name in names]
-    return tensors, [list(operand.block), operand.dtype]
+    return tensors, [list(operand.block), operand.dtype, names]
 
 
 def _flatten(operand: Quantized) -> tuple[list[Any], Any]:
@@ -110,8 +117,8 @@ def _flatten(operand: Quantized) -> tuple[list[Any], Any]:
 
 
 def _unflatten(tensors: Any, context: Any) -> Quantized:  # noqa: ANN401
-    values, scales, *packing = tensors
-    return assemble(values, scales, tuple(context[0]), context[1], *packing)
+    block, dtype, names = context
+    return assemble(block=tuple(block), dtype=dtype, **dict(zip(names, tensors, strict=True)))
 
 
 # For torch.export and torch.load.
