@@ -27,6 +27,13 @@ else()
   message(STATUS "gemm needs fp8 or int8, but DTYPES is ${quantkernels_DTYPES}")
 endif()
 
+if(quantkernels_CK_ENABLE_FP8 AND quantkernels_CK_ENABLE_BF16)
+  add_executable(norm_gemm norm_gemm.cpp)
+  target_link_libraries(norm_gemm PRIVATE quantkernels::quantkernels)
+else()
+  message(STATUS "norm_gemm needs fp8 and bf16, but DTYPES is ${quantkernels_DTYPES}")
+endif()
+
 if(quantkernels_CK_ENABLE_FP8)
   add_executable(minimal minimal.c)
   target_link_libraries(minimal PRIVATE quantkernels::quantkernels)

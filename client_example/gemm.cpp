@@ -1,19 +1,14 @@
 // A linear layer: quantise the activations and the weights, multiply, and report time and error.
 #include <quantkernels/config.h>
 
-#include <algorithm>
-#include <cmath>
 #include <cstdint>
 #include <cstdio>
 #include <exception>
-#include <functional>
-#include <numeric>
 #include <quantkernels/quantkernels.hpp>
-#include <random>
 #include <string>
-#include <vector>
 
 #include "support/device_memory.hpp"
+#include "support/linear.hpp"
 #include "support/timing.hpp"
 
 namespace qk = quantkernels;
@@ -23,40 +18,6 @@ namespace {
 constexpr std::int64_t tokens = 256;
 constexpr std::int64_t inputs = 1024;
 constexpr std::int64_t outputs = 512;
-
-HostTensor normal(const qk::Dims& shape, unsigned seed) {
-  std::mt19937 generator(seed);
-  std::normal_distribution<float> distribution;
-  HostTensor tensor{shape, std::vector<float>(shape.product())};
-  std::ranges::generate(tensor.values, [&] { return distribution(generator); });
-  return tensor;
-}
-
-double relative_error(const std::vector<float>& y, const HostTensor& x, const HostTensor& weights) {
-  double squared_error = 0;
-  double squared_size = 0;
-  for (std::int64_t index = 0; index < tokens * outputs; ++index) {
-    const float* row = &x.values[index / outputs * inputs];
-    const float* column = &weights.values[index % outputs * inputs];
-    const double exact = std::inner_product(row, row + inputs, column, 0.0, std::plus<double>(),
-                                            std::multiplies<double>());
-    squared_error += (y[index] - exact) * (y[index] - exact);
-    squared_size += exact * exact;
-  }
-  return std::sqrt(squared_error / squared_size);
-}
-
-/// One scale per block, where a 0 spans the whole axis.
-qk::Operand quantized(const HostTensor& real, qk::DType type, const qk::Dims& block,
-                      DeviceMemory& memory) {
-  const qk::Operand operand{
-      .values = memory.allocate(type, real.shape),
-      .scales = memory.allocate(qk::DType::fp32, qk::scales_shape(real.shape, block)),
-      .block = block};
-  const qk::QuantizeArgs args{.input = memory.upload<float>(real), .output = operand};
-  qk::quantize(args, memory.context_for(args));
-  return operand;
-}
 
 }  // namespace
 
@@ -71,7 +32,7 @@ int main() try {
         .a = a, .b = b, .out = memory.allocate(qk::DType::fp32, {tokens, outputs})};
     const qk::Context context = memory.context_for(args);
     const double time = milliseconds_per_call([&] { qk::gemm(args, context); }, context);
-    const double error = relative_error(memory.download(args.out.values), x, weights);
+    const double error = product_error(memory.download(args.out.values), x, weights);
     const std::string instance(qk::plan(args, context).instance);
     std::printf("%-24s %7.3f ms %9.2e  %s\n", label, time, error, instance.c_str());
   };

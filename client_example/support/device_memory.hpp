@@ -29,11 +29,12 @@ class DeviceMemory {
     return tensor;
   }
 
-  /// For a dense fp32 tensor. Waits for the calls that write it.
+  /// For a dense tensor of T. Waits for the calls that write it.
+  template <class T = float>
   std::vector<float> download(const qk::Tensor& tensor) const {
-    std::vector<float> values(tensor.shape().product());
-    qk::copy(values.data(), tensor.data(), values.size() * sizeof(float), {.device = device_});
-    return values;
+    std::vector<T> values(tensor.shape().product());
+    qk::copy(values.data(), tensor.data(), values.size() * sizeof(T), {.device = device_});
+    return {values.begin(), values.end()};
   }
 
   /// A context whose workspace is enough for these arguments, whichever instance runs them.

@@ -138,6 +138,17 @@ def test_gemm(example, config):
         assert rows[label][1].startswith(f"gemm_{infix}_")
 
 
+def test_norm_gemm(example, config):
+    if "CK_ENABLE_BF16" not in config:
+        pytest.skip("this example needs bf16 in DTYPES")
+    rows = rows_of(run(example("norm_gemm")))
+    assert list(rows) == ["add + norm + quantise", "gemm"]
+    (sum_error, norm), (product_error, gemm) = rows.values()
+    assert sum_error == pytest.approx(1.7e-3, rel=0.15) and norm.startswith("norm_bf16_")
+    assert product_error == pytest.approx(math.sqrt(2) * 2.65e-2, rel=0.1)
+    assert gemm.startswith("gemm_e4m3_e4m3_blockscale_")
+
+
 def test_pick_fastest_pins_the_instance_that_it_timed_fastest(example):
     printed = run(example("pick_fastest"))
     times = {name: float(ms) for ms, name in re.findall(r"^ *(\S+) ms  (\w+)$", printed, re.M)}
