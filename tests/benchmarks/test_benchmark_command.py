@@ -49,7 +49,9 @@ def test_every_case_is_verified_and_reported(run, tmp_path, device):
     status, saved = run("--device", device, "--peers", "PyTorch")
     assert status == 0
     assert {result.operation for result in saved} == set(OPERATIONS)
-    assert {result.status for result in saved} == {Status.PASSED}
+    # On the CPU, PyTorch adds up a bf16 norm's weight gradients in bf16.
+    others = {(r.variant, r.library, r.status) for r in saved if r.status != Status.PASSED}
+    assert others <= {("Layer norm backward", libraries.EAGER, Status.INEXACT)}
     assert all((result.rate is not None) == bool(result.unit) for result in saved)
 
     work = {(r.figure, r.variant): r.rate * r.microseconds * 1e6 for r in saved if r.rate}
@@ -59,6 +61,7 @@ def test_every_case_is_verified_and_reported(run, tmp_path, device):
     assert work["GEMM", "int8"] == close(2 * 144 * 256 * 512)
     assert work["Grouped GEMM", "FP8 block scale, 3 experts"] == close(2 * 256 * 128 * 256)
     assert work["Quantisation", "Per row"] == close(3 * 128 * 256)
+    assert work["Norms", "Add + RMS norm + quantise"] == close(7 * 128 * 256)
 
     report = (tmp_path / "report.md").read_text()
     charts = list(tmp_path.glob("*.png"))

@@ -31,15 +31,21 @@ def type_options(operation):
     pytest.skip(f"this build has no {operation} for every CPU")
 
 
-@pytest.mark.parametrize("problem", PROBLEMS)
-def test_a_problem_is_verified_and_its_verbose_line_repeats_it(problem):
-    command = f"{problem} {type_options(problem.split()[0])} --device cpu --no-time --csv"
+def assert_verified_and_repeated(problem):
+    """Gives the line that QK_VERBOSE logs."""
+    command = f"{problem} --device cpu --no-time --csv"
     first = run(command, QK_VERBOSE="1")
     assert {row["check"] for row in rows_of(first)} == {"pass"}
     line = first.stderr.splitlines()[0]
     again = run(line.removeprefix("quantkernels: qk-profile") + " --no-time --csv", QK_VERBOSE="1")
     assert again.stderr.splitlines() == [line]
     assert [row["check"] for row in rows_of(again)] == ["pass"]
+    return line
+
+
+@pytest.mark.parametrize("problem", PROBLEMS)
+def test_a_problem_is_verified_and_its_verbose_line_repeats_it(problem):
+    assert_verified_and_repeated(f"{problem} {type_options(problem.split()[0])}")
 
 
 @pytest.mark.parametrize(
