@@ -33,13 +33,20 @@ struct DeviceInfo {
   std::string_view target;
   int compute_units;
   bool is_built;
+  DType native_fp8;
+  DType native_bf8;
 };
 
 inline DeviceInfo device_info(Device device) {
   qk_device_info info{};
   info.struct_size = sizeof(info);
   detail::throw_on_failure(qk_get_device_info(device.to_c(), &info));
-  return {info.name, info.target, info.compute_units, info.is_built != 0};
+  return {info.name,
+          info.target,
+          info.compute_units,
+          info.is_built != 0,
+          static_cast<DType>(info.native_fp8),
+          static_cast<DType>(info.native_bf8)};
 }
 
 inline int gpu_count() { return qk_gpu_count(); }

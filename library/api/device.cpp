@@ -50,12 +50,15 @@ qk_device qk_best_device() {
 qk_status qk_get_device_info(qk_device device, qk_device_info* info) {
   return api::guarded("device_info", [&] {
     const auto& properties = dispatch::properties_of(device);
+    const dispatch::NativeFormats native = dispatch::native_formats(properties);
     api::write_struct("info", info,
                       {.struct_size = sizeof(qk_device_info),
                        .name = properties.name.c_str(),
                        .target = properties.targets.front().c_str(),
                        .compute_units = properties.compute_units,
-                       .is_built = dispatch::is_built_for(properties) ? 1 : 0});
+                       .is_built = dispatch::is_built_for(properties) ? 1 : 0,
+                       .native_fp8 = static_cast<qk_dtype>(native.fp8),
+                       .native_bf8 = static_cast<qk_dtype>(native.bf8)});
   });
 }
 

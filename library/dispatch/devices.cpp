@@ -7,6 +7,7 @@
 #include "dispatch/messages.hpp"
 #include "gpu/arch/runtime.hpp"
 #include "problem/built_types.hpp"
+#include "quantkernels/matrix_table.hpp"
 
 namespace quantkernels::dispatch {
 namespace {
@@ -50,6 +51,18 @@ const DeviceProperties& properties_of(qk_device device) {
 
 bool is_built_for(const DeviceProperties& device) {
   return !device.is_gpu || lists(QK_GPU_TARGETS, device.targets.front());
+}
+
+NativeFormats native_formats(const DeviceProperties& device) {
+  for (const auto& [name, begin, end] : detail::matrix_targets) {
+    if (name != device.targets.front()) continue;
+    for (int row = begin; row < end; ++row) {
+      const matrix_type type = detail::matrix_rows[row].atype;
+      if (type == matrix_type::e4m3) return {DType::e4m3, DType::e5m2};
+      if (type == matrix_type::e4m3fnuz) return {DType::e4m3fnuz, DType::e5m2fnuz};
+    }
+  }
+  return {};
 }
 
 }  // namespace quantkernels::dispatch

@@ -12,4 +12,12 @@ const DeviceProperties& properties_of(qk_device device);
 /// Whether this build has kernels for the device.
 bool is_built_for(const DeviceProperties& device);
 
+struct NativeFormats {
+  DType fp8 = DType::none;
+  DType bf8 = DType::none;
+};
+
+/// The 8-bit floating-point formats that the device's matrix units multiply.
+NativeFormats native_formats(const DeviceProperties& device);
+
 }  // namespace quantkernels::dispatch

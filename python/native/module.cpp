@@ -1,5 +1,6 @@
 // The module itself: errors, and what was built. Each operation's file adds its own functions.
 #include <exception>
+#include <optional>
 
 #include "call.hpp"
 
@@ -30,7 +31,11 @@ auto describe_build() {
 
 auto describe_device(std::optional<int> gpu) {
   const DeviceInfo info = device_info(gpu ? Device::gpu(*gpu) : Device::cpu());
-  return std::tuple(info.name, info.target, info.compute_units, info.is_built);
+  const auto name_of = [](DType dtype) {
+    return dtype == DType::none ? std::nullopt : std::optional(to_string(dtype));
+  };
+  return std::tuple(info.name, info.target, info.compute_units, info.is_built,
+                    name_of(info.native_fp8), name_of(info.native_bf8));
 }
 
 }  // namespace

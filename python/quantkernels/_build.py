@@ -19,13 +19,18 @@ class BuildInfo:
 
 @dataclass(frozen=True)
 class DeviceInfo:
-    """`device` is PyTorch's name for it, and `is_built` whether this build has its kernels."""
+    """`device` is PyTorch's name for it, and `is_built` whether this build has its kernels.
+
+    `native_fp8` and `native_bf8` name the formats that its matrix units multiply, if any.
+    """
 
     device: str
     name: str
     target: str
     compute_units: int
     is_built: bool
+    native_fp8: str | None
+    native_bf8: str | None
 
 
 def _words(text: str) -> tuple[str, ...]:

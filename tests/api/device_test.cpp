@@ -53,6 +53,17 @@ TEST_P(Devices, DescribeThemselves) {
   EXPECT_TRUE(info.is_built);
 }
 
+TEST_P(Devices, NameTheFormatsThatTheyMultiply) {
+  using enum DType;
+  const DeviceInfo info = device_info(device());
+  std::pair want{none, none};
+  if (info.target == "gfx942") want = {e4m3fnuz, e5m2fnuz};
+  for (const char* target : {"sm_89", "sm_90", "sm_120", "gfx950", "gfx1201"}) {
+    if (info.target == target) want = {e4m3, e5m2};
+  }
+  EXPECT_EQ(std::pair(info.native_fp8, info.native_bf8), want);
+}
+
 TEST_P(Devices, CopyInWithinAndOut) {
   const std::array sent{3, 1, 4, 1, 5};
   std::array<int, 5> received{};
