@@ -35,9 +35,10 @@ class Options:
         return tuple(macro(flag) for flag in (*self.dtypes, *extras))
 
     def matches(self, instance: Instance) -> bool:
-        if not self.filters or instance.name in self.covering:
-            return True
-        return any(instance.is_named(glob) for glob in self.filters)
+        return instance.name in self.covering or self.matches_by_name(instance)
+
+    def matches_by_name(self, instance: Instance) -> bool:
+        return not self.filters or any(instance.is_named(glob) for glob in self.filters)
 
     def with_cover_of(self, legal: Iterable[Instance]) -> "Options":
         if cover.WORD not in self.filters:

@@ -2,12 +2,12 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import jinja2
 
-from codegen.matrix import COMBINATIONS
+from codegen.matrix import COMBINATIONS, find_combination
 from codegen.model import Instance
 from codegen.options import Options
 from codegen.render_matrix import cpp_row, describe_shapes, describe_types, row_notes
@@ -33,7 +33,16 @@ def render(template: str, **values: object) -> str:
     return TEMPLATES.get_template(f"{template}.jinja").render(values, cpp_key=cpp_key)
 
 
-def manifest(built: Sequence[Instance]) -> str:
+def unit_of(instances: Sequence[Instance], options: Options) -> str:
+    """The compiled file that holds a source. The cover's rows have so few instances that parsing
+    headers would take most of the time, so those of one operation and target share a file."""
+    first = instances[0]
+    if first.target.family == "cpu" or any(map(options.matches_by_name, instances)):
+        return first.source
+    return f"{first.operation.name}_cover_{first.target.suffix}"
+
+
+def manifest(built: Sequence[Instance], units: Mapping[str, str]) -> str:
     entries = [
         {
             "name": instance.name,
@@ -43,6 +52,12 @@ def manifest(built: Sequence[Instance]) -> str:
             "scale_mode": instance.scale_mode.key if instance.scale_mode else None,
             "tile": instance.tile,
             "target": instance.target.name,
+            "instructions": sorted(
+                row.instruction
+                for product in set(instance.matrix_products)
+                if (row := find_combination(instance.target.name, product))
+            ),
+            "unit": units[instance.source],
         }
         for instance in built
     ]
@@ -75,14 +90,16 @@ def render_build(legal: Sequence[Instance], options: Options) -> dict[str, str]:
     for instance in legal:
         if instance.source in sources and options.matches(instance):
             sources[instance.source].append(instance)
-    sources_by_target = defaultdict(list)
+    units = {source: unit_of(instances, options) for source, instances in sources.items()}
+    files: dict[str, str] = {}
+    units_by_target = defaultdict(list)
     for source, instances in sources.items():
-        sources_by_target[instances[0].target.name].append(source)
+        path = f"instances/{units[source]}.cpp"
+        if path not in files:
+            units_by_target[instances[0].target.name].append(units[source])
+        files[path] = files.get(path, "") + render("instances.cpp", instances=instances)
 
-    return {
-        f"instances/{source}.cpp": render("instances.cpp", instances=instances)
-        for source, instances in sources.items()
-    } | {
+    return files | {
         "registry.cpp": render(
             "registry.cpp", sources=sources, omissions=omissions(legal, options)
         ),
@@ -96,8 +113,8 @@ def render_build(legal: Sequence[Instance], options: Options) -> dict[str, str]:
             describe_shapes=describe_shapes,
         ),
         "matrix_notes.hpp": render("matrix_notes.hpp", notes=row_notes(built)),
-        "build.cmake": render("build.cmake", options=options, sources=sources_by_target),
-        "manifest.json": manifest(built),
+        "build.cmake": render("build.cmake", options=options, sources=units_by_target),
+        "manifest.json": manifest(built, units),
     }
 
 

@@ -42,7 +42,9 @@ class Job:
     @property
     def is_wanted(self) -> bool:
         if self.source.parent.match("generated/instances"):
-            return not self.source.stem.endswith(SKIPPED_TARGETS)
+            stem = self.source.stem
+            is_repeat = "_cover_" in stem or "-femulated-tls" in self.flags  # Of a whole target's.
+            return not is_repeat and not stem.endswith(SKIPPED_TARGETS)
         # nanobind's own sources are compiled into the extension from the build's environment.
         return {"generated", "site-packages"}.isdisjoint(self.source.parts)
 

@@ -13,11 +13,6 @@ set_tests_properties(amd.layouts PROPERTIES
 
 # Unoptimised code keeps its variables in scratch memory.
 if(QK_GPU_RUNTIME STREQUAL "hip" AND NOT GPU_SIMULATOR AND NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
-  foreach(target IN LISTS QK_GPU_TARGETS)
-    if(TARGET qk_instances_${target})
-      add_test(NAME amd.code_objects.${target} COMMAND_EXPAND_LISTS
-        COMMAND "${Python3_EXECUTABLE}" -B "${CMAKE_CURRENT_SOURCE_DIR}/check_code_objects.py"
-          "${CMAKE_HIP_COMPILER}" ${target} "$<TARGET_OBJECTS:qk_instances_${target}>")
-    endif()
-  endforeach()
+  add_test(NAME amd.code_objects COMMAND "${Python3_EXECUTABLE}" -B
+    "${PROJECT_SOURCE_DIR}/scripts/check_code_objects.py" "${PROJECT_BINARY_DIR}")
 endif()

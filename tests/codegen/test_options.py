@@ -68,6 +68,38 @@ def test_mistakes_name_the_option_and_the_fix(generator, argument, parts):
     assert [part for part in parts if part not in complaint] == []
 
 
+def test_the_cover_has_each_row_type_mode_and_instruction_of_each_target(generator):
+    def traits(entries):
+        return {
+            (entry["operation"], entry["target"], trait)
+            for entry in entries
+            if entry["kernel"] != "dl" or entry["target"] == "gfx1030"
+            for trait in (
+                (entry["kernel"], *entry["tile"].values()),
+                entry["scale_mode"],
+                *entry["types"].items(),
+                *entry["instructions"],
+            )
+        }
+
+    options = ["--gpu-targets=gfx942,gfx950,gfx1030", "--dl-kernels"]
+    everything = generator.write(*options)
+    cover = generator.write(*options, "--filter=Cover")
+    assert traits(cover) == traits(everything)
+    on_gpus = [sum("gfx" in entry["target"] for entry in each) for each in (cover, everything)]
+    assert on_gpus[0] < on_gpus[1] / 2
+    assert len(cover) - on_gpus[0] == len(everything) - on_gpus[1]
+    for entry in cover:
+        source = generator.output / f"instances/{entry['unit']}.cpp"
+        assert f'"{entry["name"]}"' in source.read_text()
+
+
+def test_the_cover_combines_with_globs(generator):
+    options = ["--gpu-targets=gfx942,gfx950"]
+    parts = [set(generator.list(*options, f"--filter={part}")) for part in ("cover", "*_gfx942")]
+    assert set(generator.list(*options, "--filter=cover;*_gfx942")) == parts[0] | parts[1]
+
+
 def test_filter_keeps_what_any_glob_matches(generator):
     generator.set_attention_rows({"targets": '["avx2", "generic"]'})
     assert generator.list("--filter=Attention_BF16_*_avx?, attention_*_blockscale_*_generic") == [

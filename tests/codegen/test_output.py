@@ -69,5 +69,7 @@ def test_the_manifest_describes_an_instance(generator):
             "scale_mode": "blockscale",
             "tile": {"queries": 192, "keys": 128},
             "target": "avx2",
+            "instructions": [],
+            "unit": "attention_cpu_1_avx2",
         }
     ]

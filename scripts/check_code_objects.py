@@ -1,0 +1,114 @@
+#!/usr/bin/env python3
+"""Checks the machine code of a build's GPU instances, without a GPU.
+
+Each compiled file must hold exactly the matrix instructions that the generator says its instances
+issue. No kernel but the dot-product ones may use scratch memory, and static shared memory must fit.
+Dynamic shared memory is not in the code; each kernel checks its own with a static_assert.
+"""
+
+import argparse
+import json
+import os
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from codegen.targets import TARGETS, Target
+from scripts.code_objects import AmdReader, Kernel, NvidiaReader
+
+# Dot products of the other types are plain multiply-adds.
+DOT_PRODUCTS = {"DotProducts<Fp16,": "v_dot2", "DotProducts<signed char,": "v_dot4"}
+
+
+@dataclass
+class Unit:
+    """One compiled file."""
+
+    path: Path
+    target: Target
+    instructions: set[str] = field(default_factory=set)
+
+
+def units_of(build: Path) -> list[Unit]:
+    commands = json.loads((build / "compile_commands.json").read_text(encoding="utf-8"))
+    objects = {
+        Path(entry["file"]).stem: Path(entry["directory"], found[1])
+        for entry in commands
+        if (found := re.search(r" -o (\S+)", entry["command"]))
+    }
+    manifest = json.loads((build / "generated/manifest.json").read_text(encoding="utf-8"))
+    units: dict[str, Unit] = {}
+    for instance in manifest["instances"]:
+        name, target = instance["unit"], TARGETS[instance["target"]]
+        if target.family != "cpu":
+            unit = units.setdefault(name, Unit(objects[name], target))
+            unit.instructions.update(instance["instructions"])
+    return list(units.values())
+
+
+def kernel_faults(kernel: Kernel, target: Target) -> Iterator[str]:
+    if kernel.scratch_bytes and "DotProducts<" not in kernel.name:
+        yield f"uses {kernel.scratch_bytes} bytes of scratch memory"
+    if kernel.shared_bytes > target.shared_bytes:
+        yield f"has {kernel.shared_bytes} bytes of shared memory, of {target.shared_bytes}"
+    if kernel.wave_size != target.wave_size:
+        yield f"has waves of {kernel.wave_size}, and not {target.wave_size}"
+    if target.family == "amd":
+        for marker, prefix in DOT_PRODUCTS.items():
+            if marker in kernel.name and not any(op.startswith(prefix) for op in kernel.opcodes):
+                yield f"has no {prefix} instruction"
+
+
+def faults(unit: Unit, kernels: Sequence[Kernel], wanted: set[str]) -> Iterator[str]:
+    if not kernels:
+        yield "holds no kernel"
+    found = {opcode for kernel in kernels for opcode in kernel.matrix_opcodes}
+    if found != wanted:
+        yield f"should have the matrix instructions {sorted(wanted)}, but has {sorted(found)}"
+    for kernel in kernels:
+        yield from (f"{kernel.name} {fault}" for fault in kernel_faults(kernel, unit.target))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path, help="a folder with an optimised GPU build")
+    parser.add_argument("--only", default="", help="check the files whose name holds this text")
+    arguments = parser.parse_args()
+    if not (arguments.build / "generated/manifest.json").is_file():
+        parser.error(f"{arguments.build} is not a build folder")
+    units = [unit for unit in units_of(arguments.build) if arguments.only in unit.path.name]
+    if not units:
+        parser.error(f"{arguments.build} has no such GPU instances")
+    if missing := [unit.path for unit in units if not unit.path.is_file()]:
+        parser.error(f"{missing[0]} is missing; build the library first")
+
+    reader = AmdReader(arguments.build) if units[0].target.family == "amd" else NvidiaReader()
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        contents = list(pool.map(lambda unit: reader.kernels(unit.path, unit.target), units))
+
+    complaints = []
+    targets_of = defaultdict(set)
+    for unit, kernels in zip(units, contents, strict=True):
+        wanted = {reader.opcode(instruction, unit.target) for instruction in unit.instructions}
+        complaints += [f"{unit.path.name}: {fault}" for fault in faults(unit, kernels, wanted)]
+        for kernel in kernels:
+            targets_of[kernel.symbol].add(unit.target.name)
+    # The linker would merge their stubs, and a launch would find only one target's code.
+    complaints += [
+        f"{symbol} has one name for {' and '.join(sorted(targets))}; make it depend on Target"
+        for symbol, targets in targets_of.items()
+        if len(targets) > 1
+    ]
+    print(f"{len(targets_of)} kernels in {len(units)} files")
+    if complaints:
+        sys.exit("\n".join(complaints))
+
+
+if __name__ == "__main__":
+    main()
