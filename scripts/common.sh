@@ -5,6 +5,8 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 build_dir=$(realpath -m "${BUILD_DIR:-build}")
+# shellcheck disable=SC2034 # The scripts use it.
+amd_targets="gfx90a gfx942 gfx950 gfx1030 gfx1100 gfx1201"
 
 # Installs those of the given Debian packages that are missing.
 install_packages() {
@@ -80,8 +82,7 @@ configure() {
   fi
   cmake -S . -B "$build_dir" -G Ninja -DPython3_EXECUTABLE="$python" \
     -U DTYPES -U GPU_TARGETS -U DL_KERNELS -U INSTANCES_ONLY -U INSTANCE_FILTER \
-    -U GPU_SIMULATOR \
-    "${defaults[@]}" "$@"
+    -U GPU_SIMULATOR "${defaults[@]}" "$@"
 }
 
 # One job a core: Ninja's default of two more gains nothing and costs memory.

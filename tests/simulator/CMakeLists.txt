@@ -1,1 +1,37 @@
-# The wave simulator's own tests. cmake/Simulator.cmake builds the simulator.
+# The conformance tests on each simulated target, and tests of the simulator itself, which
+# cmake/Simulator.cmake builds.
+
+if(NOT GPU_SIMULATOR)
+  return()
+endif()
+
+add_executable(qk-simulator-tests instructions_test.cpp faults_test.cpp)
+qk_compile_for_gpu(qk-simulator-tests gfx942)
+target_link_libraries(qk-simulator-tests PRIVATE GTest::gtest_main)
+target_compile_options(qk-simulator-tests PRIVATE $<$<CONFIG:Release>:-O0>)
+add_test(NAME simulator.models COMMAND qk-simulator-tests --gtest_brief=1)
+set_tests_properties(simulator.models PROPERTIES ENVIRONMENT
+  "AMD_LANE_LAYOUTS=${AMD_LANE_LAYOUTS};QK_SIMULATED_GPUS=gfx90a,gfx942,gfx950,gfx1100,gfx1201")
+
+get_target_property(library_sources quantkernels SOURCES)
+list(FILTER library_sources INCLUDE REGEX "TARGET_OBJECTS")
+file(GENERATE OUTPUT library_objects.txt
+  CONTENT "$<JOIN:$<TARGET_OBJECTS:quantkernels>;${library_sources},\n>\n")
+foreach(name mutants selection report)
+  add_test(NAME simulator.${name} WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
+    COMMAND "${Python3_EXECUTABLE}" -B -m pytest -q -rs -p no:cacheprovider test_${name}.py)
+  set_tests_properties(simulator.${name} PROPERTIES
+    ENVIRONMENT "QK_BUILD_DIR=${PROJECT_BINARY_DIR};OMP_WAIT_POLICY=passive")
+endforeach()
+
+# A test's name ends in its instance's, or has "/gpu" if it leaves the choice to the library. Those
+# try long contexts and large grids, which take minutes here, so they have a label of their own.
+foreach(target IN LISTS QK_GPU_TARGETS)
+  add_test(NAME simulator.${target}.instances
+    COMMAND qk-tests --gtest_brief=1 "--gtest_filter=*_${target}:Devices.*/gpu")
+  add_test(NAME simulator.${target}.calls
+    COMMAND qk-tests --gtest_brief=1 "--gtest_filter=*/gpu*")
+  set_tests_properties(simulator.${target}.instances simulator.${target}.calls PROPERTIES
+    TIMEOUT 7200 ENVIRONMENT "QK_SIMULATED_GPUS=${target};OMP_NUM_THREADS=1")
+  set_tests_properties(simulator.${target}.calls PROPERTIES LABELS long)
+endforeach()
