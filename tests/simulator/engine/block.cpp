@@ -41,7 +41,7 @@ class Block {
     waiting.state = state;
     Thread* next = next_in_turn_ != turn_end_ ? *next_in_turn_++ : begin_turn();
     if (next == &waiting) return;
-    if (next_in_turn_ != turn_end_) (*next_in_turn_)->fibre.prefetch();
+    if (next_in_turn_ < turn_end_) (*next_in_turn_)->fibre.prefetch();
     running = next;
     waiting.fibre.switch_to(next != nullptr ? next->fibre : host_);
   }
