@@ -3,7 +3,10 @@
 find_path(QK_ROCM_ROOT lib/cmake/hip-lang/hip-lang-config.cmake
   HINTS ENV ROCM_PATH PATHS /opt/rocm NO_DEFAULT_PATH)
 if(QK_ROCM_ROOT)
-  find_program(CMAKE_HIP_COMPILER clang++ HINTS "${QK_ROCM_ROOT}/llvm/bin" NO_DEFAULT_PATH)
+  # Nothing comes from elsewhere, as the system may also have the headers of another HIP.
+  set(only_in_rocm HINTS "${QK_ROCM_ROOT}" NO_DEFAULT_PATH)
+  find_program(CMAKE_HIP_COMPILER clang++ ${only_in_rocm} PATH_SUFFIXES llvm/bin lib/llvm/bin bin)
+  set(CMAKE_HIP_COMPILER_ROCM_ROOT "${QK_ROCM_ROOT}")
 else()
   find_program(CMAKE_HIP_COMPILER clang++-22)
   # Debian has no hip-lang package and no device libraries that match its clang. The kernels use
@@ -13,11 +16,11 @@ else()
     CONTENT "")
   string(APPEND CMAKE_HIP_FLAGS " --rocm-path=/usr -nogpulib -D__AMDGCN_WAVEFRONT_SIZE=32")
 endif()
-find_library(QK_HIP_LIBRARY amdhip64 HINTS "${QK_ROCM_ROOT}/lib")
-find_path(QK_HIP_INCLUDE_DIR hip/hip_runtime_api.h HINTS "${QK_ROCM_ROOT}/include")
+find_library(QK_HIP_LIBRARY amdhip64 ${only_in_rocm} PATH_SUFFIXES lib)
+find_path(QK_HIP_INCLUDE_DIR hip/hip_runtime_api.h ${only_in_rocm} PATH_SUFFIXES include)
 if(NOT CMAKE_HIP_COMPILER OR NOT QK_HIP_LIBRARY OR NOT QK_HIP_INCLUDE_DIR)
-  message(FATAL_ERROR "GPU_TARGETS=${QK_GPU_TARGETS} needs ROCm 6 or later (set ROCM_PATH), or "
-    "Debian's clang-22, lld-22, clang-tools-22 and libamdhip64-dev.")
+  message(FATAL_ERROR "GPU_TARGETS=${QK_GPU_TARGETS} needs ROCm 6 or later with its HIP "
+    "headers (set ROCM_PATH), or Debian's clang-22, lld-22, clang-tools-22 and libamdhip64-dev.")
 endif()
 
 list(GET QK_GPU_TARGETS 0 CMAKE_HIP_ARCHITECTURES)
