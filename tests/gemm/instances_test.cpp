@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "gemm/harness.hpp"
+#include "quantkernels/device.hpp"
 
 namespace quantkernels::test {
 namespace {
@@ -172,7 +173,7 @@ TEST_P(GemmTile, SeveralTiles) {
 
 // A persistent block takes several tiles, and its pipeline wraps between them.
 TEST_P(GemmTile, MoreTilesThanMultiprocessors) {
-  const int tiles = is_on_gpu() ? 300 : 20;
+  const int tiles = is_on_gpu() ? 2 * device_info(context().device).compute_units + 4 : 20;
   check({{.m = 3, .n = 24, .k = 272, .batch = tiles, .shares_b = true, .bias = per_group},
          {.m = tiles / 2 * rows + 1, .n = 8, .k = 16},
          {.m = 2, .n = tiles / 2 * columns + 1, .k = 16}});
