@@ -12,7 +12,7 @@ KERNELS = (
         tile_fields=("queries", "keys"),
         tile_name="{queries}x{keys}",
         rules=(
-            takes("input", "e4m3", "fp16", "bf16", "fp32"),
+            takes("input", "e4m3", "e4m3fnuz", "int8", "fp16", "bf16", "fp32"),
             multiple_of("queries", 6),
             one_of("keys", 64, 128),
         ),

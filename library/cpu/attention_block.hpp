@@ -5,10 +5,12 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <numeric>
 
+#include "cpu/attention_formats.hpp"
+#include "cpu/attention_logits.hpp"
 #include "cpu/attention_schedule.hpp"
 #include "cpu/attention_softmax.hpp"
-#include "cpu/attention_tiles.hpp"
 #include "cpu/scratch.hpp"
 #include "problem/built_types.hpp"
 
@@ -17,20 +19,24 @@ namespace quantkernels::cpu {
 inline namespace HWY_NAMESPACE {
 
 struct RowState {
-  int key_end;
-  double scale;  ///< The softmax's and the query's.
+  RowLogits logits;
   RunningSoftmax softmax;
 };
 
 /// The totals of a block's rows.
 class BlockTotals {
  public:
-  BlockTotals(const AttentionProblem& problem, int rows, Arena& arena)
+  BlockTotals(const AttentionProblem& problem, std::int64_t rows, Arena& arena)
       : value_size_(problem.value_size),
         rows_{arena.take<double>(std::size_t(rows) * RowTotal::size(value_size_)),
               RowTotal::size(value_size_)} {}
 
-  RowTotal operator[](int row) const { return {rows_[row], value_size_}; }
+  RowTotal operator[](std::int64_t row) const { return {rows_[row], value_size_}; }
+  BlockTotals from(std::int64_t row) const {
+    BlockTotals rest = *this;
+    rest.rows_ = rows_.from(row);
+    return rest;
+  }
 
  private:
   int value_size_;
@@ -45,19 +51,31 @@ struct RowBlock {
 
   RowBlock(const AttentionProblem& problem, int max_rows, Arena& arena)
       : states(arena.take<RowState>(max_rows)),
-        queries(take_rows(arena, max_rows, round_up(problem.head_size, lanes))),
+        queries(take_rows(arena, max_rows, round_up(problem.head_size, pair_width))),
         sums(take_rows(arena, max_rows, round_up(problem.value_size, panel_width))) {}
 
-  template <class T>
-  void load(const AttentionProblem& problem, const AttentionSchedule& schedule,
+  void load(const AttentionProblem& problem, const StoredFormat& format,
             const AttentionPiece& piece) {
+    const Sequence& sequence = piece.sequence;
+    const HeadTensor& q = problem.q;
     rows = piece.rows();
     for (int row = 0; row < rows; ++row) {
-      const auto [query, head] = schedule.place(piece, row);
-      convert(problem.q.row<const T>(piece.batch, query, head), queries[row], problem.head_size);
-      const double query_scale = problem.q_scales.at(piece.batch, query, head);
-      std::construct_at(states + row,
-                        RowState{problem.key_end(query), problem.softmax_scale * query_scale, {}});
+      const auto [query, head] = piece.place(row);
+      const std::int64_t offset =
+          format.bytes * (sequence.index * q.batch_stride +
+                          (sequence.query_offset + query) * q.token_stride + head * q.head_stride);
+      format.widen({static_cast<const char*>(q.data), &offset}, 1, problem.head_size,
+                   queries.from(row));
+      const double scale =
+          double{problem.softmax_scale} * problem.q_scale(sequence, query, head) * format.factor;
+      double mean = 0;
+      if (problem.restores_mean()) {
+        mean = std::inner_product(queries[row], queries[row] + problem.head_size,
+                                  problem.k_mean.address(sequence.index, head / piece.group), 0.0);
+      }
+      const RowLogits logits{query, head, problem.visible_keys(sequence, query),
+                             static_cast<float>(scale), static_cast<float>(scale * mean)};
+      std::construct_at(states + row, RowState{logits, {}});
     }
   }
 
@@ -80,25 +98,40 @@ struct RowBlock {
 };
 
 template <class T>
-void write_row(const AttentionProblem& problem, int batch, RowPlace place, const float* values) {
+void write_row(const AttentionProblem& problem, const Sequence& sequence, RowPlace place,
+               const float* values) {
   if constexpr (is_built<dtype_of<T>>) {
     if (problem.out_type != dtype_of<T>) return;
-    convert(values, problem.out.row<T>(batch, place.query, place.head), problem.value_size);
+    T* const row = AttentionProblem::query_row<T>(problem.out, sequence, place.query, place.head);
+    if constexpr (sizeof(T) == 1) {
+      const PerHead& scales = problem.out_scales;
+      const float multiplier = scales.is_present ? 1 / scales.at(0, place.head) : 1;
+      for (int at = 0; at < problem.value_size; ++at)
+        row[at] = round_to<T>(values[at] * multiplier);
+    } else {
+      convert(values, row, problem.value_size);
+    }
   }
 }
 
 /// Writes the output and LSE of a piece's rows, from totals over all their keys.
-inline void write_results(const AttentionProblem& problem, const AttentionSchedule& schedule,
-                          const AttentionPiece& piece, const BlockTotals& totals) {
-  std::array<float, max_head_size> mean{};
+inline void write_results(const AttentionProblem& problem, const AttentionPiece& piece,
+                          const BlockTotals& totals) {
+  const Sequence& sequence = piece.sequence;
+  std::array<float, max_latent_value_size> mean{};
   for (int row = 0; row < piece.rows(); ++row) {
-    const RowPlace place = schedule.place(piece, row);
+    const RowPlace place = piece.place(row);
+    if (problem.sinks.is_present) totals[row].add_sink(problem.sinks.at(0, place.head));
     totals[row].write_mean(mean.data());
-    write_row<float>(problem, piece.batch, place, mean.data());
-    write_row<Fp16>(problem, piece.batch, place, mean.data());
-    write_row<Bf16>(problem, piece.batch, place, mean.data());
+    write_row<float>(problem, sequence, place, mean.data());
+    write_row<Fp16>(problem, sequence, place, mean.data());
+    write_row<Bf16>(problem, sequence, place, mean.data());
+    write_row<E4M3>(problem, sequence, place, mean.data());
+    write_row<E4M3Fnuz>(problem, sequence, place, mean.data());
+    write_row<std::int8_t>(problem, sequence, place, mean.data());
     if (problem.lse.data != nullptr) {
-      *problem.lse.row<float>(piece.batch, place.query, place.head) = totals[row].log_sum_exp();
+      *AttentionProblem::query_row<float>(problem.lse, sequence, place.query, place.head) =
+          totals[row].log_sum_exp();
     }
   }
 }

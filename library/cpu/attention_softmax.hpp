@@ -8,6 +8,7 @@
 
 #include "cpu/convert.hpp"
 #include "cpu/exponential.hpp"
+#include "problem/attention.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace quantkernels::cpu {
@@ -15,28 +16,12 @@ inline namespace HWY_NAMESPACE {
 
 inline constexpr float minus_infinity = -std::numeric_limits<float>::infinity();
 
-/// Turns one row's `count` scores into logits, hides those from `visible` on, and returns the
-/// largest. Here and below, `count` is rounded up to whole vectors.
-HWY_INLINE float make_logits(float* scores, int count, int visible, float scale) {
-  const FloatTag tag;
-  const Floats hidden = hn::Set(tag, minus_infinity);
-  Floats largest = hidden;
-  for (int key = 0; key < count; key += lanes) {
-    Floats logits = hn::Mul(load(scores + key), hn::Set(tag, scale));
-    if (key + lanes > visible) {
-      logits = hn::IfThenElse(hn::FirstN(tag, std::max(visible - key, 0)), logits, hidden);
-    }
-    store(logits, scores + key);
-    largest = hn::Max(largest, logits);
-  }
-  return hn::GetLane(hn::MaxOfLanes(tag, largest));
-}
-
 /// One row's largest logit so far, and its sum of weights relative to that.
 class RunningSoftmax {
  public:
-  /// Turns logits into weights, and returns the factor by which earlier weights shrink.
-  HWY_INLINE float update(float* logits, int count, float largest) {
+  /// Turns logits into weights times the values' scales, and returns the factor by which earlier
+  /// weights shrink. `count` is rounded up to whole vectors.
+  HWY_INLINE float update(float* logits, int count, float largest, const float* value_scales) {
     const FloatTag tag;
     const float earlier = largest_;
     largest_ = std::max(earlier, largest);
@@ -44,7 +29,7 @@ class RunningSoftmax {
     Floats sums = hn::Zero(tag);
     for (int key = 0; key < count; key += lanes) {
       const Floats weights = exp_nonpositive(hn::Sub(load(logits + key), origin));
-      store(weights, logits + key);
+      store(hn::Mul(weights, load(value_scales + key)), logits + key);
       sums = hn::Add(sums, weights);
     }
     const Floats decay = exp_nonpositive(hn::Set(tag, earlier - largest_));
@@ -91,6 +76,12 @@ class RowTotal {
   }
 
   void add(const RowTotal& other) { add(other.largest_, other.sum_, other.values_); }
+
+  /// A logit that has no value.
+  void add_sink(double logit) {
+    static constexpr std::array<float, max_latent_value_size> zeros{};
+    add(logit, 1, zeros.data());
+  }
 
   /// Writes the weighted mean of the values, or zeros for a row that saw no key.
   void write_mean(float* to) const {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "cpu/convert.hpp"
+#include "cpu/load_pair.hpp"
 #include "cpu/transpose.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -49,35 +49,9 @@ HWY_INLINE void store_grid(const VectorGrid<rows, columns>& grid, Rows<float> to
   }
 }
 
-/// `load_pair` leaves out this factor. The caller applies it once, to the sum.
-template <class T>
-inline constexpr float pair_factor = 1.0F;
-
-/// Two adjacent vectors, by the shortest route. A NaN's payload is unspecified.
-template <class T>
-HWY_INLINE std::array<Floats, 2> load_pair(const T* from) {
-  return {load(from), load(from + lanes)};
-}
-
-#if QK_HAS_VECTORS
-template <>
-inline constexpr float pair_factor<E4M3> = e4m3_as_fp16_divisor;
-
-HWY_INLINE std::array<Floats, 2> load_pair(const E4M3* from) {
-  const TagOf<std::int16_t> half;
-  const auto codes = e4m3_as_fp16(hn::ScalableTag<std::int16_t>(), from);
-  return {widen_fp16(hn::LowerHalf(half, codes)), widen_fp16(hn::UpperHalf(half, codes))};
-}
-
-HWY_INLINE std::array<Floats, 2> load_pair(const Fp16* from) {
-  const TagOf<std::uint16_t> half;
-  return {widen_fp16(hn::LoadU(half, &from->bits)), widen_fp16(hn::LoadU(half, &from[lanes].bits))};
-}
-#endif
-
 /// `left` [rows, depth] times `right` [depth, vectors * lanes], less `pair_factor`.
-template <int rows, int vectors, class T>
-HWY_INLINE VectorGrid<rows, vectors> multiply(Rows<float> left, Rows<T> right, int depth) {
+template <int rows, int vectors, class RightRows>
+HWY_INLINE VectorGrid<rows, vectors> multiply(Rows<float> left, RightRows right, int depth) {
   auto sums = zero_grid<rows, vectors>();
 #pragma GCC unroll 2
   for (std::int64_t step = 0; step < depth; ++step) {
@@ -95,8 +69,8 @@ HWY_INLINE VectorGrid<rows, vectors> multiply(Rows<float> left, Rows<T> right, i
   return sums;
 }
 
-/// Writes the dot product of each row of `left` with each of `right` to `out` [rows, 4].
-/// `depth` is a multiple of two vectors.
+/// Writes the dot product of each row of `left` with each of `right` to `out` [rows, 4], less
+/// `pair_factor`. `depth` is a multiple of two vectors.
 template <int rows, class T>
 HWY_INLINE void dot_products(Rows<float> left, const std::array<const T*, 4>& right, int depth,
                              Rows<float> out) {
@@ -119,9 +93,7 @@ HWY_INLINE void dot_products(Rows<float> left, const std::array<const T*, 4>& ri
       }
     }
   }
-  QK_UNROLL for (int row = 0; row < rows; ++row) {
-    store_lane_sums(sums[row], pair_factor<T>, out[row]);
-  }
+  QK_UNROLL for (int row = 0; row < rows; ++row) { store_lane_sums(sums[row], out[row]); }
 }
 
 /// Calls `body` with `count`, from 1 to `limit`, as a compile-time constant.

@@ -58,12 +58,12 @@ HWY_INLINE FourVectors load_columns(const float* from, std::int64_t stride) {
   return transpose_quads(rows);
 }
 
-/// Writes four numbers: `factor` times the sum of each vector's lanes.
-HWY_INLINE void store_lane_sums(const FourVectors& vectors, float factor, float* to) {
+/// Writes four numbers: the sum of each vector's lanes.
+HWY_INLINE void store_lane_sums(const FourVectors& vectors, float* to) {
   const hn::Full128<float> quad;
   const FourVectors terms = transpose_quads(vectors);
   const Floats sums = hn::Add(hn::Add(terms[0], terms[1]), hn::Add(terms[2], terms[3]));
-  hn::StoreU(hn::Mul(add_quads(FloatTag(), sums), hn::Set(quad, factor)), quad, to);
+  hn::StoreU(add_quads(FloatTag(), sums), quad, to);
 }
 
 #else
@@ -78,8 +78,8 @@ HWY_INLINE FourVectors load_columns(const float* from, std::int64_t stride) {
   return columns;
 }
 
-HWY_INLINE void store_lane_sums(const FourVectors& vectors, float factor, float* to) {
-  for (const Floats sum : vectors) *to++ = factor * hn::GetLane(hn::SumOfLanes(FloatTag(), sum));
+HWY_INLINE void store_lane_sums(const FourVectors& vectors, float* to) {
+  for (const Floats sum : vectors) *to++ = hn::GetLane(hn::SumOfLanes(FloatTag(), sum));
 }
 
 #endif
