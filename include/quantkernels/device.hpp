@@ -7,6 +7,7 @@
 
 #include "quantkernels/call.hpp"
 #include "quantkernels/device.h"
+#include "quantkernels/dtype.hpp"
 #include "quantkernels/error.hpp"
 
 namespace quantkernels {
