@@ -1,41 +1,78 @@
-// Attention for any GPU, at any size and alignment: on its matrix units, or by dot products.
+// Attention for any GPU, with every option, size and alignment: on its matrix units, or by dot
+// products.
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 #include <cstdint>
 #include <type_traits>
 
 #include "gpu/arch/launch.hpp"
 #include "gpu/arch/matrix.hpp"
 #include "gpu/attention_kernel.hpp"
+#include "gpu/attention_shape.hpp"
 #include "numerics/integers.hpp"
 #include "problem/attention.hpp"
+#include "problem/attention_cost.hpp"
 
 namespace quantkernels::gpu {
 
-/// The type that an input is multiplied as. fp16 holds every e4m3 value exactly.
-template <class Input>
-using Multiplied = std::conditional_t<std::is_same_v<Input, E4M3>, Fp16, Input>;
+/// The deepest instruction of which `depth` takes a whole number.
+template <class Target, class T, int depth>
+using InstructionFor = std::conditional_t<depth % DeepInstruction<Target, T>::k == 0,
+                                          DeepInstruction<Target, T>, MatrixInstruction<Target, T>>;
 
-template <class Config, class Instruction = MatrixInstruction<typename Config::Target,
-                                                              Multiplied<typename Config::Input>>>
+/// The instructions of an instance's two products. Bytes that are not multiplied as they are become
+/// fp16, which holds them exactly, or bf16 to meet a Q of that type.
+template <class Config, bool is_dl>
+struct AttentionInstructions {
+  using Target = Config::Target;
+  using Input = Config::Input;
+  using Value = Config::Value;
+  using Widened = std::conditional_t<sizeof(Value) == 2, Value, Fp16>;
+  template <class T>
+  using Dot = DotInstruction<Target, T>;
+
+  using ForLogits = Dot<std::conditional_t<sizeof(Input) == 2, Input, Fp16>>;
+  using ForValues = Dot<Widened>;
+};
+
+template <class Config>
+struct AttentionInstructions<Config, false> {
+  using Target = Config::Target;
+  using Input = Config::Input;
+  using Value = Config::Value;
+  /// sm_90 would widen FP8 anew for every product.
+  static constexpr bool is_native = multiplies_fp8<Target, Input> && Target::name != "sm_90";
+
+  using ForLogits =
+      InstructionFor<Target, std::conditional_t<is_native || !is_fp8<Input>, Input, Fp16>,
+                     Config::head_size>;
+  using ForValues =
+      InstructionFor<Target, std::conditional_t<is_native || sizeof(Value) == 2, Value, Fp16>,
+                     Config::keys>;
+};
+
+template <class Config, bool is_dl = false>
 class Attention {
-  using Shape = AttentionShape<typename Config::Target, typename Config::Input, Instruction,
-                               Config::head_size, Config::queries, Config::keys, Config::waves>;
+  using Target = Config::Target;
+  using Instructions = AttentionInstructions<Config, is_dl>;
+  using Shape =
+      AttentionShape<Target, typename Instructions::ForLogits, typename Instructions::ForValues,
+                     Config::head_size, Config::value_size, Config::queries, Config::keys,
+                     Config::waves, Config::stages, sizeof(KeyTypeOf<Config>),
+                     sizeof(typename Config::Value)>;
 
  public:
   using Problem = AttentionProblem;
 
   static Refusal check(const Problem& problem, const DeviceProperties& /*device*/) {
-    if (!problem.is_plain()) return refuse("this instance takes only plain dense batches");
     if (problem.head_size > Config::head_size) {
       return refuse("q has head size {}, and this instance takes at most {}", problem.head_size,
                     Config::head_size);
     }
-    if (problem.value_size > Config::head_size) {
+    if (problem.value_size > Config::value_size) {
       return refuse("v has head size {}, and this instance takes at most {}", problem.value_size,
-                    Config::head_size);
+                    Config::value_size);
     }
     return {};
   }
@@ -43,37 +80,41 @@ class Attention {
   static double cost(const Problem& problem, const DeviceProperties& device) {
     constexpr double launch_microseconds = 4;
     // Per multiprocessor of an H100.
-    constexpr double flops_per_microsecond = Instruction::has_matrix_unit ? 1.9e6 : 1e5;
-    const double tiles = 1.0 * query_tiles(problem) * problem.heads * problem.batches;
-    const double rounds = std::ceil(tiles / std::max(device.compute_units, 1));
-    // A single round lasts as long as its longest tile.
-    const int typical_keys =
-        problem.key_end(rounds > 1 ? problem.queries / 2 : problem.queries - 1);
-    // Loading the queries and storing the output take about as long as one more tile of keys.
-    const double steps = ceil_div(typical_keys, Config::keys) + 1;
-    constexpr double step_flops = 4.0 * Config::queries * Config::keys * Config::head_size;
+    constexpr double flops_per_microsecond = is_dl ? 1e5 : 2.4e6;
+    // Copying a tile of keys takes about as long as multiplying it by 32 more queries.
+    constexpr double step_flops =
+        2.0 * (Config::queries + 32) * Config::keys * (Config::head_size + Config::value_size);
+    const auto [rounds, keys] = typical_rounds(problem, Config::queries, device.compute_units);
+    // Loading the queries and storing the output take about as long as 64 more keys.
+    const double steps = ceil_div(keys, Config::keys) + 64.0 / Config::keys;
     return launch_microseconds + rounds * steps * step_flops / flops_per_microsecond;
   }
 
   static void run(const Problem& problem, const Launch& call) {
-    const std::int64_t tiles = std::int64_t{query_tiles(problem)} * problem.heads * problem.batches;
-    for (std::int64_t first = 0; first < tiles; first += max_blocks) {
-      const Grid grid{.blocks = static_cast<int>(std::min<std::int64_t>(tiles - first, max_blocks)),
+    constexpr int chiplets = Target::name == "gfx942" || Target::name == "gfx950" ? 8 : 1;
+    AttentionParameters parameters{
+        .problem = problem,
+        .schedule = {problem, Config::queries, chiplets},
+        .q = {problem.q, problem.head_size, problem.input_type},
+        .k = {problem.k, problem.head_size, dtype_of<KeyTypeOf<Config>>},
+        .v = {problem.v, problem.value_size, problem.value_type},
+        .k_scales_vary = varies_within_tile(problem, problem.k_scales, Config::keys),
+        .v_scales_vary = varies_within_tile(problem, problem.v_scales, Config::keys),
+        .changes_logits = problem.adjusts_logits() || problem.restores_mean(),
+        .first_block = 0};
+    const std::int64_t blocks = parameters.schedule.blocks(problem);
+    for (; parameters.first_block < blocks; parameters.first_block += max_blocks) {
+      const std::int64_t count =
+          std::min<std::int64_t>(blocks - parameters.first_block, max_blocks);
+      const Grid grid{.blocks = static_cast<int>(count),
                       .threads = Shape::threads,
                       .shared_bytes = sizeof(typename Shape::Shared)};
-      launch<typename Config::Target, attention_kernel<Shape>>(grid, call,
-                                                               AttentionParameters{problem, first});
+      launch<Target, attention_kernel<Shape>>(grid, call, parameters);
     }
-  }
-
- private:
-  static int query_tiles(const Problem& problem) {
-    return ceil_div(problem.queries, Config::queries);
   }
 };
 
 template <class Config>
-using DlAttention =
-    Attention<Config, DotInstruction<typename Config::Target, Multiplied<typename Config::Input>>>;
+using DlAttention = Attention<Config, true>;
 
 }  // namespace quantkernels::gpu

@@ -2,157 +2,223 @@
 #pragma once
 
 #include <cstdint>
-#include <numbers>
 
+#include "gpu/attention_copy.hpp"
+#include "gpu/attention_keys.hpp"
+#include "gpu/attention_logits.hpp"
+#include "gpu/attention_output.hpp"
+#include "gpu/attention_products.hpp"
 #include "gpu/attention_rows.hpp"
-#include "gpu/shared_tile.hpp"
-#include "gpu/wave_tile.hpp"
-#include "numerics/integers.hpp"
+#include "gpu/attention_schedule.hpp"
 #include "problem/attention.hpp"
-#include "problem/built_types.hpp"
 
 namespace quantkernels::gpu {
 
-/// What a kernel's code depends on. The scale modes differ only in strides, and share one kernel.
-template <class Target, class InputType, class InstructionType, int head_columns, int query_rows,
-          int key_rows, int waves>
-struct AttentionShape {
-  using Input = InputType;
-  using Instruction = InstructionType;
-  static constexpr int head_size = head_columns;
-  static constexpr int queries = query_rows;
-  static constexpr int keys = key_rows;
-  static constexpr int wave_queries = queries / waves;
-  static constexpr int threads = waves * Instruction::wave_size;
-  static constexpr bool has_scales = sizeof(Input) == 1;
-
-  template <int rows>
-  using Tile = SharedTile<typename Instruction::Element, rows, head_size>;
-  template <int rows>
-  using Copy = TileCopy<Input, Tile<rows>, threads>;
-
-  struct Shared {
-    union {
-      Tile<queries> q;
-      SharedTile<float, queries, head_size / 2> half_of_output;
-    };
-    Tile<keys> k;
-    Tile<keys> v;
-  };
-
-  static_assert(Instruction::wave_size == Target::wave_size);
-  static_assert(sizeof(Shared) <= Target::shared_bytes, "the tiles must fit in shared memory");
-  static_assert(queries % (waves * Instruction::m) == 0, "a wave takes whole instructions' rows");
-  static_assert(attention_scale_block % wave_queries == 0, "a wave's queries share one scale");
-  static_assert(attention_scale_block % keys == 0, "a tile's keys share one scale");
-};
-
 struct AttentionParameters {
   AttentionProblem problem;
-  std::int64_t first_tile;  ///< This launch's, among the query tiles of all heads and batches.
+  AttentionSchedule schedule;
+  RowSource q, k, v;
+  bool k_scales_vary;  ///< Within a tile
+  bool v_scales_vary;
+  bool changes_logits;
+  std::int64_t first_block;
 };
 
-/// A head's tiles are neighbours, so that they find its keys in the cache. The last comes first,
-/// because under a causal mask it takes longest.
-template <int tile_queries>
-QK_DEVICE QueryRows query_tile(const AttentionProblem& problem, std::int64_t index) {
-  const int tiles = ceil_div(problem.queries, tile_queries);
-  const std::int64_t head = index / tiles;
-  return {.batch = static_cast<int>(head / problem.heads),
-          .head = static_cast<int>(head % problem.heads),
-          .first = (tiles - 1 - static_cast<int>(index % tiles)) * tile_queries};
-}
+/// Turns a wave's products of queries and keys into logits.
+template <class Shape>
+class WaveLogits {
+  using Logits = Shape::Logits;
+  using Shared = Shape::Shared;
 
-template <class Input>
-QK_DEVICE GlobalMatrix<const Input> head_matrix(const HeadTensor& tensor, int batch, int head,
-                                                int tokens, int size) {
-  return {tensor.row<const Input>(batch, 0, head), tensor.token_stride, tokens, size};
-}
+ public:
+  /// The whole block calls this. A barrier must follow before the first tile.
+  QK_DEVICE WaveLogits(Shared& shared, const AttentionProblem& problem, const QueryTile& tile)
+      : seen_by_all_{problem.visible_keys(tile.sequence, tile.query(tile.rows)).begin,
+                     problem.visible_keys(tile.sequence, tile.query(first_row())).end} {
+    QK_UNROLL for (int i = 0; i < Logits::lane_rows; ++i) {
+      const int query = tile.query(first_row() + Logits::row(i));
+      row_scales_[i] = (Shape::has_scales ? problem.q_scale(tile.sequence, query, tile.head) : 1) *
+                       (problem.softmax_scale * log2_e);
+    }
+    if (problem.restores_mean()) find_mean_logits(shared, problem, tile);
+  }
 
-/// Writes a tile of the output, in whichever of the types the problem asks for.
-template <int threads, class Out, class... Others, class Tile>
-QK_DEVICE void store_output(const Tile& tile, const AttentionProblem& problem, QueryRows where,
-                            int column) {
-  if constexpr (is_built<dtype_of<Out>>) {
-    if (problem.out_type == dtype_of<Out>) {
-      Out* corner = problem.out.row<Out>(where.batch, where.first, where.head) + column;
-      store_tile<threads>(
-          tile, GlobalMatrix<Out>{corner, problem.out.token_stride, problem.queries - where.first,
-                                  problem.value_size - column});
+  template <class Products>
+  QK_DEVICE Logits of(const Products& products, Shared& shared,
+                      const AttentionParameters& parameters, int first_key,
+                      const float* key_scales) const {
+    const AttentionProblem& problem = parameters.problem;
+    const bool scales_vary = Shape::has_scales && parameters.k_scales_vary;
+    const float key_scale = Shape::has_scales && !scales_vary ? key_scales[0] : 1.0F;
+    Logits logits;
+    QK_UNROLL for (int i = 0; i < Logits::lane_rows; ++i) {
+      QK_UNROLL for (int j = 0; j < Logits::lane_columns; ++j) {
+        logits(i, j) = static_cast<float>(products(i, j)) * (row_scales_[i] * key_scale);
+      }
+    }
+    if (scales_vary) {
+      const float* own = key_scales + Logits::first_column();
+      for_each_logit(logits, [&](float& logit, int, int column) { logit *= own[column]; });
+    }
+
+    const QueryTile& tile = shared.tile;
+    const auto row_of = [&](int i) { return LogitRow{tile.query(tile_row(i)), tile.head}; };
+    if (parameters.changes_logits) {
+      if (problem.restores_mean()) {
+        for_each_logit(logits,
+                       [&](float& logit, int i, int) { logit += shared.mean_logits[tile_row(i)]; });
+      }
+      adjust_logits(logits, problem, tile.sequence, first_key, row_of);
+    }
+    if (first_key < seen_by_all_.begin || first_key + Shape::keys > seen_by_all_.end) {
+      mask_logits(logits, problem, tile.sequence, first_key, row_of);
+    }
+    return logits;
+  }
+
+ private:
+  QK_DEVICE static int first_row() { return Shape::first_row_of_wave(); }
+  QK_DEVICE static int tile_row(int i) { return first_row() + Logits::row(i); }
+
+  QK_DEVICE static void find_mean_logits(Shared& shared, const AttentionProblem& problem,
+                                         const QueryTile& tile) {
+#pragma unroll 1
+    for (int row = thread_index(); row < Shape::queries; row += Shape::threads) {
+      const auto find = [&]<class Input>(Input) {
+        shared.mean_logits[row] =
+            problem.mean_logit<Input>(tile.sequence, tile.query(row), tile.head) * log2_e;
+      };
+      if (!Shape::may_widen_queries || problem.input_type == DType::fp16) {
+        find(typename Shape::KeyElement{});
+      } else if constexpr (Shape::may_widen_queries) {
+        with_byte_format(problem.input_type, find);
+      }
     }
   }
-  if constexpr (sizeof...(Others) > 0)
-    store_output<threads, Others...>(tile, problem, where, column);
+
+  KeyRange seen_by_all_;
+  float row_scales_[Logits::lane_rows];
+};
+
+struct KeyOffsets {
+  QK_DEVICE std::int64_t operator()(int own, int more) const { return offsets[own + more]; }
+  const std::int64_t* offsets;
+};
+
+template <class Shape>
+QK_DEVICE auto start_keys(typename Shape::Shared& shared, const RowSource& source, int step) {
+  return start_copy<Shape::key_bytes, Shape::threads, CopyKind::as_rows>(
+      shared.keys_of(step), source, KeyOffsets{shared.table.of(step).k_offsets});
 }
 
-// Without the 1, nvcc gives up registers for an occupancy that it does not reach.
 template <class Shape>
-__global__ void __launch_bounds__(Shape::threads, 1)
-    attention_kernel(const AttentionParameters parameters) {
-  using Input = Shape::Input;
-  using Instruction = Shape::Instruction;
-  using Softmax = RunningSoftmax<Instruction, Shape::wave_queries, Shape::keys>;
-  using QueryCopy = Shape::template Copy<Shape::queries>;
-  using KeyCopy = Shape::template Copy<Shape::keys>;
+QK_DEVICE auto start_values(typename Shape::Shared& shared, const RowSource& source, int step) {
+  constexpr CopyKind kind = Shape::transposes_values ? CopyKind::transposed : CopyKind::as_rows;
+  const std::int64_t* offsets = shared.table.of(step).v_offsets;
+  return start_copy<Shape::value_bytes, Shape::threads, kind>(
+      shared.values_of(step), source, [=](int own, int more) {
+        return offsets[WaveWeights<Shape>::key_at(own) + WaveWeights<Shape>::key_at(more)];
+      });
+}
+
+/// Goes through the tiles of keys that the block's rows see. There must be one.
+template <class Shape>
+QK_DEVICE void attend(RunningRows<Shape>& rows, typename Shape::Shared& shared,
+                      const AttentionParameters& parameters, const QueryTile& tile) {
   const AttentionProblem& problem = parameters.problem;
-  auto& shared = shared_memory<typename Shape::Shared>();
+  KeyWalk<Shape::keys, Shape::has_scales, Shape::threads> walk(problem, tile);
+#pragma unroll 1
+  for (int step = 0; step < 2; ++step) walk.advance(shared.table, problem, shared.tile, step);
+  const WaveLogits<Shape> logits(shared, problem, tile);
+  const WaveQueries<Shape> queries(shared, problem, parameters.q, tile);
 
-  const auto [batch, head, block_query] =
-      query_tile<Shape::queries>(problem, parameters.first_tile + block_index());
-  const int kv_head = problem.kv_head(head);
-  const int wave_row = thread_index() / Instruction::wave_size * Shape::wave_queries;
-  const int wave_query = block_query + wave_row;
-  const auto or_last = [&](int query) {
-    return query < problem.queries ? query : problem.queries - 1;
-  };
-  const int key_end = problem.key_end(or_last(block_query + Shape::queries - 1));
+  // With one stage, V loads while K is in use, and the next K while V is. With two, V too is a
+  // tile ahead, and one barrier is enough.
+  constexpr int values_ahead = Shape::stages - 1;
+  auto keys = start_keys<Shape>(shared, parameters.k, 0);
+  if constexpr (values_ahead > 0) start_values<Shape>(shared, parameters.v, 0).finish();
 
-  QueryCopy queries(shared.q,
-                    head_matrix<Input>(problem.q, batch, head, problem.queries, problem.head_size));
-  KeyCopy keys(shared.k, head_matrix<Input>(problem.k, batch, kv_head, key_end, problem.head_size));
-  KeyCopy values(shared.v,
-                 head_matrix<Input>(problem.v, batch, kv_head, key_end, problem.value_size));
-  queries.start(block_query);
-  keys.start(0);
-  queries.finish();
-  keys.finish();
-
-  const float query_scale =
-      Shape::has_scales ? problem.q_scales.at(batch, or_last(wave_query), head) : 1.0F;
-  const float base2_scale = problem.softmax_scale * std::numbers::log2e_v<float>;
-  // Folded into V's scale, which could otherwise overflow the sums.
-  constexpr float unit = Shape::has_scales ? Softmax::Weights::unit : 1.0F;
-  Softmax softmax;
-  RunningOutput<Instruction, Shape::wave_queries, Shape::head_size> output;
-
-  // V loads while K is in use, and the next K while V is.
-  for (int key = 0; key < key_end; key += Shape::keys) {
-    const float key_scale = Shape::has_scales ? problem.k_scales.at(batch, key, kv_head) : 1.0F;
-    const float value_scale = Shape::has_scales ? problem.v_scales.at(batch, key, kv_head) : 1.0F;
-
+  const int first_key = first_key_of<Shape::keys>(tile, 0);
+  int step = 0;
+  do {
+    keys.finish();
     block_barrier();
-    values.start(key);
-    auto scores =
-        multiply_transposed<Instruction, Shape::wave_queries>(shared.q, wave_row, shared.k);
+    walk.advance(shared.table, problem, shared.tile, step + 2);
+    const auto values = start_values<Shape>(shared, parameters.v, step + values_ahead);
+    const auto products = queries.times(shared, shared.keys_of(step));
     values.finish();
 
-    block_barrier();
-    keys.start(key + Shape::keys);
-    scale_and_mask(scores, query_scale * key_scale * base2_scale, problem, wave_query, key);
-    output.add(softmax.update(scores), shared.v, problem.value_size, value_scale * unit);
-    keys.finish();
-  }
+    if constexpr (values_ahead == 0) block_barrier();
+    const auto& scales = shared.table.of(step);
+    const auto tile_logits =
+        logits.of(products, shared, parameters, first_key + step * Shape::keys, scales.k_scales);
+    keys = start_keys<Shape>(shared, parameters.k, step + 1);
+    rows.add(tile_logits, shared.values_of(step), problem, scales.v_scales,
+             parameters.v_scales_vary);
+  } while (first_key + ++step * Shape::keys < tile.keys.end);
+  if constexpr (has_async_copy) wait_for_async_copies();
+}
 
-  softmax.store_lse(problem, {batch, head, wave_query});
-  output.normalize(softmax, unit);
-  // By way of shared memory, so that neighbouring threads write neighbouring elements.
-  QK_UNROLL for (int column = 0; column < Shape::head_size; column += Shape::head_size / 2) {
+/// By way of shared memory, so that neighbouring threads write neighbouring elements.
+template <class Shape, class Sums>
+QK_DEVICE void store_rows(const Sums& sums, typename Shape::Shared& shared,
+                          const AttentionProblem& problem, const QueryTile& tile) {
+  constexpr int width = Shape::OutputTile::columns;
+  constexpr int row_runs = width / OutputRun::size;
+#pragma unroll 1
+  for (int first = 0; first < problem.value_size; first += width) {
     block_barrier();
-    output.rows().store(shared.half_of_output, wave_row, column);
+    QK_UNROLL for (int column = 0; column < Shape::value_size; column += width) {
+      if (column == first) sums.store(shared.output, Shape::first_row_of_wave(), column);
+    }
     block_barrier();
-    store_output<Shape::threads, float, Fp16, Bf16>(shared.half_of_output, problem,
-                                                    {batch, head, block_query}, column);
+#pragma unroll 1
+    for (int index = thread_index(); index < tile.rows * row_runs; index += Shape::threads) {
+      const int row = index / row_runs;
+      const int column = index % row_runs * OutputRun::size;
+      OutputRun run;
+      QK_UNROLL for (int i = 0; i < OutputRun::size; ++i) run.at[i] =
+          shared.output.at[row][column + i];
+      store_output(problem, tile.sequence, {tile.first + row, tile.head}, first + column, run);
+    }
   }
+}
+
+/// Puts the tile in shared memory, and says whether its sequence is valid.
+template <class Shape>
+QK_DEVICE bool share_tile(typename Shape::Shared& shared, const AttentionProblem& problem,
+                          const QueryTile& tile) {
+  if (thread_index() == 0) {
+    shared.tile = tile;
+    shared.has_bad_page = 0;
+  }
+  block_barrier();
+  if (!problem.is_paged()) return tile.sequence.is_valid;
+  if (problem.finds_bad_page(tile.sequence, thread_index(), Shape::threads)) {
+    raise_shared(shared.has_bad_page, 1);
+  }
+  block_barrier();
+  return tile.sequence.is_valid && shared.has_bad_page == 0;
+}
+
+template <class Shape>
+__global__ void __launch_bounds__(Shape::threads, Shape::least_occupancy)
+    attention_kernel(const AttentionParameters parameters) {
+  const AttentionProblem& problem = parameters.problem;
+  auto& shared = shared_memory<typename Shape::Shared>();
+  const QueryTile tile =
+      parameters.schedule.tile<Shape::queries>(problem, parameters.first_block + block_index());
+  if (tile.rows == 0) return;
+
+  RunningRows<Shape> rows;
+  if (!share_tile<Shape>(shared, problem, tile)) {
+    rows.spoil();
+  } else if (tile.keys.begin < tile.keys.end) {
+    attend<Shape>(rows, shared, parameters, tile);
+  }
+  const QueryTile reread = shared.tile;
+  store_rows<Shape>(rows.finish(problem, reread, Shape::first_row_of_wave()), shared, problem,
+                    reread);
 }
 
 }  // namespace quantkernels::gpu

@@ -71,72 +71,6 @@ struct WaveTile {
   }
 };
 
-/// A WaveTile rounded to the instruction's element type, as the left side of a product.
-template <class Instruction, int rows, int depth>
-class WaveOperand {
-  using Element = Instruction::Element;
-  using B = Instruction::B;
-  using Source = WaveTile<Instruction, rows, depth>;
-  static_assert(Instruction::n == Instruction::k && sizeof(Element) == 2);
-
- public:
-  /// The part of a product that one instruction spans.
-  using Strip = WaveTile<Instruction, rows, Instruction::n>;
-
-  QK_DEVICE explicit WaveOperand(const Source& source) {
-    QK_UNROLL for (int down = 0; down < Source::down; ++down) {
-      QK_UNROLL for (int step = 0; step < Source::across; ++step) {
-        parts_[down][step] = Instruction::as_operand(round(source.parts[down][step]));
-      }
-    }
-  }
-
-  /// This matrix times the columns of `right` that start at `first_column`.
-  template <class Tile>
-  QK_DEVICE Strip times(const Tile& right, int first_column) const {
-    static_assert(Tile::rows == depth);
-    Strip product;
-    QK_UNROLL for (int step = 0; step < Source::across; ++step) {
-      accumulate(
-          product, step,
-          Instruction::template load_transposed<B>(&right.at[step * Instruction::k][first_column],
-                                                   Tile::pitch, lane_index<Instruction>()));
-    }
-    return product;
-  }
-
-  /// This matrix times a matrix of ones: every column holds the rows' sums.
-  QK_DEVICE Strip row_sums() const {
-    B ones;
-    QK_UNROLL for (auto& row : ones.words) {
-      QK_UNROLL for (auto& word : row) word = pack<Element>(1.0F, 1.0F);
-    }
-    Strip sums;
-    QK_UNROLL for (int step = 0; step < Source::across; ++step) accumulate(sums, step, ones);
-    return sums;
-  }
-
- private:
-  QK_DEVICE static auto round(const typename Instruction::C& part) {
-    using Rounded = Fragment<Element, typename Source::Layout>;
-    Rounded rounded;
-    QK_UNROLL for (int i = 0; i < Source::Layout::rows; ++i) {
-      QK_UNROLL for (int word = 0; word < Rounded::row_words; ++word) {
-        rounded.words[i][word] = pack<Element>(part.at[i][2 * word], part.at[i][2 * word + 1]);
-      }
-    }
-    return rounded;
-  }
-
-  QK_DEVICE void accumulate(Strip& product, int step, const B& right) const {
-    QK_UNROLL for (int down = 0; down < Source::down; ++down) {
-      Instruction::mma(product.parts[down][0], parts_[down][step], right);
-    }
-  }
-
-  typename Instruction::A parts_[Source::down][Source::across];
-};
-
 /// Adds the part of `left` times the transpose of `right` that starts at this row and column.
 template <class Instruction, int rows, int columns, class Left, class Right>
 QK_DEVICE void add_product(WaveTile<Instruction, rows, columns>& product, const Left& left,
@@ -164,14 +98,6 @@ QK_DEVICE void add_product(WaveTile<Instruction, rows, columns>& product, const 
       }
     }
   }
-}
-
-/// `rows` rows of `left`, from `first_row` on, times the transpose of `right`.
-template <class Instruction, int rows, class Left, class Right>
-QK_DEVICE auto multiply_transposed(const Left& left, int first_row, const Right& right) {
-  WaveTile<Instruction, rows, Right::rows> product;
-  add_product(product, left, first_row, right, 0);
-  return product;
 }
 
 }  // namespace quantkernels::gpu

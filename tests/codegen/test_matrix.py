@@ -9,7 +9,7 @@ PORTABLE = {
     "kernel": '"portable"',
     "targets": '["gpu"]',
     "scales": '["no_scale"]',
-    "tile": "{ head_size = 64, queries = 64, keys = 64, waves = 4 }",
+    "tile": "{ head_size = 64, value_size = 64, queries = 64, keys = 64, waves = 4, stages = 1 }",
 }
 
 

@@ -19,6 +19,16 @@ QK_DEVICE void close_copy_group() {}
 template <int pending>
 QK_DEVICE void wait_for_copy_groups() {}
 
+/// Waits for this thread's loads to registers. Where a branch might skip their use, the compiler
+/// would otherwise wait when it reuses those registers, and so for newer loads too.
+QK_DEVICE void wait_for_staged_loads() {
+#if defined(__GFX9__)
+  __builtin_amdgcn_s_waitcnt(0x0F70);  // vmcnt(0)
+#else
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+#endif
+}
+
 #else
 
 inline constexpr bool has_async_copy = true;
@@ -37,6 +47,8 @@ QK_DEVICE void copy_16_bytes_async(void* shared, const void* global, bool exists
 
 /// Waits for this thread's copies. Other threads see them after a barrier.
 QK_DEVICE void wait_for_async_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+QK_DEVICE void wait_for_staged_loads() {}
 
 /// Makes a group of the copies that this thread has started since the last one, even of none.
 QK_DEVICE void close_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }

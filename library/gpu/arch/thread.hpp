@@ -38,7 +38,12 @@ QK_DEVICE T shuffle_xor(T value, int mask) {
   return detail::bit_cast<T>(__builtin_amdgcn_ds_bpermute(address, detail::bit_cast<int>(value)));
 }
 
-QK_DEVICE int unhoisted_thread_index() { return thread_index(); }
+/// The compiler does not move an annotation, nor what follows from it, out of a loop.
+QK_DEVICE int unhoisted_thread_index() {
+  const int index = __builtin_annotation(thread_index(), "unhoisted");
+  __builtin_assume(index >= 0);
+  return index;
+}
 
 QK_DEVICE void wait_for_previous_kernel() {}
 QK_DEVICE void let_next_kernel_start() {}
