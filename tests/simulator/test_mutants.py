@@ -73,7 +73,8 @@ class Mutant:
         objects = (build.folder / "tests/simulator/library_objects.txt").read_text().splitlines()
         objects = [folder / "mutant.o" if source in name else name for name in objects]
         simulator = build.folder / "lib/libqk_simulator.so"
-        link = ["-shared", "-fopenmp", "-o", folder / "libquantkernels.so.0"]
+        library = folder / "libquantkernels.so.0"
+        link = ["-shared", "-fopenmp", f"-Wl,-rpath,{simulator.parent}", "-o", library]
         subprocess.run([host_compiler, *objects, simulator, *link], check=True)
 
     def test(self, fault):
