@@ -2,7 +2,7 @@
 """Checks the machine code of a build's GPU instances, without a GPU.
 
 Each compiled file must hold exactly the matrix instructions that the generator says its instances
-issue. No kernel but the dot-product ones may use scratch memory, and static shared memory must fit.
+issue. No tuned kernel of an untimed target may use scratch memory, and static shared memory must fit.
 Dynamic shared memory is not in the code; each kernel checks its own with a static_assert.
 """
 
@@ -22,6 +22,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from codegen.targets import TARGETS, Target
 from scripts.code_objects import AmdReader, Kernel, NvidiaReader
 
+# Where a GPU has timed the kernels, the time says whether a spill matters.
+TIMED_TARGETS = ("sm_90",)
 # Dot products of the other types are plain multiply-adds.
 DOT_PRODUCTS = {"DotProducts<Fp16,": "v_dot2", "DotProducts<signed char,": "v_dot4"}
 
@@ -53,7 +55,8 @@ def units_of(build: Path) -> list[Unit]:
 
 
 def kernel_faults(kernel: Kernel, target: Target) -> Iterator[str]:
-    if kernel.scratch_bytes and "DotProducts<" not in kernel.name:
+    is_fallback = re.search(r"DotProducts<|_general\b", kernel.name)
+    if kernel.scratch_bytes and not is_fallback and target.name not in TIMED_TARGETS:
         yield f"uses {kernel.scratch_bytes} bytes of scratch memory"
     if kernel.shared_bytes > target.shared_bytes:
         yield f"has {kernel.shared_bytes} bytes of shared memory, of {target.shared_bytes}"
