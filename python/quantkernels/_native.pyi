@@ -22,6 +22,25 @@ def attention(
     softmax_scale: float | None,
     /,
 ) -> None: ...
+def attention_into(
+    q: _Operand,
+    k: _Operand,
+    v: _Operand,
+    out: _Operand,
+    lse: Tensor | None,
+    causal: bool,
+    top_left: bool,
+    softmax_scale: float | None,
+    sequences: tuple[Tensor | None, Tensor | None, Tensor | None, Tensor | None],
+    block_offsets: tuple[Tensor | None, Tensor | None, Tensor | None],
+    max_seqlens: tuple[int, int],
+    window: tuple[int, int],
+    softcap: float,
+    logits: tuple[Tensor | None, Tensor | None, Tensor | None, Tensor | None],
+    batch_invariant: bool,
+    fast_accumulate: bool,
+    /,
+) -> None: ...
 def gemm(
     a: _Operand,
     b: _Operand,

@@ -39,7 +39,7 @@ def test_fp32_on_the_cpu():
     ("options", "diagonal"),
     [
         ({"causal": True}, 130),
-        ({"causal": True, "alignment": "top_left"}, 0),
+        ({"causal": True, "mask_alignment": "top_left"}, 0),
         ({"softmax_scale": 0.05}, None),
         ({"softmax_scale": 0}, None),
     ],

@@ -82,7 +82,29 @@ INVALID = {
     "q has 3 heads, which is not a multiple of k's 2": attention(q=torch.ones(1, 4, 3, 8)),
     "softmax_scale is tensor(1.)": attention(softmax_scale=ONE),
     "softmax_scale is inf": attention(softmax_scale=math.inf),
-    "alignment is 'left'": attention(alignment="left"),
+    "mask_alignment is 'left'": attention(mask_alignment="left"),
+    "window is 128; use (left, right)": attention(window=128),
+    "window[1] is None": attention(window=(128, None)),
+    "window_left is -2": attention(window=(-2, 0)),
+    "softcap is -1": attention(softcap=-1),
+    "max_seqlen_q is tensor(4)": attention(max_seqlen_q=torch.tensor(4)),
+    "max_seqlen_k is 18446744073709551616": attention(max_seqlen_k=2**64),
+    "kv_lengths is of type list": attention(kv_lengths=[4]),
+    "kv_lengths[0] is 5; use 0 to 4": attention(kv_lengths=torch.tensor([5])),
+    "page_table is given without kv_lengths": attention(page_table=STARTS[None]),
+    "sinks is on meta, but q is on cpu": attention(sinks=torch.ones(2, device="meta")),
+    "bias has shape [4, 8], which does not broadcast": attention(bias=X),
+    "q has shape [1, 4, 2, 8], but needs the 3 axes": attention(cu_seqlens_q=STARTS),
+    "batch_invariant is 'yes'": attention(batch_invariant="yes"),
+    "out_scale is given, but the output is torch.float32": attention(out_scale=1.0),
+    "out_scale has shape [3]": attention(out_dtype="int8", out_scale=torch.ones(3)),
+    "out_dtype is torch.float16, but out is torch.float32": attention(
+        out=HEADS.clone(), out_dtype="fp16"
+    ),
+    "out has shape [4, 8]": attention(out=X.clone()),
+    "out is given, but an input requires grad": attention(
+        out=HEADS.clone(), sinks=torch.ones(2, requires_grad=True)
+    ),
     "out_dtype is 'half'": attention(out_dtype="half"),
     "Quantized: scales is of type float": lambda: qk.Quantized(CODES, 1.0, None),
     "Quantized: values is torch.float32": lambda: qk.Quantized(X, ONE, None),
@@ -104,7 +126,9 @@ UNSUPPORTED = {
     "cu_seqlens is int64; use int32": quantize(cu_seqlens=STARTS.long()),
     "q, k and v are fp32, fp16 and fp32": attention(k=HEADS.half()),
     "out is fp64": attention(out_dtype=torch.float64),
-    "q is packed": lambda: attention(q=qk.quantize(X, "e4m3", cu_seqlens=STARTS))(),
+    "a is packed": lambda: qk.gemm(qk.quantize(X, "e4m3", cu_seqlens=STARTS), CODES),
+    "bias is torch.bool": attention(bias=torch.ones(4, 4, dtype=torch.bool)),
+    "out is e5m2": attention(out_dtype=torch.float8_e5m2),
     "q is torch.uint8": lambda: qk.dequantize(CODES.view(torch.uint8)),
 }
 

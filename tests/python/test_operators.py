@@ -21,6 +21,24 @@ def attend(x):
     return qk.attention(q, q, qk.quantize(x, "e4m3"), causal=True, return_lse=True)
 
 
+def attend_packed(x):
+    tokens = x.flatten(0, 1)
+    starts = torch.arange(3, dtype=torch.int32, device=x.device) * x.shape[1]
+    q = qk.quantize(tokens, "e4m3", block=(128, 1, 0), cu_seqlens=starts)
+    v = qk.quantize(tokens, "e4m3", block=(1, 1, 0))
+    sinks = x[0, 0, :, 0].float()
+    options = {"max_seqlen_q": x.shape[1], "window": (x.shape[1] // 2, 0), "sinks": sinks}
+    return qk.attention(q, q, v, out_dtype="e4m3", out_scale=0.1, return_lse=True, **options)
+
+
+def decode(x):
+    cache = qk.quantize(x, "int8", block=(1, 1, 1, 0))
+    pages = torch.arange(2, device=x.device)
+    where = {"page_table": pages.expand(2, 2), "kv_lengths": (pages + 1) * x.shape[1] - 3}
+    out = torch.empty_like(x[:, :1], dtype=torch.float8_e4m3fn)
+    return qk.attention(x[:, :1], cache, cache, softcap=5.0, out=out, **where)
+
+
 def round_trip_packed(x):
     tokens = x.flatten(0, 1)
     starts = torch.arange(3, dtype=torch.int32, device=x.device) * x.shape[1]
@@ -46,6 +64,8 @@ def experts(x):
 PROGRAMS = {
     "attend": attend,
     "attend in bf16": lambda x: qk.attention(x, x, x, softmax_scale=0.1),
+    "attend packed": attend_packed,
+    "decode": decode,
     "gemm": lambda x: qk.gemm(x[:, :, 0], x[0, :, 1], out_dtype="fp32"),
     "experts": experts,
     "packed": round_trip_packed,
@@ -173,7 +193,7 @@ def test_autograd_notices_a_written_tensor():
 
 
 LOSSES = {
-    "attention": lambda x: qk.attention(x, x, x),
+    "attention": lambda x: qk.attention(x, x, x) + qk.attention(x, x, x, window=(1, 1)),
     "dequantize": lambda x: qk.dequantize(qk.quantize(x, "int8", scale=0.5)),
     "quantize": lambda x: qk.quantize(x, "e4m3").values.float(),
     "quant_max": lambda x: qk.quant_max(x, 1.0, "e4m3")[0].float(),

@@ -49,13 +49,27 @@ def real(operand):
     return operand.values.cpu().double() * scales
 
 
-def attention(q, k, v, diagonal=None, softmax_scale=None):
-    q, k, v = (real(operand).transpose(1, 2) for operand in (q, k, v))
+def attention(q, k, v, diagonal=None, softmax_scale=None, **options):
+    """A `diagonal` makes it causal. The other options are named as in `qk.attention`."""
+    given = {name: real(x) if isinstance(x, torch.Tensor) else x for name, x in options.items()}
+    q, k, v = (x.transpose(1, 2) for x in (real(q), real(k) + given.get("k_mean", 0), real(v)))
     k, v = (tensor.repeat_interleave(q.shape[1] // k.shape[1], 1) for tensor in (k, v))
     logits = q @ k.mT * (q.shape[-1] ** -0.5 if softmax_scale is None else softmax_scale)
+    queries, keys = logits.shape[-2:]
+    ahead = torch.arange(keys) - torch.arange(queries)[:, None] - (keys - queries)
+    if cap := given.get("softcap"):
+        logits = cap * (logits / cap).tanh()
+    logits = logits + given.get("bias", 0)
+    if "alibi_slopes" in given:
+        logits = logits - given["alibi_slopes"][:, None, None] * ahead.abs()
+    left, right = given.get("window", (math.inf, math.inf))
+    logits = logits.masked_fill((ahead < -left) | (ahead > right), -math.inf)
     if diagonal is not None:
         logits = logits.masked_fill(torch.ones_like(logits).tril(diagonal) == 0, -math.inf)
-    return (logits.softmax(-1) @ v).transpose(1, 2), logits.logsumexp(-1)
+    lse = logits.logsumexp(-1)
+    if "sinks" in given:
+        lse = lse.logaddexp(given["sinks"][:, None])
+    return ((logits - lse[..., None]).exp() @ v).transpose(1, 2), lse
 
 
 def relative_error(got, want):
