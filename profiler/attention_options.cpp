@@ -1,6 +1,7 @@
 #include "attention_options.hpp"
 
 #include <algorithm>
+#include <cctype>
 #include <stdexcept>
 
 #include "core/words.hpp"
@@ -32,7 +33,9 @@ std::vector<std::int64_t> read_lengths(const std::string& option,
     try {
       const Dims numbers = read_sizes(piece);
       const std::int64_t count = numbers.size() == 2 ? numbers[1] : 1;
-      if (numbers.size() == 0 || numbers.size() > 2 || numbers[0] > most_tokens || count == 0 ||
+      const auto marks = std::ranges::count_if(
+          piece, [](char letter) { return std::isdigit(static_cast<unsigned char>(letter)) == 0; });
+      if (numbers.size() != marks + 1 || marks > 1 || numbers[0] > most_tokens || count == 0 ||
           count > most_sequences - std::ssize(lengths)) {
         throw std::invalid_argument(piece);
       }

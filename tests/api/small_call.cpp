@@ -25,10 +25,12 @@ AttentionSubject built_subject() {
 }
 
 SmallCall::SmallCall(const AttentionSubject& subject)
-    : inputs(subject.inputs(
-          {.batches = 2, .queries = 5, .keys = 200, .heads = 4, .kv_heads = 2, .head_size = 16})),
-      tensors(Device::cpu(), inputs),
-      args(tensors.args().to_c()) {
+    : SmallCall(
+          subject,
+          {.batches = 2, .queries = 5, .keys = 200, .heads = 4, .kv_heads = 2, .head_size = 16}) {}
+
+SmallCall::SmallCall(const AttentionSubject& subject, const AttentionCase& problem)
+    : inputs(subject.inputs(problem)), tensors(Device::cpu(), inputs), args(tensors.args().to_c()) {
   context.struct_size = sizeof(context);
 }
 

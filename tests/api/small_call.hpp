@@ -14,9 +14,10 @@ void expect_failure(qk_status got, Status want, std::initializer_list<std::strin
 /// A type and scaling that this build has an instance for on this CPU. Skips if there is none.
 AttentionSubject built_subject();
 
-/// q is [2, 5, 4, 16]; k and v are [2, 200, 2, 16]; out is fp32.
 struct SmallCall {
+  /// q is [2, 5, 4, 16]; k and v are [2, 200, 2, 16]; out is fp32.
   explicit SmallCall(const AttentionSubject& subject = built_subject());
+  SmallCall(const AttentionSubject& subject, const AttentionCase& problem);
 
   qk_status run() const { return qk_attention(&args, &context); }
   void expect_success() const;

@@ -54,7 +54,10 @@ void AttentionFeature::SetUp() {
   Device& device = subject_.context.device;
   if (subject_.is_pinned()) {
     static const std::vector<Instance> built = instances_of("attention");
-    device = device_for(*std::ranges::find(built, subject_.context.instance, &Instance::name));
+    const Instance& instance =
+        *std::ranges::find(built, subject_.context.instance, &Instance::name);
+    device = device_for(instance);
+    skip_if_its_code_is_shared(instance, {"RandomCombinations"});
     return;
   }
   skip_unless_present(device);

@@ -9,6 +9,7 @@ class AttentionInstance : public InstanceTest {
  protected:
   void SetUp() override {
     InstanceTest::SetUp();
+    skip_if_its_code_is_shared(instance(), {"OneWholeTile", "MixedScalings"});
     if (instance().kernel.find("decode") != std::string::npos || largest_head_size() > 256) {
       skip("the instance is for few queries");
     }

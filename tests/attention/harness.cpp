@@ -6,6 +6,8 @@ namespace quantkernels::test {
 namespace {
 
 constexpr std::int64_t widest_plain_head = 256;
+/// The CPU multiplies every type in fp32, so it is held to much less than their bounds.
+constexpr double cpu_bound = 1e-4;
 
 Dims axes_of(const Dims& shape) {
   Dims order;
@@ -162,7 +164,8 @@ void AttentionSubject::check(const AttentionCase& problem) const {
 void AttentionSubject::check(const AttentionCase& problem, const AttentionInputs& inputs) const {
   SCOPED_TRACE(testing::Message() << complete(problem));
   try {
-    expect_accurate(inputs, run(problem, inputs));
+    expect_accurate(inputs, run(problem, inputs),
+                    context.device.kind == DeviceKind::cpu ? cpu_bound : INFINITY);
   } catch (const Error& error) {
     // Caught here, where the trace still names the problem.
     ADD_FAILURE() << error.what();
@@ -197,14 +200,33 @@ std::ostream& operator<<(std::ostream& stream, const AttentionSubject& subject) 
   return stream << (subject.placement == Placement::unaligned ? "_unaligned" : "");
 }
 
+void skip_if_its_code_is_shared(const Instance& instance,
+                                std::initializer_list<std::string_view> kept) {
+  const AttentionSubject subject = AttentionSubject::of(instance);
+  const bool has_one_type =
+      subject.value_type == (subject.type == DType::int8 ? DType::bf16 : DType::none);
+  const bool is_finest = size_of(subject.type) > 1 || subject.scaling == Scaling::block;
+  const std::string_view test = testing::UnitTest::GetInstance()->current_test_info()->name();
+  if (instance.kernel != "cpu" || (has_one_type && is_finest) ||
+      std::ranges::find(kept, test.substr(0, test.find('/'))) != kept.end()) {
+    return;
+  }
+  skip("another CPU instance runs this test on the same code");
+}
+
 void expect_accurate(const reference::Accuracy& accuracy) {
   EXPECT_TRUE(accuracy.passes()) << accuracy.describe();
   EXPECT_TRUE(accuracy.bound_applies() || accuracy.outputs == 0)
       << "the test has " << accuracy.outputs << " outputs, too few for the bound";
 }
 
-void expect_accurate(const AttentionInputs& inputs, const AttentionResult& result) {
-  expect_accurate(reference::AttentionReference(inputs).compare(result.out, result.lse));
+void expect_accurate(const AttentionInputs& inputs, const AttentionResult& result,
+                     double tighter_bound) {
+  reference::Accuracy accuracy =
+      reference::AttentionReference(inputs).compare(result.out, result.lse);
+  accuracy.bound = std::min(accuracy.bound,
+                            tighter_bound + reference::output_rounding_bound(result.out.dtype()));
+  expect_accurate(accuracy);
   const HostTensor& starts = inputs.cu_seqlens_q;
   if (!starts.is_present()) return;
   const reference::Tokens batch{static_cast<std::int64_t>(starts.get(0)),

@@ -1,6 +1,7 @@
 // Runs an attention problem in guarded memory, and checks it in float64.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <iosfwd>
 #include <string_view>
@@ -80,8 +81,14 @@ struct AttentionSubject {
 /// The instance's name, or as in "gpu_bf16_e4m3_blockscale".
 std::ostream& operator<<(std::ostream& stream, const AttentionSubject& subject);
 
+/// The CPU's instances differ only in how they read each type. So one for each type runs every
+/// test, and this skips the others unless the running test is one of `kept`.
+void skip_if_its_code_is_shared(const Instance& instance,
+                                std::initializer_list<std::string_view> kept);
+
 void expect_accurate(const reference::Accuracy& accuracy);
 /// Also checks that the rows outside a packed batch were not written.
-void expect_accurate(const AttentionInputs& inputs, const AttentionResult& result);
+void expect_accurate(const AttentionInputs& inputs, const AttentionResult& result,
+                     double tighter_bound = INFINITY);
 
 }  // namespace quantkernels::test

@@ -46,6 +46,40 @@ TEST(AttentionReference, GivesAKnownAnswer) {
   EXPECT_DOUBLE_EQ(rows.at(2).lse, std::log(sum));
 }
 
+// Keys 1 and 2 of three are in the window. They lie in pages 2 and 0, and page 1 is dead.
+TEST(AttentionReference, GivesAKnownAnswerWithEveryOption) {
+  const AttentionReference exact({.q = {tensor_of(DType::fp32, {1, 1, 1, 1}, {2})},
+                                  .k = {tensor_of(DType::fp32, {3, 1, 1, 1}, {3, NAN, 1})},
+                                  .v = {tensor_of(DType::fp32, {3, 1, 1, 1}, {-20, NAN, 10})},
+                                  .window = Window{1, 0},
+                                  .softcap = 4,
+                                  .bias = tensor_of(DType::fp32, {3}, {NAN, 0.5, -1}),
+                                  .alibi_slopes = tensor_of(DType::fp32, {1}, {0.25}),
+                                  .sinks = tensor_of(DType::fp32, {1}, {2}),
+                                  .k_mean = tensor_of(DType::fp32, {1, 1, 1, 1}, {-0.5}),
+                                  .kv_lengths = tensor_of(DType::int32, {1}, {3}),
+                                  .page_table = tensor_of(DType::int64, {1, 4}, {-1, 2, 0, -1})});
+  const double older = std::exp(4 * std::tanh(2 * 0.5 / 4) + 0.5 - 0.25);
+  const double newer = std::exp(4 * std::tanh(2 * 2.5 / 4) - 1);
+  const double sum = older + newer + std::exp(2);
+  const AttentionReference::Row& row = exact.runs().at(0).rows.at(0);
+  EXPECT_NEAR(row.out.at(0), (10 * older - 20 * newer) / sum, 1e-13);
+  EXPECT_NEAR(row.lse, std::log(sum), 1e-13);
+}
+
+TEST(AttentionReference, ForgivesAByteOutputItsRoundingAlone) {
+  const AttentionReference exact({.q = {tensor_of(DType::fp32, {1, 1, 1, 1}, {1})},
+                                  .k = {tensor_of(DType::fp32, {1, 1, 1, 1}, {1})},
+                                  .v = {tensor_of(DType::fp32, {1, 1, 1, 2}, {1.2F, -500})},
+                                  .out_scales = tensor_of(DType::fp32, {1, 1, 1, 1}, {0.5})});
+  const auto passes = [&](float first, float second) {
+    return exact.compare(tensor_of(DType::int8, {1, 1, 1, 2}, {first, second})).passes();
+  };
+  EXPECT_TRUE(passes(2, -128));
+  EXPECT_FALSE(passes(3, -128));
+  EXPECT_FALSE(passes(2, -127));
+}
+
 TEST(AttentionReference, NoticesEachKindOfFault) {
   const AttentionInputs inputs = AttentionSubject{.type = DType::e4m3}.inputs(
       {.queries = 1025, .keys = 1000, .mask = Mask::bottom_right});

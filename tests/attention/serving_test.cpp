@@ -1,6 +1,4 @@
 // Caches as long and as uneven as an engine's.
-#include <algorithm>
-
 #include "attention/each_feature.hpp"
 
 namespace quantkernels::test {
@@ -35,10 +33,7 @@ TEST_P(AttentionServing, ErrorDoesNotGrowWithALongCache) {
                               .v = {.mean = 1, .headroom_octaves = 1}};
   if (!takes(problem)) return;
   const AttentionInputs inputs = subject().inputs(problem);
-  const auto [out, lse] = subject().run(problem, inputs);
-  reference::Accuracy accuracy = reference::AttentionReference(inputs).compare(out, lse);
-  accuracy.bound = std::min(accuracy.bound, 1e-2);
-  expect_accurate(accuracy);
+  expect_accurate(inputs, subject().run(problem, inputs), 1e-2);
 }
 
 // The pages before the window are not even in the table.

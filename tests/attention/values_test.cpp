@@ -36,10 +36,7 @@ TEST_P(Attention, ErrorDoesNotGrowWithLength) {
                                 .v = {.mean = 1}};
     SCOPED_TRACE(testing::Message() << problem);
     const AttentionInputs inputs = subject().inputs(problem);
-    const auto [out, lse] = subject().run(problem, inputs);
-    reference::Accuracy accuracy = reference::AttentionReference(inputs).compare(out, lse);
-    accuracy.bound = std::min(accuracy.bound, 1e-2);
-    expect_accurate(accuracy);
+    expect_accurate(inputs, subject().run(problem, inputs), 1e-2);
   }
 }
 

@@ -40,7 +40,7 @@ def built_problem(device):
     kinds = {
         f"--type {instance['types']['input']} --scale {instance['scale_mode']}"
         for instance in instances
-        if instance["operation"] == "attention"
+        if instance["operation"] == "attention" and "value" not in instance["types"]
     }
     reason = "this build has no attention instance"
     for kind in sorted(kinds):
@@ -77,6 +77,8 @@ def test_verifies_and_times_every_instance(device):
         ("--causal --keys 70", 70 * 70 / 2),
         ("--causal", 70 * 150 - 70 * 70 / 2),
         ("--causal --top-left", 70 * 70 / 2),
+        ("--causal --window-left 9", 70 * 10),
+        ("--query-lengths 70,0,35x2 --key-lengths 150,9,10x2 --pack-keys", 70 * 160),
     ],
 )
 def test_the_rate_counts_what_the_mask_leaves(problem, options, pairs):
@@ -85,6 +87,21 @@ def test_the_rate_counts_what_the_mask_leaves(problem, options, pairs):
     assert row["unit"] == "TFLOP/s"
     operations = float(row["rate"]) * float(row["microseconds"]) * 1e6
     assert operations == pytest.approx(2 * pairs * 2 * (64 + 64), rel=5e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "bytes_of_a_head"),
+    [
+        ("--key-lengths 300,100x2 --page-size 16", 500 * 128),
+        ("--window-left 49 --latent", 50 * 64),
+    ],
+)
+def test_the_bandwidth_counts_the_cache_that_is_seen(problem, options, bytes_of_a_head):
+    name = rows_of(run(f"{problem} --list --csv"))[0]["instance"]
+    (row,) = rows_of(run(f"{problem} --queries 1 {options} --instance {name} --csv"))
+    element = next(size for word, size in [("32", 4), ("16", 2), ("", 1)] if word in name[:15])
+    moved = float(row["terabytes_per_second"]) * float(row["microseconds"]) * 1e6
+    assert moved == pytest.approx(2 * element * bytes_of_a_head, rel=2e-2)
 
 
 def test_the_table_marks_the_default(problem):
@@ -110,6 +127,28 @@ def test_a_verbose_line_repeats_the_call(problem, options):
     again = run(line.removeprefix("quantkernels: qk-profile") + " --no-time --csv", QK_VERBOSE="1")
     assert again.stderr.splitlines() == [line]
     assert rows_of(again) == rows_of(first)[:1]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--query-lengths 70,1x2 --key-lengths 150,9,40 --page-size 16 --heads-first",
+        "--query-lengths 70,0,5 --key-lengths 150,9,40 --pack-keys --int64-indices --bias bk",
+        "--key-lengths 150,9 --latent --value-size 32 --batch-invariant --fast-accumulate",
+        "--window-left 20 --window-right 3 --softcap 30 --bias hqk --alibi --sinks --k-mean",
+    ],
+)
+def test_a_verbose_line_names_each_serving_option(problem, options):
+    first = run(f"{problem} {options} --no-time --csv", QK_VERBOSE="1")
+    line = first.stderr.splitlines()[0]
+    assert all(
+        word in line.split()
+        for word in options.split()
+        if word.startswith("--") and word != "--key-lengths"
+    )
+    again = run(line.removeprefix("quantkernels: qk-profile") + " --no-time --csv", QK_VERBOSE="1")
+    assert again.stderr.splitlines() == [line]
+    assert {row["check"] for row in rows_of(first) + rows_of(again)} == {"pass"}
 
 
 @pytest.mark.parametrize("setting", ["", "0"])
@@ -171,6 +210,12 @@ def test_edge_problems_pass(problem, options):
         ("attention --heads 7 --kv-heads 3 --out-type fp32", ["7 heads", "3"]),
         ("attention --head-size 512", ["512", "1 to 256"]),
         ("attention --type fp32 --scale blockscale", ["fp32 with scales"]),
+        ("attention --key-lengths 512x", ['--key-lengths has "512x"', "32768,512x63"]),
+        ("attention --key-lengths 1x99999999999", ["--key-lengths", "2^24"]),
+        ("attention --query-lengths 1,2 --key-lengths 3", ["lists 2 sequences", "lists 1"]),
+        ("attention --pack-keys --page-size 16", ["--pack-keys", "--page-size"]),
+        ("attention --key-lengths 9 --max-keys 8", ["--max-keys is 8", "has 9"]),
+        ("attention --latent --value-size 256", ["--value-size is 256", "--head-size"]),
         ("attention --threads 4294967297", ["--threads is 4294967297"]),
     ],
 )

@@ -1,0 +1,163 @@
+// A length, an offset or a live page that is out of range. The CPU refuses the call and writes
+// nothing. A GPU gives NaN for that sequence, and the right answer for the others.
+#include <algorithm>
+#include <cmath>
+
+#include "attention/each_feature.hpp"
+
+namespace quantkernels::test {
+namespace {
+
+constexpr std::int64_t far = 1 << 30;
+/// Cut to an int, this would be in range.
+constexpr std::int64_t wraps = (std::int64_t{1} << 32) + 1;
+
+struct Fault {
+  HostTensor AttentionInputs::* list;
+  Dims position;
+  std::int64_t value;
+  std::int64_t sequence;
+  const char* message;
+};
+
+void expect_refusal(const AttentionSubject& subject, const AttentionTensors& tensors,
+                    const std::string& message) {
+  try {
+    subject.run(tensors.args());
+    ADD_FAILURE() << "the call ran";
+  } catch (const Error& error) {
+    EXPECT_EQ(error.status(), Status::invalid);
+    EXPECT_NE(std::string(error.what()).find(message), std::string::npos) << error.what();
+  }
+  EXPECT_TRUE(tensors.out.is_unchanged() && tensors.lse.is_unchanged());
+}
+
+/// Expects NaN in a sequence's rows of a packed result, and then copies them from a right one.
+void expect_nan_and_mend(AttentionResult& result, const AttentionResult& right,
+                         reference::Tokens tokens) {
+  const std::int64_t row = result.out.size() / result.out.shape()[0];
+  for (std::int64_t index = tokens.begin * row; index < tokens.end * row; ++index) {
+    ASSERT_TRUE(std::isnan(result.out.get(index))) << "token " << index / row;
+    ASSERT_NE(std::ranges::count(result.out.bytes().subspan(4 * index, 4), poison), 4)
+        << "token " << index / row << " was not written";
+    result.out.set(index, static_cast<float>(right.out.get(index)));
+  }
+  for (std::int64_t head = 0; head < result.lse.shape()[0]; ++head) {
+    for (std::int64_t token = tokens.begin; token < tokens.end; ++token) {
+      ASSERT_TRUE(std::isnan(result.lse.at({head, token}))) << "the LSE of token " << token;
+      result.lse.set_at({head, token}, static_cast<float>(right.lse.at({head, token})));
+    }
+  }
+}
+
+void check_faults(const AttentionSubject& subject, const AttentionCase& problem,
+                  std::initializer_list<Fault> faults) {
+  SCOPED_TRACE(testing::Message() << subject.complete(problem));
+  const AttentionInputs valid = subject.inputs(problem);
+  const AttentionResult right = subject.run(problem, valid);
+  for (const Fault& fault : faults) {
+    SCOPED_TRACE(fault.message);
+    AttentionInputs inputs = valid;
+    HostTensor& list = inputs.*fault.list;
+    if (!list.is_present()) continue;  // A 16-bit operand has no block offsets.
+    reference::set_index(list, list.index_of(fault.position), fault.value);
+    if (subject.context.device.kind == DeviceKind::cpu) {
+      expect_refusal(subject, subject.tensors(problem, inputs), fault.message);
+      continue;
+    }
+    AttentionResult result = subject.run(problem, inputs);
+    ASSERT_NO_FATAL_FAILURE(
+        expect_nan_and_mend(result, right, valid.sequence(fault.sequence).queries));
+    expect_accurate(valid, result);
+  }
+}
+
+/// Three sequences, for prefill and for decode, with nothing mapped after any tensor.
+std::vector<AttentionCase> tight_calls(const AttentionCase& keys) {
+  std::vector<AttentionCase> calls(2, keys);
+  calls[0].query_lengths = {20, 35, 18};
+  calls[1].query_lengths = {2, 3, 1};
+  calls[1].heads = 8;
+  for (AttentionCase& call : calls) {
+    call.key_lengths = {40, 150, 70};
+    call.placement = Placement::tight;
+  }
+  return calls;
+}
+
+using Inputs = AttentionInputs;
+
+TEST_P(AttentionFeature, PagesOutOfRange) {
+  for (const AttentionCase& problem : tight_calls({.page_size = 16, .index_type = DType::int64})) {
+    if (!takes(problem)) continue;
+    check_faults(subject(), problem,
+                 {{&Inputs::page_table, {1, 0}, -1, 1, "page_table[1, 0] is -1"},
+                  {&Inputs::page_table, {1, 9}, 18, 1, "page_table[1, 9] is 18"},
+                  {&Inputs::page_table, {0, 1}, far, 0, "one of k's 18 pages"},
+                  {&Inputs::page_table, {2, 3}, wraps, 2, "page_table[2, 3] is 4294967297"}});
+  }
+}
+
+TEST_P(AttentionFeature, LengthsOutOfRange) {
+  for (const std::int64_t page_size : {0, 16}) {
+    for (const AttentionCase& problem :
+         tight_calls({.page_size = page_size, .index_type = DType::int64})) {
+      if (!takes(problem)) continue;
+      check_faults(subject(), problem,
+                   {{&Inputs::kv_lengths, {0}, -1, 0, "kv_lengths[0] is -1; use 0 to 150"},
+                    {&Inputs::kv_lengths, {1}, 151, 1, "kv_lengths[1] is 151"},
+                    {&Inputs::kv_lengths, {2}, wraps, 2, "kv_lengths[2] is 4294967297"}});
+    }
+  }
+}
+
+TEST_P(AttentionFeature, StartsOutOfRange) {
+  for (const AttentionCase& problem : tight_calls({.packs_keys = true})) {
+    if (!takes(problem)) continue;
+    check_faults(subject(), problem,
+                 {{&Inputs::cu_seqlens_q, {0}, -far, 0, "cu_seqlens_q[0] is -1073741824"},
+                  {&Inputs::cu_seqlens_q, {3}, far, 2, "cu_seqlens_q[3] is 1073741824"},
+                  {&Inputs::cu_seqlens_k, {0}, -1, 0, "cu_seqlens_k[0] is -1"},
+                  {&Inputs::cu_seqlens_k, {3}, 261, 2, "cu_seqlens_k[3] is 261; use 190 to 260"},
+                  {&Inputs::cu_seqlens_k, {3}, 189, 2, "cu_seqlens_k[3] is 189"}});
+  }
+}
+
+TEST_P(AttentionFeature, BlockOffsetsOutOfRange) {
+  if (subject().scaling != Scaling::block) skip("these operands have no blocks");
+  for (const AttentionCase& problem :
+       tight_calls({.packs_keys = true, .has_block_offsets = true})) {
+    if (!takes(problem)) continue;
+    check_faults(subject(), problem,
+                 {{&Inputs::q_block_offsets, {0}, -1, 0, "q.block_offsets[0] is -1"},
+                  {&Inputs::k_block_offsets, {1}, 4, 1, "k.block_offsets[1] is 4"},
+                  {&Inputs::v_block_offsets, {2}, far, 2, "v.block_offsets[2] is 1073741824"}});
+  }
+}
+
+TEST_P(AttentionFeature, SequencesLongerThanTheirBounds) {
+  for (const AttentionCase& problem : tight_calls({.packs_keys = true})) {
+    if (!takes(problem)) continue;
+    const AttentionInputs valid = subject().inputs(problem);
+    for (const bool is_query : {true, false}) {
+      SCOPED_TRACE(testing::Message() << subject().complete(problem) << ", " << is_query);
+      AttentionInputs inputs = valid;
+      --(is_query ? inputs.max_seqlen_q : inputs.max_seqlen_k);
+      if (is_on_cpu()) {
+        expect_refusal(subject(), subject().tensors(problem, inputs),
+                       is_query ? "but max_seqlen_q is" : "length of 150, but max_seqlen_k is 149");
+        continue;
+      }
+      // The rows past the bound need not be written.
+      const reference::Tokens tokens = valid.sequence(1).queries;
+      const AttentionResult result = subject().run(problem, inputs);
+      const std::int64_t row = result.out.size() / result.out.shape()[0];
+      for (std::int64_t index = 0; index < result.out.size(); ++index) {
+        ASSERT_EQ(std::isnan(result.out.get(index)), tokens.contains(index / row)) << index / row;
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace quantkernels::test
