@@ -2,6 +2,7 @@
 
 from codegen.operations.attention import ATTENTION
 from codegen.operations.gemm import GEMM
+from codegen.operations.heads import APPEND_KV, MERGE_ATTENTION, QUANTIZE_HEADS
 from codegen.operations.norm import NORM, NORM_BACKWARD
 from codegen.operations.quantize import DEQUANTIZE, QUANT_MAX, QUANTIZE, UPDATE_MULTIPLIERS
 
@@ -14,4 +15,7 @@ OPERATIONS = (
     UPDATE_MULTIPLIERS,
     NORM,
     NORM_BACKWARD,
+    APPEND_KV,
+    QUANTIZE_HEADS,
+    MERGE_ATTENTION,
 )

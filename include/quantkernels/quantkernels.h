@@ -2,6 +2,7 @@
 #ifndef QUANTKERNELS_QUANTKERNELS_H
 #define QUANTKERNELS_QUANTKERNELS_H
 
+#include "quantkernels/append_kv.h"
 #include "quantkernels/attention.h"
 #include "quantkernels/core.h"
 #include "quantkernels/delayed_scaling.h"
@@ -9,7 +10,9 @@
 #include "quantkernels/dropout.h"
 #include "quantkernels/gemm.h"
 #include "quantkernels/matrix.h"
+#include "quantkernels/merge_attention.h"
 #include "quantkernels/norm.h"
 #include "quantkernels/quantize.h"
+#include "quantkernels/quantize_heads.h"
 
 #endif

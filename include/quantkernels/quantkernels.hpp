@@ -1,6 +1,7 @@
 // The whole C++ API. It is inline over the C API and needs C++17.
 #pragma once
 
+#include "quantkernels/append_kv.hpp"
 #include "quantkernels/attention.hpp"
 #include "quantkernels/call.hpp"
 #include "quantkernels/delayed_scaling.hpp"
@@ -13,6 +14,8 @@
 #include "quantkernels/matrix.hpp"
 #include "quantkernels/matrix_params.hpp"
 #include "quantkernels/matrix_type.hpp"
+#include "quantkernels/merge_attention.hpp"
 #include "quantkernels/norm.hpp"
 #include "quantkernels/quantize.hpp"
+#include "quantkernels/quantize_heads.hpp"
 #include "quantkernels/tensor.hpp"

@@ -138,13 +138,11 @@ void add_outputs(const qk_attention_args& args, const Lengths& lengths, Attentio
   const OperandArgument out("out", args.out, &lengths.cu_seqlens_q);
   const Argument lse("lse", args.lse);
   const bool is_packed = lengths.cu_seqlens_q.is_present();
-  const auto require_shape = [&](const Argument& tensor, std::initializer_list<std::int64_t> shape,
-                                 std::string_view dense, std::string_view packed) {
-    tensor.require_shape(std::span(shape).subspan(is_packed ? 1 : 0), is_packed ? packed : dense);
-  };
-  require_shape(out.values,
-                {problem.batches, problem.query_tokens, problem.heads, problem.value_size},
-                "[batch, queries, heads, value size]", "[tokens, heads, value size]");
+  const std::array<std::int64_t, 4> shape{problem.batches, problem.query_tokens, problem.heads,
+                                          problem.value_size};
+  out.values.require_shape(
+      std::span(shape).subspan(is_packed ? 1 : 0),
+      is_packed ? "[tokens, heads, value size]" : "[batch, queries, heads, value size]");
   out.values.require_type(
       {DType::fp32, DType::fp16, DType::bf16, DType::e4m3, DType::e4m3fnuz, DType::int8});
   out.values.require_built_type();
@@ -152,16 +150,7 @@ void add_outputs(const qk_attention_args& args, const Lengths& lengths, Attentio
   problem.out_type = out.values.dtype();
   problem.out = values.view();
   problem.out_scales = out_scales_of(out, values);
-
-  if (lse.is_present()) {
-    require_shape(lse, {problem.batches, problem.heads, problem.query_tokens},
-                  "[batch, heads, queries]", "[heads, tokens]");
-    lse.require_type({DType::fp32});
-    problem.lse = {.data = lse.data(),
-                   .batch_stride = is_packed ? 0 : lse.stride(0),
-                   .token_stride = lse.stride(lse.rank() - 1),
-                   .head_stride = lse.stride(lse.rank() - 2)};
-  }
+  problem.lse = lse_of(lse, is_packed, problem.batches, problem.heads, problem.query_tokens);
   memory.reads({out.scales});
   memory.writes({out.values, lse});
 }
@@ -172,9 +161,9 @@ struct Attention {
 
   static Problem validate(const Args& args, MemoryUse& memory) {
     const Lengths lengths(args);
-    const OperandArgument q("q", args.q, &lengths.cu_seqlens_q);
-    const OperandArgument k("k", args.k, &lengths.cu_seqlens_k);
-    const OperandArgument v("v", args.v, &lengths.cu_seqlens_k);
+    const OperandArgument q("q", args.q, packing_of(args.q, lengths.cu_seqlens_q));
+    const OperandArgument k("k", args.k, packing_of(args.k, lengths.cu_seqlens_k));
+    const OperandArgument v("v", args.v, packing_of(args.v, lengths.cu_seqlens_k));
     const HeadArgument queries(q.values, lengths.cu_seqlens_q.is_present(), lengths.query_axes());
     const HeadArgument keys(k.values, lengths.cu_seqlens_k.is_present(), lengths.key_axes());
     const HeadArgument values(v.values, keys.is_packed(), lengths.key_axes());

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "api/attention_operands.hpp"
 #include "dispatch/messages.hpp"
 
 namespace quantkernels::api {
@@ -98,16 +99,6 @@ PerHead sinks_of(const Argument& sinks, std::int64_t heads) {
   return per_head(sinks, 0, 0);
 }
 
-PerHead mean_of(const Argument& mean, const AttentionProblem& problem) {
-  if (!mean.is_present()) return {};
-  const bool is_shared = mean.rank() > 0 && mean.size(0) == 1;
-  mean.require_shape(std::array<std::int64_t, 4>{is_shared ? 1 : problem.batches, 1,
-                                                 problem.kv_heads, problem.head_size},
-                     "[batch or 1, 1, kv heads, head size]");
-  mean.require_adjacent_last_axis();
-  return per_head(mean, mean.stride(0), 2);
-}
-
 }  // namespace
 
 void add_logit_options(const qk_attention_args& args, AttentionProblem& problem,
@@ -124,7 +115,7 @@ void add_logit_options(const qk_attention_args& args, AttentionProblem& problem,
   problem.bias = bias_of(bias, problem);
   problem.alibi_slopes = slopes_of(slopes, problem.batches, problem.heads);
   problem.sinks = sinks_of(sinks, problem.heads);
-  problem.k_mean = mean_of(mean, problem);
+  problem.k_mean = mean_of(mean, "batch", problem.batches, problem.kv_heads, problem.head_size);
 }
 
 }  // namespace quantkernels::api

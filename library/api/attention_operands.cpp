@@ -1,6 +1,7 @@
 #include "api/attention_operands.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "dispatch/messages.hpp"
 #include "problem/attention.hpp"
@@ -71,6 +72,8 @@ ScaledHeads scales_of(const OperandArgument& operand, const HeadArgument& values
            .token_shift = token_block == 1 ? 0 : HeadScales::block_shift,
            .rows = has_packed_blocks && scales.rank() > 0 ? static_cast<int>(scales.size(0)) : 1,
            .has_packed_blocks = has_packed_blocks,
+           .has_spare_rows =
+               token_block != 1 || scales.shape().empty() || scales.size(0) != values.tokens(),
            .block_offsets = indices_of(offsets, 1, "[sequences]")}};
 }
 
@@ -80,6 +83,39 @@ Indices indices_of(const Argument& indices, int rank, std::string_view axes) {
   indices.require_type({DType::int32, DType::int64});
   check_extents(indices);
   return {indices.data(), indices.stride(0), indices.stride(1), indices.dtype()};
+}
+
+const Argument* packing_of(const qk_operand& operand, const Argument& cu_seqlens) {
+  const bool has_row_per_token = operand.block[0] == 1 && operand.scales.rank > 0 &&
+                                 operand.scales.shape[0] == operand.values.shape[0] &&
+                                 operand.block_offsets.dtype == QK_DTYPE_NONE;
+  return has_row_per_token && !cu_seqlens.is_empty() ? nullptr : &cu_seqlens;
+}
+
+HeadTensor lse_of(const Argument& lse, bool is_packed, std::int64_t batches, std::int64_t heads,
+                  std::int64_t tokens) {
+  if (!lse.is_present()) return {};
+  const std::array shape{batches, heads, tokens};
+  lse.require_shape(std::span(shape).subspan(is_packed ? 1 : 0),
+                    is_packed ? "[heads, tokens]" : "[batch, heads, queries]");
+  lse.require_type({DType::fp32});
+  return {.data = lse.data(),
+          .batch_stride = is_packed ? 0 : lse.stride(0),
+          .token_stride = lse.stride(lse.rank() - 1),
+          .head_stride = lse.stride(lse.rank() - 2)};
+}
+
+PerHead mean_of(const Argument& mean, std::string_view first_axis, std::int64_t count,
+                std::int64_t heads, std::int64_t size) {
+  if (!mean.is_present()) return {};
+  const bool is_shared = mean.rank() > 0 && mean.size(0) == 1;
+  const std::array<std::int64_t, 4> shape{is_shared ? 1 : count, 1, heads, size};
+  if (!std::ranges::equal(mean.shape(), shape)) {
+    mean.require_shape(shape, formatted("[{} or 1, 1, kv heads, head size]", first_axis));
+  }
+  mean.require_adjacent_last_axis();
+  mean.require_type({DType::fp32});
+  return {static_cast<const float*>(mean.data()), mean.stride(0), mean.stride(2), true};
 }
 
 void require_equal(std::string_view what, const Argument& a, std::int64_t a_size, const Argument& b,

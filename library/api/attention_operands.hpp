@@ -45,6 +45,17 @@ ScaledHeads scales_of(const OperandArgument& operand, const HeadArgument& values
 /// Checks an optional tensor of int32 or int64.
 Indices indices_of(const Argument& indices, int rank, std::string_view axes);
 
+/// What an OperandArgument takes as its packing. Scales per token may lack the spare rows.
+const Argument* packing_of(const qk_operand& operand, const Argument& cu_seqlens);
+
+/// Checks an optional tensor of one float per row.
+HeadTensor lse_of(const Argument& lse, bool is_packed, std::int64_t batches, std::int64_t heads,
+                  std::int64_t tokens);
+
+/// Checks an optional mean of keys, of which there are `count` along `first_axis`, or one for all.
+PerHead mean_of(const Argument& mean, std::string_view first_axis, std::int64_t count,
+                std::int64_t heads, std::int64_t size);
+
 /// "k [2, 9, 4, 64] has head size 64, but q [2, 9, 4, 32] has 32; they must be equal"
 void require_equal(std::string_view what, const Argument& a, std::int64_t a_size, const Argument& b,
                    std::int64_t b_size);

@@ -53,6 +53,11 @@ void require_pointer(std::string_view name, const void* pointer) {
   if (pointer == nullptr) fail(Status::invalid, "{} is null; pass a valid pointer", name);
 }
 
+void require_zero(std::string_view name, std::int64_t field) {
+  if (field != 0)
+    fail(Status::unsupported, "{} is not zero; zero it, or upgrade the library", name);
+}
+
 void read_sized(std::string_view name, const void* theirs, void* ours, std::size_t our_size) {
   const std::span bytes(static_cast<const char*>(theirs), size_declared_by(name, theirs));
   const std::size_t shared = std::min(bytes.size(), our_size);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string_view>
 
 #include "quantkernels/core.h"
@@ -22,6 +23,8 @@ qk_status guarded(std::string_view operation, const Body& body) noexcept {
 }
 
 void require_pointer(std::string_view name, const void* pointer);
+/// For a field that a later release may give a meaning.
+void require_zero(std::string_view name, std::int64_t field);
 
 /// Copies a caller's struct into ours, which is zeroed: fields that the caller's release lacks stay
 /// at their defaults, and fields that ours lacks must be zero.

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "api/tensors.hpp"
+#include "quantkernels/merge_attention.h"
 
 namespace quantkernels::api {
 
@@ -15,6 +16,7 @@ class MemoryUse {
  public:
   void reads(std::initializer_list<Argument> arguments) { add(arguments, false); }
   void writes(std::initializer_list<Argument> arguments) { add(arguments, true); }
+  void uses(const Argument& argument, bool is_written) { add({argument}, is_written); }
 
   /// Refuses null data, and an output that shares a byte with itself or with another tensor.
   void check() const;
@@ -27,7 +29,8 @@ class MemoryUse {
 
   void add(std::initializer_list<Argument> arguments, bool is_written);
 
-  std::array<std::optional<Use>, 32> uses_;
+  // The most that any call has: merge_attention's parts, outputs and workspace.
+  std::array<std::optional<Use>, 2 * QK_MAX_ATTENTION_PARTS + 3> uses_;
   std::size_t count_ = 0;
 };
 

@@ -18,14 +18,6 @@ const std::uint64_t* device_number(const Argument& tensor) {
   return static_cast<const std::uint64_t*>(tensor.data());
 }
 
-bool is_same_view(const Argument& a, const Argument& b) {
-  if (a.data() != b.data() || a.dtype() != b.dtype()) return false;
-  for (int axis = 0; axis < a.rank(); ++axis) {
-    if (a.stride(axis) != b.stride(axis)) return false;
-  }
-  return true;
-}
-
 }  // namespace
 
 NormInput::NormInput(const qk_tensor& input) : input_("input", input) {
@@ -135,8 +127,8 @@ void refuse_for_rms(const NormRows& problem, std::initializer_list<Argument> ten
 void use_in_place(MemoryUse& memory, std::initializer_list<Argument> read,
                   std::initializer_list<Argument> written) {
   for (const Argument& tensor : read) {
-    const auto replaces = [&](const Argument& other) { return is_same_view(tensor, other); };
-    if (tensor.data() == nullptr || std::ranges::none_of(written, replaces)) memory.reads({tensor});
+    const auto replaces = [&](const Argument& other) { return tensor.is_same_view(other); };
+    if (std::ranges::none_of(written, replaces)) memory.reads({tensor});
   }
   memory.writes(written);
 }

@@ -130,6 +130,14 @@ std::string Argument::name() const { return formatted("{}{}", name_, member_); }
 
 std::string Argument::described() const { return formatted("{} {}", name(), listed(shape())); }
 
+bool Argument::is_same_view(const Argument& other) const {
+  if (data() == nullptr || data() != other.data() || dtype() != other.dtype()) return false;
+  for (int axis = 0; axis < rank(); ++axis) {
+    if (stride(axis) != other.stride(axis)) return false;
+  }
+  return true;
+}
+
 void Argument::require_present() const {
   if (!is_present()) fail(Status::invalid, "{} is missing; give it a tensor", name());
 }

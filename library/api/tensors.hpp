@@ -36,6 +36,9 @@ class Argument {
   /// From the first byte to just past the last.
   std::int64_t span_bytes() const { return span_bytes_; }
 
+  /// Whether the two, of one shape, are the same elements. A plan's null data never is.
+  bool is_same_view(const Argument& other) const;
+
   void require_present() const;
   /// `axes` names them: "[batch, keys, heads, head size]".
   void require_rank(int rank, std::string_view axes) const;

@@ -140,8 +140,8 @@ struct AttentionProblem {
 
   /// Reads the lengths, so it runs where the tensors are.
   QK_HOST_DEVICE Sequence sequence(int index) const {
-    const Span rows = query_span(index);
-    const Span columns = key_span(index);
+    const TokenSpan rows = query_span(index);
+    const TokenSpan columns = key_span(index);
     Sequence found{.index = index,
                    .queries = rows.length,
                    .keys = columns.length,
@@ -164,8 +164,8 @@ struct AttentionProblem {
 
   /// The keys that any of the queries from `first` to `last` sees.
   QK_HOST_DEVICE KeyRange visible_keys(const Sequence& sequence, int first, int last) const {
-    const int end = clamp(last + sequence.diagonal + window_right + 1, 0, sequence.keys);
-    return {clamp(first + sequence.diagonal - window_left, 0, end), end};
+    const int end = clamped(last + sequence.diagonal + window_right + 1, 0, sequence.keys);
+    return {clamped(first + sequence.diagonal - window_left, 0, end), end};
   }
   QK_HOST_DEVICE KeyRange visible_keys(const Sequence& sequence, int query) const {
     return visible_keys(sequence, query, query);
@@ -236,9 +236,9 @@ struct AttentionProblem {
     if (batch_invariant) return {is_decoding ? 32 : 4, is_decoding ? 1 : 4096, 4096};
     if (!cu_seqlens_q.is_present() || batches == 0) return {batches, queries, keys};
     // A bound says little of a packed batch, so its tokens are taken to fill a few sequences.
-    const int full = queries == 0 ? batches : clamp(query_tokens / queries, 1, batches);
+    const int full = queries == 0 ? batches : clamped(query_tokens / queries, 1, batches);
     return {is_decoding ? batches : full,
-            is_decoding ? clamp(query_tokens / batches, 1, max_decode_queries) : queries, keys};
+            is_decoding ? clamped(query_tokens / batches, 1, max_decode_queries) : queries, keys};
   }
 
   InstanceKey key() const {
@@ -247,37 +247,18 @@ struct AttentionProblem {
   bool is_empty() const { return batches == 0 || queries == 0 || heads == 0; }
 
  private:
-  struct Span {
-    int first;
-    int length;
-    bool is_valid;
-  };
-
-  template <class Integer>
-  QK_HOST_DEVICE static int clamp(Integer number, int least, int most) {
-    return number < least ? least : number < most ? static_cast<int>(number) : most;
-  }
-
-  QK_HOST_DEVICE static Span packed_span(const Indices& starts, int index, int tokens) {
-    const std::int64_t given_begin = starts.at(index);
-    const std::int64_t given_end = starts.at(index + 1);
-    const int begin = clamp(given_begin, 0, tokens);
-    const int end = clamp(given_end, begin, tokens);
-    return {begin, end - begin, begin == given_begin && end == given_end};
-  }
-
-  QK_HOST_DEVICE Span query_span(int index) const {
+  QK_HOST_DEVICE TokenSpan query_span(int index) const {
     if (!cu_seqlens_q.is_present()) return {0, queries, true};
-    const Span span = packed_span(cu_seqlens_q, index, query_tokens);
+    const TokenSpan span = packed_span(cu_seqlens_q, index, query_tokens);
     if (span.length < fewest_queries || span.length > most_queries) {
       return {span.first, 0, span.is_valid};
     }
-    return span.length <= queries ? span : Span{span.first, queries, false};
+    return span.length <= queries ? span : TokenSpan{span.first, queries, false};
   }
 
-  QK_HOST_DEVICE Span key_span(int index) const {
-    const Span room = cu_seqlens_k.is_present() ? packed_span(cu_seqlens_k, index, key_tokens)
-                                                : Span{0, keys, true};
+  QK_HOST_DEVICE TokenSpan key_span(int index) const {
+    const TokenSpan room = cu_seqlens_k.is_present() ? packed_span(cu_seqlens_k, index, key_tokens)
+                                                     : TokenSpan{0, keys, true};
     const std::int64_t length = kv_lengths.is_present() ? kv_lengths.at(index) : room.length;
     const bool is_valid = room.is_valid && length >= 0 && length <= room.length && length <= keys;
     return {room.first, is_valid ? static_cast<int>(length) : 0, is_valid};

@@ -38,6 +38,26 @@ struct Indices {
   }
 };
 
+template <class Integer>
+QK_HOST_DEVICE int clamped(Integer number, int least, int most) {
+  return number < least ? least : number < most ? static_cast<int>(number) : most;
+}
+
+struct TokenSpan {
+  int first;
+  int length;
+  bool is_valid;
+};
+
+/// One sequence of a packed batch, cut to the tokens that there are.
+QK_HOST_DEVICE inline TokenSpan packed_span(const Indices& starts, int index, int tokens) {
+  const std::int64_t given_begin = starts.at(index);
+  const std::int64_t given_end = starts.at(index + 1);
+  const int begin = clamped(given_begin, 0, tokens);
+  const int end = clamped(given_end, begin, tokens);
+  return {begin, end - begin, begin == given_begin && end == given_end};
+}
+
 /// An operand's scales. A stride is 0 where one scale spans the axis.
 struct HeadScales {
   static constexpr int block_shift = 7;
@@ -52,6 +72,7 @@ struct HeadScales {
   // For a packed operand.
   int rows;
   bool has_packed_blocks;
+  bool has_spare_rows;  ///< One for each sequence, so that its blocks can restart.
   Indices block_offsets;
 
   QK_HOST_DEVICE bool is_per_token() const { return token_shift == 0 && block_stride != 0; }
@@ -68,7 +89,8 @@ struct HeadScales {
   /// What a sequence passes as `batch`, or −1 if its block offset is out of range.
   QK_HOST_DEVICE int first_row(int sequence, int first_token, int tokens) const {
     if (!has_packed_blocks || tokens == 0) return sequence;
-    if (!block_offsets.is_present()) return (first_token >> token_shift) + sequence;
+    if (!block_offsets.is_present())
+      return (first_token >> token_shift) + (has_spare_rows ? sequence : 0);
     const std::int64_t row = block_offsets.at(sequence);
     return row >= 0 && row < rows - ((tokens - 1) >> token_shift) ? static_cast<int>(row) : -1;
   }

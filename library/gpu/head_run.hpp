@@ -1,0 +1,110 @@
+// Adjacent lanes hold one head's row, eight columns each, in fp32.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+
+#include "gpu/arch/convert.hpp"
+#include "gpu/arch/maximum.hpp"
+#include "gpu/arch/memory.hpp"
+#include "numerics/hadamard.hpp"
+#include "numerics/integers.hpp"
+#include "numerics/scales.hpp"
+
+namespace quantkernels::gpu {
+
+inline constexpr int run_columns = 8;
+
+template <int count = run_columns>
+struct Run {
+  float at[count];
+};
+
+/// How a block's threads share rows.
+struct RowLanes {
+  RowLanes() = default;
+  explicit RowLanes(int size)
+      : shift(
+            std::bit_width(static_cast<unsigned>(std::max(size - 1, run_columns)) / run_columns)) {}
+
+  QK_HOST_DEVICE int lanes() const { return 1 << shift; }
+  QK_DEVICE int row() const { return thread_index() >> shift; }
+  QK_DEVICE int column() const { return (thread_index() & (lanes() - 1)) * run_columns; }
+
+  int shift;  ///< At least 1, so that 32 rows fill any wave.
+};
+
+/// Reads the elements from `begin` to `end`, and takes the others as 0.
+template <int count = run_columns, class T>
+QK_DEVICE Run<count> load_run(const T* from, int begin, int end) {
+  using Whole = Words<count / per_word<T>>;
+  Run<count> run;
+  if (begin <= 0 && end >= count && is_aligned(from, alignof(Whole))) {
+    const Whole words = *reinterpret_cast<const Whole*>(from);
+    QK_UNROLL for (int at = 0; at < count; at += per_word<T>) {
+      unpack<T>(words.at[at / per_word<T>], run.at + at);
+    }
+  } else {
+    QK_UNROLL for (int at = 0; at < count; ++at) {
+      run.at[at] = at >= begin && at < end ? widen(from[at]) : 0.0F;
+    }
+  }
+  return run;
+}
+
+/// Writes the elements before `end`.
+template <class T>
+QK_DEVICE void store_run(T* to, Run<> run, int end, float multiplier = 1) {
+  using Whole = Words<run_columns / per_word<T>>;
+  QK_UNROLL for (float& value : run.at) value *= multiplier;
+  Whole words;
+  QK_UNROLL for (int at = 0; at < run_columns; at += per_word<T>) {
+    words.at[at / per_word<T>] = pack<T>(run.at + at);
+  }
+  if (end >= run_columns && is_aligned(to, alignof(Whole))) {
+    store_words(to, words);
+    return;
+  }
+  struct Elements {
+    T at[run_columns];
+  };
+  const auto elements = detail::bit_cast<Elements>(words);
+  QK_UNROLL for (int at = 0; at < run_columns; ++at) {
+    if (at < end) to[at] = elements.at[at];
+  }
+}
+
+QK_DEVICE void subtract(Run<>& run, const Run<>& other) {
+  QK_UNROLL for (int at = 0; at < run_columns; ++at) run.at[at] -= other.at[at];
+}
+
+QK_DEVICE MagnitudeBits amax_of(const Run<>& run) {
+  MagnitudeBits amax = 0;
+  QK_UNROLL for (const float value : run.at) amax = larger(amax, magnitude_of(value));
+  return amax;
+}
+
+/// The whole wave calls it.
+QK_DEVICE void rotate(Run<>& run, const Hadamard& hadamard, int column) {
+  if (!hadamard.rotates()) return;
+  QK_UNROLL for (int at = 0; at < run_columns; ++at) run.at[at] *= hadamard.factor(column + at);
+  QK_UNROLL for (int distance = 1; distance < run_columns; distance *= 2) {
+    if (distance >= hadamard.order) break;
+    QK_UNROLL for (int low = 0; low < run_columns; ++low) {
+      if ((low & distance) != 0) continue;
+      const float high = run.at[low + distance];
+      run.at[low + distance] = run.at[low] - high;
+      run.at[low] += high;
+    }
+  }
+#pragma unroll 1
+  for (int distance = run_columns; distance < hadamard.order; distance *= 2) {
+    const float sign = (column & distance) != 0 ? -1.0F : 1.0F;
+    QK_UNROLL for (float& value : run.at) {
+      value = __builtin_fmaf(value, sign, shuffle_xor(value, distance / run_columns));
+    }
+  }
+}
+
+}  // namespace quantkernels::gpu

@@ -1,0 +1,90 @@
+// A validated call of append_kv.
+#pragma once
+
+#include <cstdint>
+
+#include "numerics/divisor.hpp"
+#include "numerics/hadamard.hpp"
+#include "problem/head_output.hpp"
+#include "problem/kernel.hpp"
+
+namespace quantkernels {
+
+struct RotaryTable {
+  const void* data;
+  std::int64_t stride;
+
+  template <class T>
+  QK_HOST_DEVICE const T* row(std::int64_t position) const {
+    return static_cast<const T*>(data) + position * stride;
+  }
+};
+
+/// Turns (x, y) into (x cos − y sin, y cos + x sin).
+struct RotaryEmbedding {
+  Indices positions;  ///< Absent when nothing turns.
+  RotaryTable cos, sin;
+  bool is_fp32;  ///< Or else the tables have the inputs' type.
+  std::int64_t table_rows;
+  int first_column;  ///< Even
+  int pairs;
+  bool is_interleaved;
+
+  /// −1 if it is out of range.
+  QK_HOST_DEVICE std::int64_t position_of(int token) const {
+    const std::int64_t position = positions.at(token);
+    return position >= 0 && position < table_rows ? position : -1;
+  }
+};
+
+/// Where a token's rows go: a page and a place in it, or for q the token and 0.
+struct Destination {
+  int batch;  ///< −1 if the token is skipped.
+  int token;
+};
+
+struct AppendKvProblem {
+  static constexpr const char* operation = "append_kv";
+
+  enum Role : std::uint8_t { queries, keys, values };
+  static constexpr int roles = 3;
+
+  struct Part {
+    HeadTensor input;
+    HeadOutput output;
+    int heads;  ///< 0 if it is absent.
+    int size;
+  };
+
+  DType input_type;
+  DType codes_type;  ///< `none` if no destination has codes.
+  int tokens;
+  Part parts[roles];  // NOLINT(*-avoid-c-arrays): device code indexes it.
+
+  Indices slots;
+  std::int64_t slot_count;
+  Divisor page_size;
+  RotaryEmbedding rotary;
+  Hadamard hadamard;
+  PerHead k_mean;  ///< Its batches are tokens.
+
+  /// A slot that is out of range is skipped too.
+  QK_HOST_DEVICE Destination destination(int role, int token) const {
+    if (role == queries) return {token, 0};
+    const std::int64_t slot = slots.at(token);
+    if (slot < 0 || slot >= slot_count) return {-1, 0};
+    const auto [page, place] = page_size.divide(slot);
+    return {static_cast<int>(page), static_cast<int>(place)};
+  }
+
+  double elements() const {
+    double per_token = 0;
+    for (const Part& part : parts) per_token += 1.0 * part.heads * part.size;
+    return per_token * tokens;
+  }
+
+  InstanceKey key() const { return InstanceKey({input_type, codes_type}); }
+  bool is_empty() const { return elements() == 0; }
+};
+
+}  // namespace quantkernels

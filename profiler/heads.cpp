@@ -1,0 +1,160 @@
+// append_kv, quantize_heads and merge_attention.
+#include <optional>
+
+#include "quantize_common.hpp"
+#include "reference/append_kv.hpp"
+#include "reference/merge_attention.hpp"
+#include "reference/quantize_heads.hpp"
+
+namespace quantkernels::profiler {
+namespace {
+
+using reference::TrialTensor;
+
+/// An operation whose reference draws its inputs and checks every result.
+template <class Trial, class Case>
+class TrialOperation : public Operation {
+ public:
+  Call describe() const override {
+    return Call(
+        Trial(problem).args([](const TrialTensor& tensor, bool) { return tensor.described(); }));
+  }
+
+  void prepare(Coverage /*coverage*/) override { trial_.emplace(problem).draw(); }
+
+  Call place(TensorSet& tensors) const override {
+    return Call(trial_.value().args([&](const TrialTensor& tensor, bool is_written) {
+      return is_written ? tensors.updated(tensor.contents) : tensors.input(tensor.contents);
+    }));
+  }
+
+  reference::Accuracy verify(std::span<const HostTensor> outputs) const override {
+    return trial_.value().check(outputs);
+  }
+
+ protected:
+  Case problem{.type = usual_real_type()};
+
+ private:
+  std::optional<Trial> trial_;
+};
+
+class AppendKv : public TrialOperation<reference::AppendTrial, reference::AppendCase> {
+ public:
+  void declare(Options& options) override {
+    problem.tokens = 8192;
+    problem.kv_heads = 8;
+    problem.page_size = 16;
+    problem.skips_tokens = false;
+    options.size("--tokens", problem.tokens, "New tokens");
+    options.size("--heads", problem.heads, "Of q; 0 leaves it out");
+    options.size("--kv-heads", problem.kv_heads, "Of k and v");
+    options.size("--head-size", problem.head_size, "Of q and k");
+    options.size("--value-size", problem.value_size, "Of v; 0 leaves it out");
+    options.size("--page-size", problem.page_size, "Tokens in a page");
+    options.type("--type", problem.type, real_types, "Of q, k and v");
+    options.type("--cache-type", problem.key_type,
+                 {DType::e4m3, DType::e4m3fnuz, DType::int8, DType::fp32, DType::fp16, DType::bf16},
+                 "Of the cache, and of q afterwards");
+    options.size("--rotary-pairs", problem.pairs, "Pairs of columns that the embedding turns");
+    options.flag("--interleaved", problem.is_interleaved, "Pair neighbouring columns");
+    options.flag("--hadamard", problem.hadamard, "Rotate q and k");
+    options.flag("--token-scales", has_token_scales_, "Compute a scale per token and head");
+  }
+
+  void complete() override {
+    problem.value_type = problem.query_type = problem.key_type;
+    if (has_token_scales_) problem.cache_block = {1, 1, 1, 0};
+  }
+
+  std::string summary() const override {
+    return joined({problem.tokens, problem.kv_heads, problem.head_size}) + " " +
+           std::string(to_string(problem.type)) + " into " +
+           std::string(to_string(problem.key_type));
+  }
+
+  Work work() const override {
+    const std::int64_t columns = (problem.heads + problem.kv_heads) * problem.head_size +
+                                 problem.kv_heads * problem.value_size;
+    return Work::bytes(static_cast<double>(problem.tokens * columns) *
+                       (size_of(problem.type) + size_of(problem.key_type)));
+  }
+
+ private:
+  bool has_token_scales_ = false;
+};
+
+class QuantizeHeads : public TrialOperation<reference::HeadsTrial, reference::HeadsCase> {
+ public:
+  void declare(Options& options) override {
+    problem.batches = 1;
+    problem.tokens = 4096;
+    problem.heads = 8;
+    problem.hadamard = false;
+    options.size("--batch", problem.batches, "Sequences");
+    options.size("--tokens", problem.tokens, "In each sequence");
+    options.size("--heads", problem.heads, "Heads");
+    options.size("--head-size", problem.size, "Columns in a head");
+    options.type("--type", problem.type, real_types, "Of the input");
+    options.type("--out-type", problem.codes, {DType::e4m3, DType::e4m3fnuz, DType::int8},
+                 "Of the output");
+    options.word("--scale", scale_, {"token", "block", "head"}, "What each scale covers");
+    options.flag("--hadamard", problem.hadamard, "Rotate each row");
+    options.flag("--remove-mean", problem.has_mean, "Find each sequence's mean, and take it away");
+  }
+
+  void complete() override {
+    problem.block = {1, scale_ == "token" ? 1 : scale_ == "block" ? 128 : 0, 1, 0};
+  }
+
+  std::string summary() const override {
+    return joined(shape()) + " " + std::string(to_string(problem.type)) + " to " +
+           std::string(to_string(problem.codes)) + ", a scale per " + scale_;
+  }
+
+  Work work() const override {
+    return Work::bytes(static_cast<double>(shape().product()) * (size_of(problem.type) + 1));
+  }
+
+ private:
+  Dims shape() const { return {problem.batches, problem.tokens, problem.heads, problem.size}; }
+
+  std::string scale_ = "block";
+};
+
+class MergeAttention : public TrialOperation<reference::MergeTrial, reference::MergeCase> {
+ public:
+  void declare(Options& options) override {
+    problem.parts = 2;
+    problem.batches = 0;
+    problem.tokens = 4096;
+    problem.heads = 32;
+    problem.out_type = problem.type;
+    options.size("--parts", problem.parts, "Results to merge");
+    options.size("--tokens", problem.tokens, "Queries in all");
+    options.size("--heads", problem.heads, "Heads");
+    options.size("--value-size", problem.size, "Columns in a head");
+    options.type("--type", problem.type, real_types, "Of the parts");
+    options.type("--out-type", problem.out_type, real_types, "Of the result");
+  }
+
+  std::string summary() const override {
+    return std::to_string(problem.parts) + " parts of " + joined(shape()) + " " +
+           std::string(to_string(problem.type));
+  }
+
+  Work work() const override {
+    const std::int64_t bytes = problem.parts * size_of(problem.type) + size_of(problem.out_type);
+    return Work::bytes(static_cast<double>(shape().product()) * static_cast<double>(bytes));
+  }
+
+ private:
+  Dims shape() const { return {problem.tokens, problem.heads, problem.size}; }
+};
+
+const Registration<AppendKv> append("append_kv", "Writing new keys and values into a cache");
+const Registration<QuantizeHeads> heads("quantize_heads", "Quantising queries or keys, rotated");
+const Registration<MergeAttention> merge("merge_attention", "Combining partial attention");
+
+}  // namespace
+}  // namespace quantkernels::profiler

@@ -1,0 +1,73 @@
+// Runs a trial on a device, between guards.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <initializer_list>
+#include <string_view>
+#include <vector>
+
+#include "reference/head_rows.hpp"
+#include "support/device_tensor.hpp"
+#include "support/fixtures.hpp"
+
+namespace quantkernels::test {
+
+enum class Arrangement : std::uint8_t {
+  dense,
+  tight,     ///< Nothing follows a tensor, so that reading past it shows.
+  scattered  ///< Unaligned, with gaps, and with the two axes before the last swapped
+};
+
+class PlacedTensors {
+ public:
+  explicit PlacedTensors(Device device, Arrangement arrangement = Arrangement::dense)
+      : device_(device), arrangement_(arrangement) {}
+
+  reference::Placement placement();
+  std::vector<HostTensor> read_written() const;
+  bool are_unchanged() const;
+
+ private:
+  Device device_;
+  Arrangement arrangement_;
+  std::vector<DeviceTensor> inputs_;
+  std::vector<DeviceTensor> written_;
+};
+
+inline void expect_passes(const reference::Accuracy& accuracy) { EXPECT_EQ(accuracy.fault, ""); }
+
+template <class Trial, class Case>
+void check_trial(const Case& problem, const Context& context,
+                 Arrangement arrangement = Arrangement::dense) {
+  Trial trial(problem);
+  trial.draw();
+  PlacedTensors tensors(context.device, arrangement);
+  run_guarded(trial.args(tensors.placement()), context);
+  expect_passes(trial.check(tensors.read_written()));
+}
+
+void expect_error(const Error& error, Status status,
+                  std::initializer_list<std::string_view> fragments);
+
+/// After `spoil` has changed the arguments, the call fails, says why, and writes nothing.
+template <class Trial, class Spoil>
+void expect_refused(const Trial& trial, const Spoil& spoil, Status status,
+                    std::initializer_list<std::string_view> fragments) {
+  PlacedTensors tensors(Device::cpu());
+  auto args = trial.args(tensors.placement());
+  spoil(args);
+  try {
+    run(args);
+    ADD_FAILURE() << "a call that should say \"" << *fragments.begin() << "\" ran";
+  } catch (const Error& error) {
+    expect_error(error, status, fragments);
+  }
+  EXPECT_TRUE(tensors.are_unchanged());
+}
+
+/// A description of the tensor with one size changed.
+Tensor resized(const Tensor& tensor, int axis, std::int64_t size);
+Tensor retyped(const Tensor& tensor, DType dtype);
+
+}  // namespace quantkernels::test

@@ -1,0 +1,118 @@
+// quantize_heads, on every instance in the build.
+#include "reference/quantize_heads.hpp"
+
+#include <cmath>
+#include <numeric>
+
+#include "heads/harness.hpp"
+#include "reference/random.hpp"
+
+namespace quantkernels::test {
+namespace {
+
+using reference::HeadsCase;
+using reference::HeadsTrial;
+using reference::Row;
+
+const std::vector<Dims>& blocks() {
+  static const std::vector<Dims> all{{0, 0, 0, 0}, {0, 0, 1, 0},   {1, 0, 0, 0},
+                                     {1, 0, 1, 0}, {1, 128, 1, 0}, {1, 1, 1, 0}};
+  return all;
+}
+
+class QuantizeHeadsInstance : public InstanceTest {
+ protected:
+  static HeadsCase usual() {
+    return {.type = instance().types.at("input"), .codes = instance().types.at("codes")};
+  }
+};
+
+TEST_P(QuantizeHeadsInstance, EveryKindOfScale) {
+  HeadsCase problem = usual();
+  problem.size = 16;
+  problem.has_mean = true;
+  for (const Dims& block : blocks()) {
+    problem.block = block;
+    problem.starts = {};
+    check_trial<HeadsTrial>(problem, context());
+    problem.starts = {2, 2, 131, 140, 140};
+    check_trial<HeadsTrial>(problem, context());
+  }
+}
+
+TEST_P(QuantizeHeadsInstance, RandomCombinations) {
+  for (std::uint64_t seed = 0; seed < 6; ++seed) {
+    reference::Random random(seed + 100 * static_cast<int>(usual().codes) +
+                             1000 * static_cast<int>(usual().type));
+    SCOPED_TRACE(seed);
+    const auto any = [&](std::initializer_list<std::int64_t> choices) {
+      return choices.begin()[random.between(0, std::ssize(choices) - 1)];
+    };
+    HeadsCase problem = usual();
+    problem.batches = any({0, 1, 2});
+    problem.tokens = any({0, 1, 33, 128, 129});
+    problem.heads = any({1, 2});
+    problem.size = any({1, 6, 12, 64, 80, 96, 128, 192, 256});
+    problem.block = blocks()[random.between(0, std::ssize(blocks()) - 1)];
+    problem.scales_given = random.between(0, 3) == 0;
+    problem.hadamard = random.between(0, 3) != 0;
+    problem.has_mean = random.coin();
+    problem.mean_given = problem.has_mean && random.coin();
+    if (random.coin()) problem.starts = {0, random.between(0, problem.tokens), problem.tokens};
+    check_trial<HeadsTrial>(problem, context(), static_cast<Arrangement>(seed % 3));
+  }
+}
+
+TEST_P(QuantizeHeadsInstance, StartsOutOfRangeTouchNothingOutside) {
+  HeadsCase problem = usual();
+  problem.size = 8;
+  problem.has_mean = true;
+  problem.starts = {0, 20, 9999, -5, 150};
+  HeadsTrial trial(problem);
+  trial.draw();
+  if (context().device.kind == DeviceKind::cpu) {
+    expect_refused(trial, [](QuantizeHeadsArgs&) {}, Status::invalid, {"cu_seqlens[2] is 9999"});
+    return;
+  }
+  PlacedTensors tensors(context().device);
+  run_guarded(trial.args(tensors.placement()), context());
+  EXPECT_FALSE(std::isnan(tensors.read_written()[2].get(0)));
+}
+
+QK_TEST_EVERY_INSTANCE(QuantizeHeadsInstance, "quantize_heads");
+
+TEST(HadamardReference, KeepsProductsAndSpreadsBothSpikesAndOffsets) {
+  Row spike(128);
+  spike[77] = 128;
+  const Row offset(128, 1.0);
+  const Row spread_spike = reference::hadamard_rotated(spike);
+  const Row spread_offset = reference::hadamard_rotated(offset);
+  EXPECT_NEAR(
+      std::inner_product(spread_spike.begin(), spread_spike.end(), spread_offset.begin(), 0.0), 128,
+      1e-9);
+  EXPECT_NEAR(reference::largest_size(spread_spike), std::sqrt(128), 1e-9);
+  EXPECT_NEAR(reference::largest_size(spread_offset), std::sqrt(2), 1e-9);
+}
+
+TEST(QuantizeHeads, Refusals) {
+  using Args = QuantizeHeadsArgs;
+  HeadsTrial trial({.size = 8, .has_mean = true});
+  trial.draw();
+  const auto expect = [&](void (*spoil)(Args&), Status status,
+                          std::initializer_list<std::string_view> fragments) {
+    expect_refused(trial, spoil, status, fragments);
+  };
+  expect([](Args& a) { a.input = resized(a.input, 3, 257); }, Status::unsupported, {"1 to 256"});
+  expect([](Args& a) { a.input = resized(a.input, 1, 149); }, Status::invalid,
+         {"output has shape [2, 150, 2, 8]", "needs [2, 149, 2, 8]"});
+  expect([](Args& a) { a.output.values = retyped(a.output.values, DType::e5m2); },
+         Status::unsupported, {"output is e5m2", "e4m3"});
+  expect([](Args& a) { a.mean = resized(a.mean, 0, 1); }, Status::invalid,
+         {"shared by 2 sequences", "mean_given"});
+  expect(
+      [](Args& a) { a.output = {a.output.values, resized(a.output.scales, 2, 1), {1, 128, 0, 0}}; },
+      Status::unsupported, {"output.block is [1, 128, 0, 0]", "own scales"});
+}
+
+}  // namespace
+}  // namespace quantkernels::test
