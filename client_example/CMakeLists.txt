@@ -30,8 +30,11 @@ endif()
 if(quantkernels_CK_ENABLE_FP8 AND quantkernels_CK_ENABLE_BF16)
   add_executable(norm_gemm norm_gemm.cpp)
   target_link_libraries(norm_gemm PRIVATE quantkernels::quantkernels)
+
+  add_executable(serving serving.cpp support/toy_model.cpp)
+  target_link_libraries(serving PRIVATE quantkernels::quantkernels graph)
 else()
-  message(STATUS "norm_gemm needs fp8 and bf16, but DTYPES is ${quantkernels_DTYPES}")
+  message(STATUS "norm_gemm and serving need fp8 and bf16, but DTYPES is ${quantkernels_DTYPES}")
 endif()
 
 if(quantkernels_CK_ENABLE_FP8)

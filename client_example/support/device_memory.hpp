@@ -25,8 +25,14 @@ class DeviceMemory {
     std::vector<T> values(source.values.size());
     std::ranges::transform(source.values, values.begin(), qk::round_to<T>);
     const qk::Tensor tensor = allocate(qk::dtype_of<T>, source.shape);
-    qk::copy(tensor.data(), values.data(), values.size() * sizeof(T), {.device = device_});
+    write(tensor, values);
     return tensor;
+  }
+
+  /// For a dense tensor of T.
+  template <class T>
+  void write(const qk::Tensor& tensor, const std::vector<T>& values) const {
+    qk::copy(tensor.data(), values.data(), values.size() * sizeof(T), {.device = device_});
   }
 
   /// For a dense tensor of T. Waits for the calls that write it.

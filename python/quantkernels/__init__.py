@@ -4,13 +4,16 @@ A call runs on its tensors' device and PyTorch's current stream. Invalid argumen
 `ValueError`; what is unsupported or not in this build raises `NotImplementedError`.
 """
 
+from quantkernels._append_kv import append_kv
 from quantkernels._attention import attention
 from quantkernels._build import BuildInfo, DeviceInfo, build_info, cmake_dir, devices
 from quantkernels._delayed_scaling import quant_max, quant_max_with_transpose, update_multipliers
 from quantkernels._gemm import gemm
 from quantkernels._matrix import MatrixCombination, matrix_combinations
+from quantkernels._merge_attention import merge_attention
 from quantkernels._norm import layer_norm, rms_norm
 from quantkernels._quantize import dequantize, quantize, quantize_with_transpose
+from quantkernels._quantize_heads import quantize_heads
 from quantkernels._quantized import Quantized
 
 __version__ = build_info().version
@@ -20,6 +23,7 @@ __all__ = [
     "DeviceInfo",
     "MatrixCombination",
     "Quantized",
+    "append_kv",
     "attention",
     "build_info",
     "cmake_dir",
@@ -28,9 +32,11 @@ __all__ = [
     "gemm",
     "layer_norm",
     "matrix_combinations",
+    "merge_attention",
     "quant_max",
     "quant_max_with_transpose",
     "quantize",
+    "quantize_heads",
     "quantize_with_transpose",
     "rms_norm",
     "update_multipliers",

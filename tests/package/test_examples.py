@@ -149,6 +149,16 @@ def test_norm_gemm(example, config):
     assert gemm.startswith("gemm_e4m3_e4m3_blockscale_")
 
 
+def test_serving(example, config):
+    if "CK_ENABLE_BF16" not in config:
+        pytest.skip("this example needs bf16 in DTYPES")
+    rows = rows_of(run(example("serving")))
+    assert list(rows) == ["prefill", "decode, worst of 40"]
+    for error, instance in rows.values():
+        # Rounding Q, K and V costs 2.65% each, and a GPU may round the weights too.
+        assert 3e-2 < error < 7e-2 and instance.startswith("attention_e4m3_pertensor_")
+
+
 def test_pick_fastest_pins_the_instance_that_it_timed_fastest(example):
     printed = run(example("pick_fastest"))
     times = {name: float(ms) for ms, name in re.findall(r"^ *(\S+) ms  (\w+)$", printed, re.M)}
