@@ -1,5 +1,7 @@
 """library/hopper/attention.hpp"""
 
+from dataclasses import replace
+
 from codegen.kernels.rules import one_of, runs_on, takes
 from codegen.matrix import Product, multiplies
 from codegen.model import Instance, Kernel, Rule
@@ -17,48 +19,67 @@ def fits_registers(instance: Instance) -> bool:
     """The output and a tile's scores, at two columns a register, leave room for the rest."""
     tile = instance.tile
     registers = 240 if tile["queries"] == 128 else 160
-    return (tile["head_size"] + tile["keys"]) // 2 + 32 <= registers
+    return (tile["value_size"] + tile["keys"]) // 2 + 32 <= registers
+
+
+def row_bytes(instance: Instance, field: str) -> int:
+    """Past 64 columns, a tile is made of whole panels of 128 bytes."""
+    size = instance.tile[field] * instance.types["input"].size
+    return size if size == 64 else -(-size // 128) * 128
 
 
 def fits_shared_memory(instance: Instance) -> bool:
-    """FP8 values also have two buffers to arrive in, and eight rows of ones in each stage."""
+    """FP8 values arrive in two buffers, and lie transposed above eight rows of ones."""
     tile = instance.tile
-    key_tiles = 2 * tile["stages"] + 2 * is_fp8(instance)
-    rows = tile["queries"] + key_tiles * tile["keys"]
-    ones = tile["stages"] * 8 * tile["keys"] * is_fp8(instance)
-    tiles = rows * tile["head_size"] * instance.types["input"].size + ones
+    queries_and_keys = tile["queries"] + tile["stages"] * tile["keys"]
+    arriving = (2 if is_fp8(instance) else tile["stages"]) * tile["keys"]
+    transposed = is_fp8(instance) * tile["stages"] * (tile["value_size"] + 8) * tile["keys"]
+    tiles = (
+        queries_and_keys * row_bytes(instance, "head_size")
+        + arriving * row_bytes(instance, "value_size")
+        + transposed
+    )
     return tiles < instance.target.shared_bytes
 
 
 def matrix_products(instance: Instance) -> list[Product]:
     """The scores, then the output: in FP8, 128 columns at a time, the last with 8 more of ones."""
-    dtype, head_size = instance.types["input"], instance.tile["head_size"]
-    part = min(head_size, 128)
-    output = [part] * (head_size // part - 1) + [part + 8] if is_fp8(instance) else [head_size]
-    second_half_of_scores = [64] * (is_fp8(instance) and head_size > 128)
+    dtype, value_size = instance.types["input"], instance.tile["value_size"]
+    part = min(value_size, 128)
+    output = [part] * (value_size // part - 1) + [part + 8] if is_fp8(instance) else [value_size]
+    second_half_of_scores = [64] * (is_fp8(instance) and instance.tile["head_size"] > 128)
     widths = (instance.tile["keys"], *second_half_of_scores, *output)
     return [multiplies(dtype.name, dtype.name, 64, n, 32 // dtype.size) for n in widths]
 
 
-KERNELS = (
-    Kernel(
-        name="hopper",
-        header="hopper/attention.hpp",
-        cpp="hopper::Attention",
-        families=("nvidia",),
-        tile_fields=("head_size", "queries", "keys", "stages"),
-        tile_name="d{head_size}_{queries}x{keys}",
-        rules=(
-            runs_on("sm_90"),
-            takes("input", "e4m3", "fp16", "bf16"),
-            one_of("head_size", 64, 128, 256),
-            one_of("queries", 128, 192),
-            one_of("keys", 64, 80, 96, 128, 176, 192),
-            one_of("stages", 2, 3, 4),
-            Rule("an FP8 tile has 128 keys, one block of scales", keys_suit_scales),
-            Rule("the output and the scores fit in a thread's registers", fits_registers),
-            Rule("the tiles fit in shared memory", fits_shared_memory),
-        ),
-        matrix_products=matrix_products,
+HOPPER = Kernel(
+    name="hopper",
+    header="hopper/attention.hpp",
+    cpp="hopper::Attention",
+    families=("nvidia",),
+    tile_fields=("head_size", "value_size", "queries", "keys", "stages"),
+    tile_name="d{head_size}_{queries}x{keys}",
+    rules=(
+        runs_on("sm_90"),
+        takes("input", "e4m3", "fp16", "bf16"),
+        Rule("q, k and v have one type", lambda instance: "value" not in instance.types),
+        one_of("head_size", 64, 96, 128, 192, 256),
+        one_of("value_size", 64, 96, 128, 256),
+        one_of("queries", 128, 192),
+        one_of("keys", 64, 80, 96, 128, 176, 192),
+        one_of("stages", 2, 3, 4),
+        Rule("an FP8 tile has 128 keys, one block of scales", keys_suit_scales),
+        Rule("the output and the scores fit in a thread's registers", fits_registers),
+        Rule("the tiles fit in shared memory", fits_shared_memory),
     ),
+    matrix_products=matrix_products,
 )
+
+ADJUSTING = replace(
+    HOPPER,
+    name="hopper_adjusting",
+    cpp="hopper::AdjustingAttention",
+    tile_name="d{head_size}_{queries}x{keys}_adjusting",
+)
+
+KERNELS = (HOPPER, ADJUSTING)

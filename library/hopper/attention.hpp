@@ -2,11 +2,14 @@
 #pragma once
 
 #include <array>
+#include <numeric>
 
 #include "gpu/arch/launch.hpp"
 #include "hopper/attention_consumer.hpp"
-#include "hopper/attention_producer.hpp"
+#include "hopper/attention_loader.hpp"
+#include "hopper/attention_transposer.hpp"
 #include "hopper/tensor_map.hpp"
+#include "problem/attention_cost.hpp"
 
 namespace quantkernels::hopper {
 
@@ -27,57 +30,60 @@ __global__ __launch_bounds__(Shape::threads, 1) void attention_kernel(
 
   if (warp < warpgroup_warps) {
     shrink_registers<Shape::producer_registers>();
-    produce(parameters, shared, warp);
+    if (warp == 0) {
+      AttentionLoader<Shape>(parameters, shared).run();
+    } else if constexpr (Shape::is_fp8) {
+      transpose_values(shared, warp - 1);
+    }
   } else {
     grow_registers<Shape::consumer_registers>();
     AttentionConsumer<Shape> consumer(parameters.problem, shared, warp / warpgroup_warps - 1);
-    parameters.schedule.for_each<Shape>(parameters.problem,
-                                        [&](const AttentionWork& work) { consumer.attend(work); });
+    shared.for_each_work(
+        [&](const AttentionWork& work, int key_tiles) { consumer.attend(work, key_tiles); });
   }
 }
 
-template <class Config>
+template <class Config, bool adjusts = false>
 class Attention {
  public:
   using Problem = AttentionProblem;
 
   static Refusal check(const Problem& problem, const DeviceProperties& /*device*/) {
-    if (!problem.is_plain()) return refuse("this instance takes only plain dense batches");
-    if (std::max(problem.head_size, problem.value_size) > Shape::head_size) {
-      return refuse("q and v have head sizes {} and {}, and this instance takes at most {}",
-                    problem.head_size, problem.value_size, Shape::head_size);
+    if (problem.head_size > Shape::head_size || problem.value_size > Shape::value_size) {
+      return refuse("q and v have head sizes {} and {}, and this instance takes at most {} and {}",
+                    problem.head_size, problem.value_size, Shape::head_size, Shape::value_size);
     }
-    if (problem.keys == 0) return refuse("k has no keys, and TMA needs at least one");
-    if (problem.softmax_scale <= 0) {
-      return refuse("softmax_scale is not positive, which this instance needs");
+    if (problem.key_tokens == 0 || (problem.is_paged() && problem.pages == 0)) {
+      return refuse("k has no keys, and TMA needs at least one");
     }
-    if (AttentionSchedule::tile_count(problem, Shape::queries) > 1 << 30) {
-      return refuse("q has more than 2^30 tiles of {} queries; split the batch", Shape::queries);
+    if (AttentionSchedule::most_tiles(problem, Shape::queries) > 1 << 29) {
+      return refuse("q has more than 2^29 tiles of {} queries; split the batch", Shape::queries);
     }
     for (const TmaTensor& source : sources(problem)) {
       if (const Refusal refusal = source.check(sizeof(Input))) return refusal;
     }
+    if (const Refusal refusal = check_cache(problem)) return refusal;
+    if (const Refusal refusal = check_logits(problem)) return refusal;
     return check_out(problem);
   }
 
   static double cost(const Problem& problem, const DeviceProperties& device) {
-    const double tiles = AttentionSchedule::tile_count(problem, Shape::queries);
-    const int middle_query = std::min((problem.queries + Shape::queries) / 2, problem.queries) - 1;
-    const int typical_query = tiles > device.compute_units ? middle_query : problem.queries - 1;
-    const double steps = problem.key_end(typical_query) / double{Shape::keys} + overhead_steps;
-    return launch_microseconds +
-           std::ceil(tiles / device.compute_units) * steps * step_microseconds;
+    const auto [rounds, keys] = typical_rounds(problem, Shape::queries, device.compute_units);
+    const double steps = keys / double{Shape::keys} + overhead_steps;
+    return launch_microseconds + rounds * steps * step_microseconds;
   }
 
   static void run(const Problem& problem, const Launch& call) {
     const auto [q, k, v] = sources(problem);
+    const int keys = keys_per_copy(problem);
     const AttentionParameters parameters{
         .q = make_tensor_map<typename Shape::QueryTile>(q),
-        .k = make_tensor_map<typename Shape::KeyTile>(k),
-        .v = make_tensor_map<typename Shape::KeyTile>(v),
+        .k = make_tensor_map<typename Shape::KeyTile>(k, keys),
+        .v = make_tensor_map<typename Shape::ArrivingTile>(v, keys),
         .problem = problem,
-        .schedule = AttentionSchedule(problem, Shape::queries, call.device.compute_units)};
-    const gpu::Grid grid{.blocks = parameters.schedule.blocks(),
+        .schedule = AttentionSchedule(problem, Shape::queries, call.device.compute_units),
+        .keys_per_copy = keys};
+    const gpu::Grid grid{.blocks = parameters.schedule.blocks,
                          .threads = Shape::threads,
                          .shared_bytes = sizeof(AttentionShared<Shape>),
                          .starts_early = true};
@@ -85,32 +91,86 @@ class Attention {
   }
 
  private:
-  using Shape = AttentionShape<Config>;
+  using Shape = AttentionShape<typename Config::Target, typename Config::Input,
+                               AttentionTile{Config::head_size, Config::value_size, Config::queries,
+                                             Config::keys, Config::stages, adjusts}>;
   using Input = typename Shape::Input;
   static_assert(sizeof(AttentionShared<Shape>) <= Config::Target::shared_bytes);
 
   // One step is one tile of keys: its products, and a softmax that partly hides behind them.
   static constexpr double step_microseconds =
-      Shape::queries * Shape::keys * (Shape::head_size * sizeof(Input) + 80) * 0.3e-6;
+      Shape::queries * Shape::keys *
+      ((Shape::head_size + Shape::value_size) / 2 * sizeof(Input) + (adjusts ? 200 : 80)) * 0.3e-6;
   static constexpr double overhead_steps = 1.2;
   static constexpr double launch_microseconds = 3;
 
+  static int keys_per_copy(const Problem& problem) {
+    return problem.is_paged() ? std::gcd(problem.key_tokens, Shape::keys) : Shape::keys;
+  }
+
   static std::array<TmaTensor, 3> sources(const Problem& problem) {
-    const auto source = [&](const char* name, const HeadTensor& tensor, int tokens, int heads,
-                            int columns) {
+    const int query_batches = problem.cu_seqlens_q.is_present() ? 1 : problem.batches;
+    const int key_batches = problem.is_paged()                  ? problem.pages
+                            : problem.cu_seqlens_k.is_present() ? 1
+                                                                : problem.batches;
+    const auto source = [](const char* name, const HeadTensor& tensor, int batches, int tokens,
+                           int heads, int columns) {
       return TmaTensor{name,
                        tensor.data,
                        columns,
                        {{{tokens, tensor.token_stride},
                          {heads, tensor.head_stride},
-                         {problem.batches, tensor.batch_stride}}}};
+                         {batches, tensor.batch_stride}}}};
     };
-    return {source("q", problem.q, problem.queries, problem.heads, problem.head_size),
-            source("k", problem.k, problem.keys, problem.kv_heads, problem.head_size),
-            source("v", problem.v, problem.keys, problem.kv_heads, problem.value_size)};
+    return {source("q", problem.q, query_batches, problem.query_tokens, problem.heads,
+                   problem.head_size),
+            source("k", problem.k, key_batches, problem.key_tokens, problem.kv_heads,
+                   problem.head_size),
+            source("v", problem.v, key_batches, problem.key_tokens, problem.kv_heads,
+                   problem.value_size)};
+  }
+
+  static Refusal check_cache(const Problem& problem) {
+    const int keys = keys_per_copy(problem);
+    if (keys * std::min(Shape::KeyTile::row_bytes, Shape::ArrivingTile::row_bytes) % 128 != 0) {
+      return refuse("k has pages of {} keys, and this instance needs an even number",
+                    problem.key_tokens);
+    }
+    for (const HeadScales& scales : {problem.k_scales, problem.v_scales}) {
+      const bool differ_by_page = scales.batch_stride != 0 || scales.block_stride != 0;
+      if (scales.is_per_token() || (keys < Shape::keys && differ_by_page)) {
+        return refuse(
+            "k's or v's scales change within {} keys, and this instance takes one for all",
+            Shape::keys);
+      }
+    }
+    return {};
+  }
+
+  static Refusal check_logits(const Problem& problem) {
+    if constexpr (!adjusts) {
+      if (problem.adjusts_logits() || problem.q_scales.is_per_token()) {
+        return refuse("this instance takes no soft cap, bias, ALiBi or scale per query");
+      }
+      if (problem.softmax_scale <= 0) {
+        return refuse("softmax_scale is not positive, which this instance needs");
+      }
+    }
+    constexpr int largest_cap = gpu::SoftCap::largest_modest_cap / 2;
+    if (problem.softcap > largest_cap) {
+      return refuse("softcap is above {}, which this instance does not take", largest_cap);
+    }
+    if (problem.bias.is_present() && problem.bias.key_stride != 1 && problem.keys > 1) {
+      return refuse("bias has a stride of {} between keys, and this instance needs 1",
+                    problem.bias.key_stride);
+    }
+    return {};
   }
 
   static Refusal check_out(const Problem& problem) {
+    if (problem.out_type == DType::e4m3fnuz) {
+      return refuse("out is e4m3fnuz, which this instance does not write");
+    }
     const HeadTensor& out = problem.out;
     const int store_bytes = store_width * size_of(problem.out_type);
     if (!is_aligned(out.data, store_bytes)) {
@@ -125,5 +185,8 @@ class Attention {
     return {};
   }
 };
+
+template <class Config>
+using AdjustingAttention = Attention<Config, true>;
 
 }  // namespace quantkernels::hopper

@@ -1,8 +1,6 @@
 // A warpgroup that attends for 64 queries: the main loop.
 #pragma once
 
-#include <numbers>
-
 #include "hopper/attention_fp8_sums.hpp"
 #include "hopper/attention_half_sums.hpp"
 #include "hopper/attention_shape.hpp"
@@ -20,28 +18,25 @@ class AttentionConsumer {
         index_(index),
         query_ring_(shared.query_ring),
         key_ring_(shared.key_ring),
-        value_ring_(shared.value_ring),
+        value_ring_(shared.value_ring()),
         turns_(index) {}
 
-  QK_DEVICE void attend(AttentionWork work) {
-    work.first_query += index_ * warpgroup_rows;
+  QK_DEVICE void attend(const AttentionWork& work, int key_tiles) {
     begin(work);
-    const bool wants_lse = problem_.lse.data != nullptr;
-    Sums sums(wants_lse);
+    Sums sums(problem_.lse.data != nullptr);
     if constexpr (Shape::is_fp8) {
-      add_tiles(sums, work.key_tiles, 0);
+      add_tiles(sums, key_tiles, 0);
     } else {
-      EarlierSums<Shape::head_size> earlier;
+      EarlierSums<Shape::value_size> earlier;
 #pragma unroll 1
-      for (int end = work.key_tiles;; end -= tiles_per_restart) {
+      for (int end = key_tiles;; end -= tiles_per_restart) {
         add_tiles(sums, end, max(end - tiles_per_restart, 0));
-        if (end < work.key_tiles) earlier.add_to(sums.rows());
+        if (end < key_tiles) earlier.add_to(sums.rows());
         if (end <= tiles_per_restart) break;
         earlier.take_from(sums.rows());
       }
     }
-    store_rows<Shape>(problem_, work, sums.rows().values, sums.denominators());
-    if (wants_lse) store_lse(problem_, work, sums.log_sum_exp());
+    finish_rows<Shape>(rows(), sums, shared_.mean_logits);
   }
 
  private:
@@ -50,7 +45,6 @@ class AttentionConsumer {
   using Weights = typename Sums::Weights;
   using Product = typename Sums::Product;
 
-  static constexpr float least_scale = 0x1p-100F;
   static constexpr int tiles_per_restart = ceil_div(16384, Shape::keys);
 
   /// A tile whose scores are ready to become weights.
@@ -59,17 +53,12 @@ class AttentionConsumer {
     float value_scale;
   };
 
+  QK_DEVICE QueryRows rows() const { return {problem_, *work_, index_ * warpgroup_rows}; }
+
   QK_DEVICE void begin(const AttentionWork& work) {
-    first_query_ = work.first_query;
-    first_masked_tile_ = static_cast<unsigned>(problem_.key_end(first_query_)) / Shape::keys;
-    scales_ = {problem_.softmax_scale * std::numbers::log2e_v<float>, 1.0F};
-    if constexpr (Shape::scale_mode != AttentionQuantScale::NO_SCALE) {
-      const int query = min(first_query_, problem_.queries - 1);
-      scales_.key *= problem_.q_scales.at(work.batch, query, work.head);
-    }
-    if constexpr (Shape::scale_mode == AttentionQuantScale::PERTENSOR) {
-      scales_.key *= problem_.k_scales.at(work.batch, 0, work.kv_head);
-      scales_.value = problem_.v_scales.at(work.batch, 0, work.kv_head);
+    work_ = &work;
+    if (problem_.restores_mean()) [[unlikely]] {
+      find_mean_logits<typename Shape::Input>(rows(), shared_.mean_logits);
     }
     query_slot_ = query_ring_.wait_until_filled();
   }
@@ -84,11 +73,11 @@ class AttentionConsumer {
         Scores scores;
         Product product;
         turns_.wait();
-        const TileScales scales = start_scores(scores);
+        const TileNote note = start_scores(scores);
         sums.start_adding(product, weights, next_values());
         turns_.pass();
         finish_product<1>(scores);
-        const Scored scored = prepare(sums, scores, tile, scales);
+        const Scored scored = prepare(sums, scores, tile, note);
         sums.finish_adding(product);
         value_ring_.release();
         sums.weigh(scored.exponents, scores, weights, scored.value_scale);
@@ -106,10 +95,10 @@ class AttentionConsumer {
   QK_DEVICE void weigh_tile(Sums& sums, Weights& weights, int tile) {
     Scores scores;
     turns_.wait();
-    const TileScales scales = start_scores(scores);
+    const TileNote note = start_scores(scores);
     turns_.pass();
     finish_product<0>(scores);
-    const Scored scored = prepare(sums, scores, tile, scales);
+    const Scored scored = prepare(sums, scores, tile, note);
     sums.weigh(scored.exponents, scores, weights, scored.value_scale);
   }
 
@@ -120,32 +109,28 @@ class AttentionConsumer {
     value_ring_.release();
   }
 
-  QK_DEVICE const auto& next_values() { return shared_.values[value_ring_.wait_until_filled()]; }
+  QK_DEVICE const auto& next_values() { return shared_.values(value_ring_.wait_until_filled()); }
 
-  QK_DEVICE TileScales start_scores(Scores& scores) {
+  QK_DEVICE TileNote start_scores(Scores& scores) {
     const int slot = key_ring_.wait_until_filled();
     const auto& queries = shared_.queries[query_slot_][index_];
-    if constexpr (Shape::is_fp8 && Shape::head_size > 128) {
+    if constexpr (Shape::scores_in_halves) {
       score_in_halves(scores, queries, shared_.keys[slot]);
     } else {
-      start_product(scores, queries, shared_.keys[slot]);
+      start_product<Shape::head_size>(scores, queries, shared_.keys[slot]);
     }
-    if constexpr (Shape::has_block_scales) {
-      return {scales_.key * shared_.scales[slot].key, shared_.scales[slot].value};
-    } else {
-      return scales_;
-    }
+    return shared_.notes[slot][index_];
   }
 
-  /// An FP8 sum over more than 128 products loses too much of a large logit. The second half of the
-  /// head is summed apart, for as many keys at a time as the registers allow.
+  /// The second half of the head is summed apart, for as many keys at a time as the registers
+  /// allow.
   QK_DEVICE static void score_in_halves(Scores& scores, const typename Shape::QueryTile& queries,
                                         const typename Shape::KeyTile& keys) {
-    start_product<2>(scores, queries, keys);
+    start_product<Shape::head_size / 2>(scores, queries, keys);
     QK_UNROLL
     for (int first_key = 0; first_key < Shape::keys; first_key += 64) {
       Accumulator<64> rest;
-      start_product<2>(rest, queries, keys, {.b_row = first_key, .part = 1});
+      start_product<Shape::head_size / 2>(rest, queries, keys, {.b_row = first_key, .part = 1});
       finish_product<0>(rest);
       scores.pin();
       rest.for_each(
@@ -153,32 +138,25 @@ class AttentionConsumer {
     }
   }
 
-  QK_DEVICE Scored prepare(Sums& sums, Scores& scores, int tile, TileScales scales) {
+  QK_DEVICE Scored prepare(Sums& sums, Scores& scores, int tile, TileNote note) {
     key_ring_.release();
     if (tile == 0) query_ring_.release();
-    if (tile >= first_masked_tile_ || (Shape::is_fp8 && !(scales.key >= least_scale)))
-        [[unlikely]] {
-      if constexpr (Shape::is_fp8) make_scale_positive(scores, scales.key);
-      mask(scores, tile);
+    const auto first_key = [&] { return work_->first_key + tile * Shape::keys; };
+    if constexpr (Shape::adjusts) {
+      adjust(scores, note.score_scale, shared_.mean_logits, rows(), first_key());
+      note.score_scale = 1;
     }
-    return {sums.prepare(scores, scales.key), scales.value};
+    if (note.is_plain == 0) [[unlikely]] {
+      if constexpr (Shape::is_fp8) make_scale_positive(scores, note.score_scale);
+      mask(scores, rows(), first_key());
+    }
+    return {sums.prepare(scores, note.score_scale), note.value_scale};
   }
 
-  /// Scales on the device cannot be refused, so one that is tiny, negative or NaN goes into the
-  /// scores.
   QK_DEVICE static void make_scale_positive(Scores& scores, float& scale) {
-    if (scale >= least_scale) return;
+    if (scale >= TileNote::least_scale) return;
     scores.for_each([&](float& score, int, int) { score *= scale; });
     scale = 1;
-  }
-
-  QK_DEVICE void mask(Scores& scores, int tile) const {
-    const int first_key = tile * Shape::keys + 2 * quad_lane();
-    const int visible[] = {problem_.key_end(first_query_ + row_of_thread(0)) - first_key,
-                           problem_.key_end(first_query_ + row_of_thread(1)) - first_key};
-    scores.for_each([&](float& score, int row, int item) {
-      if (Scores::column_of(item) >= visible[row]) score = -INFINITY;
-    });
   }
 
   const AttentionProblem& problem_;
@@ -190,10 +168,8 @@ class AttentionConsumer {
   Turns<Shape::overlaps_products ? Shape::consumers : 1> turns_;
 
   // The current work's.
+  const AttentionWork* work_ = nullptr;
   int query_slot_ = 0;
-  int first_query_ = 0;
-  int first_masked_tile_ = 0;
-  TileScales scales_{};  ///< What all its tiles share.
 };
 
 }  // namespace quantkernels::hopper

@@ -31,14 +31,17 @@ QK_DEVICE std::uint32_t weight_codes(const Exponents& exponents, int row, float 
 template <class Shape>
 class Fp8Sums {
   /// The registers hold one part of a wide product at a time. The last also sums the weights.
-  static constexpr int part_columns = std::min(Shape::head_size, 128);
-  static constexpr int last_part = Shape::head_size / part_columns - 1;
+  static constexpr int part_columns = std::min(Shape::value_size, 128);
+  static constexpr int last_part = Shape::value_size / part_columns - 1;
   static constexpr int items_per_part = Accumulator<part_columns>::per_row;
 
  public:
   using Scores = Accumulator<Shape::keys>;
   using Weights = RegisterOperand<E4M3, Shape::keys>;
   using Product = Accumulator<part_columns + Shape::rows_of_ones>;
+
+  /// What the denominators count for a logit at the row's level.
+  static constexpr float unit_weight = E4M3::largest;
 
   QK_DEVICE explicit Fp8Sums(bool wants_lse) : wants_lse_(wants_lse) {}
 
@@ -90,7 +93,7 @@ class Fp8Sums {
     });
   }
 
-  QK_DEVICE RowSums<Shape::head_size>& rows() { return sums_; }
+  QK_DEVICE RowSums<Shape::value_size>& rows() { return sums_; }
   /// Sums of the rounded weights, so that a constant V comes back as it is.
   QK_DEVICE PerRow denominators() const { return denominators_; }
   QK_DEVICE PerRow log_sum_exp() const { return sums_.log_sum_exp(); }
@@ -127,7 +130,7 @@ class Fp8Sums {
   }
 
   bool wants_lse_;
-  RowSums<Shape::head_size> sums_;
+  RowSums<Shape::value_size> sums_;
   PerRow denominators_{};
   // What the latest weights' product is worth.
   PerRow gains_{};

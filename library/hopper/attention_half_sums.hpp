@@ -15,6 +15,11 @@ class HalfSums {
   using Weights = RegisterOperand<Input, Shape::keys>;
   struct Product {};
 
+  /// Lifts the largest weight to the top of fp16's range, which leaves room for a long tail.
+  static constexpr int headroom = dtype_of<Input> == DType::fp16 ? 15 : 0;
+  /// What the denominators count for a logit at the row's level.
+  static constexpr float unit_weight = 1 << headroom;
+
   QK_DEVICE explicit HalfSums(bool /*wants_lse*/) {}
 
   QK_DEVICE Exponents prepare(Scores& scores, float scale) {
@@ -48,7 +53,7 @@ class HalfSums {
 
   QK_DEVICE void finish_adding(Product& /*product*/) { finish_product<0>(sums_.values); }
 
-  QK_DEVICE RowSums<Shape::head_size>& rows() { return sums_; }
+  QK_DEVICE RowSums<Shape::value_size>& rows() { return sums_; }
   QK_DEVICE PerRow denominators() const { return sums_.total_weights(); }
   QK_DEVICE PerRow log_sum_exp() const {
     const PerRow lifted = sums_.log_sum_exp();
@@ -56,19 +61,16 @@ class HalfSums {
   }
 
  private:
-  /// Lifts the largest weight to the top of fp16's range, which leaves room for a long tail.
-  static constexpr float headroom = dtype_of<Input> == DType::fp16 ? 15 : 0;
-
-  RowSums<Shape::head_size> sums_;
+  RowSums<Shape::value_size> sums_;
   PerRow tops_{-INFINITY, -INFINITY};
 };
 
 /// wgmma truncates as it adds, which would show past some 100,000 keys. So a 16-bit sum restarts
 /// now and then, and what it had waits here, in local memory.
-template <int head_size>
+template <int value_size>
 class EarlierSums {
  public:
-  QK_DEVICE void take_from(RowSums<head_size>& sums) {
+  QK_DEVICE void take_from(RowSums<value_size>& sums) {
     sums.values.for_each([&](float& value, int row, int item) {
       values_[row][item] = value;
       value = 0;
@@ -81,7 +83,7 @@ class EarlierSums {
     sums.weights = {};
   }
 
-  QK_DEVICE void add_to(RowSums<head_size>& sums) const {
+  QK_DEVICE void add_to(RowSums<value_size>& sums) const {
     const PerRow factors =
         per_row([&](int row) { return fast_exp2(levels_[row] - sums.levels[row]); });
     sums.values.for_each([&](float& value, int row, int item) {
@@ -92,7 +94,7 @@ class EarlierSums {
   }
 
  private:
-  volatile float values_[thread_rows][Accumulator<head_size>::per_row];
+  volatile float values_[thread_rows][Accumulator<value_size>::per_row];
   volatile float weights_[thread_rows];
   volatile float levels_[thread_rows];
 };

@@ -11,21 +11,35 @@
 
 namespace quantkernels::hopper {
 
-/// The first warpgroup moves data. Each of the others attends for 64 queries.
-template <class Config>
-struct AttentionShape : Config {
-  using Input = typename Config::Input;
-  using Config::head_size;
-  using Config::keys;
-  using Config::queries;
-  using Config::stages;
+struct AttentionTile {
+  int head_size;
+  int value_size;
+  int queries;
+  int keys;
+  int stages;
+  bool
+      adjusts;  ///< Takes a soft cap, a bias and the like, whose code would crowd the others' loop.
+};
+
+/// The first warpgroup moves data. Each of the others attends for 64 queries. The scale modes
+/// differ only in strides, and share one kernel.
+template <class Target, class InputType, AttentionTile tile>
+struct AttentionShape {
+  using Input = InputType;
+  static constexpr int head_size = tile.head_size;
+  static constexpr int value_size = tile.value_size;
+  static constexpr int queries = tile.queries;
+  static constexpr int keys = tile.keys;
+  static constexpr int stages = tile.stages;
+  static constexpr bool adjusts = tile.adjusts;
 
   static constexpr bool is_fp8 = sizeof(Input) == 1;
-  static constexpr bool has_block_scales = Config::scale_mode == AttentionQuantScale::BLOCKSCALE;
+  /// An FP8 sum over more than 128 products loses too much of a large logit.
+  static constexpr bool scores_in_halves = is_fp8 && head_size > 128;
 
   static constexpr int consumers = queries / warpgroup_rows;
   static constexpr int threads = (1 + consumers) * warpgroup_size;
-  static constexpr int transposing_warps = warpgroup_warps - 1;
+  static constexpr int transposing_warps = is_fp8 ? warpgroup_warps - 1 : 0;
 
   static constexpr int producer_registers = consumers == 3 ? 32 : 24;
   static constexpr int consumer_registers = consumers == 3 ? 160 : 240;
@@ -33,71 +47,109 @@ struct AttentionShape : Config {
   /// Whether the registers hold a tile's scores beside the previous tile's weights and product, so
   /// that both products can be in flight. Some 24 go to addresses and row statistics.
   static constexpr bool overlaps_products =
-      (is_fp8 ? head_size : head_size / 2) + keys / 2 + keys * sizeof(Input) / 8 + 24 <=
-      consumer_registers;
+      !adjusts && !scores_in_halves &&
+      (is_fp8 ? value_size : value_size / 2) + keys / 2 + keys * sizeof(Input) / 8 + 24 <=
+          consumer_registers;
 
-  using QueryTile = SharedTile<Input, warpgroup_rows, head_size>;
-  using KeyTile = SharedTile<Input, keys, head_size>;
+  /// Past 64 columns, a tile is made of whole panels of 128 bytes.
+  template <int rows, int columns>
+  using Padded =
+      SharedTile<Input, rows, columns == 64 ? 64 : round_up(columns, int{128 / sizeof(Input)})>;
+  using QueryTile = Padded<warpgroup_rows, head_size>;
+  using KeyTile = Padded<keys, head_size>;
+  using ArrivingTile = Padded<keys, value_size>;
   /// FP8 values lie transposed, above rows of ones that make their product sum the weights too.
   static constexpr int rows_of_ones = 8;
   using ValueTile =
-      std::conditional_t<is_fp8, SharedTile<Input, head_size + rows_of_ones, keys>, KeyTile>;
+      std::conditional_t<is_fp8, SharedTile<Input, value_size + rows_of_ones, keys>, ArrivingTile>;
 
   /// FP8 values arrive in two more buffers, from which they are transposed.
-  static constexpr int arrival_stages = is_fp8 ? 2 : 0;
-  static constexpr int key_value_bytes =
-      (stages + arrival_stages) * KeyTile::bytes + stages * ValueTile::bytes;
+  static constexpr int arrival_stages = is_fp8 ? 2 : stages;
+  static constexpr int key_value_bytes = stages * KeyTile::bytes +
+                                         arrival_stages * ArrivingTile::bytes +
+                                         (is_fp8 ? stages * ValueTile::bytes : 0);
   /// With room for it, the next queries arrive while the current ones are in use.
   static constexpr int query_stages =
-      key_value_bytes + 2 * consumers * QueryTile::bytes < Config::Target::shared_bytes ? 2 : 1;
+      key_value_bytes + 2 * consumers * QueryTile::bytes + 2048 <= Target::shared_bytes ? 2 : 1;
+  static constexpr int work_stages = 4;
 
-  static_assert(head_size == 64 || head_size == 128 || head_size == 256);
+  static_assert(head_size % 32 == 0 && head_size >= 64 && head_size <= 256);
+  static_assert(value_size == 64 || value_size == 96 || value_size == 128 || value_size == 256);
   static_assert(queries == 128 || queries == 192);
   static_assert(!is_fp8 || keys == attention_scale_block, "an FP8 tile is one block of scales");
   static_assert(stages >= 2);
 };
 
-struct TileScales {
-  float key;
-  float value;
+/// What the loader tells one consumer about a tile of keys, to spare its registers.
+struct alignas(16) TileNote {
+  /// Scales on the device cannot be refused, so one that is below this goes into the scores.
+  static constexpr float least_scale = 0x1p-100F;
+
+  float score_scale;  ///< Makes a score a base-2 logit.
+  float value_scale;
+  int is_plain;  ///< It needs no mask, and its scale is not too small.
 };
 
 template <class Shape>
 struct AttentionShared {
-  typename Shape::QueryTile queries[Shape::query_stages][Shape::consumers];
-  /// The keys' stages, then those in which FP8 values arrive.
-  typename Shape::KeyTile keys[Shape::stages + Shape::arrival_stages];
-  typename Shape::ValueTile values[Shape::stages];
-  TileScales scales[Shape::stages];  ///< Travel with the keys.
+  struct Nothing {};
 
+  typename Shape::QueryTile queries[Shape::query_stages][Shape::consumers];
+  typename Shape::KeyTile keys[Shape::stages];
+  typename Shape::ArrivingTile arriving[Shape::arrival_stages];
+  std::conditional_t<Shape::is_fp8, typename Shape::ValueTile, Nothing> transposed[Shape::stages];
+
+  AttentionWork works[Shape::work_stages];
+  TileNote notes[Shape::stages][Shape::consumers];  ///< Travel with the keys.
+  float mean_logits[Shape::queries];  ///< In base 2; see `AttentionProblem::mean_logit`.
+
+  Ring<Shape::work_stages> work_ring;
   Ring<Shape::query_stages> query_ring;
   Ring<Shape::stages> key_ring;
-  Ring<Shape::stages> value_ring;
-  Ring<2> arrival_ring;
+  Ring<Shape::arrival_stages> arrival_ring;
+  Ring<Shape::stages> transposed_ring;
+  Barrier ragged_arrival;  ///< For values that must be trimmed before anyone reads them.
 
-  /// Where the copy engine puts values.
-  QK_DEVICE auto& arriving_values(int slot) {
+  /// What the consumers multiply.
+  QK_DEVICE const typename Shape::ValueTile& values(int slot) const {
     if constexpr (Shape::is_fp8) {
-      return keys[Shape::stages + slot];
+      return transposed[slot];
     } else {
-      return values[slot];
+      return arriving[slot];
     }
   }
-  QK_DEVICE auto& arriving_value_ring() {
+  QK_DEVICE Ring<Shape::stages>& value_ring() {
     if constexpr (Shape::is_fp8) {
-      return arrival_ring;
+      return transposed_ring;
     } else {
-      return value_ring;
+      return arrival_ring;
     }
   }
 
   QK_DEVICE void initialize() {
     constexpr int consumer_warps = Shape::consumers * warpgroup_warps;
+    work_ring.initialize(1, consumer_warps + Shape::transposing_warps);
     query_ring.initialize(1, consumer_warps);
     key_ring.initialize(1, consumer_warps);
-    value_ring.initialize(Shape::is_fp8 ? Shape::transposing_warps : 1, consumer_warps);
-    arrival_ring.initialize(1, Shape::transposing_warps);
+    arrival_ring.initialize(1, Shape::is_fp8 ? Shape::transposing_warps : consumer_warps);
+    if constexpr (Shape::is_fp8)
+      transposed_ring.initialize(Shape::transposing_warps, consumer_warps);
+    ragged_arrival.initialize(1);
     fence_async_proxy();
+  }
+
+  /// For a warp that follows the loader: visits each work that it announces.
+  template <class Visit>
+  QK_DEVICE void for_each_work(Visit visit) {
+    RingCursor cursor(work_ring);
+#pragma unroll 1
+    while (true) {
+      const AttentionWork& work = works[cursor.wait_until_filled()];
+      const int key_tiles = uniform(work.key_tiles);
+      if (key_tiles == 0) return;
+      visit(work, key_tiles);
+      cursor.release();
+    }
   }
 };
 
@@ -105,6 +157,7 @@ struct AttentionParameters {
   CUtensorMap q, k, v;
   AttentionProblem problem;
   AttentionSchedule schedule;
+  int keys_per_copy;  ///< Divides a tile, and a page.
 };
 
 }  // namespace quantkernels::hopper

@@ -32,6 +32,12 @@ QK_DEVICE float sum_over_quad(float value) {
   return value + gpu::shuffle_xor(value, 2);
 }
 
+/// log(2^a + 2^b), which is exactly `a` when `b` is −∞.
+QK_DEVICE float log_of_sum(float a, float b) {
+  if (b == -INFINITY) return a;
+  return fmaxf(a, b) + gpu::fast_log2(1 + fast_exp2(-fabsf(a - b)));
+}
+
 QK_DEVICE bool in_any_lane(bool condition) { return __any_sync(~0U, condition) != 0; }
 
 template <int columns>
@@ -94,9 +100,9 @@ class Exponents {
 };
 
 /// Sums over a row's keys so far, with each weight taken relative to 2^level.
-template <int head_size>
+template <int value_size>
 struct RowSums {
-  Accumulator<head_size> values{};
+  Accumulator<value_size> values{};
   PerRow weights{};  ///< Unrounded, over the thread's own columns.
   PerRow levels{-FLT_MAX, -FLT_MAX};
 

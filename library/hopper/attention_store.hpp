@@ -4,8 +4,7 @@
 #include <numbers>
 
 #include "gpu/arch/convert.hpp"
-#include "hopper/attention_schedule.hpp"
-#include "hopper/attention_softmax.hpp"
+#include "hopper/attention_logits.hpp"
 #include "problem/built_types.hpp"
 
 namespace quantkernels::hopper {
@@ -17,24 +16,25 @@ template <class Output>
 QK_DEVICE void store_columns(Output* to, float a, float b, float c, float d) {
   if constexpr (sizeof(Output) == 4) {
     *reinterpret_cast<float4*>(to) = {a, b, c, d};
-  } else {
+  } else if constexpr (sizeof(Output) == 2) {
     *reinterpret_cast<uint2*>(to) = {gpu::pack<Output>(a, b), gpu::pack<Output>(c, d)};
+  } else {
+    *reinterpret_cast<std::uint32_t*>(to) = gpu::pack<Output>(a, b, c, d);
   }
 }
 
 /// Of every 16 columns a thread stores four, so that a quad fills whole 32-byte sectors.
 template <class Shape, class Output>
-QK_DEVICE void store_values(const AttentionProblem& problem, const AttentionWork& work,
-                            Accumulator<Shape::head_size>& values) {
+QK_DEVICE void store_values(const QueryRows& rows, Accumulator<Shape::value_size>& values) {
+  const AttentionProblem& problem = rows.problem;
   const bool is_odd = quad_lane() % 2 == 1;
   const int first_column = Shape::is_fp8 ? 4 * quad_lane() : quad_lane() / 2 * 4 + (is_odd ? 8 : 0);
   QK_UNROLL
   for (int row = 0; row < thread_rows; ++row) {
-    const int query = work.first_query + row_of_thread(row);
-    const int columns_left = query < problem.queries ? problem.value_size - first_column : 0;
-    Output* out = problem.out.row<Output>(work.batch, query, work.head) + first_column;
+    const int columns_left = rows.exists(row) ? problem.value_size - first_column : 0;
+    Output* out = rows.template row_of<Output>(problem.out, row) + first_column;
     QK_UNROLL
-    for (int group = 0; group < Shape::head_size / 16; ++group) {
+    for (int group = 0; group < Shape::value_size / 16; ++group) {
       const auto item = [&](int index) { return values.at(row, 4 * group + index); };
       const auto store = [&](float a, float b, float c, float d) {
         if (16 * group < columns_left) store_columns(out + 16 * group, a, b, c, d);
@@ -51,34 +51,61 @@ QK_DEVICE void store_values(const AttentionProblem& problem, const AttentionWork
   }
 }
 
+template <class Shape, class Output, class... Others>
+QK_DEVICE void store_as_out_type(const QueryRows& rows, Accumulator<Shape::value_size>& values) {
+  if constexpr (is_built<dtype_of<Output>>) {
+    if (rows.problem.out_type == dtype_of<Output>) return store_values<Shape, Output>(rows, values);
+  }
+  if constexpr (sizeof...(Others) > 0) store_as_out_type<Shape, Others...>(rows, values);
+}
+
 template <class Shape>
-QK_DEVICE void store_rows(const AttentionProblem& problem, const AttentionWork& work,
-                          Accumulator<Shape::head_size>& values, PerRow denominators) {
+QK_DEVICE void store_rows(const QueryRows& rows, Accumulator<Shape::value_size>& values,
+                          PerRow denominators) {
   const PerRow factors = per_row([&](int row) { return __fdividef(1.0F, denominators[row]); });
   values.for_each([&](float& value, int row, int) { value *= factors[row]; });
-  const auto saw_no_key = [&](int row) { return denominators[row] == 0; };
-  if (in_any_lane(saw_no_key(0) || saw_no_key(1))) [[unlikely]] {
-    values.for_each([&](float& value, int row, int) { value = saw_no_key(row) ? 0 : value; });
+  // Such a row's sums may hold a NaN from the keys of its neighbours.
+  const auto is_zero = [&](int row) { return denominators[row] == 0 || factors[row] == 0; };
+  if (in_any_lane(is_zero(0) || is_zero(1))) [[unlikely]] {
+    values.for_each([&](float& value, int row, int) { value = is_zero(row) ? 0 : value; });
   }
+  if (const PerHead& scales = rows.problem.out_scales; scales.is_present) {
+    const float inverse = 1.0F / scales.at(0, rows.work.head);
+    values.for_each([&](float& value, int, int) { value *= inverse; });
+  }
+  store_as_out_type<Shape, Bf16, Fp16, float, E4M3, std::int8_t>(rows, values);
+}
 
-  if (problem.out_type == DType::fp32) store_values<Shape, float>(problem, work, values);
-  if constexpr (is_built<DType::fp16>) {
-    if (problem.out_type == DType::fp16) store_values<Shape, Fp16>(problem, work, values);
-  }
-  if constexpr (is_built<DType::bf16>) {
-    if (problem.out_type == DType::bf16) store_values<Shape, Bf16>(problem, work, values);
+QK_DEVICE void store_lse(const QueryRows& rows, PerRow base_2) {
+  // The first two lanes of a quad take one row each.
+  const int row = quad_lane();
+  if (row < thread_rows && rows.exists(row)) {
+    *rows.row_of<float>(rows.problem.lse, row) =
+        (row == 0 ? base_2[0] : base_2[1]) * std::numbers::ln2_v<float>;
   }
 }
 
-QK_DEVICE void store_lse(const AttentionProblem& problem, const AttentionWork& work,
-                         PerRow base_2) {
-  // The first two lanes of a quad take one row each.
-  const int row = quad_lane();
-  const int query = work.first_query + row_of_thread(row);
-  if (row < thread_rows && query < problem.queries) {
-    *problem.lse.row<float>(work.batch, query, work.head) =
-        (row == 0 ? base_2[0] : base_2[1]) * std::numbers::ln2_v<float>;
-  }
+/// Adds the sink, restores K's mean, and writes the output and LSE.
+template <class Shape, class Sums>
+QK_DEVICE void finish_rows(const QueryRows& rows, Sums& sums, const float* mean_logits) {
+  const AttentionProblem& problem = rows.problem;
+  // A soft cap has restored the mean already.
+  const bool shifts = problem.restores_mean() && problem.softcap == 0;
+  const PerRow means = shifts ? rows.read(mean_logits) : PerRow{};
+  const float sink =
+      problem.sinks.is_present ? log2_e * problem.sinks.at(0, rows.work.head) : -INFINITY;
+  const float fault = rows.work.sequence.is_valid ? 0.0F : NAN;
+
+  const PerRow weights = sums.denominators();
+  store_rows<Shape>(rows, sums.rows().values, per_row([&](int row) {
+                      const float sink_weight =
+                          fast_exp2(sink - means[row] - sums.rows().levels[row]);
+                      return fmaf(sink_weight, Sums::unit_weight, weights[row]) + fault;
+                    }));
+  if (problem.lse.data == nullptr) return;
+  const PerRow logits = sums.log_sum_exp();
+  store_lse(rows,
+            per_row([&](int row) { return log_of_sum(logits[row] + means[row], sink) + fault; }));
 }
 
 }  // namespace quantkernels::hopper

@@ -61,14 +61,16 @@ struct alignas(1024) SharedTile {
             8 * row_bytes / 16 | swizzle << 30U};
   }
 
-  /// Starts a copy from global memory. `arrival` must expect `bytes`.
-  QK_DEVICE void load(const CUtensorMap& map, Corner corner, Barrier& arrival) {
+  /// Starts a copy from global memory. `arrival` must expect `bytes`. A map with fewer rows fills
+  /// them from `row`, which must begin at a multiple of 128 bytes.
+  QK_DEVICE void load(const CUtensorMap& map, Corner corner, Barrier& arrival, int row = 0) {
     static_assert(rows <= 256, "the copy engine's limit");
     QK_UNROLL
     for (int column = 0; column < columns; column += panel_columns) {
       asm volatile(
           "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-          " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(this) + offset_of(0, column)),
+          " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(this) +
+                                                       offset_of(row, column)),
           "l"(&map), "r"(corner.column + column), "r"(corner.row), "r"(corner.second),
           "r"(corner.third), "r"(arrival.address())
           : "memory");
@@ -99,6 +101,19 @@ struct alignas(1024) SharedTile {
         "r"(corner.column), "r"(corner.row), "r"(corner.second), "r"(corner.third),
         "r"(shared_address(this)), "r"(adds ? 1 : 0)
         : "memory");
+  }
+
+  /// By a whole warp.
+  QK_DEVICE void clear_rows(int begin, int end) {
+    constexpr int chunk = sizeof(uint4);
+#pragma unroll 1
+    for (int byte = begin * row_bytes + lane_index() * chunk; byte < end * row_bytes;
+         byte += warp_size * chunk) {
+      QK_UNROLL
+      for (int panel = 0; panel < bytes; panel += panel_bytes) {
+        *reinterpret_cast<uint4*>(storage + panel + byte) = {};
+      }
+    }
   }
 
   /// One of the tile's equal runs of rows, as a tile of its own.

@@ -16,8 +16,9 @@ inline constexpr int warpgroup_size = warpgroup_warps * warp_size;
 
 QK_DEVICE int lane_index() { return gpu::thread_index() & (warp_size - 1); }
 
-/// The shuffle shows the compiler that the warp agrees, so what follows from it can stay in uniform
-/// registers.
+/// Shows the compiler that the warp agrees, so what follows can stay in uniform registers.
+QK_DEVICE int uniform(int number) { return __reduce_max_sync(~0U, number); }
+
 QK_DEVICE int warp_index() { return __shfl_sync(~0U, gpu::thread_index() / warp_size, 0); }
 
 /// True in one lane of a converged warp.

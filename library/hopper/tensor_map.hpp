@@ -76,7 +76,7 @@ inline void ensure_context() {
 
 /// A map for `Tile`'s copies. What lies outside the tensor reads as 0 and is not written.
 template <class Tile>
-CUtensorMap make_tensor_map(const TmaTensor& tensor) {
+CUtensorMap make_tensor_map(const TmaTensor& tensor, unsigned rows = Tile::rows) {
   std::array<cuuint64_t, 4> sizes{static_cast<cuuint64_t>(tensor.columns)};
   std::array<cuuint64_t, 3> strides{};
   for (std::size_t axis = 0; axis < strides.size(); ++axis) {
@@ -84,7 +84,7 @@ CUtensorMap make_tensor_map(const TmaTensor& tensor) {
     sizes[axis + 1] = size;
     strides[axis] = size > 1 ? stride * sizeof(typename Tile::Element) : tma_alignment;
   }
-  const std::array<cuuint32_t, 4> box{Tile::panel_columns, Tile::rows, 1, 1};
+  const std::array<cuuint32_t, 4> box{Tile::panel_columns, rows, 1, 1};
   const std::array<cuuint32_t, 4> steps{1, 1, 1, 1};
 
   static auto* const encode =

@@ -13,10 +13,10 @@
 
 namespace quantkernels::hopper {
 
-/// One of `warps` warps does its share.
-template <int warps, class Element, int rows, int columns, int target_rows>
+/// One of `warps` warps does its share of the first `columns`.
+template <int warps, int columns, class Element, int rows, int source_columns, int target_rows>
 QK_DEVICE void transpose(SharedTile<Element, target_rows, rows>& to,
-                         const SharedTile<Element, rows, columns>& from, int warp) {
+                         const SharedTile<Element, rows, source_columns>& from, int warp) {
   static_assert(sizeof(Element) == 1 && rows == 128 && target_rows >= columns);
   constexpr int strips = rows / 32;
   const unsigned lane = lane_index();

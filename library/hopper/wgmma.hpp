@@ -103,17 +103,18 @@ struct ProductPlace {
   int part = 0;
 };
 
-/// Starts result = a × bᵀ, over one of the depth's equal `parts`.
-template <int parts = 1, class A, class B, int depth, int columns, int a_rows, int b_rows>
+/// Starts result = a × bᵀ, over the whole depth, or over one part that is `part_depth` deep.
+template <int part_depth = 0, class A, class B, int depth, int columns, int a_rows, int b_rows>
 QK_DEVICE void start_product(Accumulator<columns, SumOf<A>>& result,
                              const SharedTile<A, a_rows, depth>& a,
                              const SharedTile<B, b_rows, depth>& b, ProductPlace place = {}) {
+  constexpr int summed = part_depth > 0 ? part_depth : depth;
   const Descriptor left = a.descriptor(place.a_row);
   const Descriptor right = b.descriptor(place.b_row);
   open_product();
   QK_UNROLL
-  for (int k = 0; k < depth / parts; k += instruction_depth<A>) {
-    const int column = place.part * depth / parts + k;
+  for (int k = 0; k < summed; k += instruction_depth<A>) {
+    const int column = place.part * summed + k;
     Wgmma<A, B, columns>::issue(result.values, left.at_byte(a.offset_of(0, column)),
                                 right.at_byte(b.offset_of(0, column)), k > 0 || place.adds);
   }
@@ -137,10 +138,10 @@ QK_DEVICE void start_product(Accumulator<columns>& result, RegisterOperand<Eleme
 }
 
 /// Starts result += a × b, for 16-bit types.
-template <class Element, int depth, int columns>
+template <class Element, int depth, int columns, int b_columns>
 QK_DEVICE void start_adding_product(Accumulator<columns>& result,
                                     RegisterOperand<Element, depth>& a,
-                                    const SharedTile<Element, depth, columns>& b) {
+                                    const SharedTile<Element, depth, b_columns>& b) {
   static_assert(sizeof(Element) == 2, "wgmma transposes 16-bit operands alone");
   const Descriptor right = b.descriptor();
   a.pin();
