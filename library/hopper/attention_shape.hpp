@@ -71,7 +71,7 @@ struct AttentionShape {
   /// With room for it, the next queries arrive while the current ones are in use.
   static constexpr int query_stages =
       key_value_bytes + 2 * consumers * QueryTile::bytes + 2048 <= Target::shared_bytes ? 2 : 1;
-  static constexpr int work_stages = 4;
+  static constexpr int work_stages = 3;
 
   static_assert(head_size % 32 == 0 && head_size >= 64 && head_size <= 256);
   static_assert(value_size == 64 || value_size == 96 || value_size == 128 || value_size == 256);
