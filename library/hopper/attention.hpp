@@ -6,8 +6,8 @@
 
 #include "gpu/arch/launch.hpp"
 #include "hopper/attention_consumer.hpp"
-#include "hopper/attention_loader.hpp"
-#include "hopper/attention_transposer.hpp"
+#include "hopper/attention_key_loader.hpp"
+#include "hopper/attention_value_loader.hpp"
 #include "hopper/tensor_map.hpp"
 #include "problem/attention_cost.hpp"
 
@@ -31,9 +31,11 @@ __global__ __launch_bounds__(Shape::threads, 1) void attention_kernel(
   if (warp < warpgroup_warps) {
     shrink_registers<Shape::producer_registers>();
     if (warp == 0) {
-      AttentionLoader<Shape>(parameters, shared).run();
+      KeyLoader<Shape>(parameters, shared).run();
+    } else if (warp == 1) {
+      load_values(parameters, shared);
     } else if constexpr (Shape::is_fp8) {
-      transpose_values(shared, warp - 1);
+      transpose_values(shared, warp - 2);
     }
   } else {
     grow_registers<Shape::consumer_registers>();
@@ -82,7 +84,8 @@ class Attention {
         .v = make_tensor_map<typename Shape::ArrivingTile>(v, keys),
         .problem = problem,
         .schedule = AttentionSchedule(problem, Shape::queries, call.device.compute_units),
-        .keys_per_copy = keys};
+        .keys_per_copy = keys,
+.copies_per_tile = Shape::keys / keys};
     const gpu::Grid grid{.blocks = parameters.schedule.blocks,
                          .threads = Shape::threads,
                          .shared_bytes = sizeof(AttentionShared<Shape>),

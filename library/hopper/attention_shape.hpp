@@ -39,7 +39,7 @@ struct AttentionShape {
 
   static constexpr int consumers = queries / warpgroup_rows;
   static constexpr int threads = (1 + consumers) * warpgroup_size;
-  static constexpr int transposing_warps = is_fp8 ? warpgroup_warps - 1 : 0;
+  static constexpr int transposing_warps = is_fp8 ? 2 : 0;
 
   static constexpr int producer_registers = consumers == 3 ? 32 : 24;
   static constexpr int consumer_registers = consumers == 3 ? 160 : 240;
@@ -80,7 +80,7 @@ struct AttentionShape {
   static_assert(stages >= 2);
 };
 
-/// What the loader tells one consumer about a tile of keys, to spare its registers.
+/// What the key loader tells one consumer about a tile of keys, to spare its registers.
 struct alignas(16) TileNote {
   /// Scales on the device cannot be refused, so one that is below this goes into the scores.
   static constexpr float least_scale = 0x1p-100F;
@@ -128,7 +128,7 @@ struct AttentionShared {
 
   QK_DEVICE void initialize() {
     constexpr int consumer_warps = Shape::consumers * warpgroup_warps;
-    work_ring.initialize(1, consumer_warps + Shape::transposing_warps);
+    work_ring.initialize(1, consumer_warps + 1 + Shape::transposing_warps);
     query_ring.initialize(1, consumer_warps);
     key_ring.initialize(1, consumer_warps);
     arrival_ring.initialize(1, Shape::is_fp8 ? Shape::transposing_warps : consumer_warps);
@@ -138,7 +138,7 @@ struct AttentionShared {
     fence_async_proxy();
   }
 
-  /// For a warp that follows the loader: visits each work that it announces.
+  /// For a warp that follows the key loader: visits each work that it announces.
   template <class Visit>
   QK_DEVICE void for_each_work(Visit visit) {
     RingCursor cursor(work_ring);
@@ -158,6 +158,7 @@ struct AttentionParameters {
   AttentionProblem problem;
   AttentionSchedule schedule;
   int keys_per_copy;  ///< Divides a tile, and a page.
+  int copies_per_tile;
 };
 
 }  // namespace quantkernels::hopper

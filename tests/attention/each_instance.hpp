@@ -21,7 +21,7 @@ class AttentionInstance : public InstanceTest {
   static std::int64_t largest_value_size() { return has_head_size() ? subject().value_size : 256; }
   /// Hopper's takes only multiples of 16 bytes, values in fours, at least one key and a positive
   /// softmax_scale.
-  static bool is_general() { return instance().kernel != "hopper"; }
+  static bool is_general() { return !instance().kernel.starts_with("hopper"); }
 
   static AttentionSubject subject() {
     AttentionSubject pinned = AttentionSubject::of(instance());
