@@ -85,7 +85,7 @@ class Attention {
         .problem = problem,
         .schedule = AttentionSchedule(problem, Shape::queries, call.device.compute_units),
         .keys_per_copy = keys,
-.copies_per_tile = Shape::keys / keys};
+        .copies_per_tile = Shape::keys / keys};
     const gpu::Grid grid{.blocks = parameters.schedule.blocks,
                          .threads = Shape::threads,
                          .shared_bytes = sizeof(AttentionShared<Shape>),

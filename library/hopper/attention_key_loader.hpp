@@ -25,7 +25,8 @@ class NoteWriter {
 
   /// `rank` counts the tiles from the last.
   QK_DEVICE TileNote note_on(int first_key, int rank) {
-    const bool is_seen = first_key >= seen_by_all_.begin && first_key + Shape::keys <= seen_by_all_.end;
+    const bool is_seen =
+        first_key >= seen_by_all_.begin && first_key + Shape::keys <= seen_by_all_.end;
     if constexpr (!Shape::is_fp8) return {query_scale_, 1.0F, is_seen};
     if (rank % warp_size == 0) fetch_scales(first_key - lane_index() * Shape::keys);
     const float score_scale = query_scale_ * __shfl_sync(~0U, key_scale_, rank);

@@ -5,7 +5,7 @@
 
 #include "gpu/arch/convert.hpp"
 #include "hopper/attention_logits.hpp"
-#include "problem/built_types.hpp"
+#include "problem/chosen_type.hpp"
 
 namespace quantkernels::hopper {
 
@@ -51,14 +51,6 @@ QK_DEVICE void store_values(const QueryRows& rows, Accumulator<Shape::value_size
   }
 }
 
-template <class Shape, class Output, class... Others>
-QK_DEVICE void store_as_out_type(const QueryRows& rows, Accumulator<Shape::value_size>& values) {
-  if constexpr (is_built<dtype_of<Output>>) {
-    if (rows.problem.out_type == dtype_of<Output>) return store_values<Shape, Output>(rows, values);
-  }
-  if constexpr (sizeof...(Others) > 0) store_as_out_type<Shape, Others...>(rows, values);
-}
-
 template <class Shape>
 QK_DEVICE void store_rows(const QueryRows& rows, Accumulator<Shape::value_size>& values,
                           PerRow denominators) {
@@ -73,7 +65,8 @@ QK_DEVICE void store_rows(const QueryRows& rows, Accumulator<Shape::value_size>&
     const float inverse = 1.0F / scales.at(0, rows.work.head);
     values.for_each([&](float& value, int, int) { value *= inverse; });
   }
-  store_as_out_type<Shape, Bf16, Fp16, float, E4M3, std::int8_t>(rows, values);
+  with_built_type<Bf16, Fp16, float, E4M3, std::int8_t>(
+      rows.problem.out_type, [&]<class Output>() { store_values<Shape, Output>(rows, values); });
 }
 
 QK_DEVICE void store_lse(const QueryRows& rows, PerRow base_2) {

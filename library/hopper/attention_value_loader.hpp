@@ -18,7 +18,8 @@ QK_DEVICE void load_values(const AttentionParameters& parameters, AttentionShare
     const bool ends_tensor =
         !problem.is_paged() && work.sequence.key_offset + work.live_keys.end == problem.key_tokens;
     const int live_begin = uniform(work.live_keys.begin - work.first_key);
-    const int live_end = uniform(ends_tensor ? unbounded_window : work.live_keys.end - work.first_key);
+    const int live_end =
+        uniform(ends_tensor ? unbounded_window : work.live_keys.end - work.first_key);
 #pragma unroll 1
     for (int first = (key_tiles - 1) * Shape::keys; first >= 0; first -= Shape::keys) {
       const bool is_ragged = live_begin > first || live_end < first + Shape::keys;
