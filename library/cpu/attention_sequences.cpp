@@ -2,24 +2,11 @@
 
 #include <algorithm>
 
+#include "cpu/head_indices.hpp"
 #include "dispatch/messages.hpp"
 
 namespace quantkernels::cpu {
 namespace {
-
-/// Returns the sequence's number of tokens.
-std::int64_t check_starts(const char* name, const Indices& starts, int index, int tokens) {
-  std::int64_t least = 0;
-  for (const int place : {index, index + 1}) {
-    const std::int64_t start = starts.at(place);
-    if (start < least || start > tokens) {
-      fail(Status::invalid, "{}[{}] is {}; use {} to {}, the number of tokens", name, place, start,
-           least, tokens);
-    }
-    least = start;
-  }
-  return least - starts.at(index);
-}
 
 void check_bound(char axis, int index, std::int64_t length, int bound) {
   if (length <= bound) return;

@@ -22,17 +22,17 @@ void check_slots_and_positions(const AppendKvProblem& problem) {
   }
 }
 
-void check_starts(std::string_view name, const Indices& starts, int sequences, int tokens) {
+std::int64_t check_starts(const char* name, const Indices& starts, int index, int tokens) {
   std::int64_t least = 0;
-  for (int index = 0; starts.is_present() && index <= sequences; ++index) {
-    const std::int64_t start = starts.at(index);
+  for (const int place : {index, index + 1}) {
+    const std::int64_t start = starts.at(place);
     if (start < least || start > tokens) {
-      fail(Status::invalid,
-           "{}[{}] is {}; use {} to {}, as it never decreases or passes the tokens", name, index,
-           start, least, tokens);
+      fail(Status::invalid, "{}[{}] is {}; use {} to {}, the number of tokens", name, place, start,
+           least, tokens);
     }
     least = start;
   }
+  return least - starts.at(index);
 }
 
 }  // namespace quantkernels::cpu

@@ -1,7 +1,7 @@
 // Refuses indices that are out of range, before anything is written. A GPU cannot.
 #pragma once
 
-#include <string_view>
+#include <cstdint>
 
 #include "problem/append_kv.hpp"
 
@@ -9,7 +9,7 @@ namespace quantkernels::cpu {
 
 void check_slots_and_positions(const AppendKvProblem& problem);
 
-/// `starts` marks `sequences` sequences among `tokens` tokens, if it is present.
-void check_starts(std::string_view name, const Indices& starts, int sequences, int tokens);
+/// Returns the number of tokens in sequence `index` of a packed batch.
+std::int64_t check_starts(const char* name, const Indices& starts, int index, int tokens);
 
 }  // namespace quantkernels::cpu

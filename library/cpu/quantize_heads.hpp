@@ -23,7 +23,9 @@ class QuantizeHeads {
   }
 
   static void run(const Problem& problem, const Launch& launch) {
-    check_starts("cu_seqlens", problem.cu_seqlens, problem.batches, problem.tokens);
+    for (int index = 0; problem.cu_seqlens.is_present() && index < problem.batches; ++index) {
+      check_starts("cu_seqlens", problem.cu_seqlens, index, problem.tokens);
+    }
     std::vector<float> sums(problem.computes_mean ? problem.scratch_words() : 0);
     std::vector<MagnitudeBits> maxima(problem.computes_wide_scales ? problem.units() : 0);
     const auto for_each_unit = [&](const auto& visit) {
