@@ -35,14 +35,9 @@ def cover_greedily(instances: Iterable[Instance]) -> Iterable[Instance]:
 
 
 def cover(instances: Iterable[Instance]) -> frozenset[str]:
-    """The names of the chosen ones. It keeps all of the CPU's, which every build shares."""
-    names: set[str] = set()
+    """The names of the chosen ones."""
     groups = defaultdict(list)
     for instance in instances:
-        if instance.target.family == "cpu":
-            names.add(instance.name)
-        else:
+        if instance.target.family != "cpu":
             groups[instance.operation.name, instance.target].append(instance)
-    for group in groups.values():
-        names.update(instance.name for instance in cover_greedily(group))
-    return frozenset(names)
+    return frozenset(chosen.name for group in groups.values() for chosen in cover_greedily(group))

@@ -37,7 +37,7 @@ def unit_of(instances: Sequence[Instance], options: Options) -> str:
     """The compiled file that holds a source. The cover's rows have so few instances that parsing
     headers would take most of the time, so those of one operation and target share a file."""
     first = instances[0]
-    if first.target.family == "cpu" or any(map(options.matches_by_name, instances)):
+    if any(map(options.matches_by_name, instances)):
         return first.source
     return f"{first.operation.name}_cover_{first.target.suffix}"
 

@@ -83,12 +83,10 @@ def test_the_cover_has_each_row_type_mode_and_instruction_of_each_target(generat
         }
 
     options = ["--gpu-targets=gfx942,gfx950,gfx1030", "--dl-kernels"]
-    everything = generator.write(*options)
+    everything = generator.write(*options, "--filter=*_gfx*")
     cover = generator.write(*options, "--filter=Cover")
     assert traits(cover) == traits(everything)
-    on_gpus = [sum("gfx" in entry["target"] for entry in each) for each in (cover, everything)]
-    assert on_gpus[0] < on_gpus[1] / 2
-    assert len(cover) - on_gpus[0] == len(everything) - on_gpus[1]
+    assert len(cover) < len(everything) / 2
     for entry in cover:
         source = generator.output / f"instances/{entry['unit']}.cpp"
         assert f'"{entry["name"]}"' in source.read_text()
