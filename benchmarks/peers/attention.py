@@ -47,11 +47,22 @@ def _sdpa(backend: SDPBackend, causal: bool, *operands: torch.Tensor) -> Tensors
     return (out.transpose(1, 2),)
 
 
-def _flash_attention_3(causal: bool, *operands: torch.Tensor) -> Tensors:
-    q, k, v, *scales = operands
-    descales = {
-        f"{name}_descale": scale.view(1, 1).expand(k.shape[0], k.shape[2])
+def _descales(batch: int, kv_heads: int, scales: list[torch.Tensor]) -> dict[str, torch.Tensor]:
+    return {
+        f"{name}_descale": scale.view(1, 1).expand(batch, kv_heads)
         for name, scale in zip("qkv", scales, strict=False)
     }
+
+
+def _flash_attention_3(causal: bool, *operands: torch.Tensor) -> Tensors:
+    q, k, v, *scales = operands
+    descales = _descales(len(q), k.shape[2], scales)
     interface = import_module(PEERS[FLASH_ATTENTION_3])
     return (interface.flash_attn_func(q, k, v, causal=causal, **descales),)
+
+
+def flash_attention_3_over_pages(*operands: torch.Tensor) -> Tensors:
+    q, k, v, table, lengths, *scales = operands
+    descales = _descales(len(q), k.shape[2], scales)
+    attend = import_module(PEERS[FLASH_ATTENTION_3]).flash_attn_with_kvcache
+    return (attend(q, k, v, page_table=table, cache_seqlens=lengths, **descales),)

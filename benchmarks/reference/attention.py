@@ -47,7 +47,7 @@ def measure_against(operands: Tensors, causal: bool) -> Measure:
 
     def measure(outputs: Tensors) -> float:
         (out,) = outputs
-        if out.shape != q.shape or not out.isfinite().all():
+        if out.shape != (*q.shape[:3], operands[2].shape[3]) or not out.isfinite().all():
             return math.inf
         return max(float((out[run] - want).norm() / want.norm()) for run, want in expected)
 

@@ -1,6 +1,6 @@
 """Attention forward."""
 
-from codegen.kernels import cpu_attention, hopper_attention, portable_attention
+from codegen.kernels import cpu_attention, decode_attention, hopper_attention, portable_attention
 from codegen.model import Instance, Operation, Rule, ScaleMode
 
 
@@ -34,5 +34,10 @@ ATTENTION = Operation(
         ),
         Rule("only 8-bit types take scales", scales_suit_type),
     ),
-    kernels=(*cpu_attention.KERNELS, *portable_attention.KERNELS, *hopper_attention.KERNELS),
+    kernels=(
+        *cpu_attention.KERNELS,
+        *portable_attention.KERNELS,
+        *hopper_attention.KERNELS,
+        *decode_attention.KERNELS,
+    ),
 )

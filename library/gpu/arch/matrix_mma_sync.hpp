@@ -85,16 +85,27 @@ struct MmaSync {
 
   template <class Operand>
   QK_DEVICE static Operand load_transposed(const T* corner, int pitch, int lane) {
+    return load_transposed_from<Operand>(row_address(corner, pitch, lane));
+  }
+
+  /// From a tile of any layout, as `load_slice` does.
+  template <class Operand, class Place>
+  QK_DEVICE static Operand load_transposed(int lane, Place place) {
+    return load_transposed_from<Operand>(shared_address(place(lane % 16, lane / 16)));
+  }
+
+ private:
+  template <class Operand>
+  QK_DEVICE static Operand load_transposed_from(std::uint32_t address) {
     Operand tile;
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(tile.words[0][0]), "=r"(tile.words[0][1]), "=r"(tile.words[1][0]),
                    "=r"(tile.words[1][1])
-                 : "r"(row_address(corner, pitch, lane))
+                 : "r"(address)
                  : "memory");
     return tile;
   }
 
- private:
   template <class Operand, class Address>
   QK_DEVICE static Operand load_quarters(int lane, Address address) {
     // The quarters land in adjacent registers, which the instruction wants by columns for A and by

@@ -59,6 +59,18 @@ QK_DEVICE std::uint32_t widen_native_pair(std::uint32_t word) {
 }
 #endif
 
+template <bool is_high>
+QK_DEVICE std::uint16_t half_of(std::uint32_t word) {
+#if defined(QK_HIP)
+  return static_cast<std::uint16_t>(is_high ? word >> 16U : word);
+#else
+  // A conversion reads either half of a register, but ptxas does not see that behind a shift.
+  std::uint16_t halves[2];
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(word));
+  return halves[is_high ? 1 : 0];
+#endif
+}
+
 /// One half of a word of four bytes, as Fp16 or Bf16.
 template <class From, class To, bool is_high>
 QK_DEVICE std::uint32_t widen_pair(std::uint32_t word) {
@@ -83,7 +95,7 @@ QK_DEVICE std::uint32_t widen_pair(std::uint32_t word) {
     return pack_exactly<To>(values[0], values[1]);
   } else {
     static_assert(std::is_same_v<From, E4M3>);
-    return e4m3_pair_to_fp16(static_cast<std::uint16_t>(is_high ? word >> 16U : word));
+    return e4m3_pair_to_fp16(half_of<is_high>(word));
   }
 }
 
