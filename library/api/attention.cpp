@@ -184,7 +184,9 @@ struct Attention {
     problem.batch_invariant = args.batch_invariant != 0;
     problem.fast_accumulate = args.fast_accumulate != 0;
 
-    const bool is_latent = problem.values_are_keys() && k.values.dtype() == v.values.dtype();
+    // A plan may have no pointers, and then only a narrower v with k's strides shows a view.
+    const bool is_latent = problem.values_are_keys() && k.values.dtype() == v.values.dtype() &&
+                           (problem.k.data != nullptr || problem.value_size < problem.head_size);
     check_head_size(queries, max_latent_head_size, is_latent);
     check_head_size(values, max_latent_value_size, is_latent);
     add_sequences(args, lengths, queries, keys, problem);

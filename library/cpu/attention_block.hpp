@@ -12,7 +12,7 @@
 #include "cpu/attention_schedule.hpp"
 #include "cpu/attention_softmax.hpp"
 #include "cpu/scratch.hpp"
-#include "problem/built_types.hpp"
+#include "problem/chosen_type.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace quantkernels::cpu {
@@ -100,17 +100,13 @@ struct RowBlock {
 template <class T>
 void write_row(const AttentionProblem& problem, const Sequence& sequence, RowPlace place,
                const float* values) {
-  if constexpr (is_built<dtype_of<T>>) {
-    if (problem.out_type != dtype_of<T>) return;
-    T* const row = AttentionProblem::query_row<T>(problem.out, sequence, place.query, place.head);
-    if constexpr (sizeof(T) == 1) {
-      const PerHead& scales = problem.out_scales;
-      const float multiplier = scales.is_present ? 1 / scales.at(0, place.head) : 1;
-      for (int at = 0; at < problem.value_size; ++at)
-        row[at] = round_to<T>(values[at] * multiplier);
-    } else {
-      convert(values, row, problem.value_size);
-    }
+  T* const row = AttentionProblem::query_row<T>(problem.out, sequence, place.query, place.head);
+  if constexpr (sizeof(T) == 1) {
+    const PerHead& scales = problem.out_scales;
+    const float multiplier = scales.is_present ? 1 / scales.at(0, place.head) : 1;
+    for (int at = 0; at < problem.value_size; ++at) row[at] = round_to<T>(values[at] * multiplier);
+  } else {
+    convert(values, row, problem.value_size);
   }
 }
 
@@ -123,12 +119,9 @@ inline void write_results(const AttentionProblem& problem, const AttentionPiece&
     const RowPlace place = piece.place(row);
     if (problem.sinks.is_present) totals[row].add_sink(problem.sinks.at(0, place.head));
     totals[row].write_mean(mean.data());
-    write_row<float>(problem, sequence, place, mean.data());
-    write_row<Fp16>(problem, sequence, place, mean.data());
-    write_row<Bf16>(problem, sequence, place, mean.data());
-    write_row<E4M3>(problem, sequence, place, mean.data());
-    write_row<E4M3Fnuz>(problem, sequence, place, mean.data());
-    write_row<std::int8_t>(problem, sequence, place, mean.data());
+    with_built_type<float, Fp16, Bf16, E4M3, E4M3Fnuz, std::int8_t>(
+        problem.out_type,
+        [&]<class T>() HWY_ATTR { write_row<T>(problem, sequence, place, mean.data()); });
     if (problem.lse.data != nullptr) {
       *AttentionProblem::query_row<float>(problem.lse, sequence, place.query, place.head) =
           totals[row].log_sum_exp();

@@ -1,14 +1,11 @@
 #include <nanobind/stl/pair.h>
 
-#include <array>
-
 #include "call.hpp"
 
 namespace quantkernels::python {
 namespace {
 
-template <std::size_t count>
-using TorchTensors = decltype(std::tuple_cat(std::array<TorchTensor, count>()));
+using FourTensors = std::tuple<TorchTensor, TorchTensor, TorchTensor, TorchTensor>;
 
 AttentionArgs plain_args(Call& call, const TorchOperand& q, const TorchOperand& k,
                          const TorchOperand& v, TorchTensor lse, bool causal, bool top_left,
@@ -32,11 +29,11 @@ void attention(const TorchOperand& q, const TorchOperand& k, const TorchOperand&
 
 void attention_into(const TorchOperand& q, const TorchOperand& k, const TorchOperand& v,
                     const TorchOperand& out, TorchTensor lse, bool causal, bool top_left,
-                    std::optional<float> softmax_scale, const TorchTensors<4>& sequences,
-                    const TorchTensors<3>& block_offsets,
+                    std::optional<float> softmax_scale, const FourTensors& sequences,
+
                     std::pair<std::int64_t, std::int64_t> max_seqlens,
                     std::pair<std::int64_t, std::int64_t> window, float softcap,
-                    const TorchTensors<4>& logits, bool batch_invariant, bool fast_accumulate) {
+                    const FourTensors& logits, bool batch_invariant, bool fast_accumulate) {
   Call call("attention");
   const auto read = [&](std::string_view name, TorchTensor tensor) {
     return call.tensor(name, tensor, Use::read);
@@ -49,10 +46,6 @@ void attention_into(const TorchOperand& q, const TorchOperand& k, const TorchOpe
   args.cu_seqlens_k = read("cu_seqlens_k", cu_seqlens_k);
   args.kv_lengths = read("kv_lengths", kv_lengths);
   args.page_table = read("page_table", page_table);
-  const auto& [q_offsets, k_offsets, v_offsets] = block_offsets;
-  args.q.block_offsets = call.tensor("cu_seqlens_q", q_offsets, Use::read_rows);
-  args.k.block_offsets = call.tensor("cu_seqlens_k", k_offsets, Use::read_rows);
-  args.v.block_offsets = call.tensor("cu_seqlens_k", v_offsets, Use::read_rows);
   std::tie(args.max_seqlen_q, args.max_seqlen_k) = max_seqlens;
 
   const auto& [bias, alibi_slopes, sinks, k_mean] = logits;

@@ -111,11 +111,6 @@ def attention_into(
         top_left,
         softmax_scale,
         (cu_seqlens_q, cu_seqlens_k, kv_lengths, page_table),
-        (
-            _block_offsets(q, q_scales, q_block, cu_seqlens_q),
-            _block_offsets(k, k_scales, k_block, cu_seqlens_k),
-            _block_offsets(v, v_scales, v_block, cu_seqlens_k),
-        ),
         (max_seqlen_q, max_seqlen_k),
         (window_left, window_right),
         softcap,
@@ -123,12 +118,3 @@ def attention_into(
         batch_invariant,
         fast_accumulate,
     )
-
-
-def _block_offsets(
-    values: Tensor, scales: Tensor | None, block: list[int] | None, cu_seqlens: Tensor | None
-) -> Tensor | None:
-    """Scales per token that were made without `cu_seqlens` have no gaps between the sequences."""
-    if cu_seqlens is None or scales is None or not block or block[0] != 1:
-        return None
-    return cu_seqlens.int() if scales.shape[:1] == values.shape[:1] else None

@@ -32,7 +32,6 @@ def attention_into(
     top_left: bool,
     softmax_scale: float | None,
     sequences: tuple[Tensor | None, Tensor | None, Tensor | None, Tensor | None],
-    block_offsets: tuple[Tensor | None, Tensor | None, Tensor | None],
     max_seqlens: tuple[int, int],
     window: tuple[int, int],
     softcap: float,

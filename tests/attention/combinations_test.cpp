@@ -117,6 +117,7 @@ TEST_P(AttentionFeature, RandomCombinations) {
     problem.q_scaling = no_finer();
     problem.v_scaling = no_finer();
     problem.has_block_offsets = choose.one_in(3);
+    problem.has_gapless_scales = problem.seed % 2 == 0;
     problem.out_type = choose.among(output_types());
     if (choose.one_in(5) && !byte_out_types().empty()) {
       problem.out_type = choose.among(byte_out_types());

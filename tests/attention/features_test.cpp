@@ -165,7 +165,7 @@ TEST_P(AttentionFeature, EveryScaling) {
   }
 }
 
-TEST_P(AttentionFeature, BlockOffsetsAndBlocksWithinAPage) {
+TEST_P(AttentionFeature, OtherLayoutsOfFineScales) {
   if (subject().scaling != Scaling::block) skip("these operands have no blocks");
   for (const std::int64_t queries : {4, 150}) {
     check({.query_lengths = {queries, 0, 9},
@@ -173,6 +173,13 @@ TEST_P(AttentionFeature, BlockOffsetsAndBlocksWithinAPage) {
            .packs_keys = true,
            .spare_tokens = 100,
            .has_block_offsets = true});
+    check({.query_lengths = {queries, 0, 9},
+           .key_lengths = {129, 5, 70},
+           .packs_keys = true,
+           .q_scaling = Scaling::token,
+           .k_scaling = Scaling::token,
+           .v_scaling = Scaling::token,
+           .has_gapless_scales = true});
     check({.query_lengths = {queries, 9}, .key_lengths = {450, 131}, .page_size = 300});
   }
 }

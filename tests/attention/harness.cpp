@@ -139,14 +139,7 @@ AttentionTensors AttentionSubject::tensors(const AttentionCase& problem,
 }
 
 void AttentionSubject::run(const AttentionArgs& args) const {
-  if (!is_pinned()) {
-    const Plan chosen = plan(args, context);
-    skip_if_left_out(chosen, {type, args.v.values.dtype()});
-    if (chosen.refusal.find("only plain") != std::string::npos ||
-        chosen.refusal.find("there is no instance") != std::string::npos) {
-      skip("no kernel takes this yet");
-    }
-  }
+  if (!is_pinned()) skip_if_left_out(plan(args, context), {type, args.v.values.dtype()});
   run_guarded(args, context);
 }
 

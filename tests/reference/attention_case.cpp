@@ -38,8 +38,9 @@ Operand operand_of(const AttentionCase& problem, DType type, const Dims& shape,
   const Dims blocks{tokens, heads, 0};
   Dims scales = scales_shape(shape, blocks);
   if (scaling == batch_and_head) scales[0] = problem.sequences();
-  if (tokens != 0) scales[0] = shape[0] / tokens + problem.sequences();
   const bool has_offsets = tokens != 0 && problem.has_block_offsets;
+  const bool is_gapless = scaling == token && problem.has_gapless_scales && !has_offsets;
+  if (tokens != 0 && !is_gapless) scales[0] = shape[0] / tokens + problem.sequences();
   return {values,
           {nullptr, DType::fp32, scales},
           blocks,
@@ -251,6 +252,7 @@ std::ostream& operator<<(std::ostream& stream, const AttentionCase& problem) {
   fields.add("k scales by", problem.k_scaling.value_or(Scaling::none));
   fields.add("v scales by", problem.v_scaling.value_or(Scaling::none));
   fields.add("block offsets", problem.has_block_offsets);
+  fields.add("gapless scales", problem.has_gapless_scales);
   for (const auto& [name, from] : {std::pair{"q", problem.q}, {"k", problem.k}, {"v", problem.v}}) {
     if (from.mean == 0 && from.spread == 1) continue;
     stream << ", " << name << " of mean " << from.mean << " and spread " << from.spread;

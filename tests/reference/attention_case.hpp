@@ -69,7 +69,8 @@ struct AttentionCase {
   std::optional<Scaling> q_scaling{};  ///< Of mixed types, the 16-bit one ignores these.
   std::optional<Scaling> k_scaling{};
   std::optional<Scaling> v_scaling{};
-  bool has_block_offsets = false;  ///< Packed scales lie in the sequences' reverse order.
+  bool has_block_offsets = false;   ///< Packed scales lie in the sequences' reverse order.
+  bool has_gapless_scales = false;  ///< Else, packed scales per token have no spare rows.
   Distribution q{.headroom_octaves = 5};
   Distribution k{.headroom_octaves = 5};
   Distribution v{.headroom_octaves = 5};

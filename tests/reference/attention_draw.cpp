@@ -83,6 +83,7 @@ HostOperand draw_by_sequence(const Operand& like, std::span<const Tokens> sequen
     const HostOperand own =
         random_operand(like.values.dtype(), shape, like.block, random.bits(), from);
     std::int64_t first_row = block == 0 ? index : sequences[index].begin / block + index;
+    if (block == 1 && like.scales.shape()[0] == like.values.shape()[0]) first_row -= index;
     if (offsets.is_present()) {
       first_row = free_rows -= own.scales.shape()[0];
       set_index(offsets, index, first_row);

@@ -33,9 +33,10 @@ double scale_of(const HostOperand& operand, const HostTensor& block_offsets, Tok
   }
   const std::int64_t block = operand.block[0];
   if (block == 0) return broadcast_at(operand.scales, {place.sequence, place.head, 0});
+  const bool is_gapless = block == 1 && operand.scales.shape()[0] == extent(operand, token_axis);
   const std::int64_t first_row = block_offsets.is_present()
                                      ? index_at(block_offsets, place.sequence)
-                                     : place.first_slot / block + place.sequence;
+                                     : place.first_slot / block + (is_gapless ? 0 : place.sequence);
   return broadcast_at(operand.scales,
                       {first_row + (place.slot - place.first_slot) / block, place.head, 0});
 }
