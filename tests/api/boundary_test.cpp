@@ -38,7 +38,7 @@ struct Longer {
 
 TEST(StructSize, AShorterStructTakesTheDefaults) {
   SmallCall call;
-  call.args.struct_size = offsetof(qk_attention_args, causal);
+  call.args.struct_size = offsetof(qk_attention_args, has_softmax_scale);
   call.args.causal = 1;
   call.args.mask_alignment = 99;
   call.context.struct_size = offsetof(qk_context, instance);

@@ -9,8 +9,8 @@ namespace quantkernels::test {
 namespace {
 
 /// Planning needs no memory.
-AttentionArgs described(DType type, const std::string& scale_mode, std::int64_t tokens = 1000) {
-  const Dims shape{2, tokens, 4, 64};
+AttentionArgs described(DType type, const std::string& scale_mode) {
+  const Dims shape{2, 1000, 4, 64};
   Operand input{{nullptr, type, shape}};
   if (scale_mode != "no_scale") {
     input.block = scale_mode == "blockscale" ? Dims{1, 128, 1, 0} : Dims{0, 0, 0, 0};
@@ -22,7 +22,9 @@ AttentionArgs described(DType type, const std::string& scale_mode, std::int64_t 
 class Dispatch : public InstanceTest {
  protected:
   static AttentionArgs args(std::int64_t tokens = 1000) {
-    return described(instance().types.at("input"), instance().scale_mode, tokens);
+    const bool decodes = instance().kernel.find("decode") != std::string::npos;
+    return describe(AttentionSubject::of(instance())
+                        .complete({.batches = 2, .queries = decodes ? 1 : tokens, .keys = tokens}));
   }
   static Context unpinned() { return {.device = context().device}; }
 };
