@@ -1,5 +1,6 @@
 """Attention over a paged cache: decoding, uneven batches, latent attention, and prefill."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -113,7 +114,7 @@ def reference(batch: Batch, causal: bool, *inputs: torch.Tensor) -> Measure:
     def measure(outputs: Tensors) -> float:
         (out,) = outputs
         if len(out) != len(q) or not out.isfinite().all():
-            return torch.inf
+            return math.inf
         return max(of((out[None, index],)) for index, of in measures.items())
 
     return measure

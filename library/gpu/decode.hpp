@@ -45,7 +45,7 @@ class Decode {
     constexpr double bytes_per_microsecond = 2.8e4;
     constexpr double flops_per_microsecond = Instruction::has_matrix_unit ? 6e6 : 1e5;
     constexpr double key_microseconds =
-        sizeof(typename Shape::Stage) / Shape::keys / bytes_per_microsecond +
+        sizeof(typename Shape::Stage) / (Shape::keys * bytes_per_microsecond) +
         2.0 * Shape::rows * (Shape::head_size + Shape::value_size) / flops_per_microsecond;
     if (problem.is_empty()) return launch_microseconds;
 
