@@ -74,14 +74,17 @@ def keys_suit_block(instance: Instance) -> bool:
 
 
 def fits_shared_memory(instance: Instance) -> bool:
-    """AMD's matrix units read unpadded tiles, and Q from up to 64 registers."""
+    """AMD's matrix units read unpadded tiles, and Q from registers where it fits."""
     tile, target = instance.tile, instance.target
     logits, values = instructions(instance)
     row = (tile["head_size"] + -tile["head_size"] % logits.slice_depth) * logits.size
     is_swizzled = target.family == "amd" and not instance.kernel.is_dl
     padding = 0 if is_swizzled else 16
     sharing_lanes = 16 if target.name == "gfx1100" else target.wave_size
-    holds_queries = is_swizzled and tile["queries"] // tile["waves"] * row <= 256 * sharing_lanes
+    wave_queries = tile["queries"] // tile["waves"]
+    query_registers = wave_queries * row // (4 * sharing_lanes)
+    output_registers = wave_queries * tile["value_size"] // target.wave_size
+    holds_queries = is_swizzled and query_registers <= min(64, 128 - output_registers)
     value_rows = tile["value_size"] if instance.kernel.is_dl else tile["keys"]
     k_and_v = tile["keys"] * (row + padding + tile["value_size"] * values.size)
     tiles = tile["stages"] * (k_and_v + value_rows * padding)

@@ -73,7 +73,7 @@ class RowCopy {
     if (!source.in_chunks) return;
     // An asynchronous copy would hold up any read of shared memory that came between.
     const Bits* from[passes][height];
-    for_each_pass([&](int pass, TilePlace own, TilePlace step) {
+    for_each_pass([&](int pass, TilePlace own, TilePlace step) QK_INLINED {
       const int column = first_column + own.column + step.column;
       const Bits* corner = data() + (column < source.columns ? column : 0);
       QK_UNROLL for (int i = 0; i < height; ++i) {
@@ -82,8 +82,8 @@ class RowCopy {
       if constexpr (!is_async) load(pass, own, step, from[pass]);
     });
     if constexpr (is_async) {
-      for_each_pass(
-          [&](int pass, TilePlace own, TilePlace step) { load(pass, own, step, from[pass]); });
+      for_each_pass([&](int pass, TilePlace own, TilePlace step)
+                        QK_INLINED { load(pass, own, step, from[pass]); });
     }
   }
 
@@ -93,8 +93,8 @@ class RowCopy {
     if constexpr (is_async) {
       wait_for_async_copies();
     } else {
-      with_format([&]<class Format>(Format) {
-        for_each_pass([&](int pass, TilePlace own, TilePlace step) {
+      with_format([&]<class Format>(Format) QK_INLINED {
+        for_each_pass([&](int pass, TilePlace own, TilePlace step) QK_INLINED {
           if constexpr (transposes) {
             store_turned<Format>({own.column, own.row}, {step.column, step.row}, staged_[pass]);
           } else {
@@ -208,7 +208,8 @@ class RowCopy {
                                      << (i * 8 * stored_bytes % 32);
       }
       Element* to = tile_->place(transposes ? TilePlace{first.column, first.row} : first, {});
-      with_format([&]<class Format>(Format) { store_four<Format>(to, words[0], words[1]); });
+      with_format([&]<class Format>(Format)
+                      QK_INLINED { store_four<Format>(to, words[0], words[1]); });
     }
   }
 

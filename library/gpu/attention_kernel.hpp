@@ -32,11 +32,9 @@ class WaveLogits {
 
  public:
   /// The whole block calls this. A barrier must follow before the first tile.
-  QK_DEVICE WaveLogits(Shared& shared, const AttentionProblem& problem, const QueryTile& tile)
-      : seen_by_all_{problem.visible_keys(tile.sequence, tile.query(tile.rows)).begin,
-                     problem.visible_keys(tile.sequence, tile.query(first_row())).end} {
+  QK_DEVICE WaveLogits(Shared& shared, const AttentionProblem& problem, const QueryTile& tile) {
     QK_UNROLL for (int i = 0; i < Logits::lane_rows; ++i) {
-      const int query = tile.query(first_row() + Logits::row(i));
+      const int query = tile.query(Shape::first_row_of_wave() + Logits::row(i));
       row_scales_[i] = (Shape::has_scales ? problem.q_scale(tile.sequence, query, tile.head) : 1) *
                        (problem.softmax_scale * log2_e);
     }
@@ -49,7 +47,8 @@ class WaveLogits {
                       const float* key_scales) const {
     const AttentionProblem& problem = parameters.problem;
     const bool scales_vary = Shape::has_scales && parameters.k_scales_vary;
-    const float key_scale = Shape::has_scales && !scales_vary ? key_scales[0] : 1.0F;
+    const float first_scale = Shape::has_scales ? key_scales[0] : 1.0F;
+    const float key_scale = scales_vary ? 1.0F : first_scale;
     Logits logits;
     QK_UNROLL for (int i = 0; i < Logits::lane_rows; ++i) {
       QK_UNROLL for (int j = 0; j < Logits::lane_columns; ++j) {
@@ -62,23 +61,32 @@ class WaveLogits {
     }
 
     const QueryTile& tile = shared.tile;
-    const auto row_of = [&](int i) { return LogitRow{tile.query(tile_row(i)), tile.head}; };
     if (parameters.changes_logits) {
+      const TileRows rows{tile};
       if (problem.restores_mean()) {
-        for_each_logit(logits,
-                       [&](float& logit, int i, int) { logit += shared.mean_logits[tile_row(i)]; });
+        for_each_logit(
+            logits, [&](float& logit, int i, int) { logit += shared.mean_logits[rows.place(i)]; });
       }
-      adjust_logits(logits, problem, tile.sequence, first_key, row_of);
+      adjust_logits(logits, problem, tile.sequence, first_key, rows);
     }
-    if (first_key < seen_by_all_.begin || first_key + Shape::keys > seen_by_all_.end) {
-      mask_logits(logits, problem, tile.sequence, first_key, row_of);
+    if (first_key < tile.common_keys.begin || first_key + Shape::keys > tile.common_keys.end) {
+      mask_logits(logits, problem, tile.sequence, first_key, TileRows{tile});
     }
     return logits;
   }
 
  private:
-  QK_DEVICE static int first_row() { return Shape::first_row_of_wave(); }
-  QK_DEVICE static int tile_row(int i) { return first_row() + Logits::row(i); }
+  /// A lane's rows, worked out in the branch that needs them.
+  struct TileRows {
+    QK_DEVICE int place(int i) const {
+      constexpr int wave_size = Shape::LogitInstruction::wave_size;
+      return thread / wave_size * Shape::wave_queries + Logits::row(i, thread % wave_size);
+    }
+    QK_DEVICE LogitRow operator()(int i) const { return {tile.query(place(i)), tile.head}; }
+
+    const QueryTile& tile;
+    int thread = unhoisted_thread_index();
+  };
 
   QK_DEVICE static void find_mean_logits(Shared& shared, const AttentionProblem& problem,
                                          const QueryTile& tile) {
@@ -96,7 +104,6 @@ class WaveLogits {
     }
   }
 
-  KeyRange seen_by_all_;
   float row_scales_[Logits::lane_rows];
 };
 
@@ -126,36 +133,39 @@ template <class Shape>
 QK_DEVICE void attend(RunningRows<Shape>& rows, typename Shape::Shared& shared,
                       const AttentionParameters& parameters, const QueryTile& tile) {
   const AttentionProblem& problem = parameters.problem;
-  KeyWalk<Shape::keys, Shape::has_scales, Shape::threads> walk(problem, tile);
+  int step = static_cast<unsigned>(tile.keys.begin) / Shape::keys;
+  KeyWalk<Shape::keys, Shape::has_scales, Shape::threads> walk(problem, tile, step);
 #pragma unroll 1
-  for (int step = 0; step < 2; ++step) walk.advance(shared.table, problem, shared.tile, step);
+  for (int ahead = 0; ahead < 2; ++ahead) {
+    walk.advance(shared.table, problem, shared.tile, step + ahead);
+  }
   const WaveLogits<Shape> logits(shared, problem, tile);
   const WaveQueries<Shape> queries(shared, problem, parameters.q, tile);
 
   // With one stage, V loads while K is in use, and the next K while V is. With two, V too is a
   // tile ahead, and one barrier is enough.
   constexpr int values_ahead = Shape::stages - 1;
-  auto keys = start_keys<Shape>(shared, parameters.k, 0);
-  if constexpr (values_ahead > 0) start_values<Shape>(shared, parameters.v, 0).finish();
+  auto keys = start_keys<Shape>(shared, parameters.k, step);
+  if constexpr (values_ahead > 0) start_values<Shape>(shared, parameters.v, step).finish();
 
-  const int first_key = first_key_of<Shape::keys>(tile, 0);
-  int step = 0;
   do {
     keys.finish();
     block_barrier();
     walk.advance(shared.table, problem, shared.tile, step + 2);
     const auto values = start_values<Shape>(shared, parameters.v, step + values_ahead);
     const auto products = queries.times(shared, shared.keys_of(step));
-    values.finish();
-
-    if constexpr (values_ahead == 0) block_barrier();
+    // clang would move gfx11's products past the copy's branches, away from their operands' reads.
+    if constexpr (!Shape::has_bulky_operands) values.finish();
     const auto& scales = shared.table.of(step);
     const auto tile_logits =
-        logits.of(products, shared, parameters, first_key + step * Shape::keys, scales.k_scales);
+        logits.of(products, shared, parameters, step * Shape::keys, scales.k_scales);
+    if constexpr (Shape::has_bulky_operands) values.finish();
+
+    if constexpr (values_ahead == 0) block_barrier();
     keys = start_keys<Shape>(shared, parameters.k, step + 1);
     rows.add(tile_logits, shared.values_of(step), problem, scales.v_scales,
              parameters.v_scales_vary);
-  } while (first_key + ++step * Shape::keys < tile.keys.end);
+  } while (++step * Shape::keys < shared.tile.keys.end);
   if constexpr (has_async_copy) wait_for_async_copies();
 }
 

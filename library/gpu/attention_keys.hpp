@@ -19,7 +19,7 @@ struct alignas(16) KeyRows {
   float v_scales[has_scales ? keys : 1];
 };
 
-/// In shared memory.
+/// In shared memory. Step s takes the keys from s × `keys` on, which lie in one block of scales.
 template <int keys, bool has_scales>
 struct KeyTable {
   QK_DEVICE KeyRows<keys, has_scales>& of(int step) {
@@ -37,18 +37,12 @@ inline bool varies_within_tile(const AttentionProblem& problem, const HeadScales
          (spans_pages && (scales.batch_stride != 0 || scales.block_stride != 0));
 }
 
-/// Tiles start at multiples of their size, which keeps each within one block of scales.
-template <int keys>
-QK_DEVICE int first_key_of(const QueryTile& tile, int step) {
-  return (tile.keys.begin & -keys) + step * keys;
-}
-
 /// A thread's part in filling the table, for a block with visible keys and no bad page.
 template <int keys, bool has_scales, int threads>
 class KeyWalk {
  public:
-  QK_DEVICE KeyWalk(const AttentionProblem& problem, const QueryTile& tile) {
-    fetch_page(problem, tile, 0);
+  QK_DEVICE KeyWalk(const AttentionProblem& problem, const QueryTile& tile, int step) {
+    fetch_page(problem, tile, step);
   }
 
   /// Writes this step's offsets and the previous step's scales. No load is needed before the next
@@ -77,7 +71,7 @@ class KeyWalk {
   QK_DEVICE static int own_column() { return unhoisted_thread_index() - (threads - keys); }
 
   QK_DEVICE static int own_key(const QueryTile& tile, int step) {
-    const int key = first_key_of<keys>(tile, step) + own_column();
+    const int key = step * keys + own_column();
     return key < tile.keys.begin ? tile.keys.begin : key < tile.keys.end ? key : tile.keys.end - 1;
   }
 

@@ -69,16 +69,33 @@ QK_DEVICE void add_bias_to_first_strip(Logits& logits, const AttentionProblem& p
   }
 }
 
-/// Only constants can index registers. A loop that is not unrolled works on the first instruction's
-/// columns, and then moves them to the end.
-template <class Logits>
-QK_DEVICE void rotate_strips(Logits& logits) {
-  QK_UNROLL for (auto& strips : logits.parts) {
-    const auto first = strips[0];
-    QK_UNROLL for (int strip = 1; strip < Logits::across; ++strip) strips[strip - 1] =
-        strips[strip];
-    strips[Logits::across - 1] = first;
+/// A loop that is not unrolled, for rare work. Only constants can index registers, so
+/// `change(column)` works on the first instruction's columns, which then move to the end.
+template <class Logits, class Change>
+QK_DEVICE void rotate_strips(Logits& logits, Change change) {
+#pragma unroll 1
+  for (int column = 0; column < Logits::width; column += Logits::width / Logits::across) {
+    change(column);
+    QK_UNROLL for (auto& strips : logits.parts) {
+      const auto first = strips[0];
+      QK_UNROLL for (int at = 1; at < Logits::across; ++at) strips[at - 1] = strips[at];
+      strips[Logits::across - 1] = first;
+    }
   }
+}
+
+template <class Logits>
+QK_DEVICE void cap_logits(Logits& logits, float limit) {
+  const SoftCap cap(limit);
+  if (limit <= SoftCap::largest_modest_cap) {
+    for_each_logit(logits, [&](float& logit, int, int) { logit = cap.by_exponential(logit); });
+    return;
+  }
+  rotate_strips(logits, [&](int /*column*/) {
+    QK_UNROLL for (int i = 0; i < Logits::lane_rows; ++i) {
+      QK_UNROLL for (int j = 0; j < Logits::Layout::columns; ++j) logits(i, j) = cap(logits(i, j));
+    }
+  });
 }
 
 template <class Logits, class RowOf>
@@ -100,25 +117,11 @@ QK_DEVICE void add_alibi(Logits& logits, const AttentionProblem& problem, const 
 template <class Logits, class RowOf>
 QK_DEVICE void adjust_logits(Logits& logits, const AttentionProblem& problem,
                              const Sequence& sequence, int first_key, RowOf row_of) {
-  const bool has_large_cap = problem.softcap * log2_e > SoftCap::largest_modest_cap;
-  const SoftCap cap(problem.softcap * log2_e);
-  if (problem.softcap != 0 && !has_large_cap) {
-    for_each_logit(logits, [&](float& logit, int, int) { logit = cap.by_exponential(logit); });
-  }
-  if (has_large_cap || problem.bias.is_present()) {
-#pragma unroll 1
-    for (int column = 0; column < Logits::width; column += Logits::width / Logits::across) {
-      if (has_large_cap) {
-        QK_UNROLL for (int i = 0; i < Logits::lane_rows; ++i) {
-          QK_UNROLL for (int j = 0; j < Logits::Layout::columns; ++j) logits(i, j) =
-              cap(logits(i, j));
-        }
-      }
-      if (problem.bias.is_present()) {
-        add_bias_to_first_strip(logits, problem, sequence, first_key + column, row_of);
-      }
-      rotate_strips(logits);
-    }
+  if (problem.softcap != 0) cap_logits(logits, problem.softcap * log2_e);
+  if (problem.bias.is_present()) {
+    rotate_strips(logits, [&](int column) {
+      add_bias_to_first_strip(logits, problem, sequence, first_key + column, row_of);
+    });
   }
   if (problem.alibi_slopes.is_present) add_alibi(logits, problem, sequence, first_key, row_of);
 }

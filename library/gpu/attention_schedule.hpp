@@ -17,8 +17,9 @@ struct QueryTile {
   int head;
   int kv_head;
   int first;
-  int rows;       ///< 0 for a block with nothing to do.
-  KeyRange keys;  ///< Those that any of the rows sees.
+  int rows;              ///< 0 for a block with nothing to do.
+  KeyRange keys;         ///< Those that any of the rows sees.
+  KeyRange common_keys;  ///< Those that all of them see. The end may lie before the beginning.
 
   /// Rows past the end repeat the last.
   QK_DEVICE int query(int row) const { return first + (row < rows ? row : rows - 1); }
@@ -63,7 +64,10 @@ class AttentionSchedule {
     tile.head = tile.kv_head * static_cast<int>(group_.value()) + static_cast<int>(member);
     tile.first = row_tile * tile_rows;
     tile.rows = queries - tile.first < tile_rows ? queries - tile.first : tile_rows;
-    tile.keys = problem.visible_keys(tile.sequence, tile.first, tile.first + tile.rows - 1);
+    const KeyRange of_first = problem.visible_keys(tile.sequence, tile.first);
+    const KeyRange of_last = problem.visible_keys(tile.sequence, tile.first + tile.rows - 1);
+    tile.keys = {of_first.begin, of_last.end};
+    tile.common_keys = {of_last.begin, of_first.end};
     return tile;
   }
 

@@ -55,7 +55,9 @@ struct AttentionShape {
   /// Reading Q again for every tile would take much of AMD's bandwidth of shared memory.
   static constexpr int query_registers =
       Logits::down * depth / ForLogits::k * sizeof(typename ForLogits::A) / 4;
-  static constexpr bool holds_queries = is_amd && has_matrix_unit && query_registers <= 64;
+  static constexpr int output_registers = wave_queries * value_size / Target::wave_size;
+  static constexpr bool holds_queries = is_amd && has_matrix_unit && query_registers <= 64 &&
+                                        query_registers + output_registers <= 128;
   /// Two waves on each of CDNA's SIMDs leave each 256 registers, none of them an accumulator that
   /// other instructions cannot reach. Without the 1, nvcc gives up registers for an occupancy that
   /// it does not reach.

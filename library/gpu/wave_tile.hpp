@@ -40,9 +40,8 @@ struct WaveTile {
     return parts[i / Layout::rows][j / Layout::columns].at[i % Layout::rows][j % Layout::columns];
   }
 
-  QK_DEVICE static int row(int i) {
-    return i / Layout::rows * Instruction::m +
-           Layout::row(lane_index<Instruction>(), i % Layout::rows);
+  QK_DEVICE static int row(int i, int lane = lane_index<Instruction>()) {
+    return i / Layout::rows * Instruction::m + Layout::row(lane, i % Layout::rows);
   }
   /// A lane's column j is `first_column() + column_offset(j)`, and the second part is a constant.
   QK_DEVICE static int first_column() { return Layout::column(lane_index<Instruction>(), 0); }

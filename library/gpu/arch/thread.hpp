@@ -13,6 +13,8 @@
 #include "quantkernels/formats.hpp"
 
 #define QK_DEVICE __device__ __forceinline__
+/// Follows the parameters of a large lambda that must not become a call.
+#define QK_INLINED __attribute__((always_inline))
 /// Comes before a loop that indexes registers, which only constants can do.
 #define QK_UNROLL _Pragma("unroll")
 
