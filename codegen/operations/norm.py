@@ -1,6 +1,7 @@
 """Layer norm and RMS norm. The kind, the fusions and the output's type are run-time arguments."""
 
 from codegen.kernels.cpu_quantize import cpu_kernel
+from codegen.kernels.gpu_norm import gpu_kernels
 from codegen.kernels.rules import takes
 from codegen.model import Operation
 
@@ -8,12 +9,15 @@ NORM = Operation(
     name="norm",
     roles=("input",),
     rules=(takes("input", "fp32", "fp16", "bf16", "fp64"),),
-    kernels=(cpu_kernel("norm.hpp", "Norm"),),
+    kernels=(cpu_kernel("norm.hpp", "Norm"), *gpu_kernels("norm.hpp", "Norm")),
 )
 
 NORM_BACKWARD = Operation(
     name="norm_backward",
     roles=NORM.roles,
     rules=NORM.rules,
-    kernels=(cpu_kernel("norm_backward.hpp", "NormBackward"),),
+    kernels=(
+        cpu_kernel("norm_backward.hpp", "NormBackward"),
+        *gpu_kernels("norm_backward.hpp", "NormBackward"),
+    ),
 )

@@ -17,7 +17,12 @@ class NormInstance : public InstanceTest {
   static std::int64_t tile(const char* field, std::int64_t on_cpu) {
     return instance().tile.contains(field) ? instance().tile.at(field) : on_cpu;
   }
-  static std::int64_t tile_width() { return tile("wg_tile_n", 2048); }
+  /// A tile that works in chunks takes every width. Its edge here is a whole number of chunks, and
+  /// more than shared memory holds.
+  static std::int64_t tile_width() {
+    if (tile("chunk_size", 1) == tile("sg_tile_n", 1)) return tile("wg_tile_n", 2048);
+    return is_simulated(context().device) ? 16384 : 65536;
+  }
   /// Enough to fill one block and begin another.
   static std::int64_t rows() { return tile("wg_tile_m", 1) + 1; }
   /// More than one block of scales where the tile allows it.
@@ -37,9 +42,9 @@ class NormInstance : public InstanceTest {
 
 TEST_P(NormInstance, TileEdges) {
   const std::int64_t width = tile_width();
-  const std::int64_t part = tile("sg_tile_n", 16);
-  const std::set<std::int64_t> widths{
-      1, 16, tile("chunk_size", 16) + 16, part - 1, part, width - 16, width, width + 1, width + 16};
+  const std::int64_t part = tile("chunk_size", 16);
+  const std::set<std::int64_t> widths{1,          16,    part - 1,  part,      part + 16,
+                                      width - 16, width, width + 1, width + 16};
   int turn = 0;
   for (const std::int64_t columns : widths) {
     if (columns < 1) continue;
@@ -53,6 +58,25 @@ TEST_P(NormInstance, RowCounts) {
   for (const std::int64_t count : std::set<std::int64_t>{1, rows() - 1, 4 * rows() + 1}) {
     check(usual_case({count, 48}));
     check(fused_case({count, 48}));
+  }
+}
+
+// Enough that a GPU's blocks take several rows at once, and come back for more.
+TEST_P(NormInstance, ManyRows) {
+  const bool is_small = context().device.kind == DeviceKind::cpu || is_simulated(context().device);
+  check(full_case({is_small ? 301 : 4501, small_width() - 16}));
+  check(usual_case({is_small ? 19 : 281, std::min<std::int64_t>(tile_width() / 2, 32768)}));
+}
+
+TEST_P(NormInstance, TheWorkspaceBoundCoversSmallerProblems) {
+  const auto plan_of = [](const Dims& shape) {
+    const NormCase of = subject().fitted(usual_case(shape));
+    return NormCall(context().device, of, of.random_inputs()).plan(context());
+  };
+  const std::size_t bound = plan_of({1100, 256}).max_workspace_bytes;
+  for (const Dims& shape : {Dims{1, 256}, Dims{133, 256}, Dims{1100, 8}, Dims{1099, 136}}) {
+    EXPECT_LE(plan_of(shape).workspace_bytes, bound) << shape[0] << " x " << shape[1];
+    ++ran_;
   }
 }
 

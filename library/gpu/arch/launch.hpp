@@ -1,6 +1,7 @@
 // Launching a kernel on a call's stream.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdint>
@@ -17,10 +18,11 @@ inline constexpr int max_blocks = (1 << 22) - 1;
 struct Grid {
   int blocks;
   int threads;
-  int shared_bytes = 0;  ///< The same in every launch of one kernel.
+  int shared_bytes = 0;  ///< The same in every launch of one kernel, or see below.
   /// From sm_90, starts while the previous kernel drains. See `wait_for_previous_kernel`.
   bool starts_early = false;
-  int cluster_blocks = 1;  ///< More than one needs sm_90.
+  int cluster_blocks = 1;    ///< More than one needs sm_90.
+  int max_shared_bytes = 0;  ///< For a kernel whose launches differ in `shared_bytes`
 };
 
 #if defined(QK_HIP)
@@ -54,7 +56,8 @@ void allow_shared_memory(int bytes, int device) {
 template <class Target, auto kernel, class Parameters>
 void launch(const Grid& grid, const Launch& call, const Parameters& parameters) {
   constexpr bool can_start_early = Target::name != "sm_80" && Target::name != "sm_89";
-  allow_shared_memory<kernel>(grid.shared_bytes, call.device.index);
+  allow_shared_memory<kernel>(std::max(grid.shared_bytes, grid.max_shared_bytes),
+                              call.device.index);
 
   std::array<cudaLaunchAttribute, 2> attributes{};
   unsigned attribute_count = 0;

@@ -26,12 +26,42 @@ QK_DEVICE Words<4> load_once(const void* from) {
 #endif
 }
 
+/// Gives zeros unless `is_present`. Without a branch, several loads share one address register.
+/// Data that `is_reused` goes through the first-level cache, and must not change during the kernel.
+template <bool is_reused>
+QK_DEVICE Words<4> load_if(bool is_present, const void* from) {
+  Words<4> words{};
+#if defined(QK_HIP)
+  if (is_present) words = is_reused ? *static_cast<const Words<4>*>(from) : load_once(from);
+#else
+#define QK_LOAD_IF(cache)                                                                   \
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global." cache                   \
+               ".v4.u32 {%0, %1, %2, %3}, [%4];}"                                           \
+               : "+r"(words.at[0]), "+r"(words.at[1]), "+r"(words.at[2]), "+r"(words.at[3]) \
+               : "l"(from), "r"(static_cast<std::uint32_t>(is_present)))
+  if constexpr (is_reused) {
+    QK_LOAD_IF("ca");
+  } else {
+    QK_LOAD_IF("cg");
+  }
+#undef QK_LOAD_IF
+#endif
+  return words;
+}
+
 /// Reads past the first-level cache.
 QK_DEVICE float load_fresh(const float* from) {
 #if defined(QK_HIP)
   return __builtin_nontemporal_load(from);
 #else
   return __ldcg(from);
+#endif
+}
+
+/// Starts to bring a line into the second-level cache, where the target can.
+QK_DEVICE void prefetch_to_l2([[maybe_unused]] const void* place) {
+#if !defined(QK_HIP)
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(place));
 #endif
 }
 
