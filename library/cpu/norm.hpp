@@ -33,6 +33,7 @@ template <class Input>
 class ForwardRows {
  public:
   using Real = NormReal<Input>;
+  using Reals = Pack<Real>;
 
   ForwardRows(const NormProblem& problem, int workers)
       : problem_(problem),
@@ -58,10 +59,10 @@ class ForwardRows {
     MagnitudeBits amax = 0;
     for (std::int64_t row = first; row < end; ++row) {
       const std::int64_t next = std::min(row + 1, end - 1);
-      const Input* const input = problem_.input.row<const Input>(row);
+      const Input* const input = row_of<const Input>(problem_.input, row);
       if (!z_is_input) add_up(input, row, reals);
       if (y_is_output) {
-        Input* const output = problem_.output.row<Input>(row);
+        Input* const output = row_of<Input>(problem_.output, row);
         z_is_input ? normalize(input, row, next, output) : normalize(reals, row, next, output);
       } else {
         z_is_input ? normalize(input, row, next, reals) : normalize(reals, row, next, reals);
@@ -80,8 +81,8 @@ class ForwardRows {
   bool drops(DropoutPlace place) const { return problem_.dropout.place == place; }
 
   void add_up(const Input* input, std::int64_t row, Real* z) const {
-    const Input* const residual = row_or_null<const Input>(problem_.residual, row);
-    Input* const sum = row_or_null<Input>(problem_.sum, row);
+    const Input* const residual = row_of<const Input>(problem_.residual, row);
+    Input* const sum = row_of<Input>(problem_.sum, row);
     if (!drops(DropoutPlace::before)) return add(input, input_bias_, residual, sum, z);
     add(input, input_bias_, nullptr, nullptr, z);
     drop_from_row(problem_, row, z);
@@ -91,10 +92,10 @@ class ForwardRows {
   template <class From>
   HWY_NOINLINE void add(const From* from, const Real* bias, const Input* residual, Input* sum,
                         Real* z) const {
-    for_each_vector<Real>(0, width_, [=](auto columns) HWY_ATTR {
+    for_each_pack<Real>(0, width_, [=](auto columns) QK_INLINE_LAMBDA {
       auto values = columns.of(from);
-      if (bias != nullptr) values = hn::Add(values, columns.of_padded(bias));
-      if (residual != nullptr) values = hn::Add(values, columns.of(residual));
+      if (bias != nullptr) values = values + columns.of_padded(bias);
+      if (residual != nullptr) values = values + columns.of(residual);
       if (sum != nullptr) columns.put(values, sum);
       columns.put_padded(values, z);
     });
@@ -103,44 +104,51 @@ class ForwardRows {
   template <class From>
   HWY_NOINLINE Statistics statistics(const From* z) const {
     const auto rstd_of = [this](double variance) HWY_ATTR {
-      return static_cast<Real>(1 / std::sqrt(variance + problem_.eps));
+      return 1 / std::sqrt(static_cast<Real>(variance + problem_.eps));
     };
     if (problem_.is_rms) {
-      const auto [square] = row_means<Real, 1>(width_, [=](auto columns, auto* sums) HWY_ATTR {
-        const auto values = columns.of(z);
-        sums[0].add_product(values, values);
-      });
-      return {0, rstd_of(square)};
+      const auto [squares] =
+          row_sums<Real, 1>(width_, [=](auto columns, auto* sums) QK_INLINE_LAMBDA {
+            const Reals values = columns.of(z);
+            sums[0] = sums[0].plus_product(values, values);
+          });
+      return {0, rstd_of(squares * per_column_)};
     }
-    const auto rough_mean = static_cast<Real>(row_means<Real, 1>(
-        width_, [=](auto columns, auto* sums) HWY_ATTR { sums[0].add(columns.of(z)); })[0]);
-    // The deviations' own mean is the first sum's rounding error.
-    const auto [error, square] = row_means<Real, 2>(width_, [=](auto columns, auto* sums) HWY_ATTR {
-      const auto deviations = columns.only(hn::Sub(columns.of(z), splat(rough_mean)));
-      sums[0].add(deviations);
-      sums[1].add_product(deviations, deviations);
+    const auto [sum] = row_sums<Real, 1>(width_, [=](auto columns, auto* sums) QK_INLINE_LAMBDA {
+      sums[0] = sums[0] + columns.of(z);
     });
-    return {static_cast<Real>(rough_mean + error), rstd_of(std::abs(square - error * error))};
+    const auto mean = static_cast<Real>(sum * per_column_);
+    const auto [rest, squares] =
+        row_sums<Real, 2>(width_, [=](auto columns, auto* sums) QK_INLINE_LAMBDA {
+          const Reals deviations = columns.only(columns.of(z) - Reals::splat(mean));
+          sums[0] = sums[0] + deviations;
+          sums[1] = sums[1].plus_product(deviations, deviations);
+        });
+    // The deviations' own mean is the first sum's rounding error.
+    const double error = rest * per_column_;
+    return {static_cast<Real>(mean + error),
+            rstd_of(std::abs(squares * per_column_ - error * error))};
   }
 
   template <class From, class To>
   HWY_NOINLINE void normalize(const From* z, std::int64_t row, std::int64_t next, To* y) const {
     const Statistics of = statistics(z);
-    if (problem_.mean.is_present) *problem_.mean.row<Real>(row) = of.mean;
-    if (problem_.rstd.is_present) *problem_.rstd.row<Real>(row) = of.rstd;
+    if (problem_.mean.is_present) *row_of<Real>(problem_.mean, row) = of.mean;
+    if (problem_.rstd.is_present) *row_of<Real>(problem_.rstd, row) = of.rstd;
     // A quantised row asks for the next input while it is encoded.
     const Input* const next_input =
-        problem_.is_quantized() ? nullptr : problem_.input.row<const Input>(next);
-    const Input* const next_residual = row_or_null<const Input>(problem_.residual, next);
-    for_each_vector<Real>(0, width_, [=, weight = weight_, bias = bias_](auto columns) HWY_ATTR {
-      if (next_input != nullptr) columns.prefetch(next_input);
-      if (next_residual != nullptr) columns.prefetch(next_residual);
-      const auto unit = hn::Mul(hn::Sub(columns.of(z), splat(of.mean)), splat(of.rstd));
-      const auto factor = columns.of_padded(weight);
-      columns.put(bias != nullptr ? hn::MulAdd(unit, factor, columns.of_padded(bias))
-                                  : hn::Mul(unit, factor),
-                  y);
-    });
+        problem_.is_quantized() ? nullptr : row_of<const Input>(problem_.input, next);
+    const Input* const next_residual = row_of<const Input>(problem_.residual, next);
+    for_each_pack<Real>(
+        0, width_, [=, weight = weight_, bias = bias_](auto columns) QK_INLINE_LAMBDA {
+          if (next_input != nullptr) columns.prefetch(next_input);
+          if (next_residual != nullptr) columns.prefetch(next_residual);
+          const Reals unit = (columns.of(z) - Reals::splat(of.mean)) * Reals::splat(of.rstd);
+          const Reals factor = columns.of_padded(weight);
+          columns.put(
+              bias != nullptr ? columns.of_padded(bias).plus_product(unit, factor) : unit * factor,
+              y);
+        });
   }
 
   /// Everything between the norm and the output. Gives the row's amax, if anything needs it.
@@ -154,7 +162,7 @@ class ForwardRows {
     if (problem_.has_amax || problem_.scale_source == NormScales::computed) {
       raise_maxima(values, width_, block, blocks);
     }
-    float* const scales = row_or_null<float>(problem_.scales, row);
+    float* const scales = row_of<float>(problem_.scales, row);
     MagnitudeBits amax = 0;
     for (int index = 0; index < count; ++index) {
       const MagnitudeBits largest = bits_of(blocks[index]);
@@ -167,18 +175,20 @@ class ForwardRows {
     }
 
     if (problem_.is_quantized()) {
-      encoder_({.values = values,
-                .count = width_,
-                .block = block,
-                .multipliers = blocks,
-                .codes = problem_.output.row<std::uint8_t>(row),
-                .upcoming = reinterpret_cast<const char*>(problem_.input.row<const Input>(next)),
-                .input_bytes = sizeof(Input)},
-               {});
+      encoder_(
+          {.values = values,
+           .count = width_,
+           .block = block,
+           .multipliers = blocks,
+           .codes = row_of<std::uint8_t>(problem_.output, row),
+           .upcoming = reinterpret_cast<const char*>(row_of<const Input>(problem_.input, next)),
+           .input_bytes = sizeof(Input)},
+          {});
     } else {
-      Input* const output = problem_.output.row<Input>(row);
-      for_each_vector<Real>(
-          0, width_, [=](auto columns) HWY_ATTR { columns.put(columns.of_padded(y), output); });
+      Input* const output = row_of<Input>(problem_.output, row);
+      for_each_pack<Real>(0, width_, [=](auto columns) QK_INLINE_LAMBDA {
+        columns.put(columns.of_padded(y), output);
+      });
     }
     return amax;
   }
@@ -194,6 +204,7 @@ class ForwardRows {
 
   const NormProblem& problem_;
   int width_;
+  double per_column_ = 1.0 / std::max(width_, 1);
   RowEncoder encoder_ =
       encoder_among<E4M3, E5M2, E4M3Fnuz, E5M2Fnuz, std::int8_t>(problem_.output_type);
   PaddedRows<Real> vectors_;

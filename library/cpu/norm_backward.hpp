@@ -19,6 +19,7 @@ template <class Input>
 class BackwardRows {
  public:
   using Real = NormReal<Input>;
+  using Reals = Pack<Real>;
   static constexpr int columns_per_task = 1024;
 
   BackwardRows(const NormBackwardProblem& problem, std::int64_t bands, int workers)
@@ -71,23 +72,24 @@ class BackwardRows {
   };
 
   void run_row(std::int64_t row, std::int64_t next, const BandSums& sums, int worker) const {
-    const Input* const dy = problem_.grad_output.row<const Input>(row);
-    const Targets targets{row_or_null<Input>(problem_.grad_residual, row),
-                          row_or_null<Input>(problem_.grad_input, row)};
+    const Input* const dy = row_of<const Input>(problem_.grad_output, row);
+    const Targets targets{row_of<Input>(problem_.grad_residual, row),
+                          row_of<Input>(problem_.grad_input, row)};
     if (problem_.dropout.place == DropoutPlace::none) {
       return differentiate(dy, row, next, sums, targets);
     }
     Real* const reals = reals_[worker];
     if (problem_.dropout.place == DropoutPlace::after) {
-      for_each_vector<Real>(
-          0, width_, [=](auto columns) HWY_ATTR { columns.put_padded(columns.of(dy), reals); });
+      for_each_pack<Real>(0, width_, [=](auto columns) QK_INLINE_LAMBDA {
+        columns.put_padded(columns.of(dy), reals);
+      });
       drop_from_row(problem_, row, reals);
       return differentiate(reals, row, next, sums, targets);
     }
     differentiate(dy, row, next, {sums.weight, sums.bias, nullptr},
                   {.residual = targets.residual, .undropped = reals});
     drop_from_row(problem_, row, reals);
-    for_each_vector<Real>(0, width_, [=](auto columns) HWY_ATTR {
+    for_each_pack<Real>(0, width_, [=](auto columns) QK_INLINE_LAMBDA {
       const auto dx = columns.of_padded(reals);
       if (targets.input != nullptr) columns.put(dx, targets.input);
       if (sums.input_bias != nullptr) columns.add_to_padded(dx, sums.input_bias);
@@ -97,34 +99,35 @@ class BackwardRows {
   template <class From>
   HWY_NOINLINE void differentiate(const From* dy, std::int64_t row, std::int64_t next,
                                   BandSums sums, Targets targets) const {
-    const Input* const z = problem_.input.row<const Input>(row);
+    const Input* const z = row_of<const Input>(problem_.input, row);
     const Real* const weight = weight_;
-    const auto mean = splat(problem_.is_rms ? Real{0} : *problem_.mean.row<const Real>(row));
-    const auto rstd = splat(*problem_.rstd.row<const Real>(row));
-    const auto unit_at = [=](auto columns)
-                             HWY_ATTR { return hn::Mul(hn::Sub(columns.of(z), mean), rstd); };
+    const Real mean = problem_.is_rms ? 0 : *row_of<const Real>(problem_.mean, row);
+    const Real rstd = *row_of<const Real>(problem_.rstd, row);
 
-    const auto means = row_means<Real, 2>(width_, [=](auto columns, auto* row_sums) HWY_ATTR {
-      const auto g = columns.only(hn::Mul(columns.of(dy), columns.of_padded(weight)));
-      row_sums[0].add(g);
-      row_sums[1].add_product(g, columns.only(unit_at(columns)));
+    const auto totals = row_sums<Real, 2>(width_, [=](auto columns, auto* parts) QK_INLINE_LAMBDA {
+      const Reals g = columns.only(columns.of(dy) * columns.of_padded(weight));
+      parts[0] = parts[0] + g;
+      parts[1] = parts[1].plus_product(g, columns.of(z) - Reals::splat(mean));
     });
-    const auto shift = splat(static_cast<Real>(problem_.is_rms ? 0 : means[0]));
-    const auto slope = splat(static_cast<Real>(means[1]));
+    const auto shift = static_cast<Real>(problem_.is_rms ? 0 : totals[0] / width_);
+    const auto slope = static_cast<Real>(totals[1] * rstd / width_);
 
-    const Input* const incoming = row_or_null<const Input>(problem_.grad_sum, row);
-    const Input* const next_z = problem_.input.row<const Input>(next);
-    const Input* const next_dy = problem_.grad_output.row<const Input>(next);
-    for_each_vector<Real>(0, width_, [=](auto columns) HWY_ATTR {
+    const Input* const incoming = row_of<const Input>(problem_.grad_sum, row);
+    const Input* const next_z = row_of<const Input>(problem_.input, next);
+    const Input* const next_dy = row_of<const Input>(problem_.grad_output, next);
+    for_each_pack<Real>(0, width_, [=](auto columns) QK_INLINE_LAMBDA {
       columns.prefetch(next_z);
       columns.prefetch(next_dy);
-      const auto unit = unit_at(columns);
-      const auto gradient = columns.of(dy);
-      if (sums.weight != nullptr) columns.add_to_padded(hn::Mul(gradient, unit), sums.weight);
+      const Reals unit = (columns.of(z) - Reals::splat(mean)) * Reals::splat(rstd);
+      const Reals gradient = columns.of(dy);
+      if (sums.weight != nullptr) {
+        columns.put_padded(columns.of_padded(sums.weight).plus_product(gradient, unit),
+                           sums.weight);
+      }
       if (sums.bias != nullptr) columns.add_to_padded(gradient, sums.bias);
-      const auto centred = hn::Sub(hn::Mul(gradient, columns.of_padded(weight)), shift);
-      auto dz = hn::Mul(hn::NegMulAdd(unit, slope, centred), rstd);
-      if (incoming != nullptr) dz = hn::Add(dz, columns.of(incoming));
+      const Reals centred = gradient * columns.of_padded(weight) - Reals::splat(shift);
+      Reals dz = centred.plus_product(unit, Reals::splat(-slope)) * Reals::splat(rstd);
+      if (incoming != nullptr) dz = dz + columns.of(incoming);
       if (targets.residual != nullptr) columns.put(dz, targets.residual);
       if (targets.input != nullptr) columns.put(dz, targets.input);
       if (targets.undropped != nullptr) columns.put_padded(dz, targets.undropped);
@@ -147,7 +150,7 @@ class BackwardRows {
       std::copy_n(rounded.data(), count, static_cast<float*>(gradient.data) + first);
       return;
     }
-    for_each_vector<Real>(0, count, [&](auto columns) HWY_ATTR {
+    for_each_pack<Real>(0, count, [&](auto columns) QK_INLINE_LAMBDA {
       columns.put(columns.of_padded(rounded.data()), static_cast<Input*>(gradient.data) + first);
     });
   }

@@ -17,12 +17,14 @@ inline namespace HWY_NAMESPACE {
 /// Less work than this does not repay waking a thread.
 inline constexpr int norm_elements_per_task = 32768;
 
-/// Uninitialised rows, each with room for a last whole vector or dropout group.
+/// Uninitialised rows, each with room for a last whole pack or dropout group.
 template <class Real>
 class PaddedRows {
  public:
   PaddedRows(std::int64_t count, int width)
-      : bytes_(round_up(width * sizeof(Real), cache_line_bytes) + cache_line_bytes),
+      : bytes_(
+            round_up((width + std::max(Pack<Real>::size, DropoutStream::group_size)) * sizeof(Real),
+                     cache_line_bytes)),
         memory_(1, count * bytes_) {}
 
   Real* operator[](std::int64_t index) const {
@@ -39,15 +41,27 @@ class PaddedRows {
   Scratch memory_;
 };
 
+HWY_NOINLINE inline std::int64_t uneven_offset(const RowTensor& tensor, std::int64_t row) {
+  return tensor.offset(row);
+}
+
+/// Null for an absent tensor. Keeps the divisions that few tensors need out of line.
+template <class T>
+HWY_INLINE T* row_of(const RowTensor& tensor, std::int64_t row) {
+  return static_cast<T*>(tensor.data) +
+         (tensor.inner_axes == 0 ? row * tensor.stride : uneven_offset(tensor, row));
+}
+
 /// Gives `to`, or null for an absent vector.
 template <class Input, class Real>
 Real* widen_vector(const ColumnVector& vector, int width, Real* to) {
   if (!vector.is_present) return nullptr;
   if (vector.is_fp32) {
-    std::fill_n(std::copy_n(static_cast<const float*>(vector.data), width, to), lanes_of<Real>, 0);
+    std::fill_n(std::copy_n(static_cast<const float*>(vector.data), width, to), Pack<Real>::size,
+                0);
     return to;
   }
-  for_each_vector<Real>(0, width, [&](auto columns) HWY_ATTR {
+  for_each_pack<Real>(0, width, [&](auto columns) QK_INLINE_LAMBDA {
     columns.put_padded(columns.of(static_cast<const Input*>(vector.data)), to);
   });
   return to;
@@ -64,7 +78,7 @@ void multiply_row(Real* values, const Real* factors, int width) {
 template <class Input, class Real>
 const Real* whole_weight(const NormRows& problem, const Real* smoothing, Real* to) {
   if (widen_vector<Input>(problem.weight, problem.width, to) == nullptr) {
-    std::fill_n(to, problem.width + lanes_of<Real>, 1);
+    std::fill_n(to, problem.width + Pack<Real>::size, 1);
   } else if (problem.weight_offset != 0) {
     for (int column = 0; column < problem.width; ++column) to[column] += problem.weight_offset;
   }
@@ -83,7 +97,7 @@ void drop_from_row(const NormRows& problem, std::int64_t row, Real* values) {
   };
   const int width = problem.width;
   if (problem.dropout.mask.is_present) {
-    const auto* const mask = problem.dropout.mask.row<const std::uint8_t>(row);
+    const auto* const mask = row_of<const std::uint8_t>(problem.dropout.mask, row);
     for (int column = 0; column < width; ++column) apply(column, mask[column] != 0);
     return;
   }
@@ -94,11 +108,6 @@ void drop_from_row(const NormRows& problem, std::int64_t row, Real* values) {
       apply(first + index, kept >> index & 1U);
     }
   }
-}
-
-template <class T>
-T* row_or_null(const RowTensor& tensor, std::int64_t row) {
-  return tensor.is_present ? tensor.row<T>(row) : nullptr;
 }
 
 }  // namespace HWY_NAMESPACE

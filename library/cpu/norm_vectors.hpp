@@ -4,118 +4,175 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <type_traits>
 
 #include "cpu/convert.hpp"
-#include "numerics/integers.hpp"
+#include "cpu/scratch.hpp"
+
+/// A pack stays in registers only if everything that it passes through is inlined.
+#define QK_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
 
 HWY_BEFORE_NAMESPACE();
 namespace quantkernels::cpu {
 inline namespace HWY_NAMESPACE {
 
+/// A few vectors of adjacent columns. They share each test of an option, and their sums do not
+/// wait for each other.
 template <class Real>
-using Reals = hn::Vec<hn::ScalableTag<Real>>;
+struct Pack {
+  using Tag = hn::ScalableTag<Real>;
+  static constexpr int lanes = HWY_LANES(Real);
+  static constexpr int parts = lanes * sizeof(Real) >= cache_line_bytes ? 2 : 4;
+  static constexpr int size = parts * lanes;
 
-template <class Real>
-inline constexpr int lanes_of = HWY_LANES(Real);
+  template <class Make>
+  HWY_INLINE static Pack of(const Make& make) {
+    Pack pack;
+    QK_UNROLL for (int part = 0; part < parts; ++part) pack.vectors[part] = make(part);
+    return pack;
+  }
 
-template <class Real>
-HWY_INLINE Reals<Real> splat(Real value) {
-  return hn::Set(hn::ScalableTag<Real>(), value);
-}
+  HWY_INLINE static Pack splat(Real value) {
+    return of([&](int) QK_INLINE_LAMBDA { return hn::Set(Tag(), value); });
+  }
 
-HWY_INLINE Reals<double> load(const double* from) {
-  return hn::LoadU(hn::ScalableTag<double>(), from);
-}
+  template <class T>
+  HWY_INLINE static Pack read(const T* from) {
+    return of([&](int part) QK_INLINE_LAMBDA { return read_vector(from + part * lanes); });
+  }
 
-HWY_INLINE void store(Reals<double> values, double* to) {
-  hn::StoreU(values, hn::ScalableTag<double>(), to);
-}
+  template <class T>
+  HWY_INLINE void write(T* to) const {
+    QK_UNROLL for (int part = 0; part < parts; ++part)
+        write_vector(vectors[part], to + part * lanes);
+  }
 
-/// The columns of one vector. A row's last may be short, and then touches nothing past the row.
+  HWY_INLINE Pack operator+(const Pack& other) const {
+    return of([&](int part)
+                  QK_INLINE_LAMBDA { return hn::Add(vectors[part], other.vectors[part]); });
+  }
+  HWY_INLINE Pack operator-(const Pack& other) const {
+    return of([&](int part)
+                  QK_INLINE_LAMBDA { return hn::Sub(vectors[part], other.vectors[part]); });
+  }
+  HWY_INLINE Pack operator*(const Pack& other) const {
+    return of([&](int part)
+                  QK_INLINE_LAMBDA { return hn::Mul(vectors[part], other.vectors[part]); });
+  }
+  HWY_INLINE Pack plus_product(const Pack& a, const Pack& b) const {
+    return of([&](int part) QK_INLINE_LAMBDA {
+      return hn::MulAdd(a.vectors[part], b.vectors[part], vectors[part]);
+    });
+  }
+
+  HWY_INLINE Real total() const {
+    auto sum = hn::Add(vectors[0], vectors[1]);
+    if constexpr (parts == 4) sum = hn::Add(sum, hn::Add(vectors[2], vectors[3]));
+    return hn::GetLane(hn::SumOfLanes(Tag(), sum));
+  }
+
+  hn::Vec<Tag> vectors[parts];
+
+ private:
+  // Any NaN will do in a norm, so fp16 takes the processor's conversions as they are.
+  template <class T>
+  static constexpr bool is_native_fp16 = QK_HAS_VECTORS && std::is_same_v<T, Fp16>;
+
+  template <class T>
+  HWY_INLINE static hn::Vec<Tag> read_vector(const T* from) {
+    if constexpr (std::is_same_v<T, Real>) {
+      return hn::LoadU(Tag(), from);
+    } else if constexpr (is_native_fp16<T>) {
+      const hn::Rebind<hwy::float16_t, Tag> halves;
+      return hn::PromoteTo(Tag(), hn::LoadU(halves, reinterpret_cast<const hwy::float16_t*>(from)));
+    } else {
+      return load(from);
+    }
+  }
+
+  template <class T>
+  HWY_INLINE static void write_vector(hn::Vec<Tag> values, T* to) {
+    if constexpr (std::is_same_v<T, Real>) {
+      hn::StoreU(values, Tag(), to);
+    } else if constexpr (is_native_fp16<T>) {
+      const hn::Rebind<hwy::float16_t, Tag> halves;
+      hn::StoreU(hn::DemoteTo(halves, values), halves, reinterpret_cast<hwy::float16_t*>(to));
+    } else {
+      store(values, to);
+    }
+  }
+};
+
+/// The columns of one pack. A row's last may be short, and then touches nothing past the row.
 template <class Real, bool is_whole>
 struct Columns {
+  using Reals = Pack<Real>;
+
   int first;
   int count;
 
   template <class T>
-  HWY_INLINE Reals<Real> of(const T* row) const {
-    if constexpr (is_whole) return load(row + first);
-    std::array<T, lanes_of<Real>> elements{};
+  HWY_INLINE Reals of(const T* row) const {
+    if constexpr (is_whole) return Reals::read(row + first);
+    std::array<T, Reals::size> elements{};
     std::memcpy(elements.data(), row + first, count * sizeof(T));
-    return load(elements.data());
+    return Reals::read(elements.data());
   }
 
   template <class T>
-  HWY_INLINE void put(Reals<Real> values, T* row) const {
-    if constexpr (is_whole) return store(values, row + first);
-    std::array<T, lanes_of<Real>> elements{};
-    store(values, elements.data());
+  HWY_INLINE void put(const Reals& values, T* row) const {
+    if constexpr (is_whole) return values.write(row + first);
+    std::array<T, Reals::size> elements{};
+    values.write(elements.data());
     std::memcpy(row + first, elements.data(), count * sizeof(T));
   }
 
-  // The kernels' own rows are padded to whole vectors.
-  HWY_INLINE Reals<Real> of_padded(const Real* row) const { return load(row + first); }
-  HWY_INLINE void put_padded(Reals<Real> values, Real* row) const { store(values, row + first); }
-  HWY_INLINE void add_to_padded(Reals<Real> values, Real* row) const {
-    put_padded(hn::Add(of_padded(row), values), row);
+  // The kernels' own rows are padded to whole packs.
+  HWY_INLINE Reals of_padded(const Real* row) const { return Reals::read(row + first); }
+  HWY_INLINE void put_padded(const Reals& values, Real* row) const { values.write(row + first); }
+  HWY_INLINE void add_to_padded(const Reals& values, Real* row) const {
+    put_padded(of_padded(row) + values, row);
   }
 
   /// Zeroes the lanes past the row.
-  HWY_INLINE Reals<Real> only(Reals<Real> values) const {
+  HWY_INLINE Reals only(const Reals& values) const {
     if constexpr (is_whole) return values;
-    return hn::IfThenElseZero(hn::FirstN(hn::ScalableTag<Real>(), count), values);
+    return Reals::of([&](int part) QK_INLINE_LAMBDA {
+      const int inside = std::clamp(count - part * Reals::lanes, 0, Reals::lanes);
+      return hn::IfThenElseZero(hn::FirstN(typename Reals::Tag(), inside), values.vectors[part]);
+    });
   }
 
   /// Asks for these columns of a later row, so that memory stays busy during arithmetic.
   template <class T>
   HWY_INLINE void prefetch(const T* row) const {
-    __builtin_prefetch(row + first, /*write=*/0, /*locality=*/2);
+    for (int column = 0; column < Reals::size; column += cache_line_bytes / sizeof(T)) {
+      __builtin_prefetch(row + first + column, /*write=*/0, /*locality=*/2);
+    }
   }
 };
 
 template <class Real, class Body>
-HWY_INLINE void for_each_vector(int first, int end, const Body& body) {
-  constexpr int step = lanes_of<Real>;
+HWY_INLINE void for_each_pack(int first, int end, const Body& body) {
+  constexpr int step = Pack<Real>::size;
   for (; first + step <= end; first += step) body(Columns<Real, true>{first, step});
   if (first < end) body(Columns<Real, false>{first, end - first});
 }
 
-/// Two running sums take turns, so that an addition need not wait for the one before.
-template <class Real>
-class VectorSum {
- public:
-  HWY_INLINE VectorSum() : next_(splat(Real{0})), other_(next_) {}
-
-  HWY_INLINE void add(Reals<Real> values) { rotate(hn::Add(next_, values)); }
-  HWY_INLINE void add_product(Reals<Real> a, Reals<Real> b) { rotate(hn::MulAdd(a, b, next_)); }
-  HWY_INLINE Real total() const {
-    return hn::GetLane(hn::SumOfLanes(hn::ScalableTag<Real>(), hn::Add(next_, other_)));
-  }
-
- private:
-  HWY_INLINE void rotate(Reals<Real> sum) {
-    next_ = other_;
-    other_ = sum;
-  }
-
-  Reals<Real> next_;
-  Reals<Real> other_;
-};
-
-/// The means over a row of what `body(columns, sums)` adds to each of `count` sums.
+/// The sums over a row of what `body(columns, sums)` adds to each of `count` packs.
 template <class Real, int count, class Body>
-HWY_INLINE std::array<double, count> row_means(int width, const Body& body) {
+HWY_INLINE std::array<double, count> row_sums(int width, const Body& body) {
   // Moving to fp64 this often keeps the error from growing with the width.
-  constexpr int stretch = 128 * lanes_of<Real>;
-  std::array<double, count> means{};
+  constexpr int stretch = 64 * Pack<Real>::size;
+  std::array<double, count> totals{};
   for (int first = 0; first < width; first += stretch) {
-    VectorSum<Real> sums[count];
-    for_each_vector<Real>(first, std::min(first + stretch, width),
-                          [&](auto columns) HWY_ATTR { body(columns, sums); });
-    for (int which = 0; which < count; ++which) means[which] += sums[which].total();
+    Pack<Real> sums[count];
+    for (Pack<Real>& sum : sums) sum = Pack<Real>::splat(0);
+    for_each_pack<Real>(first, std::min(first + stretch, width),
+                        [&](auto columns) QK_INLINE_LAMBDA { body(columns, sums); });
+    for (int which = 0; which < count; ++which) totals[which] += sums[which].total();
   }
-  for (double& mean : means) mean /= std::max(width, 1);
-  return means;
+  return totals;
 }
 
 }  // namespace HWY_NAMESPACE
