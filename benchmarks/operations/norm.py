@@ -56,8 +56,8 @@ def fused_in_pytorch(x: Tensor, residual: Tensor, weight: Tensor) -> Tensors:
 
 def saved_for_backward(x: Tensor, dy: Tensor, weight: Tensor, _: Tensor) -> Tensors:
     # On the CPU, PyTorch keeps its statistics in the weight's type.
-    mean, rstd = define.statistics(x)
-    return x, dy, weight.float() if x.is_cpu else weight, mean.float(), rstd.float()
+    mean, rstd = define.statistics(x.float())
+    return x, dy, weight.float() if x.is_cpu else weight, mean, rstd
 
 
 def backward(x: Tensor, dy: Tensor, weight: Tensor, mean: Tensor, rstd: Tensor) -> Tensors:
@@ -77,7 +77,7 @@ def backward_in_pytorch(
 
 
 VARIANTS = [
-    Variant("Copy", 4, lambda x, *_: (x,), None, lambda x: (x.clone(),), define.measure_against),
+    Variant("Copy", 4, lambda x, *_: (x,), None, lambda x: (x.clone(),), define.copy),
     Variant(
         "Layer norm",
         4,
