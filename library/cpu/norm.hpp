@@ -7,7 +7,7 @@
 
 #include "cpu/norm_rows.hpp"
 #include "cpu/quantize.hpp"
-#include "cpu/threads.hpp"
+#include "cpu/shares.hpp"
 #include "problem/built_types.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -234,19 +234,13 @@ struct Norm {
   }
 
   static void run(const Problem& problem, const Launch& launch) {
-    // Long tasks keep a thread on adjacent pages; several for each thread even out the finish.
-    const std::int64_t task_rows =
-        std::max<std::int64_t>(ceil_div(norm_elements_per_task, std::max(problem.width, 1)),
-                               problem.rows / (launch.threads * 8));
-    const std::int64_t tasks = ceil_div(problem.rows, task_rows);
-    const int workers = worker_count(tasks, launch.threads);
+    const int workers = norm_workers(problem, problem.rows, launch.threads);
     const ForwardRows<typename Config::Input> rows(problem, workers);
     std::vector<MagnitudeBits> maxima(workers + 1);
-    parallel_for(tasks, launch.threads, [&](std::int64_t task, int worker) {
-      const std::int64_t first = task * task_rows;
-      const MagnitudeBits amax = rows.run(first, std::min(first + task_rows, problem.rows), worker);
-      maxima[worker] = std::max(maxima[worker], amax);
-    });
+    for_each_share(problem.rows, workers, launch.threads,
+                   [&](std::int64_t first, std::int64_t end, int worker) {
+                     maxima[worker] = rows.run(first, end, worker);
+                   });
     if (!problem.has_amax) return;
     if (problem.accumulates_amax) maxima.back() = magnitude_of(*problem.amax);
     *problem.amax = with_canonical_nan(float_of(std::ranges::max(maxima)));

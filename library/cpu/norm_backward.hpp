@@ -6,10 +6,11 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "cpu/norm_rows.hpp"
 #include "cpu/quantize.hpp"
-#include "cpu/threads.hpp"
+#include "cpu/shares.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace quantkernels::cpu {
@@ -20,7 +21,7 @@ class BackwardRows {
  public:
   using Real = NormReal<Input>;
   using Reals = Pack<Real>;
-  static constexpr int columns_per_task = 1024;
+  static constexpr int columns_per_task = 256;
 
   BackwardRows(const NormBackwardProblem& problem, std::int64_t bands, int workers)
       : problem_(problem),
@@ -32,8 +33,9 @@ class BackwardRows {
         reals_(problem.dropout.place != DropoutPlace::none ? workers : 0, width_),
         sums_(bands * problem.column_sums(), width_) {}
 
-  HWY_NOINLINE void run_band(std::int64_t band, std::int64_t first, std::int64_t end,
-                             int worker) const {
+  HWY_NOINLINE void run_band(std::int64_t band, int worker) const {
+    const std::int64_t first = share_start(problem_.rows, bands_, band);
+    const std::int64_t end = share_start(problem_.rows, bands_, band + 1);
     std::int64_t slot = band * problem_.column_sums();
     const auto take = [&](const ColumnVector& gradient) HWY_ATTR {
       return gradient.is_present ? sums_.cleared(slot++) : nullptr;
@@ -182,23 +184,28 @@ struct NormBackward {
     return row_work_cost(problem.rows * problem.width, device);
   }
 
+  /// A power of two suits most numbers of threads. Each band is long enough to repay its sums, and
+  /// short enough for fp32.
+  static std::int64_t bands_of(const Problem& problem) {
+    const int fewest_rows = std::max(norm_elements_per_worker / problem.width, 8);
+    const auto worthwhile = std::clamp<std::uint64_t>(problem.rows / fewest_rows, 1, 64);
+    return std::max<std::int64_t>(std::bit_floor(worthwhile), ceil_div(problem.rows, 256));
+  }
+
   static void run(const Problem& problem, const Launch& launch) {
-    // Enough bands for many threads, each long enough to repay its sums and short enough for fp32.
-    const std::int64_t band_rows = std::clamp<std::int64_t>(
-        std::max<std::int64_t>(problem.rows / 64, norm_elements_per_task / problem.width), 8, 256);
-    const std::int64_t bands = ceil_div(problem.rows, band_rows);
-    const std::int64_t elements = problem.rows * problem.width;
-    const int threads = elements > norm_elements_per_task ? launch.threads : 1;
-    const Rows rows(problem, bands, worker_count(bands, threads));
-    parallel_for(bands, threads, [&](std::int64_t band, int worker) {
-      const std::int64_t first = band * band_rows;
-      rows.run_band(band, first, std::min(first + band_rows, problem.rows), worker);
-    });
+    const std::int64_t bands = bands_of(problem);
+    const int workers = norm_workers(problem, bands, launch.threads);
+    const Rows rows(problem, bands, workers);
+    for_each_share(bands, workers, launch.threads,
+                   [&](std::int64_t band, std::int64_t end, int worker) {
+                     for (; band < end; ++band) rows.run_band(band, worker);
+                   });
     if (problem.column_sums() == 0) return;
-    parallel_for(ceil_div(problem.width, Rows::columns_per_task), threads,
-                 [&](std::int64_t task, int /*worker*/) {
-                   rows.add_bands(static_cast<int>(task) * Rows::columns_per_task);
-                 });
+    const int tasks = ceil_div(problem.width, Rows::columns_per_task);
+    for_each_share(tasks, std::min(workers, tasks), launch.threads,
+                   [&](std::int64_t task, std::int64_t end, int /*worker*/) {
+                     for (; task < end; ++task) rows.add_bands(task * Rows::columns_per_task);
+                   });
   }
 };
 

@@ -15,7 +15,13 @@ namespace quantkernels::cpu {
 inline namespace HWY_NAMESPACE {
 
 /// Less work than this does not repay waking a thread.
-inline constexpr int norm_elements_per_task = 32768;
+inline constexpr int norm_elements_per_worker = 16384;
+
+/// For `items` that hold the problem's elements between them.
+inline int norm_workers(const NormRows& problem, std::int64_t items, int threads) {
+  const std::int64_t worthwhile = problem.rows * problem.width / norm_elements_per_worker;
+  return static_cast<int>(std::clamp<std::int64_t>(std::min(worthwhile, items), 1, threads));
+}
 
 /// Uninitialised rows, each with room for a last whole pack or dropout group.
 template <class Real>

@@ -1,0 +1,25 @@
+// Divides memory-bound work evenly among OpenMP's threads.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+namespace quantkernels::cpu {
+
+/// Where share `index` begins, when `items` are cut into `shares` that differ by at most one.
+inline std::int64_t share_start(std::int64_t items, std::int64_t shares, std::int64_t index) {
+  return items / shares * index + std::min(items % shares, index);
+}
+
+/// Calls `body(first, end, worker)` once for each worker. The body must not throw.
+/// A thread always gets the same share, which the operation before has often left in its cache.
+template <class Body>
+void for_each_share(std::int64_t items, int workers, int threads, const Body& body) {
+  // The team keeps its full size, as in parallel_for.
+#pragma omp parallel for schedule(static, 1) num_threads(threads) if (workers > 1)
+  for (int worker = 0; worker < workers; ++worker) {
+    body(share_start(items, workers, worker), share_start(items, workers, worker + 1), worker);
+  }
+}
+
+}  // namespace quantkernels::cpu
