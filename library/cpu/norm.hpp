@@ -96,7 +96,7 @@ class ForwardRows {
       auto values = columns.of(from);
       if (bias != nullptr) values = values + columns.of_padded(bias);
       if (residual != nullptr) values = values + columns.of(residual);
-      if (sum != nullptr) columns.put(values, sum);
+      if (sum != nullptr) columns.put_out(values, sum);
       columns.put_padded(values, z);
     });
   }
@@ -135,20 +135,24 @@ class ForwardRows {
     const Statistics of = statistics(z);
     if (problem_.mean.is_present) *row_of<Real>(problem_.mean, row) = of.mean;
     if (problem_.rstd.is_present) *row_of<Real>(problem_.rstd, row) = of.rstd;
-    // A quantised row asks for the next input while it is encoded.
-    const Input* const next_input =
-        problem_.is_quantized() ? nullptr : row_of<const Input>(problem_.input, next);
+    const Input* const next_input = row_of<const Input>(problem_.input, next);
     const Input* const next_residual = row_of<const Input>(problem_.residual, next);
-    for_each_pack<Real>(
-        0, width_, [=, weight = weight_, bias = bias_](auto columns) QK_INLINE_LAMBDA {
-          if (next_input != nullptr) columns.prefetch(next_input);
-          if (next_residual != nullptr) columns.prefetch(next_residual);
-          const Reals unit = (columns.of(z) - Reals::splat(of.mean)) * Reals::splat(of.rstd);
-          const Reals factor = columns.of_padded(weight);
-          columns.put(
-              bias != nullptr ? columns.of_padded(bias).plus_product(unit, factor) : unit * factor,
-              y);
-        });
+    const Real* const weight = weight_;
+    const Real* const bias = bias_;
+    const bool is_quantized = problem_.is_quantized();
+    for_each_pack<Real>(0, width_, [=](auto columns) QK_INLINE_LAMBDA {
+      if (next_residual != nullptr) columns.prefetch(next_residual);
+      const Reals unit = (columns.of(z) - Reals::splat(of.mean)) * Reals::splat(of.rstd);
+      const Reals factor = columns.of_padded(weight);
+      const Reals values =
+          bias != nullptr ? columns.of_padded(bias).plus_product(unit, factor) : unit * factor;
+      // A quantised row stays in the cache, and asks for the next input while it is encoded.
+      if (!is_quantized) {
+        columns.prefetch(next_input);
+        columns.prefetch_output(y);
+      }
+      columns.put(values, y);
+    });
   }
 
   /// Everything between the norm and the output. Gives the row's amax, if anything needs it.
@@ -187,7 +191,7 @@ class ForwardRows {
     } else {
       Input* const output = row_of<Input>(problem_.output, row);
       for_each_pack<Real>(0, width_, [=](auto columns) QK_INLINE_LAMBDA {
-        columns.put(columns.of_padded(y), output);
+        columns.put_out(columns.of_padded(y), output);
       });
     }
     return amax;

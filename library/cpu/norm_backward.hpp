@@ -93,7 +93,7 @@ class BackwardRows {
     drop_from_row(problem_, row, reals);
     for_each_pack<Real>(0, width_, [=](auto columns) QK_INLINE_LAMBDA {
       const auto dx = columns.of_padded(reals);
-      if (targets.input != nullptr) columns.put(dx, targets.input);
+      if (targets.input != nullptr) columns.put_out(dx, targets.input);
       if (sums.input_bias != nullptr) columns.add_to_padded(dx, sums.input_bias);
     });
   }
@@ -130,8 +130,8 @@ class BackwardRows {
       const Reals centred = gradient * columns.of_padded(weight) - Reals::splat(shift);
       Reals dz = centred.plus_product(unit, Reals::splat(-slope)) * Reals::splat(rstd);
       if (incoming != nullptr) dz = dz + columns.of(incoming);
-      if (targets.residual != nullptr) columns.put(dz, targets.residual);
-      if (targets.input != nullptr) columns.put(dz, targets.input);
+      if (targets.residual != nullptr) columns.put_out(dz, targets.residual);
+      if (targets.input != nullptr) columns.put_out(dz, targets.input);
       if (targets.undropped != nullptr) columns.put_padded(dz, targets.undropped);
       if (sums.input_bias != nullptr) columns.add_to_padded(dz, sums.input_bias);
     });

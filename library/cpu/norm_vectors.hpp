@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 #include <cstring>
 #include <type_traits>
 
@@ -145,10 +146,23 @@ struct Columns {
 
   /// Asks for these columns of a later row, so that memory stays busy during arithmetic.
   template <class T>
-  HWY_INLINE void prefetch(const T* row) const {
-    for (int column = 0; column < Reals::size; column += cache_line_bytes / sizeof(T)) {
-      __builtin_prefetch(row + first + column, /*write=*/0, /*locality=*/2);
+  HWY_INLINE void prefetch(const T* row, std::uintptr_t bytes_ahead = 0) const {
+    const std::uintptr_t start = reinterpret_cast<std::uintptr_t>(row + first) + bytes_ahead;
+    for (std::size_t byte = 0; byte < Reals::size * sizeof(T); byte += cache_line_bytes) {
+      __builtin_prefetch(reinterpret_cast<const void*>(start + byte));
     }
+  }
+
+  /// Stores wait in order for their cache lines, so an output's are asked for early.
+  template <class T>
+  HWY_INLINE void prefetch_output(const T* row) const {
+    prefetch(row, 2048);
+  }
+
+  template <class T>
+  HWY_INLINE void put_out(const Reals& values, T* row) const {
+    prefetch_output(row);
+    put(values, row);
   }
 };
 
