@@ -273,3 +273,24 @@ TRAINED = torch.ones(256, requires_grad=True)
 def test_refusals(options, kind, words):
     with pytest.raises(kind, match=words):
         qk.rms_norm(X, **options)
+
+
+def test_a_function_sends_its_gradient_to_the_proxy():
+    class Linear(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, proxy, weight, x8):
+            ctx.save_for_backward(weight)
+            ctx.x8 = x8
+            return qk.gemm(x8, qk.quantize(weight, "e4m3", block=(128, 128)))
+
+        @staticmethod
+        def backward(ctx, dy):
+            (weight,) = ctx.saved_tensors
+            return dy @ weight, dy.T @ qk.dequantize(ctx.x8, dy.dtype), None
+
+    x, weight = (torch.randn(128, 256).bfloat16().requires_grad_() for _ in range(2))
+    dy = torch.randn(128, 128).bfloat16()
+    x8 = qk.rms_norm(x, quantize_to="e4m3", block=128)
+    dx, dweight = torch.autograd.grad(Linear.apply(x8.proxy, weight, x8), (x, weight), dy)
+    want = torch.autograd.grad(qk.rms_norm(x) @ weight.T, (x, weight), dy)
+    assert error(dx, want[0].double()) < 6e-3 and error(dweight, want[1].double()) < 4e-2
