@@ -162,10 +162,10 @@ class RunningRows {
     // V's padding is skipped in groups of this many columns. A compiler overlaps the products
     // within a group, which is faster for as long as they fit in the registers.
     constexpr bool has_spare_registers = lane_rows * Sums::lane_columns <= 64;
-    constexpr int group = Shape::has_bulky_operands ? Instruction::n
-                          : !has_spare_registers    ? 32
-                          : Shape::is_amd           ? 128
-                                                    : 64;
+    constexpr int group = Shape::has_bulky_operands      ? Instruction::n
+                          : !has_spare_registers         ? 32
+                          : Instruction::wave_size == 64 ? 128
+                                                         : 64;
     QK_UNROLL for (int first = 0; first < Sums::width; first += group) {
       if (first > 0 && first >= value_size) continue;
       QK_UNROLL for (int column = first; column < first + group; column += Instruction::n) {
