@@ -173,7 +173,9 @@ def attention(
         cu_seqlens_k = k.cu_seqlens
 
     if (
-        window is softcap is bias is alibi_slopes is sinks is k_mean is out is out_scale is None
+        window is None
+        and softcap is None
+        and bias is alibi_slopes is sinks is k_mean is out is out_scale is None
         and cu_seqlens_q is cu_seqlens_k is kv_lengths is page_table is None
         and max_seqlen_q is max_seqlen_k is None
         and batch_invariant is fast_accumulate is False
@@ -214,19 +216,8 @@ def attention(
     if return_lse:
         lse = written.new_empty(*shape[:-3], shape[-2], shape[-3], dtype=torch.float32)
 
-    attention_into(
-        call,
-        *operands,
-        causal,
-        top_left,
-        softmax_scale,
-        written,
-        scales,
-        block,
-        form,
-        lse,
-        *options,
-    )
+    arguments = (*operands, causal, top_left, softmax_scale, written, scales, block, form, lse)
+    attention_into(call, *(arguments + options))
     values = call.result(written if written.dtype == dtype else written.view(dtype))
     output = (
         values
