@@ -83,8 +83,8 @@ def main() -> None:
     parser.add_argument("build", type=Path, help="a folder with an optimised GPU build")
     parser.add_argument("--only", default="", help="check the files whose name holds this text")
     arguments = parser.parse_args()
-    if not (arguments.build / "generated/manifest.json").is_file():
-        parser.error(f"{arguments.build} is not a build folder")
+    if not (arguments.build / "compile_commands.json").is_file():
+        parser.error(f"{arguments.build} is not a configured build folder")
     units = [unit for unit in units_of(arguments.build) if arguments.only in unit.path.name]
     if not units:
         parser.error(f"{arguments.build} has no such GPU instances")

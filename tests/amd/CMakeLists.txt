@@ -9,7 +9,7 @@ target_link_libraries(qk-layout-tests PRIVATE GTest::gtest_main)
 target_compile_options(qk-layout-tests PRIVATE $<$<CONFIG:Release>:-O0>)
 add_test(NAME amd.layouts COMMAND qk-layout-tests)
 set_tests_properties(amd.layouts PROPERTIES
-  LABELS any-build ENVIRONMENT "AMD_LANE_LAYOUTS=${AMD_LANE_LAYOUTS}")
+  ENVIRONMENT "AMD_LANE_LAYOUTS=${AMD_LANE_LAYOUTS}")
 
 # Unoptimised code keeps its variables in scratch memory.
 if(QK_GPU_RUNTIME STREQUAL "hip" AND NOT GPU_SIMULATOR AND NOT CMAKE_BUILD_TYPE STREQUAL "Debug")

@@ -1,4 +1,3 @@
 add_test(NAME codegen
   COMMAND "${Python3_EXECUTABLE}" -B -m pytest -q -p no:cacheprovider "${CMAKE_CURRENT_SOURCE_DIR}")
 # The label marks tests whose result does not depend on this build's options.
-set_tests_properties(codegen PROPERTIES LABELS any-build)

@@ -8,4 +8,4 @@ add_test(NAME formats
   COMMAND "${PEER_PYTHON}" -B -m pytest -q -rs -p no:cacheprovider "${CMAKE_CURRENT_SOURCE_DIR}")
 set_tests_properties(formats PROPERTIES
   ENVIRONMENT "QK_SCALAR_FORMATS=$<TARGET_FILE:qk_scalar_formats>"
-  SKIP_RETURN_CODE 5 LABELS any-build)
+  SKIP_RETURN_CODE 5)

@@ -1,7 +1,7 @@
 add_test(NAME matrix
   COMMAND "${Python3_EXECUTABLE}" -B -m pytest -q -rs -p no:cacheprovider "${CMAKE_CURRENT_SOURCE_DIR}")
 set_tests_properties(matrix PROPERTIES
-  LABELS any-build ENVIRONMENT "QK_BUILD_DIR=${PROJECT_BINARY_DIR};CXX=${CMAKE_CXX_COMPILER}")
+  ENVIRONMENT "QK_BUILD_DIR=${PROJECT_BINARY_DIR};CXX=${CMAKE_CXX_COMPILER}")
 
 foreach(target IN LISTS QK_GPU_TARGETS QK_CPU_TARGETS)
   if(NOT TARGET qk_instances_${target} OR NOT (target IN_LIST QK_GPU_TARGETS OR target STREQUAL "amx"))

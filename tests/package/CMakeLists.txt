@@ -5,4 +5,3 @@ add_test(NAME configure COMMAND ${pytest} test_configure.py
   WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
 set_tests_properties(package configure PROPERTIES
   ENVIRONMENT "QK_BUILD_DIR=${PROJECT_BINARY_DIR};OMP_WAIT_POLICY=passive")
-set_tests_properties(configure PROPERTIES LABELS any-build)
