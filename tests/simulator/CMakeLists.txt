@@ -25,13 +25,14 @@ foreach(name mutants selection report)
 endforeach()
 
 # A test's name ends in its instance's, or has "/gpu" if it leaves the choice to the library. Those
-# try long contexts and large grids, which take minutes here, so they have a label of their own.
+# try long contexts and large grids, and attention's own take most of a minute for each instance.
 foreach(target IN LISTS QK_GPU_TARGETS)
-  add_test(NAME simulator.${target}.instances
+  set(environment "QK_SIMULATED_GPUS=${target};OMP_WAIT_POLICY=passive")
+  add_test(NAME simulator.${target}
     COMMAND qk-tests --gtest_brief=1 "--gtest_filter=*_${target}:Devices.*/gpu")
-  add_test(NAME simulator.${target}.calls
-    COMMAND qk-tests --gtest_brief=1 "--gtest_filter=*/gpu*")
-  set_tests_properties(simulator.${target}.instances simulator.${target}.calls PROPERTIES
-    TIMEOUT 7200 ENVIRONMENT "QK_SIMULATED_GPUS=${target};OMP_NUM_THREADS=1")
-  set_tests_properties(simulator.${target}.calls PROPERTIES LABELS long)
+  set_tests_properties(simulator.${target} PROPERTIES
+    COST 100 ENVIRONMENT "${environment};OMP_NUM_THREADS=1;QK_TEST_SAMPLE=attention")
+  add_test(NAME simulator.${target}.long
+    COMMAND qk-tests --gtest_brief=1 "--gtest_filter=*_${target}:*/gpu*")
+  set_tests_properties(simulator.${target}.long PROPERTIES LABELS long ENVIRONMENT "${environment}")
 endforeach()

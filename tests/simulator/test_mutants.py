@@ -81,7 +81,7 @@ class Mutant:
         """Runs the instance's conformance tests, up to the first that fails."""
         return self.build.run(
             "qk-tests",
-            f"--gtest_filter=*/{self.instance['name']}",
+            f"--gtest_filter=*/{self.instance['name']}-AttentionFeature.*",
             "--gtest_fail_fast",
             FAULT=fault,
             LD_LIBRARY_PATH=str(self.folder),

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 
 #include "quantkernels/config.h"
 #include "quantkernels/device.hpp"
@@ -27,6 +28,23 @@ namespace {
 
 bool lists(const std::string& list, std::string_view word) {
   return (";" + list + ";").find(";" + std::string(word) + ";") != std::string::npos;
+}
+
+/// For the operations that QK_TEST_SAMPLE lists, a kernel's instances for one target share out the
+/// tests, so that the time does not grow with their number. Each still runs a whole tile.
+void skip_unless_sampled(const Instance& instance) {
+  const char* sampled = std::getenv("QK_TEST_SAMPLE");
+  if (sampled == nullptr || !lists(sampled, instance.operation)) return;
+  std::string_view test = testing::UnitTest::GetInstance()->current_test_info()->name();
+  test = test.substr(0, test.find('/'));
+  if (test == "OneWholeTile") return;
+  std::vector<Instance> peers = instances_of(instance.operation);
+  std::erase_if(peers, [&](const Instance& other) {
+    return other.kernel != instance.kernel || other.target != instance.target;
+  });
+  if (peers[std::hash<std::string_view>{}(test) % peers.size()].name != instance.name) {
+    skip("QK_TEST_SAMPLE gives this test to another instance of the kernel");
+  }
 }
 
 }  // namespace
@@ -103,7 +121,9 @@ Device device_for(const Instance& instance) {
     return Device::cpu();
   }
   for (int index = 0; index < gpu_count(); ++index) {
-    if (device_info(Device::gpu(index)).target == instance.target) return Device::gpu(index);
+    if (device_info(Device::gpu(index)).target != instance.target) continue;
+    skip_unless_sampled(instance);
+    return Device::gpu(index);
   }
   skip("this machine has no " + instance.target + " GPU");
 }
