@@ -109,7 +109,7 @@ def normalize(
     drops_input = not is_after and (dropout[0] > 0 or dropout[1] is not None)
     output = _Output(call, x, cast)
 
-    has_gradient = bool(call.sources)
+    has_gradient = len(call.sources) > 0
     total = None
     if is_in_place:
         if inputs[2] is None:
