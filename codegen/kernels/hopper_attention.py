@@ -1,6 +1,7 @@
 """library/hopper/attention.hpp"""
 
 from dataclasses import replace
+from functools import partial
 
 from codegen.kernels.rules import one_of, runs_on, takes
 from codegen.matrix import Product, multiplies
@@ -42,12 +43,14 @@ def fits_shared_memory(instance: Instance) -> bool:
     return tiles < instance.target.shared_bytes
 
 
-def matrix_products(instance: Instance) -> list[Product]:
+def matrix_products(instance: Instance, is_fast: bool = False) -> list[Product]:
     """The scores, then the output: in FP8, 128 columns at a time, the last with 8 more of ones."""
     dtype, value_size = instance.types["input"], instance.tile["value_size"]
     part = min(value_size, 128)
     output = [part] * (value_size // part - 1) + [part + 8] if is_fp8(instance) else [value_size]
-    second_half_of_scores = [64] * (is_fp8(instance) and instance.tile["head_size"] > 128)
+    second_half_of_scores = [64] * (
+        is_fp8(instance) and not is_fast and instance.tile["head_size"] > 128
+    )
     widths = (instance.tile["keys"], *second_half_of_scores, *output)
     return [multiplies(dtype.name, dtype.name, 64, n, 32 // dtype.size) for n in widths]
 
@@ -82,4 +85,13 @@ ADJUSTING = replace(
     tile_name="d{head_size}_{queries}x{keys}_adjusting",
 )
 
-KERNELS = (HOPPER, ADJUSTING)
+FAST = replace(
+    HOPPER,
+    name="hopper_fast",
+    cpp="hopper::FastAttention",
+    tile_name="d{head_size}_{queries}x{keys}_fast",
+    rules=(*HOPPER.rules, takes("input", "e4m3")),
+    matrix_products=partial(matrix_products, is_fast=True),
+)
+
+KERNELS = (HOPPER, ADJUSTING, FAST)

@@ -45,12 +45,15 @@ __global__ __launch_bounds__(Shape::threads, 1) void attention_kernel(
   }
 }
 
-template <class Config, bool adjusts = false>
+template <class Config, AttentionForm form = AttentionForm::plain>
 class Attention {
  public:
   using Problem = AttentionProblem;
 
   static Refusal check(const Problem& problem, const DeviceProperties& /*device*/) {
+    if (Shape::is_fast && !problem.fast_accumulate) {
+      return refuse("fast_accumulate is off, and this instance keeps FP8 sums in 14 bits");
+    }
     if (problem.head_size > Shape::head_size || problem.value_size > Shape::value_size) {
       return refuse("q and v have head sizes {} and {}, and this instance takes at most {} and {}",
                     problem.head_size, problem.value_size, Shape::head_size, Shape::value_size);
@@ -96,14 +99,18 @@ class Attention {
  private:
   using Shape = AttentionShape<typename Config::Target, typename Config::Input,
                                AttentionTile{Config::head_size, Config::value_size, Config::queries,
-                                             Config::keys, Config::stages, adjusts}>;
+                                             Config::keys, Config::stages, form}>;
   using Input = typename Shape::Input;
   static_assert(sizeof(AttentionShared<Shape>) <= Config::Target::shared_bytes);
 
-  // One step is one tile of keys: its products, and a softmax that partly hides behind them.
-  static constexpr double step_microseconds =
-      Shape::queries * Shape::keys *
-      ((Shape::head_size + Shape::value_size) / 2 * sizeof(Input) + (adjusts ? 200 : 80)) * 0.3e-6;
+  // One step is one tile of keys: its products, and a softmax that partly hides behind them. A
+  // third warpgroup hides more of it, and shares the keys.
+  static constexpr double product_cost =
+      (Shape::head_size + Shape::value_size) * sizeof(Input) / 2.0;
+  static constexpr double softmax_cost = Shape::adjusts ? 200 : Shape::is_fast ? 66 : 80;
+  static constexpr double step_microseconds = Shape::queries * Shape::keys *
+                                              (product_cost + softmax_cost) *
+                                              (Shape::consumers == 3 ? 0.275e-6 : 0.3e-6);
   static constexpr double overhead_steps = 1.2;
   static constexpr double launch_microseconds = 3;
 
@@ -151,7 +158,7 @@ class Attention {
   }
 
   static Refusal check_logits(const Problem& problem) {
-    if constexpr (!adjusts) {
+    if constexpr (!Shape::adjusts) {
       if (problem.adjusts_logits() || problem.q_scales.is_per_token()) {
         return refuse("this instance takes no soft cap, bias, ALiBi or scale per query");
       }
@@ -190,6 +197,8 @@ class Attention {
 };
 
 template <class Config>
-using AdjustingAttention = Attention<Config, true>;
+using AdjustingAttention = Attention<Config, AttentionForm::adjusting>;
+template <class Config>
+using FastAttention = Attention<Config, AttentionForm::fast>;
 
 }  // namespace quantkernels::hopper

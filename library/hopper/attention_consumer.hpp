@@ -1,6 +1,7 @@
 // A warpgroup that attends for 64 queries: the main loop.
 #pragma once
 
+#include "hopper/attention_fast_sums.hpp"
 #include "hopper/attention_fp8_sums.hpp"
 #include "hopper/attention_half_sums.hpp"
 #include "hopper/attention_shape.hpp"
@@ -24,13 +25,14 @@ class AttentionConsumer {
   QK_DEVICE void attend(const AttentionWork& work, int key_tiles) {
     begin(work);
     Sums sums(problem_.lse.data != nullptr);
-    if constexpr (Shape::is_fp8) {
+    if constexpr (!Shape::adds_in_place) {
       add_tiles(sums, key_tiles, 0);
     } else {
-      EarlierSums<Shape::value_size> earlier;
+      EarlierSums<typename Sums::Rows> earlier;
 #pragma unroll 1
       for (int end = key_tiles;; end -= tiles_per_restart) {
         add_tiles(sums, end, max(end - tiles_per_restart, 0));
+        sums.settle();
         if (end < key_tiles) earlier.add_to(sums.rows());
         if (end <= tiles_per_restart) break;
         earlier.take_from(sums.rows());
@@ -40,12 +42,15 @@ class AttentionConsumer {
   }
 
  private:
-  using Sums = std::conditional_t<Shape::is_fp8, Fp8Sums<Shape>, HalfSums<Shape>>;
+  using Sums =
+      std::conditional_t<Shape::is_fp8,
+                         std::conditional_t<Shape::is_fast, FastFp8Sums<Shape>, Fp8Sums<Shape>>,
+                         HalfSums<Shape>>;
   using Scores = typename Sums::Scores;
   using Weights = typename Sums::Weights;
   using Product = typename Sums::Product;
 
-  static constexpr int tiles_per_restart = ceil_div(16384, Shape::keys);
+  static constexpr int tiles_per_restart = ceil_div(Shape::is_fp8 ? 4096 : 16384, Shape::keys);
 
   /// A tile whose scores are ready to become weights.
   struct Scored {

@@ -26,6 +26,15 @@ QK_DEVICE std::uint32_t weight_codes(const Exponents& exponents, int row, float 
   return two_codes(a, c) + two_codes(b, d) * 256;  // NaN gives 0xFF, which is NaN.
 }
 
+template <int keys>
+QK_DEVICE void fill_with_codes(RegisterOperand<E4M3, keys>& weights, const Exponents& exponents,
+                               Accumulator<keys>& scores) {
+  weights.fill([&](int row, int item) {
+    return weight_codes(exponents, row, scores.at(row, item), scores.at(row, item + 1),
+                        scores.at(row, item + 2), scores.at(row, item + 3));
+  });
+}
+
 /// Hopper's FP8 sum keeps 14 bits, so each tile is summed apart and added in fp32. A tile's weights
 /// are then free to follow its own maximum, which keeps a long tail behind one large logit.
 template <class Shape>
@@ -65,10 +74,7 @@ class Fp8Sums {
 
   QK_DEVICE void weigh(const Exponents& exponents, Scores& scores, Weights& weights,
                        float value_scale) {
-    weights.fill([&](int row, int item) {
-      return weight_codes(exponents, row, scores.at(row, item), scores.at(row, item + 1),
-                          scores.at(row, item + 2), scores.at(row, item + 3));
-    });
+    fill_with_codes(weights, exponents, scores);
     gains_ = gains_of(exponents);
     value_scale_ = value_scale;
   }

@@ -6,17 +6,20 @@
 
 namespace quantkernels::hopper {
 
-/// Products add straight into the sums, with weights relative to each row's running maximum.
+/// Products add straight into the sums, with weights relative to a large logit of each row.
 template <class Shape>
 class HalfSums {
  public:
   using Input = typename Shape::Input;
   using Scores = Accumulator<Shape::keys>;
   using Weights = RegisterOperand<Input, Shape::keys>;
+  using Rows = RowSums<Shape::value_size>;
   struct Product {};
 
   /// Lifts the largest weight to the top of fp16's range, which leaves room for a long tail.
-  static constexpr int headroom = dtype_of<Input> == DType::fp16 ? 15 : 0;
+  static constexpr int headroom = dtype_of<Input> == DType::fp16 ? 14 : 0;
+  /// A row's top may lag this many octaves behind its largest logit, so that it rarely moves.
+  static constexpr float max_lag = dtype_of<Input> == DType::fp16 ? 1.9F : 8.0F;
   /// What the denominators count for a logit at the row's level.
   static constexpr float unit_weight = 1 << headroom;
 
@@ -24,7 +27,9 @@ class HalfSums {
 
   QK_DEVICE Exponents prepare(Scores& scores, float scale) {
     const PerRow maxima = row_maxima(scores);
-    tops_ = per_row([&](int row) { return fmaxf(tops_[row], maxima[row]); });
+    tops_ = per_row([&](int row) {
+      return (maxima[row] - tops_[row]) * scale > max_lag ? maxima[row] : tops_[row];
+    });
     Exponents exponents(tops_, scale);
     if (in_any_lane(exponents.needs_centering())) [[unlikely]] {
       exponents.center(scores);
@@ -34,7 +39,8 @@ class HalfSums {
 
   QK_DEVICE void weigh(const Exponents& exponents, Scores& scores, Weights& weights,
                        float /*value_scale*/) {
-    sums_.raise_levels(per_row([&](int row) { return exponents.level(row); }));
+    const PerRow levels = per_row([&](int row) { return exponents.level(row); });
+    if (in_any_lane(sums_.is_below(levels))) sums_.raise_levels(levels);
     PerRow tile{};  // Added one by one, small weights would round away beside a large sum.
     scores.for_each([&](float& score, int row, int item) {
       score = fast_exp2(exponents.of(score, row, 1, headroom));
@@ -53,7 +59,8 @@ class HalfSums {
 
   QK_DEVICE void finish_adding(Product& /*product*/) { finish_product<0>(sums_.values); }
 
-  QK_DEVICE RowSums<Shape::value_size>& rows() { return sums_; }
+  QK_DEVICE void settle() {}
+  QK_DEVICE Rows& rows() { return sums_; }
   QK_DEVICE PerRow denominators() const { return sums_.total_weights(); }
   QK_DEVICE PerRow log_sum_exp() const {
     const PerRow lifted = sums_.log_sum_exp();
@@ -61,42 +68,8 @@ class HalfSums {
   }
 
  private:
-  RowSums<Shape::value_size> sums_;
+  Rows sums_;
   PerRow tops_{-INFINITY, -INFINITY};
-};
-
-/// wgmma truncates as it adds, which would show past some 100,000 keys. So a 16-bit sum restarts
-/// now and then, and what it had waits here, in local memory.
-template <int value_size>
-class EarlierSums {
- public:
-  QK_DEVICE void take_from(RowSums<value_size>& sums) {
-    sums.values.for_each([&](float& value, int row, int item) {
-      values_[row][item] = value;
-      value = 0;
-    });
-    QK_UNROLL
-    for (int row = 0; row < thread_rows; ++row) {
-      levels_[row] = sums.levels[row];
-      weights_[row] = sums.weights[row];
-    }
-    sums.weights = {};
-  }
-
-  QK_DEVICE void add_to(RowSums<value_size>& sums) const {
-    const PerRow factors =
-        per_row([&](int row) { return fast_exp2(levels_[row] - sums.levels[row]); });
-    sums.values.for_each([&](float& value, int row, int item) {
-      value = fmaf(values_[row][item], factors[row], value);
-    });
-    sums.weights =
-        per_row([&](int row) { return fmaf(weights_[row], factors[row], sums.weights[row]); });
-  }
-
- private:
-  volatile float values_[thread_rows][Accumulator<value_size>::per_row];
-  volatile float weights_[thread_rows];
-  volatile float levels_[thread_rows];
 };
 
 }  // namespace quantkernels::hopper

@@ -3,6 +3,7 @@
 
 #include <cuda.h>
 
+#include <cstdint>
 #include <type_traits>
 
 #include "hopper/attention_schedule.hpp"
@@ -11,14 +12,19 @@
 
 namespace quantkernels::hopper {
 
+enum class AttentionForm : std::uint8_t {
+  plain,
+  adjusting,  ///< Takes a soft cap, a bias and the like, whose code would crowd the plain loop.
+  fast,       ///< For `fast_accumulate`
+};
+
 struct AttentionTile {
   int head_size;
   int value_size;
   int queries;
   int keys;
   int stages;
-  bool
-      adjusts;  ///< Takes a soft cap, a bias and the like, whose code would crowd the others' loop.
+  AttentionForm form;
 };
 
 /// The first warpgroup moves data. Each of the others attends for 64 queries. The scale modes
@@ -31,11 +37,13 @@ struct AttentionShape {
   static constexpr int queries = tile.queries;
   static constexpr int keys = tile.keys;
   static constexpr int stages = tile.stages;
-  static constexpr bool adjusts = tile.adjusts;
+  static constexpr bool adjusts = tile.form == AttentionForm::adjusting;
+  static constexpr bool is_fast = tile.form == AttentionForm::fast;
 
   static constexpr bool is_fp8 = sizeof(Input) == 1;
   /// An FP8 sum over more than 128 products loses too much of a large logit.
-  static constexpr bool scores_in_halves = is_fp8 && head_size > 128;
+  static constexpr bool scores_in_halves = is_fp8 && !is_fast && head_size > 128;
+  static constexpr bool adds_in_place = !is_fp8 || is_fast;
 
   static constexpr int consumers = queries / warpgroup_rows;
   static constexpr int threads = (1 + consumers) * warpgroup_size;
@@ -48,7 +56,7 @@ struct AttentionShape {
   /// that both products can be in flight. Some 24 go to addresses and row statistics.
   static constexpr bool overlaps_products =
       !adjusts && !scores_in_halves &&
-      (is_fp8 ? value_size : value_size / 2) + keys / 2 + keys * sizeof(Input) / 8 + 24 <=
+      (adds_in_place ? value_size / 2 : value_size) + keys / 2 + keys * sizeof(Input) / 8 + 24 <=
           consumer_registers;
 
   /// Past 64 columns, a tile is made of whole panels of 128 bytes.

@@ -60,12 +60,19 @@ QK_DEVICE PerRow row_maxima(Accumulator<columns>& scores) {
 /// A weight's exponent: score × scale + offset, which is 0 at the row's top score.
 class Exponents {
  public:
-  /// No score exceeds its row's top, and the scale is positive.
+  /// No score is far above its row's top, and the scale is positive.
   QK_DEVICE Exponents(PerRow tops, float scale)
       : tops_(tops),
         levels_(per_row([&](int row) { return fmaxf(tops[row] * scale, -FLT_MAX); })),
         offsets_(per_row([&](int row) { return -levels_[row]; })),
         scale_(scale) {}
+
+  /// For levels that no logit exceeds. Such exponents cannot be centred.
+  QK_DEVICE static Exponents at_levels(PerRow levels, float scale) {
+    Exponents exponents(levels, 1);
+    exponents.scale_ = scale;
+    return exponents;
+  }
 
   /// The logit of the row's top score.
   QK_DEVICE float level(int row) const { return levels_[row]; }
@@ -106,6 +113,10 @@ struct RowSums {
   PerRow weights{};  ///< Unrounded, over the thread's own columns.
   PerRow levels{-FLT_MAX, -FLT_MAX};
 
+  QK_DEVICE bool is_below(PerRow others) const {
+    return (levels[0] < others[0]) | (levels[1] < others[1]);
+  }
+
   /// Returns the factors by which the sums shrank.
   QK_DEVICE PerRow raise_levels(PerRow raised) {
     const PerRow factors = per_row([&](int row) { return fast_exp2(levels[row] - raised[row]); });
@@ -123,6 +134,40 @@ struct RowSums {
     const PerRow totals = total_weights();
     return per_row([&](int row) { return levels[row] + gpu::fast_log2(totals[row]); });
   }
+};
+
+/// wgmma truncates as it adds, which shows in a long sum. So a sum in place restarts
+/// now and then, and what it had waits here, in local memory.
+template <class Rows>
+class EarlierSums {
+ public:
+  QK_DEVICE void take_from(Rows& sums) {
+    sums.values.for_each([&](float& value, int row, int item) {
+      values_[row][item] = value;
+      value = 0;
+    });
+    QK_UNROLL
+    for (int row = 0; row < thread_rows; ++row) {
+      levels_[row] = sums.levels[row];
+      weights_[row] = sums.weights[row];
+    }
+    sums.weights = {};
+  }
+
+  QK_DEVICE void add_to(Rows& sums) const {
+    const PerRow factors =
+        per_row([&](int row) { return fast_exp2(levels_[row] - sums.levels[row]); });
+    sums.values.for_each([&](float& value, int row, int item) {
+      value = fmaf(values_[row][item], factors[row], value);
+    });
+    sums.weights =
+        per_row([&](int row) { return fmaf(weights_[row], factors[row], sums.weights[row]); });
+  }
+
+ private:
+  volatile float values_[thread_rows][decltype(Rows::values)::per_row];
+  volatile float weights_[thread_rows];
+  volatile float levels_[thread_rows];
 };
 
 }  // namespace quantkernels::hopper

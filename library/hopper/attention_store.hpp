@@ -24,8 +24,8 @@ QK_DEVICE void store_columns(Output* to, float a, float b, float c, float d) {
 }
 
 /// Of every 16 columns a thread stores four, so that a quad fills whole 32-byte sectors.
-template <class Shape, class Output>
-QK_DEVICE void store_values(const QueryRows& rows, Accumulator<Shape::value_size>& values) {
+template <class Shape, class Output, int columns>
+QK_DEVICE void store_values(const QueryRows& rows, Accumulator<columns>& values) {
   const AttentionProblem& problem = rows.problem;
   const bool is_odd = quad_lane() % 2 == 1;
   const int first_column = Shape::is_fp8 ? 4 * quad_lane() : quad_lane() / 2 * 4 + (is_odd ? 8 : 0);
@@ -51,8 +51,8 @@ QK_DEVICE void store_values(const QueryRows& rows, Accumulator<Shape::value_size
   }
 }
 
-template <class Shape>
-QK_DEVICE void store_rows(const QueryRows& rows, Accumulator<Shape::value_size>& values,
+template <class Shape, int columns>
+QK_DEVICE void store_rows(const QueryRows& rows, Accumulator<columns>& values,
                           PerRow denominators) {
   const PerRow factors = per_row([&](int row) { return __fdividef(1.0F, denominators[row]); });
   values.for_each([&](float& value, int row, int) { value *= factors[row]; });

@@ -137,6 +137,29 @@ QK_DEVICE void start_product(Accumulator<columns>& result, RegisterOperand<Eleme
   close_product();
 }
 
+/// Starts result += a × bᵀ. A result past the widest instruction is cut after 128 columns.
+template <class Element, int depth, int columns>
+QK_DEVICE void start_adding_transposed_product(Accumulator<columns>& result,
+                                               RegisterOperand<Element, depth>& a,
+                                               const SharedTile<Element, columns, depth>& b) {
+  constexpr int cut = columns > 256 ? 128 : 0;
+  const Descriptor right = b.descriptor();
+  a.pin();
+  result.pin();
+  open_product();
+  QK_UNROLL
+  for (int k = 0; k < depth; k += instruction_depth<Element>) {
+    const std::uint32_t* words = &a.words[k / instruction_depth<Element> * 4];
+    if constexpr (cut > 0) {
+      Wgmma<Element, Element, cut>::template issue<false>(result.values, words,
+                                                          right.at_byte(b.offset_of(0, k)), true);
+    }
+    Wgmma<Element, Element, columns - cut>::template issue<false>(
+        result.values + cut / 2, words, right.at_byte(b.offset_of(cut, k)), true);
+  }
+  close_product();
+}
+
 /// Starts result += a × b, for 16-bit types.
 template <class Element, int depth, int columns, int b_columns>
 QK_DEVICE void start_adding_product(Accumulator<columns>& result,

@@ -16,7 +16,11 @@ AttentionArgs described(DType type, const std::string& scale_mode) {
     input.block = scale_mode == "blockscale" ? Dims{1, 128, 1, 0} : Dims{0, 0, 0, 0};
     input.scales = {nullptr, DType::fp32, scales_shape(shape, input.block)};
   }
-  return {.q = input, .k = input, .v = input, .out = Tensor(nullptr, DType::fp32, shape)};
+  return {.q = input,
+          .k = input,
+          .v = input,
+          .out = Tensor(nullptr, DType::fp32, shape),
+          .fast_accumulate = true};
 }
 
 class Dispatch : public InstanceTest {

@@ -13,6 +13,7 @@ class AttentionInstance : public InstanceTest {
     if (instance().kernel.find("decode") != std::string::npos || largest_head_size() > 256) {
       skip("the instance is for few queries");
     }
+    if (subject().is_fast) skip("the instance gives up the bounds");
   }
 
   static std::int64_t tile(const char* field) { return instance().tile.at(field); }

@@ -110,7 +110,8 @@ AttentionSubject AttentionSubject::of(const Instance& instance) {
                      : mode == "pertensor" ? Scaling::tensor
                                            : Scaling::none,
           .head_size = head_size,
-          .value_size = tile("value_size", std::min(head_size, 512))};
+          .value_size = tile("value_size", std::min(head_size, 512)),
+          .is_fast = instance.kernel.ends_with("fast")};
 }
 
 AttentionCase AttentionSubject::complete(AttentionCase problem) const {
@@ -134,8 +135,10 @@ AttentionInputs AttentionSubject::inputs(const AttentionCase& problem) const {
 
 AttentionTensors AttentionSubject::tensors(const AttentionCase& problem,
                                            const AttentionInputs& inputs) const {
-  return {context.device, inputs, problem.out_type, problem.has_lse,
-          problem.placement.value_or(placement)};
+  AttentionTensors placed{context.device, inputs, problem.out_type, problem.has_lse && !is_fast,
+                          problem.placement.value_or(placement)};
+  placed.options.fast_accumulate = is_fast;
+  return placed;
 }
 
 void AttentionSubject::run(const AttentionArgs& args) const {

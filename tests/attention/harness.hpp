@@ -58,6 +58,7 @@ struct AttentionSubject {
   std::int64_t head_size = 64;
   std::int64_t value_size = 0;  ///< 0 takes the head size.
   Placement placement = Placement::dense;
+  bool is_fast = false;  ///< Over a few hundred keys, it keeps every bound but LSE's.
 
   bool is_pinned() const { return !context.instance.empty(); }
 

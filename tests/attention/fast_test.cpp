@@ -1,0 +1,56 @@
+// What fast_accumulate's instances promise in place of the bounds.
+#include "attention/harness.hpp"
+
+namespace quantkernels::test {
+namespace {
+
+class AttentionFast : public InstanceTest {};
+
+TEST_P(AttentionFast, ErrorStopsGrowingWithLength) {
+  AttentionSubject subject = AttentionSubject::of(instance());
+  subject.context = context();
+  for (const std::int64_t keys : {4096, 5 * 4096 + 77}) {
+    AttentionCase problem{.queries = 16, .keys = keys, .heads = 1, .kv_heads = 1};
+    subject.check(problem);
+    problem.v.mean = 1;
+    const AttentionInputs inputs = subject.inputs(problem);
+    AttentionTensors tensors = subject.tensors(problem, inputs);
+    subject.run(tensors.args());
+    EXPECT_LT(reference::AttentionReference(inputs).compare(tensors.read().out).error, 8e-2)
+        << keys;
+
+    tensors.options.fast_accumulate = false;
+    EXPECT_NE(plan(tensors.args(), context()).refusal.find("fast_accumulate is off"),
+              std::string::npos);
+  }
+}
+
+TEST_P(AttentionFast, LseIsWithinATenth) {
+  AttentionSubject subject = AttentionSubject::of(instance());
+  subject.context = context();
+  const AttentionInputs inputs = subject.inputs(
+      {.queries = 200, .keys = 200, .heads = 1, .kv_heads = 1, .mask = Mask::bottom_right});
+  AttentionTensors tensors(context().device, inputs);
+  tensors.options.fast_accumulate = true;
+  subject.run(tensors.args());
+  const AttentionTensors exact(context().device, inputs);
+  run_guarded(exact.args(), {.device = context().device});
+  expect_accurate(inputs, exact.read());
+  const HostTensor got = tensors.read().lse;
+  const HostTensor want = exact.read().lse;
+  for (std::int64_t row = 0; row < want.size(); ++row)
+    EXPECT_NEAR(got.get(row), want.get(row), 0.08);
+}
+
+std::vector<Instance> fast_instances() {
+  std::vector<Instance> found = instances_of("attention");
+  std::erase_if(found, [](const Instance& each) { return !AttentionSubject::of(each).is_fast; });
+  return found;
+}
+
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(AttentionFast);
+INSTANTIATE_TEST_SUITE_P(, AttentionFast, testing::ValuesIn(fast_instances()),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace quantkernels::test
