@@ -23,9 +23,9 @@ __global__ __launch_bounds__(Shape::threads, 1) void gemm_kernel(
     prefetch(parameters.b);
     shared.initialize(parameters.schedule.cluster_blocks());
   }
+  if (warp == 1) prefetch_first_steps<Shape>(parameters);
   is_paired ? cluster_barrier() : gpu::block_barrier();
   gpu::wait_for_previous_kernel();
-  gpu::let_next_kernel_start();
 
   if (warp < warpgroup_warps) {
     shrink_registers<40>();
@@ -136,13 +136,20 @@ class Gemm {
     using HalfOfA = SharedTile<typename Shape::A, Shape::rows / 2, Shape::step_depth>;
     using HalfOfB = SharedTile<typename Shape::B, Shape::columns / 2, Shape::step_depth>;
     const std::optional<CUtensorMap> out = out_map(problem, schedule.splits);
+    TmaTensor b = operand("b", problem.b, problem.n, problem);
+    constexpr double least_streamed_bytes = 32 << 20;
+    b.is_streamed = problem.m <= Shape::rows * schedule.row_blocks &&
+                    (problem.groups == 1 || problem.b.group_stride != 0) &&
+                    1.0 * problem.groups * problem.n * problem.k * sizeof(typename Shape::B) >=
+                        least_streamed_bytes;
     const GemmParameters parameters{
         .a = make_tensor_map<HalfOfA>(operand("a", problem.a, problem.m, problem)),
-        .b = make_tensor_map<HalfOfB>(operand("b", problem.b, problem.n, problem)),
+        .b = make_tensor_map<HalfOfB>(b),
         .out = out.value_or(CUtensorMap{}),
         .problem = problem,
         .schedule = schedule,
-        .has_out_map = out.has_value()};
+        .has_out_map = out.has_value(),
+        .streams_b = b.is_streamed};
     const gpu::Grid grid{.blocks = schedule.clusters * schedule.cluster_blocks(),
                          .threads = Shape::threads,
                          .shared_bytes = sizeof(GemmShared<Shape>),

@@ -60,33 +60,47 @@ class GemmConsumer {
     steps_.release_to(cluster_blocks_);
   }
 
+  struct Step {
+    int slot;
+    float row_scales[Shape::strips][thread_rows];
+  };
+
+  QK_DEVICE Step open_step(RingCursor<Shape::stages>& ahead) const {
+    Step step{ahead.wait_until_filled()};
+    ahead.skip();
+    QK_UNROLL
+    for (int index = 0; index < Shape::strips * thread_rows; ++index) {
+      const int row = index / thread_rows * warpgroup_rows + row_of_thread(index % thread_rows);
+      step.row_scales[index / thread_rows][index % thread_rows] =
+          row_scale(step.slot, first_row() + row);
+    }
+    return step;
+  }
+
   /// While this warpgroup adds a product to its sums, the other's is on the tensor cores.
   /// A group's last tile takes as long as any, which keeps the blocks that share a tile of b in
   /// step, and so that tile in L2.
   QK_DEVICE void sum_promoted(Sums (&sums)[Shape::strips], const GemmWork& work) {
-    constexpr int strips = Shape::strips;
+    constexpr int last_strip = Shape::strips - 1;
     constexpr bool reads_scales_late = Shape::summing == Summing::fully_scaled;
+    RingCursor ahead = steps_;
+    Step next = open_step(ahead);
 #pragma unroll 1
-    for (int step = 0; step < work.steps; ++step) {
-      const int slot = steps_.wait_until_filled();
-      // Read first, since a wait for them between two instructions of a product would stall it.
-      float row_scales[strips][thread_rows];
+    for (int left = work.steps; left > 0; --left) {
+      const Step step = next;
       QK_UNROLL
-      for (int index = 0; index < strips * thread_rows; ++index) {
-        const int row = index / thread_rows * warpgroup_rows + row_of_thread(index % thread_rows);
-        row_scales[index / thread_rows][index % thread_rows] = row_scale(slot, first_row() + row);
-      }
-      QK_UNROLL
-      for (int strip = 0; strip < strips; ++strip) {
+      for (int strip = 0; strip <= last_strip; ++strip) {
         Product product;
-        start_product(product, shared_.a[slot], shared_.b[slot],
+        start_product(product, shared_.a[step.slot], shared_.b[step.slot],
                       {first_row() + strip * warpgroup_rows, first_column()});
+        // Under the product, so that the next one follows the additions at once.
+        if (strip == last_strip && left > 1) next = open_step(ahead);
         finish_product<0>(product);
-        if (strip == strips - 1 && !reads_scales_late) steps_.release_to(cluster_blocks_);
+        if (strip == last_strip && !reads_scales_late) steps_.release_to(cluster_blocks_);
         product.for_each([&](auto value, int row, int item) {
           float& sum = sums[strip].at(row, item);
-          sum = fmaf(static_cast<float>(value) * column_scale(slot, item), row_scales[strip][row],
-                     sum);
+          sum = fmaf(static_cast<float>(value) * column_scale(step.slot, item),
+                     step.row_scales[strip][row], sum);
         });
       }
       if (reads_scales_late) steps_.release_to(cluster_blocks_);

@@ -9,11 +9,14 @@ namespace quantkernels::hopper {
 /// A block loads both halves of a tile of its own, or one half for both blocks of its pair.
 template <class Tile>
 QK_DEVICE void load_halves(Tile& tile, const CUtensorMap& map, int depth, int first_row, int group,
-                           bool is_shared, int rank, Barrier& arrival) {
+                           bool is_shared, int rank, Barrier& arrival, bool is_streamed = false) {
   constexpr int half_rows = Tile::rows / 2;
   if (is_shared) {
     tile.template part<2>(rank).load_for_pair(map, {depth, first_row + rank * half_rows, group},
                                               arrival);
+  } else if (is_streamed) {
+    tile.template part<2>(0).load_once(map, {depth, first_row, group}, arrival);
+    tile.template part<2>(1).load_once(map, {depth, first_row + half_rows, group}, arrival);
   } else {
     tile.template part<2>(0).load(map, {depth, first_row, group}, arrival);
     tile.template part<2>(1).load(map, {depth, first_row + half_rows, group}, arrival);
@@ -34,11 +37,28 @@ QK_DEVICE void load_steps(const GemmParameters& parameters, GemmShared<Shape>& s
       Barrier& arrival = ring.fill();
       const int depth = step * Shape::step_depth;
       load_halves(shared.b[slot], parameters.b, depth, work.first_column, b_group,
-                  schedule.row_blocks > 1, schedule.rank_in_cluster(), arrival);
+                  schedule.row_blocks > 1, schedule.rank_in_cluster(), arrival,
+                  parameters.streams_b);
       load_halves(shared.a[slot], parameters.a, depth, work.first_row, a_group,
                   schedule.column_blocks > 1, schedule.rank_in_cluster(), arrival);
       arrival.arrive_expecting(Shape::ATile::bytes + Shape::BTile::bytes);
     }
+  });
+  gpu::let_next_kernel_start();
+}
+
+/// L2 stays coherent, so 64 KiB of b can be on their way while the previous kernel drains.
+template <class Shape>
+QK_DEVICE void prefetch_first_steps(const GemmParameters& parameters) {
+  const GemmProblem& problem = parameters.problem;
+  // That kernel may still be writing the groups' sizes.
+  if (problem.has_group_offsets || problem.has_row_counts) return;
+  parameters.schedule.for_each<Shape, true>(problem, [&](const GemmWork& work) {
+    const int step = lane_index() / 2;
+    if (step >= min(64 * 1024 / Shape::BTile::bytes, work.steps)) return;
+    prefetch(parameters.b, {(work.first_step + step) * Shape::step_depth,
+                            work.first_column + lane_index() % 2 * Shape::columns / 2,
+                            problem.b.group_stride != 0 ? work.group : 0});
   });
 }
 

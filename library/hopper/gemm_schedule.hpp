@@ -30,7 +30,7 @@ struct GemmSchedule {
   QK_HOST_DEVICE int cluster_blocks() const { return row_blocks * column_blocks; }
   QK_DEVICE int rank_in_cluster() const { return gpu::block_index() & (cluster_blocks() - 1); }
 
-  template <class Shape, class Visit>
+  template <class Shape, bool only_first = false, class Visit>
   QK_DEVICE void for_each(const GemmProblem& problem, Visit visit) const {
     const unsigned unit_rows = Shape::rows * row_blocks;
     const unsigned unit_columns = Shape::columns * column_blocks;
@@ -61,6 +61,7 @@ struct GemmSchedule {
                                      (rank_in_cluster() & (column_blocks - 1)) * Shape::columns,
                      .first_step = first_step,
                      .steps = static_cast<int>((split + 1) * steps / splits) - first_step});
+      if (only_first) return;
       unit += clusters;
     }
   }

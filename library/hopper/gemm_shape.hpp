@@ -105,6 +105,7 @@ struct GemmParameters {
   GemmProblem problem;
   GemmSchedule schedule;
   bool has_out_map;
+  bool streams_b;  ///< It is read once, and too large to be worth a place in L2.
 };
 
 }  // namespace quantkernels::hopper

@@ -94,6 +94,9 @@ class WarpStore {
   }
 
  private:
+  /// They share one fence, which is slow.
+  static constexpr int boxes_at_once = Shape::own_columns % 64 == 0 ? 2 : 1;
+
   template <class Element>
   QK_DEVICE void store_as(const GemmWork& work, Results (&strips)[Shape::strips]) {
     const GemmProblem& problem = parameters_.problem;
@@ -106,19 +109,42 @@ class WarpStore {
       const bool uses_engine =
           parameters_.has_out_map && (row + warp_rows <= work.row_end || work.row_end == problem.m);
       QK_UNROLL
-      for (int column = 0; column < Shape::own_columns; column += OutBox<Element>::columns) {
-        auto& box = next_box<Element>();
-        fill(box, strips[strip], column);
-        fence_async_proxy();
-        __syncwarp();
-        const Corner corner{work.first_column + column_ + column, row, group};
-        if (!uses_engine) [[unlikely]] {
-          store_by_lanes(window_at(corner, work.row_end), box);
-          finish_stores<0>();  // This box took a turn in the ring, but none among the stores.
-        } else if (is_elected()) {
-          box.store(parameters_.out, corner, problem.accumulate);
-        }
+      for (int column = 0; column < Shape::own_columns;
+           column += boxes_at_once * OutBox<Element>::columns) {
+        store_boxes<Element>(strips[strip], column,
+                             {work.first_column + column_ + column, row, group}, work.row_end,
+                             uses_engine);
       }
+    }
+  }
+
+  template <class Element>
+  QK_DEVICE void store_boxes(Results& results, int first_column, Corner corner, int row_end,
+                             bool uses_engine) {
+    constexpr int width = OutBox<Element>::columns;
+    OutBox<Element>* boxes[boxes_at_once];
+    finish_stores<Shape::boxes_per_warp - boxes_at_once>();
+    __syncwarp();
+    QK_UNROLL
+    for (int index = 0; index < boxes_at_once; ++index) {
+      boxes[index] = &next_box<Element>();
+      fill(*boxes[index], results, first_column + index * width);
+    }
+    fence_async_proxy();
+    __syncwarp();
+    const auto for_each_box = [&](auto visit) {
+      QK_UNROLL
+      for (int index = 0; index < boxes_at_once; ++index) {
+        visit(*boxes[index], Corner{corner.column + index * width, corner.row, corner.second});
+      }
+    };
+    if (!uses_engine) [[unlikely]] {
+      for_each_box([&](auto& box, Corner at) { store_by_lanes(window_at(at, row_end), box); });
+      finish_stores<0>();  // These boxes took turns in the ring, but none among the stores.
+    } else if (is_elected()) {
+      for_each_box([&](auto& box, Corner at) {
+        box.store(parameters_.out, at, parameters_.problem.accumulate);
+      });
     }
   }
 
@@ -140,8 +166,6 @@ class WarpStore {
 
   template <class Element>
   QK_DEVICE OutBox<Element>& next_box() {
-    finish_stores<Shape::boxes_per_warp - 1>();
-    __syncwarp();
     slot_ = slot_ + 1 == Shape::boxes_per_warp ? 0 : slot_ + 1;
     return reinterpret_cast<OutBox<Element>&>(boxes_[slot_]);
   }

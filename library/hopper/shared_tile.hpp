@@ -77,6 +77,18 @@ struct alignas(1024) SharedTile {
     }
   }
 
+  /// The same, asking L2 to drop these lines first.
+  QK_DEVICE void load_once(const CUtensorMap& map, Corner corner, Barrier& arrival) {
+    static_assert(columns == panel_columns);
+    asm volatile(
+        "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;\n"
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+        " [%0], [%1, {%2, %3, %4, %5}], [%6], policy; }" ::"r"(shared_address(this)),
+        "l"(&map), "r"(corner.column), "r"(corner.row), "r"(corner.second), "r"(corner.third),
+        "r"(arrival.address())
+        : "memory");
+  }
+
   /// The same into this tile of both blocks of a pair, signalling each one's `arrival`.
   QK_DEVICE void load_for_pair(const CUtensorMap& map, Corner corner, Barrier& arrival) {
     static_assert(columns == panel_columns);
@@ -144,6 +156,12 @@ QK_DEVICE void store_matrices(std::uint32_t row_address, std::uint32_t a, std::u
 template <int pending>
 QK_DEVICE void finish_stores() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(pending) : "memory");
+}
+
+/// Brings one copy's worth into L2.
+QK_DEVICE void prefetch(const CUtensorMap& map, Corner corner) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
+               "r"(corner.column), "r"(corner.row), "r"(corner.second), "r"(corner.third));
 }
 
 QK_DEVICE void prefetch(const CUtensorMap& map) {

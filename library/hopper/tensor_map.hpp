@@ -29,6 +29,8 @@ struct TmaTensor {
   void* data;
   int columns;
   std::array<OuterAxis, 3> outer;
+  /// It comes from DRAM, which serves 256 adjacent bytes better than 128.
+  bool is_streamed = false;
 
   Refusal check(int element_bytes) const {
     if (!is_aligned(data, tma_alignment)) {
@@ -91,11 +93,12 @@ CUtensorMap make_tensor_map(const TmaTensor& tensor, unsigned rows = Tile::rows)
       driver_function<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
   ensure_context();
   CUtensorMap map;
-  const CUresult result =
-      encode(&map, tensor_map_type<typename Tile::Element>, sizes.size(), tensor.data, sizes.data(),
-             strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-             Tile::row_bytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
-             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const CUresult result = encode(
+      &map, tensor_map_type<typename Tile::Element>, sizes.size(), tensor.data, sizes.data(),
+      strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+      Tile::row_bytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
+      tensor.is_streamed ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (result != CUDA_SUCCESS) {
     throw Error(Status::device_error,
                 "failed to describe a tensor to the GPU: driver error " + std::to_string(result));
