@@ -1,7 +1,7 @@
 """Quantisation of a bf16 matrix, to e4m3 unless a variant says otherwise."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import quantkernels as qk
@@ -18,6 +18,9 @@ from benchmarks.timing import Tensors
 GPU_SHAPES = [(32768, 8192), (16384, 4096), (32768, 768), (128, 7168)]
 CPU_SHAPES = [(4096, 4096), (128, 7168)]
 GROUPS = (1, 128)
+HEAD_SIZE = 128
+# Not whole blocks of tokens, so that each sequence ends in a short one.
+SEQUENCE_LENGTH = 2000
 # An activation is computed in fp32, so a code may fall on either side of a near tie.
 ACTIVATION_SLACK = 1e-5
 
@@ -68,7 +71,7 @@ def hif8(name: str, rounding: str) -> Variant:
     return Variant(name, 3, ours, formula, with_multiplier, has_peer=False)
 
 
-def in_blocks(name: str, block: tuple[int, int]) -> Variant:
+def in_blocks(name: str, block: tuple[int, ...]) -> Variant:
     return Variant(
         name,
         3,
@@ -77,9 +80,56 @@ def in_blocks(name: str, block: tuple[int, int]) -> Variant:
     )
 
 
+def as_heads(x: Tensor) -> Tensor:
+    return x.unflatten(1, (-1, HEAD_SIZE))
+
+
+def packed(name: str, tokens: int) -> Variant:
+    """Sequences of heads, with a scale for each head of so many tokens."""
+    block = (tokens, 1, 0)
+
+    def inputs(x: Tensor) -> Tensors:
+        starts = [*range(0, len(x), SEQUENCE_LENGTH), len(x)]
+        return as_heads(x), torch.tensor(starts, dtype=torch.int32, device=x.device)
+
+    return Variant(
+        name,
+        3,
+        lambda x, starts: parts(qk.quantize(x, "e4m3", block=block, cu_seqlens=starts)),
+        lambda x, starts: define.quantize_packed(x, block, starts.tolist()),
+        inputs,
+        has_peer=False,
+    )
+
+
+def with_up(gate: Tensor) -> Tensors:
+    return gate, normal(*gate.shape, device=gate.device, seed=1)
+
+
+def with_transposed(x: Tensor) -> Tensors:
+    return *define.quantize(x, GROUPS), *define.quantize(x.T.contiguous(), GROUPS)
+
+
+def with_column_major_scales(x: Tensor) -> Tensors:
+    rows, width = x.shape
+    return parts(
+        *qk.quantize_with_transpose(
+            x, "e4m3", block=GROUPS, scale_strides=(1, rows), transposed_scale_strides=(1, width)
+        )
+    )
+
+
 def gated_reference(gate: Tensor, up: Tensor) -> Measure:
     x = silu(gate.double()) * up
-    return partial(define.share_out_of_reach, x=x, block=GROUPS, slack=ACTIVATION_SLACK)
+
+    def measure(got: Tensors) -> float:
+        """Of the operand, and of its transposed copy if there is one."""
+        return max(
+            define.share_out_of_reach(got[i : i + 2], x.T if i else x, GROUPS, ACTIVATION_SLACK)
+            for i in range(0, len(got), 2)
+        )
+
+    return measure
 
 
 VARIANTS = [
@@ -96,19 +146,39 @@ VARIANTS = [
     hif8("quant_max to hif8, hybrid", "hybrid"),
     in_blocks("Per row", (1, 0)),
     in_blocks("1x128", GROUPS),
+    packed("1x128, packed", 1),
     in_blocks("128x128", (128, 128)),
+    replace(in_blocks("Token blocks", (1, 128, 1, 0)), inputs=lambda x: (as_heads(x)[None],)),
+    packed("Token blocks, packed", 128),
     Variant(
         "1x128 + transposed",
         4,
         lambda x: parts(*qk.quantize_with_transpose(x, "e4m3", block=GROUPS)),
-        lambda x: (*define.quantize(x, GROUPS), *define.quantize(x.T.contiguous(), GROUPS)),
+        with_transposed,
+    ),
+    Variant(
+        "1x128 + transposed, column-major scales",
+        4,
+        with_column_major_scales,
+        with_transposed,
+        has_peer=False,
     ),
     Variant(
         "SiLU(gate) x up, 1x128",
         5,
         lambda gate, up: parts(qk.quantize(gate, "e4m3", block=GROUPS, activation="silu", up=up)),
         lambda gate, up: define.quantize(silu(gate.float()) * up, GROUPS),
-        lambda gate: (gate, normal(*gate.shape, device=gate.device, seed=1)),
+        with_up,
+        gated_reference,
+    ),
+    Variant(
+        "SiLU(gate) x up, 1x128 + transposed",
+        6,
+        lambda gate, up: parts(
+            *qk.quantize_with_transpose(gate, "e4m3", block=GROUPS, activation="silu", up=up)
+        ),
+        lambda gate, up: with_transposed(silu(gate.float()) * up),
+        with_up,
         gated_reference,
     ),
     in_blocks("Per tensor", (0, 0)),

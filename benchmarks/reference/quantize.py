@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 
@@ -36,6 +37,19 @@ def quantize(x: torch.Tensor, block: Sequence[int]) -> Tensors:
     scales = block_scales(x, block)
     values = (in_blocks(x, block) * per_block(1 / scales)).to(torch.float8_e4m3fn)
     return values.reshape(x.shape), scales
+
+
+def quantize_packed(x: torch.Tensor, block: Sequence[int], starts: Sequence[int]) -> Tensors:
+    """Quantises each sequence by itself. `starts` goes from 0 to the last token's end."""
+    tokens = block[0]
+    values, scales = [], []
+    for start, end in pairwise(starts):
+        padding = x.new_zeros((start - end) % tokens, *x.shape[1:])
+        codes, used = quantize(torch.cat([x[start:end], padding]), block)
+        unused = used.new_ones(end // tokens - start // tokens + 1 - len(used), *used.shape[1:])
+        values.append(codes[: end - start])
+        scales += [used, unused]
+    return torch.cat(values), torch.cat(scales)
 
 
 def dequantize(values: torch.Tensor, scales: torch.Tensor, block: Sequence[int]) -> torch.Tensor:
