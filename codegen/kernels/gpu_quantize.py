@@ -27,14 +27,14 @@ def spans(name: str, cpp: str) -> Kernel:
     )
 
 
-def tiles(cpp: str) -> Kernel:
+def tiles(name: str, cpp: str) -> Kernel:
     return Kernel(
-        name="tiles",
+        name=name,
         header="gpu/quantize_tiles.hpp",
         cpp=f"gpu::{cpp}",
         families=("nvidia", "amd"),
         tile_fields=("rows", "columns"),
-        tile_name="{rows}x{columns}_tiles",
+        tile_name=f"{{rows}}x{{columns}}_{name}",
         rules=(
             one_of("rows", 64, 128),
             one_of("columns", 64, 128, 256),
@@ -49,12 +49,13 @@ def tiles(cpp: str) -> Kernel:
 QUANTIZE = (
     spans("spans", "QuantizeSpans"),
     spans("gated", "QuantizeGatedSpans"),
-    tiles("QuantizeTiles"),
+    tiles("tiles", "QuantizeTiles"),
+    tiles("gated_tiles", "QuantizeGatedTiles"),
     untiled("general", "quantize_general.hpp", "QuantizeGeneral"),
 )
 QUANT_MAX = (
     spans("spans", "QuantMaxSpans"),
-    tiles("QuantMaxTiles"),
+    tiles("tiles", "QuantMaxTiles"),
     untiled("general", "quantize_general.hpp", "QuantMaxGeneral"),
 )
 DEQUANTIZE = (

@@ -14,10 +14,15 @@ inline constexpr int dequantize_threads = 256;
 inline constexpr int dequantize_steps = 4;
 
 struct DequantizeParameters {
-  std::int64_t first_block;
+  std::int64_t first_block = 0;
+  int threads;
   const std::uint8_t* codes;
   const float* scales;
   void* output;
+  // Within a tile:
+  DivisorOf<int> width;
+  DivisorOf<int> block_rows;
+  DivisorOf<int> block_columns;
   Tiling tiling;
 };
 
@@ -27,20 +32,25 @@ struct CodeRun {
   using Input = typename Config::Input;
   using Output = typename Config::Output;
 
-  QK_DEVICE void load(const DequantizeParameters& parameters, const Tile& tile, unsigned index) {
-    const Tiling& tiling = parameters.tiling;
-    const auto quotient = [](unsigned place, int count, unsigned step) {
-      return count == 1 ? 0 : place / step;
-    };
-    const unsigned row = quotient(index, tiling.rows.extent, tiling.columns.extent);
-    const unsigned column = index - row * tiling.columns.extent;
-    exists = static_cast<int>(row) < tile.rows && static_cast<int>(column) < tile.columns;
-    if (!exists) return;
+  QK_DEVICE void locate(const DequantizeParameters& parameters, const Tile& tile, int index) {
+    const auto [row, column] = parameters.width.divide(index);
+    exists = row < tile.rows && column < tile.columns;
     at = tile.origin;
-    at.advance(tiling.rows.strides, row,
-               quotient(row, tiling.rows.blocks_per_tile, tiling.rows.block_in_tile));
-    at.advance(tiling.columns.strides, column,
-               quotient(column, tiling.columns.blocks_per_tile, tiling.columns.block_in_tile));
+    at.advance(parameters.tiling.rows.strides, wide(row),
+               wide(parameters.block_rows.divide(row).quotient));
+    const Offsets& strides = parameters.tiling.columns.strides;
+    at.advance(size == 1 ? strides : Offsets{1, 1, 1, strides.scale}, wide(column),
+               wide(parameters.block_columns.divide(column).quotient));
+  }
+
+  QK_DEVICE void prefetch_input(const DequantizeParameters& parameters) const {
+    if (!exists) return;
+    prefetch_to_l2(parameters.codes + at.code);
+    if (parameters.scales != nullptr) prefetch_to_l2(parameters.scales + at.scale);
+  }
+
+  QK_DEVICE void load(const DequantizeParameters& parameters) {
+    if (!exists) return;
     if constexpr (size == 1) {
       codes.at[0] = parameters.codes[at.code];
     } else {
@@ -55,12 +65,18 @@ struct CodeRun {
     QK_UNROLL
     for (int word = 0; word * 4 < size; ++word) unpack<Input>(codes.at[word], values + 4 * word);
     const Cut& columns = parameters.tiling.columns;
-    QK_UNROLL
-    for (int index = 0; index < size; ++index) {
-      const bool has_own_scale = index > 0 && columns.block == 1;
-      values[index] *=
-          has_own_scale ? parameters.scales[at.scale + index * columns.strides.scale] : scale;
-      if constexpr (sizeof(Output) == 4) values[index] = with_canonical_nan(values[index]);
+    const auto multiply = [&](const auto& scale_of) {
+      QK_UNROLL
+      for (int index = 0; index < size; ++index) {
+        values[index] *= index == 0 ? scale : scale_of(index);
+        if constexpr (sizeof(Output) == 4) values[index] = with_canonical_nan(values[index]);
+      }
+    };
+    if (columns.block == 1) {
+      multiply(
+          [&](int index) { return parameters.scales[at.scale + index * columns.strides.scale]; });
+    } else {
+      multiply([&](int) { return scale; });
     }
     Output* const output = static_cast<Output*>(parameters.output) + at.real;
     if constexpr (size == 1) {
@@ -83,13 +99,18 @@ struct CodeRun {
 template <class Config, int size>
 __global__ void __launch_bounds__(dequantize_threads)
     dequantize_tile(const DequantizeParameters parameters) {
-  join_stream();
-  const Tile tile = parameters.tiling.tile(parameters.first_block + block_index());
+  const Tile tile = tile_of_block(parameters.tiling, parameters.first_block + block_index());
   CodeRun<Config, size> runs[dequantize_steps];
   QK_UNROLL
   for (int step = 0; step < dequantize_steps; ++step) {
-    runs[step].load(parameters, tile, (step * dequantize_threads + thread_index()) * size);
+    runs[step].locate(parameters, tile, (step * parameters.threads + thread_index()) * size);
   }
+  join_stream(parameters.threads * dequantize_steps * size, [&] {
+    QK_UNROLL
+    for (const auto& run : runs) run.prefetch_input(parameters);
+  });
+  QK_UNROLL
+  for (auto& run : runs) run.load(parameters);
   QK_UNROLL
   for (const auto& run : runs) run.store(parameters);
 }
@@ -97,6 +118,7 @@ __global__ void __launch_bounds__(dequantize_threads)
 template <class Config, int size>
 struct Dequantize {
   using Problem = DequantizeProblem;
+  using Target = typename Config::Target;
   static constexpr int output_bytes = sizeof(typename Config::Output);
 
   static Refusal check(const Problem& problem, const DeviceProperties&) {
@@ -119,12 +141,20 @@ struct Dequantize {
 
   static void run(const Problem& problem, const Launch& call) {
     if (problem.layout.scales() == 0) return;
-    const TileShape shape =
-        streaming_tile(problem.layout, dequantize_threads * dequantize_steps * size);
-    DequantizeParameters parameters{0, static_cast<const std::uint8_t*>(problem.codes),
-                                    problem.scales, problem.output, Tiling(problem.layout, shape)};
-    launch_blocks<typename Config::Target, dequantize_tile<Config, size>>(
-        parameters.tiling.count, dequantize_threads, call, parameters);
+    constexpr int thread_elements = dequantize_steps * size;
+    const Tiling tiling(problem.layout,
+                        streaming_tile(problem.layout, dequantize_threads * thread_elements));
+    const int threads = ceil_div(tiling.rows.extent * tiling.columns.extent, thread_elements);
+    DequantizeParameters parameters{.threads = round_up(threads, Target::wave_size),
+                                    .codes = static_cast<const std::uint8_t*>(problem.codes),
+                                    .scales = problem.scales,
+                                    .output = problem.output,
+                                    .width = DivisorOf<int>(tiling.columns.extent),
+                                    .block_rows = DivisorOf<int>(tiling.rows.block_in_tile),
+                                    .block_columns = DivisorOf<int>(tiling.columns.block_in_tile),
+                                    .tiling = tiling};
+    launch_blocks<Target, dequantize_tile<Config, size>>(tiling.count, parameters.threads, call,
+                                                         parameters);
   }
 };
 

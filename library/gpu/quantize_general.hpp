@@ -6,7 +6,7 @@
 #include "gpu/quantize_launch.hpp"
 #include "gpu/quantize_slots.hpp"
 #include "gpu/quantize_vectors.hpp"
-#include "problem/built_types.hpp"
+#include "problem/chosen_type.hpp"
 
 namespace quantkernels::gpu {
 
@@ -20,19 +20,6 @@ struct GeneralParameters {
   DType output_type;
   Pass<2> pass;
 };
-
-/// Calls `body` with a value of whichever of the types is `dtype`. Types that are not built leave
-/// no code.
-template <class... Types, class Body>
-QK_DEVICE void with_built_type(DType dtype, const Body& body) {
-  const auto try_type = [&](auto value) {
-    constexpr DType candidate = dtype_of<decltype(value)>;
-    if constexpr (is_built<candidate>) {
-      if (dtype == candidate) body(value);
-    }
-  };
-  (try_type(Types{}), ...);
-}
 
 /// Four elements of a tile, a block of threads apart, so that their loads overlap.
 struct ElementBatch {
@@ -61,10 +48,10 @@ struct ElementBatch {
 
     const RealSource& source = parameters.pass.source;
     const auto load = [&](const void* tensor, std::int64_t Offsets::* offset, float (&to)[size]) {
-      with_built_type<float, Fp16, Bf16>(parameters.input_type, [&](auto type) {
+      with_built_type<float, Fp16, Bf16>(parameters.input_type, [&]<class T>() {
         QK_UNROLL
         for (int index = 0; index < size; ++index) {
-          to[index] = widen(static_cast<const decltype(type)*>(tensor)[at[index].*offset]);
+          to[index] = widen(static_cast<const T*>(tensor)[at[index].*offset]);
         }
       });
     };
@@ -114,8 +101,8 @@ QK_DEVICE void cast_elements(const GeneralParameters& parameters, const TiledOut
     };
     std::uint32_t codes = 0;
     with_built_type<E4M3, E5M2, E4M3Fnuz, E5M2Fnuz, HiF8, std::int8_t>(
-        parameters.output_type, [&](auto type) {
-          codes = encode<decltype(type), ElementBatch::size>(parameters.pass.cast, product).at[0];
+        parameters.output_type, [&]<class T>() {
+          codes = encode<T, ElementBatch::size>(parameters.pass.cast, product).at[0];
         });
     QK_UNROLL
     for (int index = 0; index < ElementBatch::size; ++index) {

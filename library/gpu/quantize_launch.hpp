@@ -6,10 +6,17 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "gpu/arch/cache_hints.hpp"
 #include "gpu/arch/launch.hpp"
 #include "problem/quantize_passes.hpp"
 
 namespace quantkernels::gpu {
+
+/// What a kernel is compiled for. `gated` is quantize after an activation.
+enum class Task { quantize, gated, quant_max };
+
+template <Task task>
+using ProblemFor = std::conditional_t<task == Task::quant_max, QuantMaxProblem, QuantizeProblem>;
 
 /// Launches `blocks` blocks, in several grids if need be. `parameters.first_block` numbers them.
 template <class Target, auto kernel, class Parameters>
@@ -22,10 +29,36 @@ void launch_blocks(std::int64_t blocks, int threads, const Launch& call, Paramet
   }
 }
 
+/// For a number that is not negative, which so widens for free.
+QK_DEVICE std::int64_t wide(int number) { return static_cast<unsigned>(number); }
+
 /// Each kernel begins with this, before it touches global memory.
 QK_DEVICE void join_stream() {
   wait_for_previous_kernel();
   let_next_kernel_start();
+}
+
+/// The same, but the first blocks, which may have to wait, first have `prefetch_input` send for
+/// their `block_bytes` of input. That keeps memory busy while the previous kernel drains.
+template <class PrefetchInput>
+QK_DEVICE void join_stream(int block_bytes, const PrefetchInput& prefetch_input) {
+  // Measured on an H100: more than this slows the previous kernel by as much as it saves.
+  constexpr int bytes_per_multiprocessor = 64 * 1024;
+  const std::int64_t early_bytes = wide(early_multiprocessors()) * bytes_per_multiprocessor;
+  if (wide(block_index()) * block_bytes < early_bytes) prefetch_input();
+  join_stream();
+}
+
+/// For a short kernel before a pass, so that the pass can start early too.
+QK_DEVICE void join_stream_and_pass_on() {
+  let_next_kernel_start();
+  wait_for_previous_kernel();
+}
+
+/// May come before `join_stream`: only a packed batch's tiles depend on global memory.
+QK_DEVICE Tile tile_of_block(const Tiling& tiling, std::int64_t index) {
+  if (tiling.packed.sequences.packing != Packing::none) wait_for_previous_kernel();
+  return tiling.tile(index);
 }
 
 inline constexpr int fill_threads = 256;
@@ -39,7 +72,7 @@ struct FillParameters {
 
 template <class Target, class Owner>
 __global__ void fill_scales(const FillParameters parameters) {
-  join_stream();
+  join_stream_and_pass_on();
   const std::int64_t index =
       (parameters.first_block + block_index()) * fill_threads + thread_index();
   if (index < parameters.fill.count) parameters.fill.write(index);
@@ -53,7 +86,7 @@ struct AmaxParameters {
 
 template <class Target, class Owner>
 __global__ void begin_or_end_amax(const AmaxParameters parameters) {
-  join_stream();
+  join_stream_and_pass_on();
   if (parameters.is_end) {
     parameters.scalars.end(parameters.running);
   } else {
@@ -137,6 +170,21 @@ inline Refusal check_vectors(const char* name, const void* data, int element_byt
     return refuse("{} has rows that are not aligned to {} bytes", name, size * element_bytes);
   }
   return {};
+}
+
+/// `check_vectors` for the input and `up`.
+inline Refusal check_source(const Quantization& problem, int element_bytes, int size) {
+  const RealSource& source = problem.source;
+  const BlockLayout& layout = problem.layout();
+  const Refusal why =
+      check_vectors("input", source.input, element_bytes, size, layout, &Offsets::real);
+  if (why || !source.has_up) return why;
+  return check_vectors("up", source.up, element_bytes, size, layout, &Offsets::up);
+}
+
+inline Refusal check_activation(const Quantization& problem, Task task) {
+  if ((problem.source.activation != Activation::none) == (task == Task::gated)) return {};
+  return refuse("this instance {} an activation", task == Task::gated ? "needs" : "does not apply");
 }
 
 /// Microseconds for a problem's passes, at a fraction of a fast GPU's memory speed.

@@ -1,77 +1,13 @@
-// Finding a thread's part of a span. Every thread does this for a few dozen values, so spans are
-// numbered in 32 bits, which takes a third of the instructions that a Tiling does.
+// A thread's part of a span.
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
 
+#include "gpu/quantize_span_grid.hpp"
 #include "gpu/quantize_vectors.hpp"
-#include "problem/quantize_passes.hpp"
 
 namespace quantkernels::gpu {
-
-inline constexpr int max_spans = 1 << 30;
-
-/// A Tiling whose tiles have one row of adjacent elements and one scale.
-struct SpanGrid {
-  struct OuterAxis {
-    DivisorOf<int> size;
-    DivisorOf<int> block;
-    Offsets strides;
-  };
-
-  explicit SpanGrid(const Tiling& tiling)
-      : count(static_cast<int>(tiling.count)),
-        extent(tiling.columns.extent),
-        per_row(narrowed(tiling.columns.tiles.value())),
-        per_block(narrowed(tiling.columns.tiles_per_block.value())),
-        row_size(tiling.columns.size),
-        block_size(tiling.columns.block),
-        scale_stride(tiling.columns.strides.scale) {
-    const Cut& rows = tiling.rows;
-    if (rows.size > 1)
-      outer[outer_rank++] = {narrowed(rows.size), narrowed(rows.block), rows.strides};
-    for (int axis = 0; axis < tiling.batch_rank; ++axis) {
-      const Tiling::BatchAxis& of = tiling.batch[axis];
-      outer[outer_rank++] = {narrowed(of.size.value()), narrowed(of.block.value()), of.strides};
-    }
-  }
-
-  QK_DEVICE Tile span(int index) const {
-    // Unsigned numbers widen for free.
-    const auto wide = [](int number) -> std::int64_t { return static_cast<unsigned>(number); };
-    auto [row, in_row] = per_row.divide(index);
-    const auto [block, part] = per_block.divide(in_row);
-    const std::int64_t in_block = wide(part) * wide(extent);
-    const std::int64_t first = wide(block) * block_size + in_block;
-    const std::int64_t left = std::min(block_size - in_block, row_size - first);
-    Offsets origin{first, first, first, wide(block) * scale_stride};
-#pragma unroll 1
-    for (int axis = 0; axis < outer_rank; ++axis) {
-      const auto [beyond, place] = outer[axis].size.divide(row);
-      origin.advance(outer[axis].strides, wide(place),
-                     wide(outer[axis].block.divide(place).quotient));
-      row = beyond;
-    }
-    return {1, left < extent ? static_cast<int>(left) : extent, origin};
-  }
-
-  int count;
-  int extent;
-  DivisorOf<int> per_row;
-  DivisorOf<int> per_block;
-  std::int64_t row_size;
-  std::int64_t block_size;
-  std::int64_t scale_stride;
-  int outer_rank = 0;
-  std::array<OuterAxis, BlockLayout::max_batch_rank + 1> outer{};
-
- private:
-  static DivisorOf<int> narrowed(std::int64_t value) {
-    return DivisorOf<int>(static_cast<int>(value));
-  }
-};
 
 struct SpanParameters {
   std::int64_t first_block = 0;
@@ -79,7 +15,8 @@ struct SpanParameters {
   int group_threads;  ///< A power of two up to the wave size, or `threads`.
   int group_shift;    ///< A thread's group is its index shifted by this.
   int groups;
-  bool follows_own_kernel = false;  ///< See `quant_max_spans`.
+  /// A lane takes its vectors in adjacent pairs, so that a small group asks for whole cache lines.
+  bool takes_pairs;
   RealSource source;
   CastOptions cast;
   void* codes;
@@ -89,58 +26,146 @@ struct SpanParameters {
   QK_DEVICE bool only_measures() const { return scaling.step == ScaleStep::measure; }
 };
 
-/// A thread's share of its group's span: `count` vectors, one group's width apart.
-template <class Input, int count>
-struct SpanShare {
+/// A thread's share of its group's span: `count` aligned vectors, one group's width apart, and some
+/// of the loose elements before and after the span's vectors.
+template <class Config, Task task>
+class SpanShare {
+ public:
+  using Input = typename Config::Input;
+  using Output = typename Config::Output;
   using Vector = RealVector<Input>;
+  static constexpr int count = Config::elements / Vector::size;
 
-  QK_DEVICE explicit SpanShare(const SpanParameters& parameters)
-      : step(parameters.group_threads * Vector::size) {
+  QK_DEVICE explicit SpanShare(const SpanParameters& parameters) : parameters_(parameters) {
     const int group = thread_index() >> parameters.group_shift;
-    const int lane = thread_index() - group * parameters.group_threads;
+    lane_ = thread_index() - group * parameters.group_threads;
     const SpanGrid& grid = parameters.grid;
     int index =
         (static_cast<int>(parameters.first_block) + block_index()) * parameters.groups + group;
     const bool exists = index < grid.count;
     // Measuring backward leaves the start in the cache for the pass that follows.
     if (parameters.only_measures()) index = grid.count - 1 - index;
-    const Tile tile = grid.span(exists ? index : 0);
-    const int first = lane * Vector::size;
-    origin = {tile.origin.real + first, tile.origin.up + first, tile.origin.code + first,
-              tile.origin.scale};
-    left = exists ? tile.columns - first : 0;
-    is_leader = exists && lane == 0;
+    const Tile tile = grid.span<task != Task::quant_max>(exists ? index : 0);
+    const int size = exists ? tile.columns : 0;
+    if constexpr (task != Task::gated) {
+      const auto address = reinterpret_cast<std::uintptr_t>(parameters.codes) + tile.origin.code;
+      head_ = std::min(size, static_cast<int>(-address % Vector::size));
+      loose_ = head_ + (size - head_) % Vector::size;
+    }
+    const int skipped = lane_ * (takes_pairs() ? 2 : 1) * Vector::size;
+    const int first = head_ + skipped;
+    origin_ = {tile.origin.real + first, tile.origin.up + first, tile.origin.code + first,
+               tile.origin.scale};
+    left_ = size - loose_ - skipped;
+    is_leader_ = exists && lane_ == 0;
   }
 
-  QK_DEVICE void load(const void* tensor, std::int64_t offset, Vector (&vectors)[count]) const {
-    const Input* const first = static_cast<const Input*>(tensor) + offset;
-    QK_UNROLL
-    for (int index = 0; index < count; ++index) {
-      vectors[index] = Vector::load_if(has(index), first + index * step);
+  QK_DEVICE void join_stream() const {
+    const bool has_up = task == Task::gated && parameters_.source.has_up;
+    constexpr int thread_bytes = Config::elements * sizeof(Input);
+    gpu::join_stream(parameters_.threads * thread_bytes * (has_up ? 2 : 1), [&] {
+#pragma unroll 1
+      for (int vector = 0; has(vector); ++vector) {
+        prefetch_to_l2(input() + place_of(vector));
+        if (has_up) prefetch_to_l2(up() + place_of(vector));
+      }
+    });
+  }
+
+  QK_DEVICE bool has(int vector) const { return place_of(vector) < left_; }
+
+  QK_DEVICE const Input* input() const {
+    return static_cast<const Input*>(parameters_.source.input) + origin_.real;
+  }
+  QK_DEVICE const Input* up() const {
+    return static_cast<const Input*>(parameters_.source.up) + origin_.up;
+  }
+
+  QK_DEVICE void load(const Input* first, Vector (&vectors)[count]) const {
+    const auto load_all = [&](const auto& load_words) {
+      QK_UNROLL
+      for (int index = 0; index < count; ++index) {
+        vectors[index] = {has(index) ? load_words(first + place_of(index)) : Words<4>{}};
+      }
+    };
+    if (takes_pairs()) {
+      load_all([](const Input* from) { return load_briefly_cached(from); });
+    } else {
+      load_all([](const Input* from) { return load_once(from); });
     }
   }
 
-  QK_DEVICE bool has(int vector) const { return vector * step < left; }
+  /// Over the input's vectors and the loose elements.
+  QK_DEVICE MagnitudeBits largest(const Vector (&vectors)[count]) const {
+    MagnitudeBits amax = 0;
+    for_each_loose([&](int place) { amax = larger(amax, magnitude_of(widen(input()[place]))); });
+    return larger(amax, largest_magnitudes(vectors).largest());
+  }
 
-  /// `values[vector][index]` gives each of the thread's values.
-  template <class Output, class Values>
-  QK_DEVICE void store(const SpanParameters& parameters, const Values& values,
-                       float multiplier) const {
-    std::uint8_t* const first = static_cast<std::uint8_t*>(parameters.codes) + origin.code;
+  /// The span's multiplier. `largest()` gives the thread's own maximum, if that is needed.
+  template <class Largest>
+  QK_DEVICE float settle(const Largest& largest) const {
+    constexpr int wave_size = Config::Target::wave_size;
+    const Scaling& scaling = parameters_.scaling;
+    MagnitudeBits amax = 0;
+    if (scaling.needs_amax()) {
+      amax = largest();
+      amax = parameters_.group_threads > wave_size
+                 ? largest_in_block<wave_size>(amax, parameters_.threads)
+                 : largest_in_lanes<wave_size>(amax, parameters_.group_threads);
+    }
+    return scaling.settle<GlobalAtomics>(origin_.scale, amax, is_leader_);
+  }
+
+  /// `values[vector][index]` gives each value of the thread's vectors.
+  template <class Values>
+  QK_DEVICE void store(const Values& values, float multiplier) const {
+    std::uint8_t* const first = static_cast<std::uint8_t*>(parameters_.codes) + origin_.code;
+    Words<Vector::size / 4> codes[count];
     QK_UNROLL
     for (int vector = 0; vector < count; ++vector) {
-      if (!has(vector)) return;
-      store_words(first + vector * step,
-                  encode<Output, Vector::size>(parameters.cast, [&](int index) {
-                    return values[vector][index] * multiplier;
-                  }));
+      if (!has(vector)) break;
+      codes[vector] = encode<Output, Vector::size>(
+          parameters_.cast, [&](int index) { return values[vector][index] * multiplier; });
+      if (!takes_pairs()) {
+        store_words(first + place_of(vector), codes[vector]);
+      } else if (vector % 2 == 1) {
+        store_words(first + place_of(vector - 1),
+                    joined(codes[vector - vector % 2], codes[vector]));
+      }
+    }
+    for_each_loose([&](int place) {
+      const float product = widen(input()[place]) * multiplier;
+      const auto word = encode<Output, 4>(parameters_.cast, [&](int) { return product; });
+      first[place] = static_cast<std::uint8_t>(word.at[0]);
+    });
+  }
+
+ private:
+  QK_DEVICE bool takes_pairs() const { return task == Task::gated && parameters_.takes_pairs; }
+
+  /// Places count from the thread's first vector.
+  QK_DEVICE int place_of(int vector) const {
+    const int width = parameters_.group_threads * Vector::size;
+    return vector / 2 * 2 * width + vector % 2 * (takes_pairs() ? Vector::size : width);
+  }
+
+  template <class Visit>
+  QK_DEVICE void for_each_loose(const Visit& visit) const {
+#pragma unroll 1
+    for (int index = lane_; task != Task::gated && index < loose_;
+         index += parameters_.group_threads) {
+      visit(index - head_ + (index < head_ ? -lane_ * Vector::size : left_));
     }
   }
 
-  int step;
-  int left = 0;  ///< Elements from this thread's first to the span's end.
-  bool is_leader = false;
-  Offsets origin;
+  const SpanParameters& parameters_;
+  Offsets origin_;
+  int lane_;
+  int left_;       ///< Elements from this thread's first vector to the end of the span's last.
+  int head_ = 0;   ///< Elements before the span's first vector.
+  int loose_ = 0;  ///< Those, and the ones after its last.
+  bool is_leader_;
 };
 
 }  // namespace quantkernels::gpu

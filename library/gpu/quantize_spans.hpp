@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
-#include <type_traits>
 
 #include "gpu/quantize_launch.hpp"
 #include "gpu/quantize_span_share.hpp"
@@ -14,53 +13,35 @@ namespace quantkernels::gpu {
 
 inline constexpr int max_span_threads = 1024;
 
-/// The multiplier of a group's span. `largest()` gives the thread's own maximum, if that is needed.
-template <class Target, class Share, class Largest>
-QK_DEVICE float settle_span(const SpanParameters& parameters, const Share& share,
-                            const Largest& largest) {
-  const Scaling& scaling = parameters.scaling;
-  MagnitudeBits amax = 0;
-  if (scaling.needs_amax()) {
-    amax = parameters.group_threads > Target::wave_size
-               ? largest_in_block<Target::wave_size>(largest(), parameters.threads)
-               : largest_in_lanes<Target::wave_size>(largest(), parameters.group_threads);
-  }
-  return scaling.settle<GlobalAtomics>(share.origin.scale, amax, share.is_leader);
-}
-
-template <class Config>
-inline constexpr int span_vectors = Config::elements / RealVector<typename Config::Input>::size;
-
 template <class Config>
 __global__ void __launch_bounds__(max_span_threads)
     quantize_spans(const SpanParameters parameters) {
-  using Vector = RealVector<typename Config::Input>;
-  const SpanShare<typename Config::Input, span_vectors<Config>> share(parameters);
-  join_stream();
+  using Share = SpanShare<Config, Task::quantize>;
+  const Share share(parameters);
+  share.join_stream();
 
-  Vector real[span_vectors<Config>];
-  share.load(parameters.source.input, share.origin.real, real);
-  const float multiplier = settle_span<typename Config::Target>(
-      parameters, share, [&] { return largest_magnitudes(real).largest(); });
-  if (parameters.only_measures()) return;
-  share.template store<typename Config::Output>(parameters, real, multiplier);
+  typename Share::Vector real[Share::count];
+  share.load(share.input(), real);
+  const float multiplier = share.settle([&] { return share.largest(real); });
+  if (!parameters.only_measures()) share.store(real, multiplier);
 }
 
 template <class Config>
 __global__ void __launch_bounds__(max_span_threads)
     quantize_gated_spans(const SpanParameters parameters) {
-  using Vector = RealVector<typename Config::Input>;
-  const SpanShare<typename Config::Input, span_vectors<Config>> share(parameters);
-  join_stream();
+  using Share = SpanShare<Config, Task::gated>;
+  using Vector = typename Share::Vector;
+  const Share share(parameters);
+  share.join_stream();
 
-  Vector gate[span_vectors<Config>];
-  Vector up[span_vectors<Config>];
-  share.load(parameters.source.input, share.origin.real, gate);
-  if (parameters.source.has_up) share.load(parameters.source.up, share.origin.up, up);
-  float real[span_vectors<Config>][Vector::size];
+  Vector gate[Share::count];
+  Vector up[Share::count];
+  share.load(share.input(), gate);
+  if (parameters.source.has_up) share.load(share.up(), up);
+  float real[Share::count][Vector::size];
   MagnitudeBits largest = 0;
   QK_UNROLL
-  for (int vector = 0; vector < span_vectors<Config>; ++vector) {
+  for (int vector = 0; vector < Share::count; ++vector) {
     if (!share.has(vector)) break;
     QK_UNROLL
     for (int index = 0; index < Vector::size; ++index) real[vector][index] = gate[vector][index];
@@ -72,74 +53,56 @@ __global__ void __launch_bounds__(max_span_threads)
     }
   }
 
-  const float multiplier =
-      settle_span<typename Config::Target>(parameters, share, [&] { return largest; });
-  if (parameters.only_measures()) return;
-  share.template store<typename Config::Output>(parameters, real, multiplier);
+  const float multiplier = share.settle([&] { return largest; });
+  if (!parameters.only_measures()) share.store(real, multiplier);
 }
 
 template <class Config>
 __global__ void __launch_bounds__(max_span_threads)
     quant_max_spans(const SpanParameters parameters) {
-  using Vector = RealVector<typename Config::Input>;
+  using Share = SpanShare<Config, Task::quant_max>;
   const Scaling& scaling = parameters.scaling;
-  const SpanShare<typename Config::Input, span_vectors<Config>> share(parameters);
-  // The kernel that begins the amax lets this one start only once all earlier work is done. So only
-  // the amax has to wait for it.
-  if (!parameters.follows_own_kernel) wait_for_previous_kernel();
-  let_next_kernel_start();
+  const Share share(parameters);
+  share.join_stream();
 
-  Vector real[span_vectors<Config>];
-  share.load(parameters.source.input, share.origin.real, real);
-  // Without the wait, the first-level cache may hold an earlier multiplier.
-  __shared__ float multiplier;
-  if (thread_index() == 0) multiplier = load_fresh(scaling.multiplier);
-  block_barrier();
-  share.template store<typename Config::Output>(parameters, real, multiplier);
-  const MagnitudeBits amax = largest_in_block<Config::Target::wave_size>(
-      largest_magnitudes(real).largest(), parameters.threads);
-  if (thread_index() != 0) return;
-  wait_for_previous_kernel();
-  GlobalAtomics::raise(scaling.scales, with_canonical_nan(float_of(amax)));
+  typename Share::Vector real[Share::count];
+  share.load(share.input(), real);
+  const float multiplier = GlobalAtomics::load(scaling.multiplier);
+  const MagnitudeBits largest = share.largest(real);
+  share.store(real, multiplier);
+  const MagnitudeBits amax =
+      largest_in_block<Config::Target::wave_size>(largest, parameters.threads);
+  if (thread_index() == 0) GlobalAtomics::raise(scaling.scales, with_canonical_nan(float_of(amax)));
 }
 
 /// `Config::elements` is how many values a thread holds, and `Config::threads` the size of a block
 /// unless one span needs another.
-template <class Config, class SpanProblem, bool is_gated>
+template <class Config, Task task>
 struct Spans {
-  using Problem = SpanProblem;
+  using Problem = ProblemFor<task>;
   using Target = typename Config::Target;
   using Input = typename Config::Input;
   static constexpr int vector_size = RealVector<Input>::size;
-  static constexpr bool is_quant_max = std::is_same_v<Problem, QuantMaxProblem>;
   static_assert(Config::elements % 8 == 0);
   static_assert(Config::threads % 64 == 0 && Config::threads <= max_span_threads);
 
   static Refusal check(const Problem& problem, const DeviceProperties&) {
     const BlockLayout& layout = problem.layout();
-    const RealSource& source = problem.source;
-    if ((source.activation != Activation::none) != is_gated) {
-      return refuse("this instance {} an activation", is_gated ? "needs" : "does not apply");
-    }
+    if (const Refusal why = check_activation(problem, task)) return why;
     if (problem.output_count > 1) return refuse("this instance writes no transposed copy");
-    if (layout.is_packed()) return refuse("this instance takes no packed batch");
-    if (const Refusal why = check_vectors("input", source.input, sizeof(Input), vector_size, layout,
-                                          &Offsets::real))
-      return why;
-    if (const Refusal why = check_vectors("output", problem.outputs()[0].codes, 1, vector_size,
-                                          layout, &Offsets::code))
-      return why;
-    if (layout.columns.block % vector_size != 0) {
-      return refuse("{} adjacent elements share a scale, and this instance needs a multiple of {}",
-                    layout.columns.block, vector_size);
+    if (layout.is_packed() &&
+        (layout.sequences.packing != Packing::blocks || layout.rows.block != 1)) {
+      return refuse("this instance takes a packed batch only with scales for each token");
     }
-    const std::int64_t row_size = std::max<std::int64_t>(layout.columns.size, 1);
-    const std::int64_t per_row = row_size / span_of(problem).columns + layout.columns.blocks;
-    if (layout.elements() / row_size * per_row > max_spans) {
+    std::int64_t rows = layout.is_packed() ? layout.rows.blocks : layout.rows.size;
+    for (int axis = 0; axis < layout.batch_rank; ++axis) rows *= layout.batch[axis].size;
+    const std::int64_t per_row =
+        layout.columns.size / (Config::threads * vector_size) + layout.columns.blocks;
+    if (rows * per_row > max_spans || layout.sequences.count > max_spans) {
       return refuse("this instance takes up to about {} blocks", max_spans / 2);
     }
-    if (!source.has_up) return {};
-    return check_vectors("up", source.up, sizeof(Input), vector_size, layout, &Offsets::up);
+    const Refusal why = check_whole_vectors(problem);
+    return why && task != Task::gated && has_vectors_between_loose_ends(problem) ? Refusal{} : why;
   }
 
   static double cost(const Problem& problem, const DeviceProperties&) {
@@ -156,52 +119,100 @@ struct Spans {
   }
 
   static void run(const Problem& problem, const Launch& call) {
+    const int elements = thread_elements(problem, call.device);
     const auto run_pass = [&](const Pass<1>& pass) {
-      const int group = group_threads(pass.outputs[0].tiling.columns.extent);
+      const int group = group_threads(pass.outputs[0].tiling.columns.extent, elements);
       const bool is_whole_block = group > Target::wave_size;
       SpanParameters parameters{.threads = is_whole_block ? group : Config::threads,
                                 .group_threads = group,
                                 .group_shift = static_cast<int>(std::bit_width(group - 1U)),
                                 .groups = is_whole_block ? 1 : Config::threads / group,
+                                .takes_pairs = takes_pairs(problem, group, elements),
                                 .source = pass.source,
                                 .cast = pass.cast,
                                 .codes = pass.outputs[0].codes,
                                 .scaling = pass.outputs[0].scaling,
                                 .grid = SpanGrid(pass.outputs[0].tiling)};
-      if constexpr (is_quant_max) parameters.follows_own_kernel = needs_amax_begun(problem.scalars);
       launch_blocks<Target, kernel()>(ceil_div(pass.tiles(), parameters.groups), parameters.threads,
                                       call, parameters);
     };
     with_amax<Target, Config>(problem, call, [&](const Scaling& multiply) {
-      run_passes<1>(problem, problem.outputs(), span_of(problem), multiply,
+      run_passes<1>(problem, problem.outputs(), span_of(problem, elements), multiply,
                     backend<Target, Config>(call, run_pass));
     });
   }
 
  private:
   static constexpr auto kernel() {
-    if constexpr (is_quant_max) {
+    if constexpr (task == Task::quant_max) {
       return quant_max_spans<Config>;
-    } else if constexpr (is_gated) {
+    } else if constexpr (task == Task::gated) {
       return quantize_gated_spans<Config>;
     } else {
       return quantize_spans<Config>;
     }
   }
 
-  static TileShape span_of(const Problem& problem) {
+  static Refusal check_whole_vectors(const Problem& problem) {
+    const BlockLayout& layout = problem.layout();
+    if (const Refusal why = check_source(problem, sizeof(Input), vector_size)) return why;
+    if (const Refusal why = check_vectors("output", problem.outputs()[0].codes, 1, vector_size,
+                                          layout, &Offsets::code))
+      return why;
+    if (layout.columns.block % vector_size != 0) {
+      return refuse("{} adjacent elements share a scale, and this instance needs a multiple of {}",
+                    layout.columns.block, vector_size);
+    }
+    return {};
+  }
+
+  /// Whether the input's aligned vectors are also the output's, as in dense tensors of any width,
+  /// and spans are long enough to hold some.
+  static bool has_vectors_between_loose_ends(const Problem& problem) {
+    const BlockLayout& layout = problem.layout();
+    const auto input = reinterpret_cast<std::uintptr_t>(problem.source.input);
+    const auto codes = reinterpret_cast<std::uintptr_t>(problem.outputs()[0].codes);
+    const auto steps_together = [](const BlockedAxis& axis) {
+      return (axis.strides.real - axis.strides.code) % vector_size == 0;
+    };
+    return layout.columns.block >= 2 * vector_size && layout.columns.strides.real == 1 &&
+           layout.columns.strides.code == 1 && (input / sizeof(Input) - codes) % vector_size == 0 &&
+           steps_together(layout.rows) && layout.all_batch_axes(steps_together);
+  }
+
+  /// A block that is not held whole is cut into spans of at least 128 threads, as each may cost an
+  /// atomic.
+  static TileShape span_of(const Problem& problem, int elements = Config::elements) {
     const QuantizedOutput& output = problem.outputs()[0];
     const std::int64_t block = output.layout.columns.block;
     const bool is_held_whole =
         output.scale_source == ScaleSource::computed &&
         holds_whole_blocks({1, max_span_threads * Config::elements}, output.layout);
-    return {1, static_cast<int>(is_held_whole ? block
-                                              : std::min<std::int64_t>(
-                                                    block, Config::threads * Config::elements))};
+    const std::int64_t part = std::max(Config::threads, 128) * std::int64_t{elements};
+    return {1, static_cast<int>(is_held_whole ? block : std::min(block, part))};
   }
 
-  static int group_threads(int span) {
-    const int threads = ceil_div(span, Config::elements);
+  /// A small problem ends sooner if it is spread over more threads.
+  static int thread_elements(const Problem& problem, const DeviceProperties& device) {
+    const std::int64_t busy_threads = std::int64_t{device.compute_units} * 384;
+    int count = Config::elements;
+    while (count % (2 * vector_size) == 0 && problem.layout().elements() < count * busy_threads)
+      count /= 2;
+    return count;
+  }
+
+  /// Pairs are loaded so that the second-level cache is left to the codes, which pays if they fit.
+  static bool takes_pairs(const Problem& problem, int group, int elements) {
+    constexpr int pair = 2 * vector_size;
+    constexpr std::int64_t cached_codes = 32 << 20;
+    const BlockLayout& layout = problem.layout();
+    return task == Task::gated && group <= 8 && layout.elements() <= cached_codes &&
+           elements % pair == 0 && layout.columns.block % pair == 0 &&
+           !check_vectors("output", problem.outputs()[0].codes, 1, pair, layout, &Offsets::code);
+  }
+
+  static int group_threads(int span, int elements = Config::elements) {
+    const int threads = std::min(ceil_div(span, elements), max_span_threads);
     return threads > Target::wave_size
                ? round_up(threads, Target::wave_size)
                : static_cast<int>(std::bit_ceil(static_cast<unsigned>(threads)));
@@ -209,10 +220,10 @@ struct Spans {
 };
 
 template <class Config>
-using QuantizeSpans = Spans<Config, QuantizeProblem, false>;
+using QuantizeSpans = Spans<Config, Task::quantize>;
 template <class Config>
-using QuantizeGatedSpans = Spans<Config, QuantizeProblem, true>;
+using QuantizeGatedSpans = Spans<Config, Task::gated>;
 template <class Config>
-using QuantMaxSpans = Spans<Config, QuantMaxProblem, false>;
+using QuantMaxSpans = Spans<Config, Task::quant_max>;
 
 }  // namespace quantkernels::gpu

@@ -7,8 +7,8 @@
 #include "gpu/arch/convert.hpp"
 #include "gpu/arch/maximum.hpp"
 #include "gpu/arch/memory.hpp"
+#include "gpu/quantize_hif8.hpp"
 #include "numerics/activations.hpp"
-#include "numerics/hif8_table.hpp"
 #include "problem/quantize.hpp"
 
 namespace quantkernels::gpu {
@@ -46,8 +46,7 @@ struct RealVector {
 
   /// For a vector of magnitudes.
   QK_DEVICE MagnitudeBits largest() const {
-    const std::uint32_t word =
-        larger_word(larger_word(words.at[0], words.at[1]), larger_word(words.at[2], words.at[3]));
+    const std::uint32_t word = folded();
     if constexpr (sizeof(T) == 4) {
       return word;
     } else {
@@ -55,11 +54,44 @@ struct RealVector {
     }
   }
 
+  /// The largest magnitude in each of `size` vectors.
+  QK_DEVICE static RealVector largest_of_each(const RealVector* vectors) {
+    RealVector each;
+    QK_UNROLL
+    for (int word = 0; word < 4; ++word) {
+      const std::uint32_t first = vectors[word * per_word<T>].magnitudes().folded();
+      if constexpr (sizeof(T) == 4) {
+        each.words.at[word] = first;
+      } else {
+        const std::uint32_t second = vectors[2 * word + 1].magnitudes().folded();
+        each.words.at[word] =
+            larger_halves(pick_bytes(first, second, 0x5410), pick_bytes(first, second, 0x7632));
+      }
+    }
+    return each;
+  }
+
  private:
+  QK_DEVICE std::uint32_t folded() const {
+    return larger_word(larger_word(words.at[0], words.at[1]),
+                       larger_word(words.at[2], words.at[3]));
+  }
+
   QK_DEVICE static std::uint32_t larger_word(std::uint32_t a, std::uint32_t b) {
     return sizeof(T) == 4 ? larger(a, b) : larger_halves(a, b);
   }
 };
+
+template <int count>
+QK_DEVICE Words<2 * count> joined(const Words<count>& low, const Words<count>& high) {
+  Words<2 * count> words;
+  QK_UNROLL
+  for (int word = 0; word < count; ++word) {
+    words.at[word] = low.at[word];
+    words.at[count + word] = high.at[word];
+  }
+  return words;
+}
 
 /// The largest magnitude in each place of some vectors.
 template <class T, int count>
@@ -84,21 +116,6 @@ QK_DEVICE void activate(Activation activation, float (&values)[count]) {
     case Activation::gelu: activate_with<Activation::gelu>(values); break;
     case Activation::gelu_tanh: activate_with<Activation::gelu_tanh>(values); break;
   }
-}
-
-/// Real data uses a few lines of the table, which stay in the first-level cache.
-template <class Format>
-QK_DEVICE std::uint32_t hif8_entry(float value) {
-  static constexpr auto table = hif8::Table<Format>::build();
-  return table.words[bits_of(value) >> hif8::index_shift];
-}
-
-/// In byte 2.
-template <class Format>
-QK_DEVICE std::uint32_t hif8_hybrid_code(float value) {
-  const std::uint32_t entry = hif8_entry<Format>(value);
-  const std::uint32_t fraction = (bits_of(value) ^ hif8::hidden_bit) << (entry & 31U);
-  return fraction >= bits_of(value) << hif8::threshold_shift ? entry : entry << 8U;
 }
 
 template <class Format>
@@ -128,10 +145,9 @@ QK_DEVICE Words<count / 4> encode(CastOptions cast, const Value& value) {
   if constexpr (!std::is_same_v<Format, HiF8>) {
     for_each_word([](auto... values) { return pack<Format>(values...); });
   } else if (cast.is_hybrid) {
-    for_each_word(
-        [](auto... values) { return gather_bytes<2>(hif8_hybrid_code<Format>(values)...); });
+    for_each_word([](auto... values) { return Hif8Casts<Format>::hybrid(values...); });
   } else {
-    for_each_word([](auto... values) { return gather_bytes<3>(hif8_entry<Format>(values)...); });
+    for_each_word([](auto... values) { return Hif8Casts<Format>::nearest(values...); });
   }
   if (cast.nan_to_zero) {
     QK_UNROLL

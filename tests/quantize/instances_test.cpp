@@ -27,6 +27,7 @@ class CastInstance : public InstanceTest {
  protected:
   static std::int64_t tile(const char* field) { return instance().tile.at(field); }
   static bool is(std::string_view kernel) { return instance().kernel == kernel; }
+  static bool is_gated() { return is("gated") || is("gated_tiles"); }
 
   static QuantizeSubject subject() {
     const DType input = instance().types.at("input");
@@ -36,7 +37,7 @@ class CastInstance : public InstanceTest {
   }
 
   static void check(QuantizeCase problem) {
-    if (is("gated") && problem.activation == Activation::none) {
+    if (is_gated() && problem.activation == Activation::none) {
       problem.activation = Activation::silu;
       problem.has_up = true;
     }
@@ -76,10 +77,11 @@ class QuantMaxInstance : public CastInstance {};
 class DequantizeInstance : public CastInstance {};
 
 TEST_P(QuantizeInstance, EveryValue) {
-  if (!is("gated")) return check_every_value({});
+  if (!is_gated()) return check_every_value({});
   for (const Activation activation : {Activation::silu, Activation::gelu, Activation::gelu_tanh}) {
     const HostTensor data = every_value(subject().real);
-    check({.shape = data.shape(), .block = {1, 8}, .activation = activation, .data = data});
+    const Dims block{1, is("gated") ? 8 : 32};
+    check({.shape = data.shape(), .block = block, .activation = activation, .data = data});
   }
 }
 
@@ -90,7 +92,11 @@ TEST_P(QuantizeInstance, TileEdges) {
     }
     check({.shape = {67, 392}, .block = {1, 128}, .is_hybrid = true, .has_faults = true});
     check({.shape = {5, 4104}, .block = {1, 0}, .scales_given = true});
-  } else if (is("tiles")) {
+    check({.shape = {9, 264}, .block = {1, 128}, .cu_seqlens = {1, 4, 4, 8}});
+    if (is("gated")) return;
+    check({.shape = {9, 301}, .block = {1, 128}, .is_hybrid = true, .has_faults = true});
+    check({.shape = {3, 1024 * tile("elements") - 1}, .block = {1, 0}});
+  } else if (is("tiles") || is("gated_tiles")) {
     const std::int64_t rows = tile("rows");
     check({.shape = {2 * rows + 1, rows + 8}, .block = {rows, rows}, .has_faults = true});
     check(
@@ -113,6 +119,7 @@ TEST_P(QuantMaxInstance, EveryValue) { check_every_value({.multiplier = 1}); }
 TEST_P(QuantMaxInstance, TileEdges) {
   if (is("spans")) {
     for (const std::int64_t width : span_edges()) check({.shape = {width}, .seed = 2});
+    check({.shape = {tile("threads") * tile("elements") + 3}});
     check({.shape = {67, 40}, .has_narrow_amax = true, .real_layout = {.strides = {48, 1}}});
   } else if (is("tiles")) {
     check({.shape = {tile("rows") + 8, tile("columns") + 8}, .transposed = Dims{}});

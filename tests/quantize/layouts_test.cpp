@@ -68,6 +68,33 @@ TEST_P(QuantizeLayouts, BlocksLargerThanAnyTile) {
   check_both_ways({.shape = {5, 7, 16}, .block = {2, 3, 8}});
 }
 
+TEST_P(QuantizeLayouts, RowsThatStartBetweenVectors) {
+  for (std::int64_t offset = 0; offset < 8; ++offset) {
+    const Layout shifted{.offset = offset};
+    QuantizeCase problem{
+        .shape = {9, 131 + offset}, .real_layout = shifted, .codes_layout = shifted};
+    next_subject().check_quant_max(problem);
+    for (const Dims& block : {Dims{1, 0}, {1, 17}, {1, 128}, {0, 0}}) {
+      problem.block = block;
+      check_both_ways(problem);
+    }
+  }
+}
+
+// A GPU gives each thread of a smaller problem less than its full share.
+TEST_P(QuantizeLayouts, EnoughToFillEveryThread) {
+  std::uint64_t number = 0;
+  const auto check = [&](const QuantizeCase& problem) {
+    // A step of 7 changes both types.
+    subject_number(device(), 7 * number++).check_quantize(problem);
+  };
+  check({.shape = {1024, 1616}, .block = {1, 128}});
+  check({.shape = {1024, 1616}, .block = {1, 128}, .activation = Activation::silu, .has_up = true});
+  check({.shape = {1024, 1632}, .block = {1, 48}, .cu_seqlens = {0, 300, 1020}});
+  check({.shape = {1024, 1611}, .block = {1, 128}});
+  next_subject().check_quant_max({.shape = {1023, 1611}});
+}
+
 TEST_P(QuantizeLayouts, ScalesInAnyLayout) {
   // Column-major, padded to 16 bytes, as GEMM kernels load them.
   check_both_ways({.shape = {67, 512}, .block = {1, 128}, .scales_layout = {.strides = {1, 68}}});
@@ -106,16 +133,16 @@ TEST_P(QuantizeLayouts, TransposedCopy) {
     check_both_ways({.shape = {264, 136}, .block = block, .transposed = copy_block});
     check_both_ways(
         {.shape = {131, 144}, .block = block, .transposed = copy_block, .has_faults = true});
+    check_both_ways({.shape = {136, 140},
+                     .block = block,
+                     .activation = Activation::silu,
+                     .has_up = true,
+                     .transposed = copy_block});
   }
   check_both_ways({.shape = {3, 130, 72},
                    .block = {1, 1, 128},
                    .transposed = Dims{1, 1, 128},
                    .transposed_layout = {.strides = {72 * 144, 144, 1}}});
-  check_both_ways({.shape = {40, 72},
-                   .block = {1, 0},
-                   .activation = Activation::silu,
-                   .has_up = true,
-                   .transposed = Dims{1, 0}});
 }
 
 TEST_P(QuantizeLayouts, PackedBatches) {
@@ -131,6 +158,18 @@ TEST_P(QuantizeLayouts, PackedBatches) {
                    .cu_seqlens = starts,
                    .block_offsets = {1, 1, 2, 5, 8, 8},
                    .scale_rows = 12});
+  check_both_ways({.shape = {660, 2, 24},
+                   .block = {1, 1, 0},
+                   .cu_seqlens = starts,
+                   .block_offsets = {1, 1, 130, 140, 409, 410},
+                   .scale_rows = 670});
+  for (const Dims& block : {Dims{128, 1, 0}, {1, 1, 0}}) {
+    check_both_ways({.shape = {660, 2, 24},
+                     .block = block,
+                     .activation = Activation::gelu,
+                     .has_up = true,
+                     .cu_seqlens = starts});
+  }
   check_both_ways({.shape = {660}, .block = {128}, .cu_seqlens = starts});
   check_both_ways({.shape = {256, 8}, .block = {128, 0}, .cu_seqlens = {0, 128, 256}});
   check_both_ways({.shape = {3, 2, 8}, .block = {128, 1, 0}, .cu_seqlens = {0, 1, 2, 3}});

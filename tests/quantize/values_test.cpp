@@ -2,6 +2,7 @@
 // out.
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "quantize/harness.hpp"
 
@@ -116,14 +117,14 @@ TEST_P(QuantizeValues, SequencesOutOfRangeTouchNothingOutside) {
   const std::vector<std::vector<std::int32_t>> bad_starts{
       {0, 100, 9999}, {-500, 100, 300}, {0, 280, 20}, {most, -most, most}};
   for (const std::vector<std::int32_t>& starts : bad_starts) {
-    for (const int variant : {0, 1, 2}) {
-      const std::int64_t block = variant == 0 ? 0 : 128;
+    for (const auto& [block, has_offsets] :
+         {std::pair{0, false}, {128, false}, {128, true}, {1, false}, {1, true}}) {
       const DeviceTensor input(device(), varied_tensor(subject.real, {300, 16}, 1),
                                {.is_tight = true});
       const DeviceTensor codes(device(), subject.format, {300, 16});
-      const DeviceTensor scales(device(), DType::fp32, {block == 0 ? 2 : 4, 1});
+      const DeviceTensor scales(device(), DType::fp32, {block == 0 ? 2 : 300 / block + 2, 1});
       const DeviceTensor cu_seqlens(device(), tensor_of(starts), {.is_tight = true});
-      const DeviceTensor offsets(device(), variant == 2 ? tensor_of({-most, 3}) : HostTensor());
+      const DeviceTensor offsets(device(), has_offsets ? tensor_of({-most, 3}) : HostTensor());
       const QuantizeArgs args{.input = input.view(),
                               .output = {codes.view(), scales.view(), {block, 0}, offsets.view()},
                               .cu_seqlens = cu_seqlens.view()};
