@@ -66,16 +66,16 @@ Refusal check_tensors(int width, std::initializer_list<NamedRows> rows,
 }
 
 /// Microseconds on a fast GPU. Tiles move the same bytes, and differ in the instructions that they
-/// spend on them: a thread pays for its row's reductions and for every value, present or not.
+/// spend on them: a thread pays for each chunk and for every value, present or not.
 template <class Tile>
 double rows_cost(const RowLayout& layout, const DeviceProperties& device, int bytes_per_element,
                  double effort = 1) {
   constexpr double bytes_per_microsecond = 3e6;
   constexpr double unit_instructions_per_microsecond = 1.5e5;
   constexpr double thread_instructions_per_microsecond = 800;
-  constexpr int per_row = 250;
+  constexpr int per_chunk = 250;
   constexpr int per_value = (Tile::vector_size == 1 ? 30 : 15) * (Tile::holds_rows ? 1 : 2);
-  const double instructions = effort * (per_row + per_value * Tile::values * layout.chunks);
+  const double instructions = effort * layout.chunks * (per_chunk + per_value * Tile::values);
   const auto rows = static_cast<double>(layout.row_count);
   const double moving = rows * layout.width * bytes_per_element / bytes_per_microsecond;
   const double issuing = rows * layout.row_threads.value() * instructions /

@@ -80,6 +80,26 @@ TEST_P(NormInstance, TheWorkspaceBoundCoversSmallerProblems) {
   }
 }
 
+TEST_P(NormInstance, ARowThatFitsInRegistersIsNotTakenInChunks) {
+  ++ran_;
+  const bool holds_rows = tile("chunk_size", 0) == tile("sg_tile_n", 1);
+  if (!holds_rows || instance().name.find("_vectors_") == std::string::npos) return;
+  const Context unpinned{.device = context().device};
+  for (const std::int64_t quarters : {1, 2, 3, 4}) {
+    const Tensor rows(nullptr, subject().type, {4096, tile_width() / 4 * quarters});
+    const NormBackwardArgs backward{.kind = NormKind::rms,
+                                    .input = rows,
+                                    .rstd = Tensor(nullptr, DType::fp32, {4096}),
+                                    .grad_output = rows,
+                                    .grad_input = rows};
+    const Plan chosen = subject().is_backward
+                            ? plan(backward, unpinned)
+                            : plan(NormArgs{.input = rows, .output = {.values = rows}}, unpinned);
+    EXPECT_EQ(chosen.refusal, "");
+    EXPECT_EQ(chosen.instance.find("x1048576_"), std::string::npos) << chosen.instance;
+  }
+}
+
 TEST_P(NormInstance, StridesAndUnalignedPointers) {
   for (const auto make : {usual_case, fused_case, full_case}) {
     check(make({rows(), small_width()}), {.padding = 16, .reverses_axes = true});
