@@ -16,21 +16,49 @@
 
 namespace quantkernels::gpu {
 
-/// How an instance's operands are read and multiplied.
-template <class Config, class Target = typename Config::Target, class A = typename Config::A,
-          class B = typename Config::B>
-struct GemmTypes {
-  static constexpr bool is_fp8 = sizeof(A) == 1 && !std::is_integral_v<A>;
+/// How an instance's operands are read, multiplied and summed. The generator's rules follow this.
+template <class Config, bool on_matrix_units, class Target = typename Config::Target,
+          class A = typename Config::A, class B = typename Config::B>
+class GemmTypes {
   static constexpr bool is_weight_only = sizeof(A) > sizeof(B);
-  using Fp8 = std::conditional_t<Target::name == "gfx942", AnyOf<E4M3Fnuz, E5M2Fnuz, E4M3, E5M2>,
-                                 AnyOf<E4M3, E5M2>>;
+  static constexpr bool is_native = on_matrix_units && multiplies_fp8<Target, A>;
+  /// FNUZ holds half of each E4M3 value. E5M2's infinities have no such place.
+  static constexpr bool is_halved = on_matrix_units && multiplies_fp8<Target, E4M3Fnuz> &&
+                                    std::is_same_v<A, E4M3> && std::is_same_v<B, E4M3>;
+  static constexpr bool is_widened = is_fp8<A> && !is_native && !is_halved;
+
+  using AnyFp8 = std::conditional_t<std::is_same_v<A, E4M3> || std::is_same_v<A, E5M2>,
+                                    AnyOf<E4M3, E5M2>, AnyOf<E4M3Fnuz, E5M2Fnuz>>;
+  /// NVIDIA's compiler would issue both formats' conversions, under predicates.
+  using Weights = std::conditional_t<Target::name.starts_with("gfx") || !on_matrix_units,
+                                     AnyOf<E4M3, std::int8_t>, AnyOf<B>>;
   /// gfx90a's products flush subnormals, which the smallest e5m2 values are in fp16.
   using WideFp8 = std::conditional_t<Target::name == "gfx90a", Bf16, Fp16>;
 
-  using AInput = std::conditional_t<is_fp8, Fp8, A>;
-  using BInput = std::conditional_t<is_weight_only, AnyOf<E4M3, std::int8_t>, AInput>;
-  using Element = std::conditional_t<is_fp8, WideFp8, A>;
-  static constexpr bool has_blocks = is_fp8 || is_weight_only || scales_depth(Config::scale_mode);
+  /// On AMD's larger 8-bit tiles, each kind of summing has a kernel. Elsewhere one serves for all
+  /// scales: NVIDIA's matrix units drop bits of a long FP8 sum, and the rest gain too little.
+  static constexpr bool is_specialised = Target::name.starts_with("gfx") && on_matrix_units &&
+                                         sizeof(A) == 1 && !is_widened && Config::rows > 64;
+  /// The bound for int8 weights, like that of fp32, leaves no room for error that grows with K.
+  static constexpr bool needs_blocks =
+      scales_depth(Config::scale_mode) || is_weight_only || (is_fp8<A> && !is_specialised);
+  static constexpr bool may_scale_columns = !is_specialised ||
+                                            Config::scale_mode == GemmQuantScale::GROUPWISE ||
+                                            is_e5m2<A> || is_e5m2<B>;
+
+ public:
+  using AInput = std::conditional_t<is_widened, AnyFp8, A>;
+  using BInput =
+      std::conditional_t<is_weight_only, Weights, std::conditional_t<is_widened, AnyFp8, B>>;
+  using AElement =
+      std::conditional_t<is_widened, WideFp8, std::conditional_t<is_halved, E4M3Fnuz, A>>;
+  using BElement = std::conditional_t<is_native, B, AElement>;
+
+  template <class Element>
+  static constexpr GemmSumming summing = std::is_same_v<Element, float> ? GemmSumming::blocks
+                                         : !needs_blocks                ? GemmSumming::in_place
+                                         : may_scale_columns ? GemmSumming::blocks_with_columns
+                                                             : GemmSumming::blocks;
 };
 
 /// The host's side of one kernel, which many instances share.
@@ -50,15 +78,15 @@ class TiledGemm {
   }
 
   static double cost(const Problem& problem, const DeviceProperties& device) {
-    // An H100's, per microsecond: of its memory, and from the cache into one multiprocessor's
-    // tiles.
+    // An H100's, which stand in for those of other GPUs, per microsecond: of its memory, and from
+    // the cache into one multiprocessor's tiles.
     constexpr double memory_bytes = 2e6;
-    constexpr double tile_bytes = 5e4;
+    constexpr double tile_bytes = 7e4;
     constexpr double launch_microseconds = 4;
     constexpr double reduction_microseconds = 2;
-    constexpr double per_depth =
-        std::max(2.0 * Shape::rows * Shape::columns / flops_per_microsecond(),
-                 (Shape::rows + Shape::columns) * sizeof(Element) / tile_bytes);
+    const double per_depth =
+        std::hypot(2.0 * Shape::rows * Shape::columns / flops_per_microsecond(),
+                   (Shape::rows + Shape::columns) * sizeof(Element) / tile_bytes);
 
     const auto [splits, split_depth] = split(problem, device);
     const double rounds = std::ceil(tiles(problem) * splits / std::max(device.compute_units, 1));
@@ -114,11 +142,13 @@ class TiledGemm {
 
   /// Of one multiprocessor of an H100.
   static constexpr double flops_per_microsecond() {
-    constexpr double of_16_bits = Shape::Instruction::has_matrix_unit ? 3e6 : 2.5e5;
-    if (sizeof(Element) == 8) return Shape::Instruction::has_matrix_unit ? 2e5 : 1e5;
-    return std::is_same_v<Element, Tf32Word> ? of_16_bits / 2
-           : sizeof(Element) == 4            ? std::min(of_16_bits, 5e5)
-                                             : of_16_bits;
+    constexpr bool has_matrix_unit = Shape::Instruction::has_matrix_unit;
+    constexpr double of_16_bits = has_matrix_unit ? 4.2e6 : 2.5e5;
+    if (sizeof(Element) == 8) return has_matrix_unit ? 2e5 : 1e5;
+    if (std::is_same_v<Element, float>) return std::min(of_16_bits, 5e5);
+    // sm_90 converts FP8 to fp16 for each product.
+    const bool is_converted = Shape::BTile::widens || (is_fp8<Element> && Target::name == "sm_90");
+    return is_converted ? of_16_bits / 2 : of_16_bits * 2 / sizeof(Element);
   }
 
   static double tiles(const Problem& problem) {
@@ -146,26 +176,25 @@ class TiledGemm {
   }
 };
 
-/// fp32 is summed in blocks too: its bound leaves no room for error that grows with K.
-template <class Config, class Instruction, class Types = GemmTypes<Config>>
+template <class Config, class Types, class Instruction>
 using GemmOver = TiledGemm<
     typename Config::Target,
     GemmShape<typename Config::Target, typename Types::AInput, typename Types::BInput, Instruction,
-              Types::has_blocks || std::is_same_v<typename Instruction::Element, float>,
-              Config::rows, Config::columns, Config::depth, Config::waves_down,
-              Config::waves_across, Config::stages>,
+              Types::template summing<typename Instruction::Element>, Config::rows, Config::columns,
+              Config::depth, Config::waves_down, Config::waves_across, Config::stages>,
     sizeof(typename Config::A), sizeof(typename Config::B)>;
 
-template <class Config>
-using Gemm =
-    GemmOver<Config,
-             MatrixInstruction<typename Config::Target, typename GemmTypes<Config>::Element>>;
+template <class Config, class Types = GemmTypes<Config, true>>
+using Gemm = GemmOver<
+    Config, Types,
+    DeepInstruction<typename Config::Target, typename Types::AElement, typename Types::BElement>>;
 
 template <class Config>
-using Tf32Gemm = GemmOver<Config, MatrixInstruction<typename Config::Target, Tf32Word>>;
+using Tf32Gemm =
+    GemmOver<Config, GemmTypes<Config, true>, MatrixInstruction<typename Config::Target, Tf32Word>>;
 
-template <class Config>
+template <class Config, class Types = GemmTypes<Config, false>>
 using DlGemm =
-    GemmOver<Config, DotInstruction<typename Config::Target, typename GemmTypes<Config>::Element>>;
+    GemmOver<Config, Types, DotProducts<typename Types::AElement, Config::Target::wave_size, true>>;
 
 }  // namespace quantkernels::gpu

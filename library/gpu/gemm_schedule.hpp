@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "gpu/arch/thread.hpp"
+#include "gpu/gemm_swizzle.hpp"
 #include "numerics/integers.hpp"
 #include "problem/gemm.hpp"
 
@@ -22,7 +23,7 @@ struct GemmTile {
 
 /// The groups' tiles of rows are numbered in one sequence of slots. With `group_offsets`, group g's
 /// begin at slot `offsets[g] / tile_rows + g`: that leaves each enough, and needs no running total.
-template <int tile_rows, int tile_columns>
+template <int tile_rows, int tile_columns, bool has_chiplets>
 class GemmSchedule {
  public:
   /// Each split but the last takes `split_depth` of K.
@@ -34,9 +35,10 @@ class GemmSchedule {
         slots_(problem.has_group_offsets ? std::int64_t{problem.groups} + problem.m / tile_rows
                                          : std::int64_t{problem.groups} * row_tiles_) {}
 
-  std::int64_t blocks() const { return slots_ * column_tiles_ * splits_; }
+  QK_HOST_DEVICE std::int64_t blocks() const { return slots_ * column_tiles_ * splits_; }
 
-  QK_DEVICE GemmTile tile(const GemmProblem& problem, std::int64_t block) const {
+  QK_DEVICE GemmTile tile(const GemmProblem& problem, std::int64_t launched) const {
+    const std::int64_t block = has_chiplets ? in_chiplet_order(launched, blocks()) : launched;
     // Blocks that run together cover a few rows of tiles, and find most of a and b in the cache.
     constexpr int band = 8;
     const std::int64_t band_blocks = std::int64_t{band} * column_tiles_ * splits_;

@@ -3,7 +3,7 @@
 set(AMD_LANE_LAYOUTS "${PROJECT_SOURCE_DIR}/../shared/data/amd_lane_layouts" CACHE PATH
   "Tables printed by AMD's matrix instruction calculator; without them their test is skipped")
 
-add_executable(qk-layout-tests layouts_test.cpp)
+add_executable(qk-layout-tests gemm_swizzle_test.cpp layouts_test.cpp)
 target_include_directories(qk-layout-tests PRIVATE "${PROJECT_SOURCE_DIR}/library")
 target_link_libraries(qk-layout-tests PRIVATE GTest::gtest_main)
 target_compile_options(qk-layout-tests PRIVATE $<$<CONFIG:Release>:-O0>)

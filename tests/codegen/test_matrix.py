@@ -35,7 +35,10 @@ def test_an_instance_needs_its_instruction_in_the_table(generator, monkeypatch):
     options = ("--gpu-targets=gfx942", "--filter=attention_*", "--why")
     name = "attention_bf16_d64_64x64_portable_gfx942"
     assert name in generator.list(*options)
-    deeper = tuple(replace(row, shape=(16, 16, 32)) for row in COMBINATIONS["gfx942"])
+    deeper = tuple(
+        replace(row, shape=(16, 16, 32)) if row.a == "bf16" else row
+        for row in COMBINATIONS["gfx942"]
+    )
     monkeypatch.setitem(COMBINATIONS, "gfx942", deeper)
     assert (
         f"{name} is left out: breaks the rule that the target has a matrix instruction for "

@@ -154,6 +154,20 @@ TEST_P(GemmTile, RaggedDepths) {
   check(problems);
 }
 
+// Whole chunks of 16 bytes take a pipelined loop, which here ends at each place of its ring and of
+// a block of scales.
+TEST_P(GemmTile, DepthsOfWholeChunks) {
+  std::vector<GemmCase> problems;
+  for (const int k : {16, 48, 96, 160, 208, 320, 400, 528}) {
+    problems.push_back({.m = std::min(rows, 21),
+                        .n = 27,
+                        .k = k,
+                        .batch_invariant = true,
+                        .placement = problems.size() % 2 == 0 ? padded : tight});
+  }
+  check(problems);
+}
+
 TEST_P(GemmTile, FewRows) {
   std::vector<GemmCase> problems;
   for (const int m : {0, 2, 3, 4, 5, 8, 9, 16, 17, 33, 65}) problems.push_back({.m = m, .n = 35});
