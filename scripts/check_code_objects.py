@@ -2,8 +2,8 @@
 """Checks the machine code of a build's GPU instances, without a GPU.
 
 Each compiled file must hold exactly the matrix instructions that the generator says its instances
-issue. No tuned kernel of an untimed target may use scratch memory, and static shared memory must fit.
-Dynamic shared memory is not in the code; each kernel checks its own with a static_assert.
+issue. No tuned kernel of an untimed target may use scratch memory, and static shared memory must
+fit. Dynamic shared memory is not in the code; each kernel checks its own with a static_assert.
 """
 
 import argparse

@@ -35,28 +35,45 @@ struct RowLanes {
   int shift;  ///< At least 1, so that 32 rows fill any wave.
 };
 
-/// Reads the elements from `begin` to `end`, and takes the others as 0.
-template <int count = run_columns, class T>
-QK_DEVICE Run<count> load_run(const T* from, int begin, int end) {
+/// Elements as they lie in memory. Nothing waits for them until they are widened.
+template <class T, int count = run_columns>
+struct StoredRun {
   using Whole = Words<count / per_word<T>>;
-  Run<count> run;
-  if (begin <= 0 && end >= count && is_aligned(from, alignof(Whole))) {
-    const Whole words = *reinterpret_cast<const Whole*>(from);
+  struct Elements {
+    T at[count];
+  };
+
+  /// Reads the elements from `begin` to `end`, and takes the others as 0.
+  QK_DEVICE static StoredRun read(const T* from, int begin, int end) {
+    if (begin <= 0 && end >= count && is_aligned(from, alignof(Whole))) {
+      return {*reinterpret_cast<const Whole*>(from)};
+    }
+    Elements elements;
+    QK_UNROLL for (int at = 0; at < count; ++at) elements.at[at] =
+        at >= begin && at < end ? from[at] : T{};
+    return {detail::bit_cast<Whole>(elements)};
+  }
+
+  QK_DEVICE Run<count> widened() const {
+    Run<count> run;
     QK_UNROLL for (int at = 0; at < count; at += per_word<T>) {
       unpack<T>(words.at[at / per_word<T>], run.at + at);
     }
-  } else {
-    QK_UNROLL for (int at = 0; at < count; ++at) {
-      run.at[at] = at >= begin && at < end ? widen(from[at]) : 0.0F;
-    }
+    return run;
   }
-  return run;
+
+  Whole words;
+};
+
+template <int count = run_columns, class T>
+QK_DEVICE Run<count> load_run(const T* from, int begin, int end) {
+  return StoredRun<T, count>::read(from, begin, end).widened();
 }
 
 /// Writes the elements before `end`.
 template <class T>
 QK_DEVICE void store_run(T* to, Run<> run, int end, float multiplier = 1) {
-  using Whole = Words<run_columns / per_word<T>>;
+  using Whole = typename StoredRun<T>::Whole;
   QK_UNROLL for (float& value : run.at) value *= multiplier;
   Whole words;
   QK_UNROLL for (int at = 0; at < run_columns; at += per_word<T>) {
@@ -66,10 +83,7 @@ QK_DEVICE void store_run(T* to, Run<> run, int end, float multiplier = 1) {
     store_words(to, words);
     return;
   }
-  struct Elements {
-    T at[run_columns];
-  };
-  const auto elements = detail::bit_cast<Elements>(words);
+  const auto elements = detail::bit_cast<typename StoredRun<T>::Elements>(words);
   QK_UNROLL for (int at = 0; at < run_columns; ++at) {
     if (at < end) to[at] = elements.at[at];
   }

@@ -31,16 +31,24 @@ __global__ void __launch_bounds__(merge_threads) merge_rows(const MergeParameter
   const int columns = row < problem.rows ? problem.size - column : 0;
   join_stream();
 
+  // Each part is read while the one before it is added, and the first while the LSEs are.
+  using Input = typename Config::Input;
+  const auto read = [&](int part) {
+    return StoredRun<Input>::read(place.in<const Input>(problem.parts[part].out) + column, 0,
+                                  columns);
+  };
+  StoredRun<Input> next = read(0);
   const float largest = columns > 0 ? problem.largest_lse(place) : 0.0F;
   Run<> sums{};
   float total = 0;
   for (int part = 0; columns > 0 && part < problem.part_count; ++part) {
-    const auto& [out, lse] = problem.parts[part];
-    const Run<> values = load_run(place.in<const typename Config::Input>(out) + column, 0, columns);
-    const float weight =
-        fast_exp2((*place.in<const float>(lse) - largest) * std::numbers::log2e_v<float>);
+    const StoredRun<Input> stored = next;
+    if (part + 1 < problem.part_count) next = read(part + 1);
+    const float lse = *place.in<const float>(problem.parts[part].lse);
+    const float weight = fast_exp2((lse - largest) * std::numbers::log2e_v<float>);
     if (weight == 0) continue;
     total += weight;
+    const Run<> values = stored.widened();
     QK_UNROLL for (int at = 0; at < run_columns; ++at) sums.at[at] += weight * values.at[at];
   }
 

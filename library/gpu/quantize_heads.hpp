@@ -56,13 +56,17 @@ __global__ void __launch_bounds__(rows_at_once* max_head_size / run_columns)
     return token(index) < tile.first + tile.tokens ? problem.size - column : 0;
   };
 
+  using Input = typename Config::Input;
+  StoredRun<Input> stored[runs_per_thread];
+  QK_UNROLL for (int index = 0; index < runs_per_thread; ++index) {
+    const Input* row = problem.input.row<const Input>(tile.sequence, token(index), head);
+    stored[index] = StoredRun<Input>::read(row + column, 0, columns(index));
+  }
   Run<> runs[runs_per_thread];
   QK_UNROLL for (int index = 0; index < runs_per_thread; ++index) {
-    using Input = const typename Config::Input;
-    runs[index] = load_run(problem.input.row<Input>(tile.sequence, token(index), head) + column, 0,
-                           columns(index));
+    runs[index] = stored[index].widened();
+    rotate(runs[index], problem.hadamard, column);
   }
-  QK_UNROLL for (Run<>& run : runs) rotate(run, problem.hadamard, column);
   if (parameters.pass == HeadPass::sum_columns) {
     sum_columns(runs, lanes, problem.size,
                 static_cast<float*>(parameters.scratch) + unit * problem.size);
