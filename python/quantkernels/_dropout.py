@@ -4,6 +4,7 @@ from typing import TypeAlias
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from quantkernels._arguments import read_number
 from quantkernels._call import Call
@@ -14,7 +15,6 @@ DROPOUT_SCHEMA = (
     "float probability, Tensor? mask, SymInt seed, SymInt offset,"
     " Tensor? device_seed, Tensor? device_offset"
 )
-NO_DROPOUT: Dropout = (0.0, None, 0, 0, None, None)
 
 
 def read_dropout(
@@ -25,6 +25,11 @@ def read_dropout(
     offset: Tensor | int,
 ) -> Dropout:
     probability = read_number(f"{call.operation}: dropout", probability)
+    if is_dynamo_compiling():
+        from torch.fx.experimental.symbolic_shapes import guard_scalar  # Slow to import
+
+        # A symbolic float can reach the compiled backward pass with another symbol's value.
+        probability = guard_scalar(probability)
     if not 0 <= probability <= 1:
         raise ValueError(f"{call.operation}: dropout is {probability}; use 0 to 1")
     if mask is not None:
@@ -33,7 +38,7 @@ def read_dropout(
             raise ValueError(f"{call.operation}: dropout_mask is {mask.dtype}; use torch.bool")
         return probability, mask, 0, 0, None, None
     if probability == 0:
-        return NO_DROPOUT
+        return 0.0, None, 0, 0, None, None
     if seed is None:
         # Drawn on the device, so that graphs and checkpointing treat it as they do any dropout.
         seed = torch.randint(2**62, (1,), device=call.device)

@@ -189,10 +189,12 @@ def test_masks_follow_the_seed_and_the_offset(device):
         assert agreeing == pytest.approx(0.8**2 + 0.2**2, abs=0.01)
 
 
-def training_step(norm):
+def training_step(norm, dropout=0.5, seed=3):
+    """With dynamic shapes, the numbers that it closes over are symbols too."""
+
     def step(x, residual, weight):
         y, total = norm(x, weight, residual=residual, quantize_to="e4m3", block=0)
-        return norm(qk.dequantize(y), weight, input_bias=weight, dropout=0.5, seed=3), total
+        return norm(qk.dequantize(y), weight, input_bias=weight, dropout=dropout, seed=seed), total
 
     return step
 
