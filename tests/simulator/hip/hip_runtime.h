@@ -26,9 +26,10 @@ using namespace simulator::builtins;  // NOLINT(google-*): as global as the comp
 namespace quantkernels::gpu {
 
 /// What `extern __shared__` names. The simulator knows it by its size.
-// NOLINTNEXTLINE(misc-definitions-in-headers): it is weak.
+// NOLINTBEGIN(misc-definitions-in-headers): it is weak.
 alignas(1024)
     __attribute__((weak)) thread_local unsigned char dynamic_shared[simulator::dynamic_lds_marker];
+// NOLINTEND(misc-definitions-in-headers)
 
 }  // namespace quantkernels::gpu
 
