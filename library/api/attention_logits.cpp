@@ -49,8 +49,6 @@ void add_mask(const qk_attention_args& args, AttentionProblem& problem) {
   problem.window_left = window_side(args, "window_left", args.window_left);
   problem.window_right = window_side(args, "window_right", args.window_right);
   if (args.causal != 0) problem.window_right = 0;
-  problem.causal = problem.window_right == 0;
-  problem.diagonal = problem.is_top_left ? 0 : problem.keys - problem.queries;
 }
 
 /// Axes are matched from the last, and a length that is only a bound may be exceeded.

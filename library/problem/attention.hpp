@@ -103,13 +103,6 @@ struct AttentionProblem {
   bool batch_invariant;
   bool fast_accumulate;
 
-  bool causal;
-  int diagonal;
-  QK_HOST_DEVICE int key_end(int query) const {
-    const int end = causal ? query + diagonal + 1 : keys;
-    return end < 0 ? 0 : end < keys ? end : keys;
-  }
-
   QK_HOST_DEVICE int kv_head(int head) const { return head / (heads / kv_heads); }
   QK_HOST_DEVICE bool is_paged() const { return page_table.is_present(); }
   /// Whether only the device knows the sequences' lengths.
@@ -127,15 +120,6 @@ struct AttentionProblem {
     return v.data == k.data && v.batch_stride == k.batch_stride &&
            v.token_stride == k.token_stride && v.head_stride == k.head_stride &&
            value_size <= head_size;
-  }
-  /// A dense batch under a causal mask or none, with nothing else.
-  bool is_plain() const {
-    const bool has_token_scales =
-        q_scales.is_per_token() || k_scales.is_per_token() || v_scales.is_per_token();
-    return !has_lengths() && !adjusts_logits() && !sinks.is_present && !k_mean.is_present &&
-           window_left == unbounded_window && (causal || window_right == unbounded_window) &&
-           !has_token_scales && size_of(out_type) > 1 && head_size <= max_head_size &&
-           value_size <= max_head_size;
   }
 
   /// Reads the lengths, so it runs where the tensors are.
