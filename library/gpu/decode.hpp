@@ -91,12 +91,15 @@ class Decode {
             group_of(problem) * decode::Schedule::typical_queries(problem) <= Shape::rows,
         .has_fine_scales =
             is_fine(problem, problem.k_scales) || is_fine(problem, problem.v_scales)};
-    launch_all<decode::decode_kernel<Shape>>(Shape::threads, sizeof(typename Shape::Shared), call,
-                                             parameters);
+    // Started early, the blocks would settle among another kernel's registers, and leave gaps too
+    // small for the last ones. Those would then run after all the others.
+    launch_all<decode::decode_kernel<Shape>>(
+        {.blocks = 0, .threads = Shape::threads, .shared_bytes = sizeof(typename Shape::Shared)},
+        call, parameters);
     if (parameters.schedule.splits()) {
       constexpr int threads = std::max(Shape::value_size / 2, 64);
-      launch_all<decode::merge_pieces_kernel<Target, Shape::value_size, threads>>(threads, 0, call,
-                                                                                  parameters);
+      launch_all<decode::merge_pieces_kernel<Target, Shape::value_size, threads>>(
+          {.blocks = 0, .threads = threads, .starts_early = true}, call, parameters);
     }
   }
 
@@ -122,16 +125,12 @@ class Decode {
     return problem.scale_mode == AttentionQuantScale::BLOCKSCALE && scales.data != nullptr;
   }
 
+  /// Gives the grid the schedule's blocks, in as many launches as they need.
   template <auto kernel>
-  static void launch_all(int threads, int shared_bytes, const Launch& call,
-                         decode::Parameters parameters) {
+  static void launch_all(Grid grid, const Launch& call, decode::Parameters parameters) {
     const std::int64_t blocks = parameters.schedule.blocks;
     for (std::int64_t& first = parameters.first_block; first < blocks; first += max_blocks) {
-      const Grid grid{
-          .blocks = static_cast<int>(std::min<std::int64_t>(blocks - first, max_blocks)),
-          .threads = threads,
-          .shared_bytes = shared_bytes,
-          .starts_early = true};
+      grid.blocks = static_cast<int>(std::min<std::int64_t>(blocks - first, max_blocks));
       launch<Target, kernel>(grid, call, parameters);
     }
   }

@@ -52,7 +52,6 @@ QK_DEVICE void attend(const Parameters& parameters, const Piece& piece) {
 
 template <class Shape>
 __global__ void __launch_bounds__(Shape::threads, 1) decode_kernel(const Parameters parameters) {
-  wait_for_previous_kernel();
   let_next_kernel_start();
   BlockPieces<Shape> pieces(parameters);
   const bool keeps_records = parameters.schedule.splits() && thread_index() == 0;
