@@ -49,7 +49,8 @@ def with_outliers(seed: int) -> Tensor:
     """Normal values, of which one in a thousand has another of spread 10 added."""
     shape, generator = (1, 4096, 4, 128), torch.Generator().manual_seed(seed)
     usual, large = torch.randn((2, *shape), generator=generator)
-    return (usual + 10 * large * (torch.rand(shape, generator=generator) < 1e-3)).bfloat16()
+    is_outlier = torch.rand(shape, generator=generator) < 1e-3
+    return torch.where(is_outlier, usual + 10 * large, usual).bfloat16()
 
 
 def exact(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:

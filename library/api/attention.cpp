@@ -182,7 +182,8 @@ struct Attention {
     problem.k = keys.view();
     problem.v = values.view();
     problem.batch_invariant = args.batch_invariant != 0;
-    problem.fast_accumulate = args.fast_accumulate != 0;
+    // The fast sums rescale neighbouring rows together, and those may be another sequence's.
+    problem.fast_accumulate = args.fast_accumulate != 0 && !problem.batch_invariant;
 
     // A plan may have no pointers, and then only a narrower v with k's strides shows a view.
     const bool is_latent = problem.values_are_keys() && k.values.dtype() == v.values.dtype() &&

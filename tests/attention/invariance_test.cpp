@@ -42,6 +42,14 @@ AttentionInputs part_of(AttentionInputs inputs, Tokens sequences) {
   return inputs;
 }
 
+/// A tile of packed queries may reach past the last sequence, which must not notice what is there.
+void clear_later_queries(AttentionInputs& inputs) {
+  if (!inputs.cu_seqlens_q.is_present()) return;
+  const std::span bytes = inputs.q.values.bytes();
+  const std::int64_t end = inputs.sequence(inputs.batches() - 1).queries.end;
+  std::ranges::fill(bytes.subspan(bytes.size() / inputs.q.values.shape()[0] * end), std::byte{});
+}
+
 /// Each row's output and then its LSE.
 std::vector<double> numbers_of(const AttentionInputs& inputs, const AttentionResult& result,
                                std::int64_t index) {
@@ -67,7 +75,8 @@ void expect_invariant(const AttentionSubject& subject, AttentionCase problem) {
 
   const std::int64_t count = whole.batches();
   for (const Tokens sequences : {Tokens{0, 1}, {1, 2}, {count - 1, count}, {1, 4}, {2, count}}) {
-    const AttentionInputs part = part_of(whole, sequences);
+    AttentionInputs part = part_of(whole, sequences);
+    clear_later_queries(part);
     const AttentionResult apart = subject.run(problem, part);
     for (std::int64_t index = sequences.begin; index < sequences.end; ++index) {
       ASSERT_TRUE(numbers_of(part, apart, index - sequences.begin) ==
