@@ -58,7 +58,7 @@ class FastFp8Sums {
     sums_.weights =
         per_row([&](int row) { return sums_.weights[row] + sums_.values.at(row, value_items); });
     sums_.values.for_each([](float& value, int, int item) {
-      if (item >= value_items) value = 0;
+      if (item >= value_items) value *= 0;  // A plain 0 makes the assembler serialise the products.
     });
   }
 
