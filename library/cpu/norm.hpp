@@ -102,7 +102,7 @@ class ForwardRows {
   }
 
   template <class From>
-  HWY_NOINLINE Statistics statistics(const From* z) const {
+  HWY_NOINLINE Statistics statistics(const From* z, const Input* next_input) const {
     const auto rstd_of = [this](double variance) HWY_ATTR {
       return 1 / std::sqrt(static_cast<Real>(variance + problem_.eps));
     };
@@ -114,25 +114,35 @@ class ForwardRows {
           });
       return {0, rstd_of(squares * per_column_)};
     }
-    const auto [sum] = row_sums<Real, 1>(width_, [=](auto columns, auto* sums) QK_INLINE_LAMBDA {
-      sums[0] = sums[0] + columns.of(z);
-    });
-    const auto mean = static_cast<Real>(sum * per_column_);
-    const auto [rest, squares] =
-        row_sums<Real, 2>(width_, [=](auto columns, auto* sums) QK_INLINE_LAMBDA {
-          const Reals deviations = columns.only(columns.of(z) - Reals::splat(mean));
-          sums[0] = sums[0] + deviations;
-          sums[1] = sums[1].plus_product(deviations, deviations);
-        });
-    // The deviations' own mean is the first sum's rounding error.
-    const double error = rest * per_column_;
-    return {static_cast<Real>(mean + error),
-            rstd_of(std::abs(squares * per_column_ - error * error))};
+    // The first columns' mean is usually near enough to the row's to save a pass.
+    const int sample = std::min(width_, int{Reals::size});
+    double mean = sample > 0 ? total_of(z, sample) / sample : 0;
+    for (bool is_last = false;; is_last = true) {
+      const auto centre = static_cast<Real>(mean);
+      const auto [rest, squares] =
+          row_sums<Real, 2>(width_, [=](auto columns, auto* sums) QK_INLINE_LAMBDA {
+            columns.prefetch(next_input);
+            const Reals deviations = columns.only(columns.of(z) - Reals::splat(centre));
+            sums[0] = sums[0] + deviations;
+            sums[1] = sums[1].plus_product(deviations, deviations);
+          });
+      // The deviations' own mean is how far off the centre was.
+      const double error = rest * per_column_;
+      const double variance = std::abs(squares * per_column_ - error * error);
+      mean = centre + error;
+      if (is_last || error * error <= variance) return {static_cast<Real>(mean), rstd_of(variance)};
+    }
+  }
+
+  template <class From>
+  HWY_INLINE static double total_of(const From* z, int count) {
+    return row_sums<Real, 1>(count, [=](auto columns, auto* sums)
+                                        QK_INLINE_LAMBDA { sums[0] = sums[0] + columns.of(z); })[0];
   }
 
   template <class From, class To>
   HWY_NOINLINE void normalize(const From* z, std::int64_t row, std::int64_t next, To* y) const {
-    const Statistics of = statistics(z);
+    const Statistics of = statistics(z, row_of<const Input>(problem_.input, next));
     if (problem_.mean.is_present) *row_of<Real>(problem_.mean, row) = of.mean;
     if (problem_.rstd.is_present) *row_of<Real>(problem_.rstd, row) = of.rstd;
     const Input* const next_input = row_of<const Input>(problem_.input, next);
@@ -146,9 +156,10 @@ class ForwardRows {
       const Reals factor = columns.of_padded(weight);
       const Reals values =
           bias != nullptr ? columns.of_padded(bias).plus_product(unit, factor) : unit * factor;
-      // A quantised row stays in the cache, and asks for the next input while it is encoded.
+      // A quantised row stays in the cache, and asks for the next input while it is encoded. Layer
+      // norm's statistics have asked for it already.
       if (!is_quantized) {
-        columns.prefetch(next_input);
+        if (problem_.is_rms) columns.prefetch(next_input);
         columns.prefetch_output(y);
       }
       columns.put(values, y);
