@@ -62,7 +62,7 @@ class AttentionConsumer {
 
   QK_DEVICE void begin(const AttentionWork& work) {
     work_ = &work;
-    if (problem_.restores_mean()) [[unlikely]] {
+    if (problem_.restores_mean() && work.sequence.is_valid) [[unlikely]] {
       find_mean_logits<typename Shape::Input>(rows(), shared_.mean_logits);
     }
     query_slot_ = query_ring_.wait_until_filled();

@@ -19,7 +19,7 @@ class NoteWriter {
                     problem.visible_keys(work.sequence, first).end};
     query_scale_ = problem.softmax_scale * log2_e;
     if (Shape::is_fp8 && !problem.q_scales.is_per_token()) {
-      query_scale_ *= problem.q_scale(work.sequence, first, work.head);
+      query_scale_ *= rows.scale_of(first);
     }
   }
 

@@ -24,6 +24,11 @@ struct QueryRows {
   /// For reading. Rows past the sequence's end are not stored.
   QK_DEVICE int or_last(int query) const { return min(query, work.sequence.queries - 1); }
 
+  /// An invalid sequence's scales may lie anywhere.
+  QK_DEVICE float scale_of(int query) const {
+    return work.sequence.is_valid ? problem.q_scale(work.sequence, query, work.head) : 1.0F;
+  }
+
   /// In q, out or lse.
   template <class T>
   QK_DEVICE T* row_of(const HeadTensor& tensor, int row) const {
@@ -113,8 +118,7 @@ QK_DEVICE void adjust(Accumulator<keys>& scores, float scale, const float* mean_
   const AttentionProblem& problem = rows.problem;
   const PerRow scales = per_row([&](int row) {
     if (!problem.q_scales.is_per_token()) return scale;
-    return scale *
-           problem.q_scale(rows.work.sequence, rows.or_last(rows.query(row)), rows.work.head);
+    return scale * rows.scale_of(rows.or_last(rows.query(row)));
   });
   scores.for_each([&](float& score, int row, int) { score *= scales[row]; });
 

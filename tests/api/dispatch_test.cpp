@@ -16,19 +16,18 @@ AttentionArgs described(DType type, const std::string& scale_mode) {
     input.block = scale_mode == "blockscale" ? Dims{1, 128, 1, 0} : Dims{0, 0, 0, 0};
     input.scales = {nullptr, DType::fp32, scales_shape(shape, input.block)};
   }
-  return {.q = input,
-          .k = input,
-          .v = input,
-          .out = Tensor(nullptr, DType::fp32, shape),
-          .fast_accumulate = true};
+  return {.q = input, .k = input, .v = input, .out = Tensor(nullptr, DType::fp32, shape)};
 }
 
 class Dispatch : public InstanceTest {
  protected:
   static AttentionArgs args(std::int64_t tokens = 1000) {
     const bool decodes = instance().kernel.find("decode") != std::string::npos;
-    return describe(AttentionSubject::of(instance())
-                        .complete({.batches = 2, .queries = decodes ? 1 : tokens, .keys = tokens}));
+    AttentionArgs call =
+        describe(AttentionSubject::of(instance())
+                     .complete({.batches = 2, .queries = decodes ? 1 : tokens, .keys = tokens}));
+    call.fast_accumulate = true;
+    return call;
   }
   static Context unpinned() { return {.device = context().device}; }
 };

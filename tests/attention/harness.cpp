@@ -182,6 +182,12 @@ bool AttentionSubject::refuses(const AttentionCase& problem) const {
                        layout.strides.size() != 0 ? layout.strides : dense.strides()};
   }
   if (whole.is_latent) args.v = reference::first_columns(args.k, whole.value_size);
+  if (args.bias.rank() > 0) {
+    const Dims strides =
+        loose_layout(whole.placement.value_or(placement), args.bias.shape()).strides;
+    if (strides.size() != 0) args.bias = {nullptr, args.bias.dtype(), args.bias.shape(), strides};
+  }
+  args.fast_accumulate = is_fast;
   const Plan verdict = plan(args, context);
   return verdict.status == Status::unsupported &&
          verdict.refusal.find("the context pins") != std::string::npos;

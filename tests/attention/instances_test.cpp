@@ -164,8 +164,11 @@ TEST_P(AttentionInstance, NoKeys) { check_or_expect_refusal({.keys = 0}); }
 
 TEST_P(AttentionInstance, SoftmaxScales) {
   subject().check({.queries = 67, .softmax_scale = 0.03F});
-  check_or_expect_refusal({.queries = 67, .mask = Mask::bottom_right, .softmax_scale = 0.0F});
-  check_or_expect_refusal({.queries = 67, .mask = Mask::bottom_right, .softmax_scale = -0.07F});
+  for (const float scale : {0.0F, -0.07F}) {
+    const AttentionCase problem{.queries = 67, .mask = Mask::bottom_right, .softmax_scale = scale};
+    instance().kernel.ends_with("adjusting") ? subject().check(problem)
+                                             : check_or_expect_refusal(problem);
+  }
 }
 
 TEST_P(AttentionInstance, RefusesALargerHeadSizeThanItsTile) {

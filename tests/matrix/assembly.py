@@ -37,19 +37,3 @@ def ptx_line(row):
         return f"{row.instruction} {sums},{inputs[0]},{inputs[1]},{sums};"
     options = "" if row.sums == "sint32" else ",1,1" + ",0,0" * (BITS.get(row.a) == 16)
     return f"{row.instruction} {sums},%l,%l,1{options};"
-
-
-def ptx_kernel(name, row):
-    """Reads the operands and writes the sums, so that the instruction is not optimised away."""
-    operands = ptx_operands(row)
-    registers = dict.fromkeys(register for operand in operands for register in operand)
-    loads = [f"ld.volatile.global.{PTX_TYPES[each[1]]} {each}, [%l];" for each in registers]
-    product = ptx_line(row)
-    if len(operands) == 1:
-        product = (
-            f"wgmma.fence.sync.aligned; {product} "
-            "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
-        )
-    stores = [f"st.volatile.global.{PTX_TYPES[each[1]]} [%l], {each};" for each in operands[0]]
-    start = f".entry {name}(.param .b64 p) {{ {REGISTERS} ld.param.b64 %l, [p];"
-    return "\n".join([start, *loads, product, *stores, "}"])

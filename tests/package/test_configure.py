@@ -67,7 +67,7 @@ def test_config_records_every_option(build):
 
 def test_changing_dtypes_changes_what_is_compiled(build):
     run(*with_options(build, DTYPES="fp8;bf16"))
-    assert attention_types_compiled(build) == {"e4m3", "bf16"}
+    assert attention_types_compiled(build) == {"e4m3", "e4m3fnuz", "bf16"}
     run(*with_options(build, DTYPES="fp16"))
     assert attention_types_compiled(build) == {"fp16"}
     assert flags_in(build) == {"FP16", "INSTANCES_ONLY"}

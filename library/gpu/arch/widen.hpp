@@ -84,8 +84,8 @@ QK_DEVICE std::uint32_t widen_pair(std::uint32_t word) {
   } else if constexpr (std::is_same_v<From, E5M2> && std::is_same_v<To, Fp16>) {
     return pick_bytes(word, 0, is_high ? 0x3424 : 0x1404);  // Each is the upper half of an fp16.
 #if defined(QK_HIP)
-  } else if constexpr (is_native_fp8<From>) {
-    return widen_native_pair<From, To, is_high>(word);
+  } else if constexpr (is_native_fp8<From> || std::is_same_v<From, E4M3Fnuz>) {
+    return widen_native_pair<From, To, is_high>(word);  // FNUZ is gfx942's, in the host's pass too.
   } else if constexpr (std::is_same_v<From, E4M3> && is_native_fp8<E4M3Fnuz>) {
     return widen_native_pair<E4M3Fnuz, To, is_high, 2>(e4m3_halved_as_fnuz(word));
 #endif
