@@ -81,7 +81,7 @@ def in_blocks(name: str, block: tuple[int, ...]) -> Variant:
 
 
 def as_heads(x: Tensor) -> Tensor:
-    return x.unflatten(1, (-1, HEAD_SIZE))
+    return torch.unflatten(x, 1, (-1, HEAD_SIZE))
 
 
 def packed(name: str, tokens: int) -> Variant:

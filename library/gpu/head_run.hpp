@@ -99,19 +99,23 @@ QK_DEVICE MagnitudeBits amax_of(const Run<>& run) {
   return amax;
 }
 
+template <int distance>
+QK_DEVICE void add_and_subtract(Run<>& run) {
+  QK_UNROLL for (int pair = 0; pair < run_columns / 2; ++pair) {
+    const int low = pair / distance * 2 * distance + pair % distance;
+    const float high = run.at[low + distance];
+    run.at[low + distance] = run.at[low] - high;
+    run.at[low] += high;
+  }
+}
+
 /// The whole wave calls it.
 QK_DEVICE void rotate(Run<>& run, const Hadamard& hadamard, int column) {
   if (!hadamard.rotates()) return;
   QK_UNROLL for (int at = 0; at < run_columns; ++at) run.at[at] *= hadamard.factor(column + at);
-  QK_UNROLL for (int distance = 1; distance < run_columns; distance *= 2) {
-    if (distance >= hadamard.order) break;
-    QK_UNROLL for (int low = 0; low < run_columns; ++low) {
-      if ((low & distance) != 0) continue;
-      const float high = run.at[low + distance];
-      run.at[low + distance] = run.at[low] - high;
-      run.at[low] += high;
-    }
-  }
+  add_and_subtract<1>(run);
+  if (hadamard.order > 2) add_and_subtract<2>(run);
+  if (hadamard.order > 4) add_and_subtract<4>(run);
 #pragma unroll 1
   for (int distance = run_columns; distance < hadamard.order; distance *= 2) {
     const float sign = (column & distance) != 0 ? -1.0F : 1.0F;
