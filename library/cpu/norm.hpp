@@ -150,6 +150,7 @@ class ForwardRows {
     const Real* const weight = weight_;
     const Real* const bias = bias_;
     const bool is_quantized = problem_.is_quantized();
+    const bool is_rms = problem_.is_rms;
     for_each_pack<Real>(0, width_, [=](auto columns) QK_INLINE_LAMBDA {
       if (next_residual != nullptr) columns.prefetch(next_residual);
       const Reals unit = (columns.of(z) - Reals::splat(of.mean)) * Reals::splat(of.rstd);
@@ -159,7 +160,7 @@ class ForwardRows {
       // A quantised row stays in the cache, and asks for the next input while it is encoded. Layer
       // norm's statistics have asked for it already.
       if (!is_quantized) {
-        if (problem_.is_rms) columns.prefetch(next_input);
+        if (is_rms) columns.prefetch(next_input);
         columns.prefetch_output(y);
       }
       columns.put(values, y);
