@@ -55,7 +55,7 @@ def units_of(build: Path) -> list[Unit]:
 
 
 def kernel_faults(kernel: Kernel, target: Target) -> Iterator[str]:
-    is_fallback = re.search(r"DotProducts<|_general\b", kernel.name)
+    is_fallback = re.search(r"DotProducts<|_general(_|\b)", kernel.name)
     if kernel.scratch_bytes and not is_fallback and target.name not in TIMED_TARGETS:
         yield f"uses {kernel.scratch_bytes} bytes of scratch memory"
     if kernel.shared_bytes > target.shared_bytes:

@@ -42,7 +42,7 @@ struct BlockShape {
 
   static constexpr bool has_scales = sizeof(Cache) == 1;
   /// An 8-bit tile is loaded as pairs, so that one load gives the operands of two instructions.
-  static constexpr int widening = sizeof(Element) / sizeof(Cache);
+  static constexpr int widening = sizeof(Element) / sizeof(Cache);  // NOLINT(*-sizeof-*)
   static constexpr int load_columns = Instruction::k * widening;
 
   /// The tiles that are on their way while one is in use.

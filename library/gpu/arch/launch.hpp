@@ -29,7 +29,7 @@ struct Grid {
 
 template <class Target, auto kernel, class Parameters>
 void launch(const Grid& grid, const Launch& call, const Parameters& parameters) {
-  void* argument = const_cast<Parameters*>(&parameters);
+  void* argument = static_cast<void*>(const_cast<Parameters*>(&parameters));
 #if defined(QK_SIMULATED_TARGET)
   const void* handle = &simulator::kernel_handle<kernel, Parameters>;
 #else
@@ -76,7 +76,7 @@ void launch(const Grid& grid, const Launch& call, const Parameters& parameters) 
                                   .stream = static_cast<Stream>(call.stream),
                                   .attrs = attributes.data(),
                                   .numAttrs = attribute_count};
-  void* argument = const_cast<Parameters*>(&parameters);
+  void* argument = static_cast<void*>(const_cast<Parameters*>(&parameters));
   check(cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kernel), &argument),
         "launch a kernel");
 }
