@@ -32,7 +32,7 @@ struct RowLanes {
   QK_DEVICE int row() const { return thread_index() >> shift; }
   QK_DEVICE int column() const { return (thread_index() & (lanes() - 1)) * run_columns; }
 
-  int shift;  ///< At least 1, so that 32 rows fill any wave.
+  int shift;  ///< At least 1, so that a block of rows fills a wave.
 };
 
 /// Elements as they lie in memory. Nothing waits for them until they are widened.

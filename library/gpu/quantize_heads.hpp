@@ -10,8 +10,9 @@
 
 namespace quantkernels::gpu {
 
-inline constexpr int rows_at_once = 32;
-inline constexpr int runs_per_thread = QuantizeHeadsProblem::tile_tokens / rows_at_once;
+/// 32 rows leave a thread 64 registers, which sm_80 would spill.
+template <class Target>
+inline constexpr int head_rows_at_once = Target::name == "sm_80" ? 16 : 32;
 inline constexpr int finish_threads = 256;
 
 struct HeadsParameters {
@@ -24,8 +25,10 @@ struct HeadsParameters {
 };
 
 /// Over the block's rows, in a fixed order.
+template <int runs_per_thread>
 QK_DEVICE void sum_columns(const Run<> (&runs)[runs_per_thread], RowLanes lanes, int size,
                            float* sums) {
+  constexpr int rows_at_once = QuantizeHeadsProblem::tile_tokens / runs_per_thread;
   __shared__ float by_row[rows_at_once][max_head_size];
   QK_UNROLL for (int at = 0; at < run_columns; ++at) {
     float sum = 0;
@@ -40,9 +43,12 @@ QK_DEVICE void sum_columns(const Run<> (&runs)[runs_per_thread], RowLanes lanes,
 }
 
 template <class Config>
-__global__ void __launch_bounds__(rows_at_once* max_head_size / run_columns)
+__global__ void __launch_bounds__(max_head_size / run_columns *
+                                  head_rows_at_once<typename Config::Target>)
     pass_over_heads(const HeadsParameters parameters) {
   constexpr int wave_size = Config::Target::wave_size;
+  constexpr int rows_at_once = head_rows_at_once<typename Config::Target>;
+  constexpr int runs_per_thread = QuantizeHeadsProblem::tile_tokens / rows_at_once;
   const QuantizeHeadsProblem& problem = parameters.problem;
   const RowLanes lanes = parameters.lanes;
   const std::int64_t unit = parameters.first_block + block_index();
@@ -74,9 +80,13 @@ __global__ void __launch_bounds__(rows_at_once* max_head_size / run_columns)
   }
 
   if (problem.mean.is_present) {
-    const Run<> mean = load_run(problem.mean.address(tile.sequence, head) + column, 0, columns(0));
-    QK_UNROLL for (int index = 0; index < runs_per_thread; ++index) {
-      if (columns(index) > 0) subtract(runs[index], mean);
+    // A column at a time, since a whole run of means would not fit the registers.
+    const float* means = problem.mean.address(tile.sequence, head) + column;
+    QK_UNROLL for (int at = 0; at < run_columns; ++at) {
+      const float mean = at < columns(0) ? means[at] : 0.0F;
+      QK_UNROLL for (int index = 0; index < runs_per_thread; ++index) {
+        if (columns(index) > 0) runs[index].at[at] -= mean;
+      }
     }
   }
   const bool is_per_token = problem.reach == ScaleReach::token;
@@ -148,7 +158,7 @@ struct QuantizeHeads {
     const auto run_pass = [&](HeadPass pass, std::int64_t finishing_blocks) {
       parameters.pass = pass;
       launch_blocks<Target, pass_over_heads<Config>>(
-          problem.units(), rows_at_once << parameters.lanes.shift, call, parameters);
+          problem.units(), head_rows_at_once<Target> << parameters.lanes.shift, call, parameters);
       launch_blocks<Target, finish_pass<Target>>(finishing_blocks, finish_threads, call,
                                                  parameters);
     };
