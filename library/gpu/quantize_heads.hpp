@@ -10,9 +10,10 @@
 
 namespace quantkernels::gpu {
 
-/// 32 rows leave a thread 64 registers, which sm_80 would spill.
+/// 32 rows leave a thread 64 registers, which spill on the untimed NVIDIA targets.
 template <class Target>
-inline constexpr int head_rows_at_once = Target::name == "sm_80" ? 16 : 32;
+inline constexpr int head_rows_at_once =
+    Target::name.starts_with("sm_") && Target::name != "sm_90" ? 16 : 32;
 inline constexpr int finish_threads = 256;
 
 struct HeadsParameters {
