@@ -13,11 +13,6 @@ QK_DEVICE int lane_index() {
   return thread_index() % Instruction::wave_size;
 }
 
-/// A compiler loads the operands of unrolled steps well ahead, and has no registers for many of
-/// these.
-template <class Instruction>
-inline constexpr bool has_large_operands = Instruction::B::row_words > 2;
-
 /// A matrix of sums. A lane sees its share as `lane_rows` × `lane_columns` values, which stay in
 /// registers as long as they are indexed by unrolled loops.
 template <class Instruction, int rows, int columns,
@@ -69,34 +64,5 @@ struct WaveTile {
     }
   }
 };
-
-/// Adds the part of `left` times the transpose of `right` that starts at this row and column.
-template <class Instruction, int rows, int columns, class Left, class Right>
-QK_DEVICE void add_product(WaveTile<Instruction, rows, columns>& product, const Left& left,
-                           int first_row, const Right& right, int first_column) {
-  using A = Instruction::A;
-  using B = Instruction::B;
-  using Product = WaveTile<Instruction, rows, columns>;
-  static_assert(Left::columns == Right::columns && Left::columns % Instruction::k == 0);
-  constexpr int unrolled_steps =
-      has_large_operands<Instruction> ? 1 : Left::columns / Instruction::k;
-  const int lane = lane_index<Instruction>();
-
-#pragma unroll unrolled_steps
-  for (int depth = 0; depth < Left::columns; depth += Instruction::k) {
-    A a[Product::down];
-    QK_UNROLL for (int down = 0; down < Product::down; ++down) {
-      a[down] = Instruction::template load<A>(&left.at[first_row + down * Instruction::m][depth],
-                                              Left::pitch, lane);
-    }
-    QK_UNROLL for (int across = 0; across < Product::across; ++across) {
-      const B b = Instruction::template load<B>(
-          &right.at[first_column + across * Instruction::n][depth], Right::pitch, lane);
-      QK_UNROLL for (int down = 0; down < Product::down; ++down) {
-        Instruction::mma(product.parts[down][across], a[down], b);
-      }
-    }
-  }
-}
 
 }  // namespace quantkernels::gpu

@@ -49,15 +49,6 @@ QK_DEVICE Words<4> load_if(bool is_present, const void* from) {
   return words;
 }
 
-/// Reads past the first-level cache.
-QK_DEVICE float load_fresh(const float* from) {
-#if defined(QK_HIP)
-  return __builtin_nontemporal_load(from);
-#else
-  return __ldcg(from);
-#endif
-}
-
 /// Starts to bring a line into the second-level cache, where the target can.
 QK_DEVICE void prefetch_to_l2([[maybe_unused]] const void* place) {
 #if !defined(QK_HIP)
