@@ -1,7 +1,8 @@
 """The operations on heads' rows that come before and after attention."""
 
 from codegen.kernels.rules import takes
-from codegen.model import Family, Kernel, Operation, Rule
+from codegen.model import Kernel, Operation, Rule
+from codegen.targets import Family
 
 REAL = ("fp32", "fp16", "bf16")
 CODES = ("e4m3", "e4m3fnuz", "int8")
