@@ -1,21 +1,26 @@
 """The operations on heads' rows that come before and after attention."""
 
-from codegen.kernels.rules import takes
+from dataclasses import replace
+
+from codegen.kernels.rules import one_of, takes
 from codegen.model import Kernel, Operation, Rule
-from codegen.targets import Family
 
 REAL = ("fp32", "fp16", "bf16")
 CODES = ("e4m3", "e4m3fnuz", "int8")
 
 
-def kernels(operation: str, cpp: str) -> tuple[Kernel, ...]:
-    """One for the CPU and one for the GPUs, neither with a tile."""
-    families: dict[str, tuple[Family, ...]] = {"cpu": ("cpu",), "gpu": ("nvidia", "amd")}
-    return tuple(
-        Kernel(name, f"{name}/{operation}.hpp", f"{name}::{cpp}", family, (), "")
-        for name, family in families.items()
-    )
+def cpu_kernel(operation: str, cpp: str) -> Kernel:
+    return Kernel("cpu", f"cpu/{operation}.hpp", f"cpu::{cpp}", ("cpu",), (), "")
 
+
+def gpu_kernel(operation: str, cpp: str) -> Kernel:
+    return Kernel("gpu", f"gpu/{operation}.hpp", f"gpu::{cpp}", ("nvidia", "amd"), (), "")
+
+
+FILLS_WAVES = Rule(
+    "tile.rows_at_once is at least half a wave",
+    lambda instance: 2 * instance.tile["rows_at_once"] >= instance.target.wave_size,
+)
 
 APPEND_KV = Operation(
     name="append_kv",
@@ -28,19 +33,30 @@ APPEND_KV = Operation(
             lambda instance: "codes" not in instance.types or instance.types["codes"].name in CODES,
         ),
     ),
-    kernels=kernels("append_kv", "AppendKv"),
+    kernels=(cpu_kernel("append_kv", "AppendKv"), gpu_kernel("append_kv", "AppendKv")),
 )
 
 QUANTIZE_HEADS = Operation(
     name="quantize_heads",
     roles=("input", "codes"),
     rules=(takes("input", *REAL), takes("codes", *CODES)),
-    kernels=kernels("quantize_heads", "QuantizeHeads"),
+    kernels=(
+        cpu_kernel("quantize_heads", "QuantizeHeads"),
+        replace(
+            gpu_kernel("quantize_heads", "QuantizeHeads"),
+            tile_fields=("rows_at_once",),
+            tile_name="rows{rows_at_once}",
+            rules=(one_of("rows_at_once", 16, 32), FILLS_WAVES),
+        ),
+    ),
 )
 
 MERGE_ATTENTION = Operation(
     name="merge_attention",
     roles=("input",),
     rules=(takes("input", *REAL),),
-    kernels=kernels("merge_attention", "MergeAttention"),
+    kernels=(
+        cpu_kernel("merge_attention", "MergeAttention"),
+        gpu_kernel("merge_attention", "MergeAttention"),
+    ),
 )

@@ -10,10 +10,6 @@
 
 namespace quantkernels::gpu {
 
-/// 32 rows leave a thread 64 registers, which spill on the untimed NVIDIA targets.
-template <class Target>
-inline constexpr int head_rows_at_once =
-    Target::name.starts_with("sm_") && Target::name != "sm_90" ? 16 : 32;
 inline constexpr int finish_threads = 256;
 
 struct HeadsParameters {
@@ -44,11 +40,10 @@ QK_DEVICE void sum_columns(const Run<> (&runs)[runs_per_thread], RowLanes lanes,
 }
 
 template <class Config>
-__global__ void __launch_bounds__(max_head_size / run_columns *
-                                  head_rows_at_once<typename Config::Target>)
+__global__ void __launch_bounds__(max_head_size / run_columns * Config::rows_at_once)
     pass_over_heads(const HeadsParameters parameters) {
   constexpr int wave_size = Config::Target::wave_size;
-  constexpr int rows_at_once = head_rows_at_once<typename Config::Target>;
+  constexpr int rows_at_once = Config::rows_at_once;
   constexpr int runs_per_thread = QuantizeHeadsProblem::tile_tokens / rows_at_once;
   const QuantizeHeadsProblem& problem = parameters.problem;
   const RowLanes lanes = parameters.lanes;
@@ -140,6 +135,8 @@ template <class Config>
 struct QuantizeHeads {
   using Problem = QuantizeHeadsProblem;
   using Target = typename Config::Target;
+  static_assert(Config::rows_at_once == 16 || Config::rows_at_once == 32);
+  static_assert(2 * Config::rows_at_once % Target::wave_size == 0, "blocks are whole waves");
 
   static Refusal check(const Problem&, const DeviceProperties&) { return {}; }
   static double cost(const Problem& problem, const DeviceProperties&) {
@@ -159,7 +156,7 @@ struct QuantizeHeads {
     const auto run_pass = [&](HeadPass pass, std::int64_t finishing_blocks) {
       parameters.pass = pass;
       launch_blocks<Target, pass_over_heads<Config>>(
-          problem.units(), head_rows_at_once<Target> << parameters.lanes.shift, call, parameters);
+          problem.units(), Config::rows_at_once << parameters.lanes.shift, call, parameters);
       launch_blocks<Target, finish_pass<Target>>(finishing_blocks, finish_threads, call,
                                                  parameters);
     };
