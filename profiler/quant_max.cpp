@@ -10,7 +10,7 @@ class QuantMax : public Conversion {
   void declare(Options& options) override {
     declare_types(options, "--type", "--out-type");
     declare_cast(options);
-    options.flag("--accumulate", accumulates_, "Fold amax into the value already there");
+    options.flag("--accumulate-amax", accumulates_, "Fold amax into the value already there");
   }
 
   std::string summary() const override {
@@ -48,7 +48,7 @@ class QuantMax : public Conversion {
             .output = {nullptr, format_, shape_},
             .amax = scalar,
             .transposed = is_transposed_ ? Tensor(nullptr, format_, swapped_shape()) : Tensor(),
-            .accumulate = accumulates_,
+            .accumulate_amax = accumulates_,
             .rounding = rounding(),
             .nan_to_zero = nan_to_zero_};
   }

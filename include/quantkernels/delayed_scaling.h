@@ -17,10 +17,11 @@ typedef struct qk_quant_max_args {
   qk_tensor output;     /* The input's shape, in an 8-bit type */
   qk_tensor amax;       /* One fp32, or one of the input's type, for which a GPU needs workspace */
   qk_tensor scale; /* Optional, one fp32: gets 1 / multiplier, which makes output an operand. */
-  qk_tensor transposed; /* Optional: gets output with its last two axes swapped. */
-  int64_t accumulate;   /* Keeps the larger of this amax and the value already there. */
+  qk_tensor transposed;    /* Optional: gets output with its last two axes swapped. */
+  int32_t accumulate_amax; /* Keeps the larger of this amax and the value already there. */
   qk_rounding rounding;
   int32_t nan_to_zero;
+  int32_t reserved; /* Zero */
 } qk_quant_max_args;
 
 QK_API qk_status qk_quant_max(const qk_quant_max_args* args, const qk_context* context);

@@ -16,7 +16,7 @@ struct QuantMaxArgs {
   Tensor amax{};        ///< One fp32, or one of the input's type, for which a GPU needs workspace
   Tensor scale{};       ///< Optional, one fp32: gets 1 / multiplier.
   Tensor transposed{};  ///< Optional: gets output with its last two axes swapped.
-  bool accumulate = false;  ///< Keeps the larger of this amax and the value already there.
+  bool accumulate_amax = false;  ///< Keeps the larger of this amax and the value already there.
   Rounding rounding = Rounding::by_format;
   bool nan_to_zero = false;
 
@@ -32,9 +32,10 @@ struct QuantMaxArgs {
             amax.to_c(),
             scale.to_c(),
             transposed.to_c(),
-            accumulate ? 1 : 0,
+            accumulate_amax ? 1 : 0,
             static_cast<qk_rounding>(rounding),
-            nan_to_zero ? 1 : 0};
+            nan_to_zero ? 1 : 0,
+            0};
   }
 };
 

@@ -60,10 +60,10 @@ typedef void (*qk_matrix_visitor)(const qk_matrix_combination* combination, void
 
 /* The rows of a target such as "sm_90", "gfx942" or "amx", whatever this build or machine has.
  * A target without matrix units has none. */
-QK_API qk_status qk_target_matrix_combinations(const char* target, qk_matrix_visitor visitor,
+QK_API qk_status qk_target_matrix_combinations(const char* target, qk_matrix_visitor visit,
                                                void* user_data);
 
-QK_API qk_status qk_device_matrix_combinations(qk_device device, qk_matrix_visitor visitor,
+QK_API qk_status qk_device_matrix_combinations(qk_device device, qk_matrix_visitor visit,
                                                void* user_data);
 
 #ifdef __cplusplus

@@ -77,7 +77,8 @@ typedef struct qk_norm_backward_args {
   qk_tensor grad_weight;     /* Vector */
   qk_tensor grad_bias;       /* Vector */
   qk_dropout dropout;
-  int64_t dropout_after;
+  int32_t dropout_after;
+  int32_t reserved; /* Zero */
 } qk_norm_backward_args;
 
 QK_API qk_status qk_norm_backward(const qk_norm_backward_args* args, const qk_context* context);

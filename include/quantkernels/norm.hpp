@@ -120,7 +120,8 @@ struct NormBackwardArgs {
             grad_weight.to_c(),
             grad_bias.to_c(),
             dropout.to_c(),
-            dropout_after ? 1 : 0};
+            dropout_after ? 1 : 0,
+            0};
   }
 };
 

@@ -31,6 +31,7 @@ struct QuantMax {
   using Problem = QuantMaxProblem;
 
   static Problem validate(const Args& args, MemoryUse& memory) {
+    require_zero("reserved", args.reserved);
     const Argument input("input", args.input);
     const Argument multiplier("multiplier", args.multiplier);
     const Argument output("output", args.output);
@@ -59,7 +60,7 @@ struct QuantMax {
     problem.scalars = {.multiplier = static_cast<const float*>(multiplier.data()),
                        .amax = amax.data(),
                        .amax_type = amax.dtype(),
-                       .accumulates = args.accumulate != 0,
+                       .accumulates = args.accumulate_amax != 0,
                        .scale = static_cast<float*>(scale.data())};
     const auto add = [&](const Argument& codes, const BlockLayout& layout) {
       const bool is_copy = problem.output_count > 0;
@@ -79,7 +80,7 @@ struct QuantMax {
     return formatted("{} {}{}{}", layout_options(problem.layout(), false),
                      cast_profile_options(problem),
                      problem.output_count == 2 ? " --transposed" : "",
-                     problem.scalars.accumulates ? " --accumulate" : "");
+                     problem.scalars.accumulates ? " --accumulate-amax" : "");
   }
 };
 

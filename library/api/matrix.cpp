@@ -66,8 +66,8 @@ const MatrixTargetRows& target_of(qk_device device) {
   return *target;
 }
 
-void visit_rows(const MatrixTargetRows& target, qk_matrix_visitor visitor, void* user_data) {
-  if (visitor == nullptr) fail(Status::invalid, "visitor is null; pass a function");
+void visit_rows(const MatrixTargetRows& target, qk_matrix_visitor visit, void* user_data) {
+  if (visit == nullptr) fail(Status::invalid, "visit is null; pass a function");
   for (int index = target.begin; index < target.end; ++index) {
     const MatrixShapeAndTypes& row = detail::matrix_rows[index];
     const qk_matrix_combination combination{
@@ -85,7 +85,7 @@ void visit_rows(const MatrixTargetRows& target, qk_matrix_visitor visitor, void*
         .target = target.name,
         .instruction = generated::matrix_notes[index].instruction,
         .used_by = generated::matrix_notes[index].used_by};
-    visitor(&combination, user_data);
+    visit(&combination, user_data);
   }
 }
 
@@ -99,14 +99,14 @@ const char* qk_matrix_type_name(qk_matrix_type type) {
   return to_string(static_cast<quantkernels::matrix_type>(type)).data();
 }
 
-qk_status qk_target_matrix_combinations(const char* target, qk_matrix_visitor visitor,
+qk_status qk_target_matrix_combinations(const char* target, qk_matrix_visitor visit,
                                         void* user_data) {
   return api::guarded("matrix_combinations",
-                      [&] { api::visit_rows(api::target_named(target), visitor, user_data); });
+                      [&] { api::visit_rows(api::target_named(target), visit, user_data); });
 }
 
-qk_status qk_device_matrix_combinations(qk_device device, qk_matrix_visitor visitor,
+qk_status qk_device_matrix_combinations(qk_device device, qk_matrix_visitor visit,
                                         void* user_data) {
   return api::guarded("matrix_combinations",
-                      [&] { api::visit_rows(api::target_of(device), visitor, user_data); });
+                      [&] { api::visit_rows(api::target_of(device), visit, user_data); });
 }

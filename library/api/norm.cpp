@@ -143,6 +143,7 @@ struct NormBackward {
   using Problem = NormBackwardProblem;
 
   static Problem validate(const Args& args, MemoryUse& memory) {
+    require_zero("reserved", args.reserved);
     const NormInput input(args.input);
     const Argument mean("mean", args.mean);
     const Argument rstd("rstd", args.rstd);

@@ -40,7 +40,7 @@ void dequantize(const TorchOperand& q, TorchTensor output, TorchTensor cu_seqlen
 }
 
 void quant_max(TorchTensor x, TorchTensor multiplier, TorchTensor output, TorchTensor transposed,
-               TorchTensor amax, TorchTensor scale, std::string_view format, bool accumulate,
+               TorchTensor amax, TorchTensor scale, std::string_view format, bool accumulate_amax,
                Word rounding, bool nan_to_zero) {
   Call call("quant_max");
   call.run(QuantMaxArgs{.input = call.tensor("x", x, Use::read),
@@ -49,7 +49,7 @@ void quant_max(TorchTensor x, TorchTensor multiplier, TorchTensor output, TorchT
                         .amax = call.tensor("amax_out", amax, Use::write),
                         .scale = call.tensor("scale_out", scale, Use::write),
                         .transposed = call.tensor("transposed", transposed, Use::write, format),
-                        .accumulate = accumulate,
+                        .accumulate_amax = accumulate_amax,
                         .rounding = rounding_named(call, rounding),
                         .nan_to_zero = nan_to_zero});
 }

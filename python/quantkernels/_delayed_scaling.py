@@ -18,7 +18,7 @@ def quant_max(
     rounding: str | None = None,
     nan_to_zero: bool = False,
     amax_out: Tensor | None = None,
-    accumulate: bool = False,
+    accumulate_amax: bool = False,
     scale_out: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Returns `x * multiplier` cast to 8 bits, and `x.abs().max()`, from one pass.
@@ -33,11 +33,11 @@ def quant_max(
         nan_to_zero: Writes NaN as 0.
         amax_out: Gets the maximum, in place of a new fp32 scalar: one value of fp32 or x's type,
             such as `history[i, 0]`.
-        accumulate: Keeps the larger of the maximum and the value already in `amax_out`.
+        accumulate_amax: Keeps the larger of the maximum and the value already in `amax_out`.
         scale_out: One fp32 value that gets `1 / multiplier`, the result's scale.
     """
     values, amax = _cast(
-        x, multiplier, dtype, rounding, nan_to_zero, amax_out, accumulate, scale_out, False
+        x, multiplier, dtype, rounding, nan_to_zero, amax_out, accumulate_amax, scale_out, False
     )
     return values, amax
 
@@ -50,12 +50,12 @@ def quant_max_with_transpose(
     rounding: str | None = None,
     nan_to_zero: bool = False,
     amax_out: Tensor | None = None,
-    accumulate: bool = False,
+    accumulate_amax: bool = False,
     scale_out: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`quant_max` that returns `(values, values.mT.contiguous(), amax)` from the same pass."""
     values, transposed, amax = _cast(
-        x, multiplier, dtype, rounding, nan_to_zero, amax_out, accumulate, scale_out, True
+        x, multiplier, dtype, rounding, nan_to_zero, amax_out, accumulate_amax, scale_out, True
     )
     return values, transposed, amax
 
@@ -103,20 +103,22 @@ def _cast(
     rounding: str | None,
     nan_to_zero: bool,
     amax_out: Tensor | None,
-    accumulate: bool,
+    accumulate_amax: bool,
     scale_out: Tensor | None,
     transposes: bool,
 ) -> list[Tensor]:
     call = Call("quant_max")
     x = call.tensor("x", x)
     dtype = read_format("quant_max: dtype", dtype)
-    accumulate = read_flag("quant_max: accumulate", accumulate)
+    accumulate_amax = read_flag("quant_max: accumulate_amax", accumulate_amax)
     multiplier = call.factor("multiplier", multiplier)
     scale = None if scale_out is None else call.written("scale_out", scale_out)
     if amax_out is not None:
         amax = call.written("amax_out", amax_out)
-    elif accumulate:
-        raise ValueError("quant_max: accumulate is set, but amax_out is missing; give it a tensor")
+    elif accumulate_amax:
+        raise ValueError(
+            "quant_max: accumulate_amax is set, but amax_out is missing; give it a tensor"
+        )
     elif multiplier.ndim == 0:
         amax = torch.empty_like(multiplier)  # The quickest way to a scalar.
     else:
@@ -127,7 +129,7 @@ def _cast(
     rounding = read_word("quant_max: rounding", rounding)
     nan_to_zero = read_flag("quant_max: nan_to_zero", nan_to_zero)
     _quant_max(
-        call, x, multiplier, codes, copy, amax, scale, dtype, accumulate, rounding, nan_to_zero
+        call, x, multiplier, codes, copy, amax, scale, dtype, accumulate_amax, rounding, nan_to_zero
     )
     results = [codes] if copy is None else [codes, copy]
     if call.sources or not call.is_direct:
@@ -138,7 +140,7 @@ def _cast(
 
 @operator(
     "quant_max(Tensor x, Tensor multiplier, Tensor(a!) codes, Tensor(b!)? transposed,"
-    " Tensor(c!) amax, Tensor(d!)? scale, str dtype, bool accumulate, str? rounding,"
+    " Tensor(c!) amax, Tensor(d!)? scale, str dtype, bool accumulate_amax, str? rounding,"
     " bool nan_to_zero) -> ()"
 )
 def _quant_max(
@@ -150,7 +152,7 @@ def _quant_max(
     amax: Tensor,
     scale: Tensor | None,
     dtype: str,
-    accumulate: bool,
+    accumulate_amax: bool,
     rounding: str | None,
     nan_to_zero: bool,
 ) -> None:
@@ -163,7 +165,7 @@ def _quant_max(
         amax,
         scale,
         dtype,
-        accumulate,
+        accumulate_amax,
         rounding,
         nan_to_zero,
     )

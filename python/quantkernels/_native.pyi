@@ -76,7 +76,7 @@ def quant_max(
     amax: Tensor,
     scale: Tensor | None,
     dtype: str,
-    accumulate: bool,
+    accumulate_amax: bool,
     rounding: str | None,
     nan_to_zero: bool,
     /,

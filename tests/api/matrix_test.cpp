@@ -151,7 +151,7 @@ TEST(MatrixCombinations, TheCApiRefusesNulls) {
   EXPECT_EQ(qk_target_matrix_combinations(nullptr, never, nullptr), QK_INVALID);
   EXPECT_PRED_FORMAT2(IsSubstring, "target is null", qk_last_error());
   EXPECT_EQ(qk_target_matrix_combinations("amx", nullptr, nullptr), QK_INVALID);
-  EXPECT_PRED_FORMAT2(IsSubstring, "visitor is null", qk_last_error());
+  EXPECT_PRED_FORMAT2(IsSubstring, "visit is null", qk_last_error());
   EXPECT_EQ(qk_device_matrix_combinations({QK_DEVICE_CPU, 0}, nullptr, nullptr), QK_INVALID);
 }
 

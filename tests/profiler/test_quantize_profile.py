@@ -15,7 +15,7 @@ PROBLEMS = [
     "quantize --shape 9x64 --block 1x0 --activation gelu-tanh --up",
     "dequantize --shape 300x2x16 --block 128x1x0 --sequences 3",
     "quant_max --shape 130x264 --transposed",
-    "quant_max --shape 1000 --accumulate",
+    "quant_max --shape 1000 --accumulate-amax",
     "update_multipliers --tensors 3 --length 5",
 ]
 

@@ -68,7 +68,7 @@ INVALID = {
     ),
     "multiplier has shape [2], but must hold one value": quant_max(multiplier=torch.ones(2)),
     "multiplier is of type NoneType": quant_max(multiplier=None),
-    "accumulate is set, but amax_out is missing": quant_max(accumulate=True),
+    "accumulate_amax is set, but amax_out is missing": quant_max(accumulate_amax=True),
     "overlaps": quant_max(amax_out=ONE),
     "amax_out requires grad": quant_max(amax_out=torch.ones((), requires_grad=True)),
     "amax_out is a negated view": quant_max(amax_out=torch._neg_view(torch.ones(()))),

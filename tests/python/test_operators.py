@@ -57,7 +57,7 @@ def experts(x):
     weights = qk.quantize(x[:, :16, 1], "e4m3", block=(128, 128))
     offsets = torch.arange(3, dtype=torch.int32, device=x.device) * 50
     out = qk.gemm(tokens, weights, bias=x[0, 0, 0, :16], group_offsets=offsets)
-    return qk.gemm(tokens, weights, group_offsets=offsets, out=out, accumulate=True)
+    return qk.gemm(tokens, weights, group_offsets=offsets, out=out, accumulate_amax=True)
 
 
 # Each takes bf16 [2, tokens, heads, 64].
@@ -142,7 +142,9 @@ def test_quantized_enters_and_is_made_in_a_graph(device):
 
 def test_compiled_code_writes_the_callers_tensors(device):
     def step(x, history, multipliers):
-        values, _ = qk.quant_max(x, multipliers[0], "e4m3", amax_out=history[0, 0], accumulate=True)
+        values, _ = qk.quant_max(
+            x, multipliers[0], "e4m3", amax_out=history[0, 0], accumulate_amax=True
+        )
         qk.update_multipliers(history, multipliers, "e4m3")
         return values, history, multipliers
 

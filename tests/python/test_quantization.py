@@ -168,7 +168,7 @@ def test_a_step_of_delayed_scaling(device):
     for i, largest in [(0, 7.0), (0, 3.5), (1, 2.0)]:
         x = torch.tensor([1, -largest], device=device)
         outputs = {"amax_out": history[i, 0], "scale_out": scales[i]}
-        qk.quant_max(x, multipliers[i], "e4m3", accumulate=True, **outputs)
+        qk.quant_max(x, multipliers[i], "e4m3", accumulate_amax=True, **outputs)
     assert history[:, 0].tolist() == [7, 2] and scales.tolist() == [1 / 2, 1 / 8]
 
     qk.update_multipliers(history, multipliers, "e4m3", margin=1, scales_out=scales)

@@ -230,7 +230,7 @@ int QuantizeSubject::check_quant_max(const QuantizeCase& problem) const {
                .amax = on.amax.view(),
                .scale = on.scale.view(),
                .transposed = on.copy.view(),
-               .accumulate = problem.earlier_amax.has_value(),
+               .accumulate_amax = problem.earlier_amax.has_value(),
                .rounding = rounding_of(problem, format),
                .nan_to_zero = problem.nan_to_zero};
     return on;
