@@ -134,7 +134,8 @@ def test_a_verbose_line_repeats_the_call(problem, options):
     [
         "--query-lengths 70,1x2 --key-lengths 150,9,40 --page-size 16 --heads-first",
         "--query-lengths 70,0,5 --key-lengths 150,9,40 --pack-keys --int64-indices --bias bk",
-        "--key-lengths 150,9 --latent --value-size 32 --batch-invariant --fast-accumulate",
+        "--key-lengths 150,9 --latent --value-size 32 --batch-invariant",
+        "--fast-accumulate",
         "--window-left 20 --window-right 3 --softcap 30 --bias hqk --alibi --sinks --k-mean",
     ],
 )
