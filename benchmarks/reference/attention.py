@@ -7,9 +7,9 @@ import random
 import torch
 
 from benchmarks.model import Measure
+from benchmarks.reference.sampling import ROWS_PER_RUN, worst_run
 from benchmarks.timing import Tensors
 
-ROWS_PER_RUN = 64
 MOST_RUNS = 16
 
 
@@ -44,11 +44,4 @@ def measure_against(operands: Tensors, causal: bool) -> Measure:
         return torch.softmax(scores, -1) @ real(2, sequence, head // group)
 
     expected = [(run, attend(*run)) for run in sample_runs(batch, queries, heads)]
-
-    def measure(outputs: Tensors) -> float:
-        (out,) = outputs
-        if out.shape != (*q.shape[:3], operands[2].shape[3]) or not out.isfinite().all():
-            return math.inf
-        return max(float((out[run] - want).norm() / want.norm()) for run, want in expected)
-
-    return measure
+    return worst_run((*q.shape[:3], operands[2].shape[3]), expected)

@@ -1,16 +1,10 @@
 """GEMM in float64, on sampled runs of rows."""
 
-import itertools
-import math
-from collections.abc import Sequence
-
 import torch
 
 from benchmarks.model import Measure
-from benchmarks.timing import Tensors
+from benchmarks.reference.sampling import spread_runs, worst_run
 
-ROWS_PER_RUN = 64
-RUNS_PER_GEMM = 4
 # A multiple of any block, which bounds the memory that float64 takes.
 COLUMNS_PER_STEP = 2048
 
@@ -22,17 +16,6 @@ def real(values: torch.Tensor, scales: torch.Tensor | None, rows: slice) -> torc
         return part
     row_scales = scales.repeat_interleave(len(values) // len(scales), 0)[rows]
     return part * row_scales.repeat_interleave(values.shape[1] // scales.shape[1], 1)
-
-
-def sample_runs(offsets: Sequence[int]) -> list[tuple[int, slice]]:
-    """Evenly spread runs of each group, with its first and last."""
-    steps = RUNS_PER_GEMM - 1 if len(offsets) == 2 else 1
-    runs = []
-    for group, (begin, end) in enumerate(itertools.pairwise(offsets)):
-        room = max(end - begin - ROWS_PER_RUN, 0)
-        starts = sorted({begin + room * step // steps for step in range(steps + 1)})
-        runs += [(group, slice(s, min(s + ROWS_PER_RUN, end))) for s in starts if s < end]
-    return runs
 
 
 def measure_against(*inputs: torch.Tensor) -> Measure:
@@ -49,13 +32,5 @@ def measure_against(*inputs: torch.Tensor) -> Measure:
         steps = (slice(i, i + COLUMNS_PER_STEP) for i in range(0, n, COLUMNS_PER_STEP))
         return torch.cat([left @ real(values, scales, step).T for step in steps], 1)
 
-    runs = sample_runs(inputs[4].tolist() if is_grouped else [0, len(a)])
-    expected = [(rows, multiply(group, rows)) for group, rows in runs]
-
-    def measure(outputs: Tensors) -> float:
-        (out,) = outputs
-        if out.shape != (len(a), n) or not out.isfinite().all():
-            return math.inf
-        return max(float((out[rows] - want).norm() / want.norm()) for rows, want in expected)
-
-    return measure
+    runs = spread_runs(inputs[4].tolist() if is_grouped else [0, len(a)])
+    return worst_run((len(a), n), [(rows, multiply(group, rows)) for group, rows in runs])

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from benchmarks.model import Measure
-from benchmarks.reference.gemm import ROWS_PER_RUN, sample_runs
 from benchmarks.reference.quantize import E4M3_LARGEST, to_e4m3
+from benchmarks.reference.sampling import ROWS_PER_RUN, is_finite, spread_runs
 from benchmarks.timing import Tensors
 
 LAYER_EPS = 1e-5
@@ -20,7 +20,7 @@ def sampled(tensor: Tensor) -> Tensor:
     """In float64: evenly spread runs of a matrix's rows, or a whole vector."""
     if tensor.dim() == 1:
         return tensor.double()
-    return torch.cat([tensor[rows].double() for _, rows in sample_runs([0, len(tensor)])])
+    return torch.cat([tensor[rows].double() for _, rows in spread_runs([0, len(tensor)])])
 
 
 def relative_error(difference: Tensor, want: Tensor) -> float:
@@ -32,7 +32,7 @@ def relative_error(difference: Tensor, want: Tensor) -> float:
 
 def measure_against(*samples: Tensor) -> Measure:
     return lambda outputs: max(
-        relative_error(sampled(got) - want, want)
+        relative_error(sampled(got) - want, want) if is_finite(got) else math.inf
         for got, want in zip(outputs, samples, strict=True)
     )
 
@@ -69,7 +69,8 @@ def add_rms_norm_quantize(x: Tensor, residual: Tensor, weight: Tensor) -> Measur
 
     def measure(outputs: Tensors) -> float:
         codes, scales, total = map(sampled, outputs)
-        if not ((scales / exact_scales - 1).abs() <= SCALE_SLACK).all():
+        has_right_scales = ((scales / exact_scales - 1).abs() <= SCALE_SLACK).all()
+        if not (has_right_scales and all(map(is_finite, outputs))):
             return math.inf
         scaled = y / scales
         excess = (codes - scaled).abs() - (to_e4m3(scaled).double() - scaled).abs()
