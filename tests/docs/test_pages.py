@@ -1,16 +1,17 @@
-"""Links and paths lead somewhere, and no block escapes the other tests."""
+"""Links, paths and instances' names lead somewhere, and no block escapes the other tests."""
 
 import re
 from collections import Counter
 
 import pytest
-from commands import RULES
+from commands import RULES, legal_instances
 from manual import PAGES, ROOT, Page, missing_paths, read_page
 
 TESTED_LANGUAGES = {"c", "cpp", "cmake", "python", "sh", "toml"}
 CODE_IN_TEXT = re.compile(
     rf"^(\$ )?({'|'.join(RULES)})( |$)|^(import|#include) |\bqk(\.|::)\w+\(", re.M
 )
+INSTANCE_NAME = re.compile(r"[a-z]\w+_\w+_(sm\d+|gfx\w+|generic|avx\d+|neon|vnni|amx)")
 
 
 def anchors(page):
@@ -39,8 +40,11 @@ def leads_somewhere(page, link):
 
 def faults(page):
     yield from (f"broken link {link}" for link in links(page) if not leads_somewhere(page, link))
-    quoted = " ".join(re.findall(r"`([^`]+)`", page.prose))
-    yield from (f"no such path {path}" for path in missing_paths(quoted.split()))
+    quoted = " ".join(re.findall(r"`([^`]+)`", page.prose)).split()
+    yield from (f"no such path {path}" for path in missing_paths(quoted))
+    for name in filter(INSTANCE_NAME.fullmatch, quoted):
+        if not any(instance.name == name for instance in legal_instances()):
+            yield f"no such instance {name}"
     if re.search(r"\n\n    \S|```|~~~", page.prose):
         yield "a block is indented instead of fenced, or has no end"
     for block in page.blocks():
@@ -68,6 +72,7 @@ def test_the_readme_lists_every_page():
         ("# Here\n[a](#there)", "broken link"),
         ("[a](../..)", "broken link"),
         ("Run `scripts/gone --all`.", "no such path"),
+        ("Pin `gemm_e4m3_1x1_sm90`.", "no such instance"),
         ("Run\n\n    scripts/test\n", "indented"),
         ("```sh\nscripts/test\n", "has no end"),
         ("```\nscripts/test\n```", "no language"),
