@@ -1,13 +1,24 @@
 find_package(fmt 9 REQUIRED)
 find_package(hwy 1.0.3 REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 add_library(qk_internal_headers INTERFACE)
 target_include_directories(qk_internal_headers INTERFACE
   . "${PROJECT_BINARY_DIR}" "${PROJECT_SOURCE_DIR}/include" "${PROJECT_BINARY_DIR}/include")
 
-file(GLOB host_sources CONFIGURE_DEPENDS api/*.cpp cpu/*.cpp dispatch/*.cpp)
-add_library(quantkernels SHARED ${host_sources} "${QK_GENERATED_DIR}/registry.cpp")
+# The profiler shares these, and the library exports only its API.
+set(tuning_file_sources dispatch/messages.cpp dispatch/tuning_file.cpp)
+add_library(qk_tuning_file OBJECT ${tuning_file_sources})
+target_link_libraries(qk_tuning_file
+  PUBLIC qk_internal_headers PRIVATE fmt::fmt-header-only nlohmann_json::nlohmann_json)
+target_compile_options(qk_tuning_file PRIVATE $<$<CONFIG:Release>:-O2>)
+
+file(GLOB host_sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}"
+  api/*.cpp cpu/*.cpp dispatch/*.cpp)
+list(REMOVE_ITEM host_sources ${tuning_file_sources})
+add_library(quantkernels SHARED
+  ${host_sources} $<TARGET_OBJECTS:qk_tuning_file> "${QK_GENERATED_DIR}/registry.cpp")
 add_library(quantkernels::quantkernels ALIAS quantkernels)
 target_include_directories(quantkernels INTERFACE
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"

@@ -5,12 +5,11 @@ find_package(fmt 9 REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp core/*.cpp)
 add_executable(qk-profile ${sources})
 target_include_directories(qk-profile PRIVATE .)
-target_link_libraries(qk-profile PRIVATE qk_reference CLI11::CLI11 fmt::fmt-header-only)
+target_link_libraries(qk-profile PRIVATE qk_reference qk_tuning_file CLI11::CLI11 fmt::fmt-header-only)
 # The time goes into the kernels and the references, so more would only slow the build.
 target_compile_options(qk-profile PRIVATE $<$<CONFIG:Release>:-O1>)
 
 if(QK_GPU_RUNTIME)
-  target_include_directories(qk-profile PRIVATE "${PROJECT_SOURCE_DIR}/library")
   target_link_libraries(qk-profile PRIVATE qk_gpu_runtime)
 endif()
 

@@ -9,10 +9,12 @@
 #include "quantkernels/device.h"
 #include "quantkernels/dropout.h"
 #include "quantkernels/gemm.h"
+#include "quantkernels/log.h"
 #include "quantkernels/matrix.h"
 #include "quantkernels/merge_attention.h"
 #include "quantkernels/norm.h"
 #include "quantkernels/quantize.h"
 #include "quantkernels/quantize_heads.h"
+#include "quantkernels/tuning.h"
 
 #endif

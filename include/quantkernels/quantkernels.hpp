@@ -11,6 +11,7 @@
 #include "quantkernels/error.hpp"
 #include "quantkernels/formats.hpp"
 #include "quantkernels/gemm.hpp"
+#include "quantkernels/log.h"
 #include "quantkernels/matrix.hpp"
 #include "quantkernels/matrix_params.hpp"
 #include "quantkernels/matrix_type.hpp"
@@ -19,3 +20,4 @@
 #include "quantkernels/quantize.hpp"
 #include "quantkernels/quantize_heads.hpp"
 #include "quantkernels/tensor.hpp"
+#include "quantkernels/tuning.hpp"

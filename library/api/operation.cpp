@@ -1,8 +1,5 @@
 #include "api/operation.hpp"
 
-#include <cstdio>
-#include <cstdlib>
-
 #include "cpu/processor.hpp"
 #include "dispatch/messages.hpp"
 #include "gpu/arch/runtime.hpp"
@@ -13,8 +10,25 @@ namespace quantkernels::api {
 using dispatch::Instance;
 using dispatch::Request;
 
+namespace {
+
 const Instance& choose(const Request& request, const qk_context& context) {
   return dispatch::choose(request, context.instance != nullptr ? context.instance : "");
+}
+
+std::size_t workspace_bytes_of(const qk_context& context) {
+  return context.workspace != nullptr ? context.workspace_bytes : 0;
+}
+
+}  // namespace
+
+const Instance& choose_to_run(const Request& request, const qk_context& context) {
+  const Instance& best = choose(request, context);
+  if (request.tuned.empty() ||
+      best.workspace_bytes(request.problem, request.device) <= workspace_bytes_of(context)) {
+    return best;
+  }
+  return choose({request.registry, request.device, request.problem, request.key}, context);
 }
 
 qk_plan make_plan(const Request& request, const qk_context& context) {
@@ -41,7 +55,7 @@ qk_tensor claim_workspace(const Instance& instance, const Request& request,
                           const qk_context& context) {
   const std::size_t needed = instance.workspace_bytes(request.problem, request.device);
   if (needed == 0) return {};
-  const std::size_t given = context.workspace != nullptr ? context.workspace_bytes : 0;
+  const std::size_t given = workspace_bytes_of(context);
   if (given < needed) {
     fail(
         Status::workspace_too_small,
@@ -63,22 +77,12 @@ void launch(const Instance& instance, const Request& request, const qk_context& 
   instance.run(request.problem, {request.device, context.stream, context.workspace, threads});
 }
 
-bool is_verbose() {
-  static const bool verbose = [] {
-    const char* setting = std::getenv("QK_VERBOSE");
-    const std::string_view value = setting != nullptr ? setting : "";
-    return !value.empty() && value != "0";
-  }();
-  return verbose;
-}
-
 void log_choice(const Instance& instance, const Request& request,
                 const std::string& profile_options) {
   const std::string device =
       request.device.is_gpu ? formatted("gpu:{}", request.device.index) : "cpu";
-  const std::string line = formatted("quantkernels: qk-profile {} --device {} {} --instance {}\n",
-                                     instance.operation, device, profile_options, instance.name);
-  std::fputs(line.c_str(), stderr);
+  dispatch::log(formatted("qk-profile {} --device {} {} --instance {}", instance.operation, device,
+                          profile_options, instance.name));
 }
 
 }  // namespace quantkernels::api

@@ -6,6 +6,7 @@
 //   static std::string profile_options(const Problem&);  // for qk-profile to repeat the call
 //   static std::optional<Problem> split_off(Problem&, const DeviceProperties&);  // optional
 //
+// Tuning files name a problem by its `profile_options`, so what they say of a call must not change.
 // `split_off` takes a part of the work that another instance does better. That part runs second, in
 // the same workspace. A pinned instance does all the work itself.
 #pragma once
@@ -18,10 +19,14 @@
 #include "api/memory_use.hpp"
 #include "dispatch/choose.hpp"
 #include "dispatch/devices.hpp"
+#include "dispatch/log.hpp"
+#include "dispatch/tuning.hpp"
 
 namespace quantkernels::api {
 
-const dispatch::Instance& choose(const dispatch::Request& request, const qk_context& context);
+/// Passes over a tuned instance that lacks its workspace, so that tuning breaks no program.
+const dispatch::Instance& choose_to_run(const dispatch::Request& request,
+                                        const qk_context& context);
 qk_plan make_plan(const dispatch::Request& request, const qk_context& context);
 void visit_candidates(const dispatch::Request& request, qk_candidate_visitor visit,
                       void* user_data);
@@ -32,8 +37,6 @@ qk_tensor claim_workspace(const dispatch::Instance& instance, const dispatch::Re
 void launch(const dispatch::Instance& instance, const dispatch::Request& request,
             const qk_context& context);
 
-/// Whether QK_VERBOSE is set.
-bool is_verbose();
 void log_choice(const dispatch::Instance& instance, const dispatch::Request& request,
                 const std::string& profile_options);
 
@@ -70,9 +73,9 @@ class Call {
 
   void plan(qk_plan* plan) {
     const std::optional<Problem> rest = split_off();
-    qk_plan found = make_plan(request_, context_);
+    qk_plan found = make_plan(tuned_request_for(problem_), context_);
     if (rest) {
-      const qk_plan other = make_plan(request_for(*rest), context_);
+      const qk_plan other = make_plan(tuned_request_for(*rest), context_);
       found.workspace_bytes = std::max(found.workspace_bytes, other.workspace_bytes);
       found.max_workspace_bytes = std::max(found.max_workspace_bytes, other.max_workspace_bytes);
     }
@@ -80,7 +83,7 @@ class Call {
   }
 
   void list(qk_candidate_visitor visit, void* user_data) const {
-    visit_candidates(request_, visit, user_data);
+    visit_candidates(tuned_request_for(problem_), visit, user_data);
   }
 
  private:
@@ -93,9 +96,21 @@ class Call {
     return {registry(), request_.device, &part, part.key()};
   }
 
+  dispatch::Request tuned_request_for(const Problem& part) const {
+    dispatch::Request request = request_for(part);
+    if (!dispatch::is_tuned(Problem::operation)) return request;
+    // Tuning goes by the batch's size, and instances differ in their bits.
+    if constexpr (requires { part.batch_invariant; }) {
+      if (part.batch_invariant) return request;
+    }
+    request.tuned = dispatch::tuned_instance(
+        request.device, std::string(Problem::operation) + " " + Operation::profile_options(part));
+    return request;
+  }
+
   const dispatch::Instance& choose_for(const Problem& part) const {
-    const dispatch::Instance& instance = choose(request_for(part), context_);
-    if (is_verbose()) log_choice(instance, request_, Operation::profile_options(part));
+    const dispatch::Instance& instance = choose_to_run(tuned_request_for(part), context_);
+    if (dispatch::logs_choices()) log_choice(instance, request_, Operation::profile_options(part));
     return instance;
   }
 

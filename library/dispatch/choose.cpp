@@ -13,15 +13,17 @@
 namespace quantkernels::dispatch {
 namespace {
 
-bool runs_on(const DeviceProperties& device, std::string_view target) {
-  return std::ranges::find(device.targets, target) != device.targets.end();
-}
-
 // Nothing of an instance is called unless this holds: its code may need instructions that the
 // processor lacks.
 template <class InstanceOrOmission>
 bool applies(const InstanceOrOmission& entry, const Request& request) {
   return entry.key == request.key && runs_on(request.device, entry.target);
+}
+
+double cost_of(const Instance& instance, const Request& request) {
+  const bool is_tuned = !request.tuned.empty() && request.tuned == instance.name;
+  return is_tuned ? -std::numeric_limits<double>::infinity()
+                  : instance.cost(request.problem, request.device);
 }
 
 std::string text_of(const Refusal& refusal) {
@@ -124,7 +126,7 @@ const Instance& choose(const Request& request, std::string_view pinned_name) {
   double best_cost = 0;
   for (const Instance& instance : request.registry.instances) {
     if (!applies(instance, request) || instance.check(request.problem, request.device)) continue;
-    const double cost = instance.cost(request.problem, request.device);
+    const double cost = cost_of(instance, request);
     if (best == nullptr || cost < best_cost) {
       best = &instance;
       best_cost = cost;
@@ -142,7 +144,7 @@ std::vector<Verdict> rank(const Request& request) {
     verdicts.push_back({&instance, text_of(instance.check(request.problem, request.device))});
   }
   std::ranges::stable_sort(verdicts, {}, [&](const Verdict& verdict) {
-    return verdict.refusal.empty() ? verdict.instance->cost(request.problem, request.device)
+    return verdict.refusal.empty() ? cost_of(*verdict.instance, request)
                                    : std::numeric_limits<double>::infinity();
   });
   return verdicts;

@@ -16,6 +16,7 @@ struct Request {
   const DeviceProperties& device;
   const void* problem;
   InstanceKey key;
+  std::string_view tuned{};  ///< An instance that counts as the cheapest, unless it refuses.
 };
 
 struct Verdict {

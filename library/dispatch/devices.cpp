@@ -1,5 +1,6 @@
 #include "dispatch/devices.hpp"
 
+#include <algorithm>
 #include <mutex>
 #include <vector>
 
@@ -47,6 +48,10 @@ const DeviceProperties& properties_of(qk_device device) {
   }
   static const DeviceProperties processor = cpu::examine();
   return processor;
+}
+
+bool runs_on(const DeviceProperties& device, std::string_view target) {
+  return std::ranges::find(device.targets, target) != device.targets.end();
 }
 
 bool is_built_for(const DeviceProperties& device) {

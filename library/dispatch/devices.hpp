@@ -1,6 +1,8 @@
 // The devices in this machine, each examined once.
 #pragma once
 
+#include <string_view>
+
 #include "problem/kernel.hpp"
 #include "quantkernels/core.h"
 
@@ -8,6 +10,8 @@ namespace quantkernels::dispatch {
 
 /// Throws if there is no such device. The result lives as long as the library.
 const DeviceProperties& properties_of(qk_device device);
+
+bool runs_on(const DeviceProperties& device, std::string_view target);
 
 /// Whether this build has kernels for the device.
 bool is_built_for(const DeviceProperties& device);

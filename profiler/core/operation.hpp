@@ -68,7 +68,7 @@ class Operation {
 
 struct Registered {
   std::string description;
-  std::unique_ptr<Operation> operation;
+  std::function<std::unique_ptr<Operation>()> make;
 };
 
 /// By name.
@@ -81,7 +81,7 @@ inline std::map<std::string, Registered>& operations() {
 template <class Derived>
 struct Registration {
   Registration(const char* name, const char* description) {
-    operations()[name] = {description, std::make_unique<Derived>()};
+    operations()[name] = {description, [] { return std::make_unique<Derived>(); }};
   }
 };
 

@@ -38,6 +38,8 @@ class Options {
   void device(const std::string& name, std::optional<Device>& value, const std::string& help);
   /// May be repeated, or separated by ','.
   void texts(const std::string& name, std::vector<std::string>& values, const std::string& help);
+  /// Required. A name without dashes is a positional argument.
+  void path(const std::string& name, std::string& value, const std::string& help);
 
  private:
   /// `read` throws std::invalid_argument with the fix.

@@ -6,16 +6,11 @@
 #include <climits>
 #include <stdexcept>
 
+#include "core/bench.hpp"
 #include "core/report.hpp"
-#include "core/timing.hpp"
 
 namespace quantkernels::profiler {
 namespace {
-
-Coverage coverage_of(const Settings& settings) {
-  if (settings.verify == "none") return Coverage::none;
-  return settings.verify == "all" ? Coverage::all : Coverage::sample;
-}
 
 bool matches(const std::string& glob, const Candidate& candidate) {
   return fnmatch(glob.c_str(), std::string(candidate.instance).c_str(), FNM_CASEFOLD) == 0;
@@ -40,58 +35,28 @@ std::vector<Candidate> select(std::vector<Candidate> candidates,
   return candidates;
 }
 
-/// The problem's tensors on the device, on which the instances take turns.
-class Bench {
- public:
-  Bench(Operation& operation, const Settings& settings, Context context,
-        std::size_t workspace_bytes)
-      : operation_(&operation),
-        settings_(&settings),
-        context_(std::move(context)),
-        workspace_(context_.device, workspace_bytes) {
-    context_.workspace = workspace_.data();
-    context_.workspace_bytes = workspace_.size();
-    operation.prepare(coverage_of(settings));
-    do {
-      calls_.push_back(operation.place(sets_.emplace_back(context_.device)));
-    } while (!settings.skips_timing && sets_.size() < tensor_sets_for(sets_.front().bytes()));
-  }
-
-  /// What is verified is what the timed calls wrote, unless each adds to the one before.
-  void measure(Result& result) {
-    const bool verifies = coverage_of(*settings_) != Coverage::none;
-    context_.instance = result.candidate.instance;
-    if (verifies) sets_.front().poison_outputs();
-    if (!settings_->skips_timing) result.microseconds = time_calls(calls_, context_);
-    if (sets_.front().restore_updated() || settings_->skips_timing) {
-      calls_.front().run(context_);
-      synchronize(context_);
-    }
-    if (verifies) result.accuracy = operation_->verify(sets_.front().read_outputs());
-  }
-
- private:
-  const Operation* operation_;
-  const Settings* settings_;
-  Context context_;
-  Buffer workspace_;
-  std::vector<TensorSet> sets_;
-  std::vector<Call> calls_;
-};
-
 }  // namespace
 
 void Settings::declare(Options& options) {
-  options.device("--device", device, "Default: the first GPU that is built for, or else the CPU");
-  options.size("--threads", threads, "The most CPU threads; 0 follows OpenMP");
-  options.texts("--instance", instances, "Names or globs of the instances to take. Default: all");
+  declare_choice(options, "Default: the first GPU that is built for, or else the CPU");
   options.flag("--list", only_lists, "List the instances, best first, and run nothing");
-  options.word("--verify", verify, {"sample", "all", "none"}, "How many outputs to check");
   options.flag("--no-time", skips_timing, "Run each instance once");
   options.flag("--csv", is_csv, "Print CSV instead of a table");
 }
 
-Outcome profile(const std::string& name, Operation& operation, const Settings& settings) {
+void Settings::declare_choice(Options& options, const std::string& device_help) {
+  options.device("--device", device, device_help);
+  options.size("--threads", threads, "The most CPU threads; 0 follows OpenMP");
+  options.texts("--instance", instances, "Names or globs of the instances to take. Default: all");
+  options.word("--verify", verify, {"sample", "all", "none"}, "How many outputs to check");
+}
+
+Coverage Settings::coverage() const {
+  if (verify == "none") return Coverage::none;
+  return verify == "all" ? Coverage::all : Coverage::sample;
+}
+
+Selection select_instances(Operation& operation, const Settings& settings) {
   if (settings.threads > INT_MAX) {
     throw std::invalid_argument("--threads is " + std::to_string(settings.threads) + "; use fewer");
   }
@@ -103,15 +68,19 @@ Outcome profile(const std::string& name, Operation& operation, const Settings& s
   if (!chosen) throw Error(chosen.status, chosen.refusal);
   const std::vector<Candidate> candidates =
       select(described.instances(context), settings.instances);
+  if (const Candidate& best = candidates.front(); !settings.only_lists && !best.can_run()) {
+    throw std::invalid_argument("--instance selects " + std::string(best.instance) + ", but " +
+                                best.refusal);
+  }
+  return {context, chosen, candidates};
+}
 
+Outcome profile(const std::string& name, Operation& operation, const Settings& settings) {
+  const auto [context, chosen, candidates] = select_instances(operation, settings);
   std::optional<Bench> bench;
   if (!settings.only_lists) {
-    const Candidate& best = candidates.front();
-    if (!best.can_run()) {
-      throw std::invalid_argument("--instance selects " + std::string(best.instance) + ", but " +
-                                  best.refusal);
-    }
-    bench.emplace(operation, settings, context, chosen.max_workspace_bytes);
+    bench.emplace(operation, Bench::Method{settings.coverage(), !settings.skips_timing}, context,
+                  chosen.max_workspace_bytes);
   }
 
   const Report report({name, operation.summary(), operation.work()}, context, candidates,

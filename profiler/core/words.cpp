@@ -9,14 +9,6 @@
 namespace quantkernels::profiler {
 namespace {
 
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& letter : lower) {
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  }
-  return lower;
-}
-
 std::string letters_of(std::string_view text) {
   std::string letters = lower_case(text);
   std::erase_if(letters, [](char letter) { return letter == '_' || letter == '-'; });
@@ -67,6 +59,14 @@ std::string read_choice(std::string_view text, const std::vector<std::string>& c
     listed += (listed.empty() ? "" : ", ") + choice;
   }
   throw std::invalid_argument("use one of " + listed);
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) {
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  return lower;
 }
 
 std::vector<std::string> split(std::string_view text, std::string_view separators) {

@@ -17,6 +17,7 @@ Device read_device(std::string_view text);
 /// Letter case, '_' and '-' make no difference.
 std::string read_choice(std::string_view text, const std::vector<std::string>& choices);
 
+std::string lower_case(std::string_view text);
 /// Leaves out empty pieces.
 std::vector<std::string> split(std::string_view text, std::string_view separators);
 

@@ -35,6 +35,9 @@ enum class Use : std::uint8_t {
   write,      ///< Never copied.
 };
 
+/// Whether a tuning file was named or loaded. Needs the GIL.
+bool may_be_tuned();
+
 class Call {
  public:
   explicit Call(std::string_view operation);
@@ -63,8 +66,9 @@ class Call {
   void run(const Args& args) {
     Context context = current_context();
     // A plan repeats the validation, so an operation gets none until it has asked for workspace.
+    // A tuned instance does not ask: without its workspace it is passed over.
     static bool may_need_workspace = false;
-    if (!may_need_workspace) {
+    if (!may_need_workspace && !may_be_tuned()) {
       try {
         return run_unlocked(args, context);
       } catch (const Error& error) {

@@ -15,6 +15,7 @@ from quantkernels._norm import layer_norm, rms_norm
 from quantkernels._quantize import dequantize, quantize, quantize_with_transpose
 from quantkernels._quantize_heads import quantize_heads
 from quantkernels._quantized import Quantized
+from quantkernels._tuning import TuningEntry, clear_tuning, load_tuning
 
 __version__ = build_info().version
 
@@ -23,14 +24,17 @@ __all__ = [
     "DeviceInfo",
     "MatrixCombination",
     "Quantized",
+    "TuningEntry",
     "append_kv",
     "attention",
     "build_info",
+    "clear_tuning",
     "cmake_dir",
     "dequantize",
     "devices",
     "gemm",
     "layer_norm",
+    "load_tuning",
     "matrix_combinations",
     "merge_attention",
     "quant_max",

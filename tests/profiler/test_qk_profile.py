@@ -16,9 +16,10 @@ BUILD = Path(os.environ["QK_BUILD_DIR"])
 SMALL = "--queries 70 --keys 150 --heads 2 --head-size 64"
 
 
-def run(command, **environment):
+def run(command, stdin=None, **environment):
     return subprocess.run(
         [BUILD / "bin/qk-profile", *shlex.split(command)],
+        input=stdin,
         capture_output=True,
         text=True,
         timeout=120,
