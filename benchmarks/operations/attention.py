@@ -1,4 +1,4 @@
-"""Attention prefill: bf16, FP8 per tensor and in blocks, and from bf16 by way of FP8."""
+"""Attention prefill: FP8 per tensor and in blocks, from bf16 by way of FP8, bf16, and fp32."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -40,6 +40,7 @@ CPU_SHAPES = [
 
 PER_TENSOR = (0, 0, 0, 0)
 PER_128_TOKENS = (1, 128, 1, 0)
+FP32_BOUND = 1e-5
 BF16_OUTPUT_BOUND = 3e-3
 BF16_BOUND = 3e-3 + BF16_OUTPUT_BOUND
 FP8_BOUND = 4e-2 + BF16_OUTPUT_BOUND
@@ -53,11 +54,12 @@ class Variant:
     versus: str = ""
     block: tuple[int, ...] | None = None
     quantizes_in_call: bool = False
+    dtype: torch.dtype = torch.bfloat16
 
     def operands(self, qkv: Tensors) -> Tensors:
         """q, k and v as attention takes them, then their scales."""
         if self.block is None:
-            return qkv
+            return tuple(x.to(self.dtype) for x in qkv)
         values, scales = zip(*(quantize(x, self.block) for x in qkv), strict=True)
         return (*values, *scales)
 
@@ -82,6 +84,7 @@ class Variant:
 
 
 BF16 = Variant("bf16", BF16_BOUND, peers.unquantized)
+FP32 = Variant("fp32", FP32_BOUND, peers.unquantized, dtype=torch.float32)
 FP8_TENSOR = Variant("FP8 per tensor", FP8_BOUND, peers.per_tensor, block=PER_TENSOR)
 FP8_BLOCK = Variant("FP8 block scale", FP8_BOUND, versus=FP8_TENSOR.name, block=PER_128_TOKENS)
 FROM_BF16 = Variant(
@@ -100,10 +103,11 @@ def random_qkv(shape: Shape, queries: int, device: torch.device) -> Tensors:
 
 
 def cases(device: torch.device) -> Iterator[Case]:
+    is_cpu = device.type == "cpu"
     for causal in (False, True):
-        for shape in CPU_SHAPES if device.type == "cpu" else GPU_SHAPES:
+        for shape in CPU_SHAPES if is_cpu else GPU_SHAPES:
             batch, length, heads, kv_heads, size = shape
-            for variant in (FP8_TENSOR, FP8_BLOCK, FROM_BF16, BF16):
+            for variant in (FP8_TENSOR, FP8_BLOCK, FROM_BF16, BF16, *[FP32] * is_cpu):
                 yield Case(
                     figure="Causal attention" if causal else "Attention",
                     variant=variant.name,

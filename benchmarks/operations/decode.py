@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import quantkernels as qk
 import torch
 
-from benchmarks.libraries import FLASH_ATTENTION_3, OURS
+from benchmarks.libraries import EAGER, FLASH_ATTENTION_3, OURS
 from benchmarks.model import Case, Contender, Measure, normal
 from benchmarks.operations import attention as dense
-from benchmarks.peers.attention import flash_attention_3_over_pages
+from benchmarks.peers.attention import decode_by_groups, flash_attention_3_over_pages
 from benchmarks.reference.attention import measure_against
 from benchmarks.reference.quantize import quantize
 from benchmarks.timing import Tensors
@@ -48,7 +48,7 @@ GPU_BATCHES = {
     "Uneven decode": [even(64, 1016), Batch("32768 + 63x512", [32768] + [512] * 63)],
     "Latent decode": [latent(64, 4096, 16), latent(64, 4096, 128)],
 }
-CPU_BATCHES = {"Paged decode": [even(16, 4096), even(1, 32768)]}
+CPU_BATCHES = [even(16, 4096), even(1, 32768)]
 GPU_PREFILL = dense.Shape(4, 4096, 32, 8, 128)
 
 
@@ -144,6 +144,42 @@ def decode_case(figure: str, variant: Variant, batch: Batch, device: torch.devic
     )
 
 
+def dense_decode_case(batch: Batch, device: torch.device) -> Case:
+    """For PyTorch, which has no pages: an even batch in a dense cache, stored head by head."""
+    shape = dense.Shape(
+        len(batch.lengths), batch.lengths[0], batch.heads, batch.kv_heads, batch.size
+    )
+
+    def inputs() -> Tensors:
+        q, k, v = dense.random_qkv(shape, 1, device)
+        return (q, *(x.transpose(1, 2).contiguous().transpose(1, 2) for x in (k, v)))
+
+    return Case(
+        figure="Decode",
+        variant="bf16, dense",
+        shape=batch.name,
+        inputs=inputs,
+        reference=partial(dense.BF16.reference, False),
+        bound=dense.BF16_BOUND,
+        contenders=[
+            Contender(OURS, partial(dense.BF16.attend, False)),
+            Contender(EAGER, decode_by_groups),
+        ],
+        work=4 * sum(batch.lengths) * batch.heads * batch.size,
+        unit="TFLOP/s",
+    )
+
+
+def cpu_cases(batch: Batch, device: torch.device) -> Iterator[Case]:
+    """They count operations rather than bytes, so that caches of different types compare."""
+    usual = dense_decode_case(batch, device)
+    for variant in (FP8, FP8_CACHE, BF16):
+        case = decode_case(usual.figure, variant, batch, device)
+        name = f"{variant.name}, paged"
+        yield replace(case, variant=name, versus=usual.variant, work=usual.work, unit=usual.unit)
+    yield usual
+
+
 def prefill_cases(shape: dense.Shape, device: torch.device) -> Iterator[Case]:
     sequences, length, heads, kv_heads, size = shape
     batch = Batch("", [length] * sequences, heads, kv_heads, size, queries=length)
@@ -173,9 +209,12 @@ def prefill_cases(shape: dense.Shape, device: torch.device) -> Iterator[Case]:
 
 
 def cases(device: torch.device) -> Iterator[Case]:
-    for figure, batches in (CPU_BATCHES if device.type == "cpu" else GPU_BATCHES).items():
+    if device.type == "cpu":
+        for batch in CPU_BATCHES:
+            yield from cpu_cases(batch, device)
+        return
+    for figure, batches in GPU_BATCHES.items():
         for batch in batches:
             for variant in (FP8, FP8_CACHE, BF16):
                 yield decode_case(figure, variant, batch, device)
-    if device.type != "cpu":
-        yield from prefill_cases(GPU_PREFILL, device)
+    yield from prefill_cases(GPU_PREFILL, device)

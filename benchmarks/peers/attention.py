@@ -47,6 +47,14 @@ def _sdpa(backend: SDPBackend, causal: bool, *operands: torch.Tensor) -> Tensors
     return (out.transpose(1, 2),)
 
 
+def decode_by_groups(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> Tensors:
+    """A group's heads stand as one head's queries, so that PyTorch reads the cache only once."""
+    batch, _, _, size = q.shape
+    groups = q.view(batch, k.shape[2], -1, size).transpose(1, 2)
+    (out,) = _sdpa(SDPBackend.FLASH_ATTENTION, False, groups, k, v)
+    return (out.transpose(1, 2).reshape(q.shape),)
+
+
 def _descales(batch: int, kv_heads: int, scales: list[torch.Tensor]) -> dict[str, torch.Tensor]:
     return {
         f"{name}_descale": scale.view(1, 1).expand(batch, kv_heads)

@@ -28,6 +28,16 @@ def test_work_is_the_live_bytes_of_the_cache():
     assert decode.decode_case("figure", decode.FP8, BATCHES[1], CPU).work == 80 * 576
 
 
+def test_the_cpu_cases_pass_and_count_the_same_work():
+    cases = list(decode.cpu_cases(decode.Batch("even", [48] * 3, 6, 2, 64), CPU))
+    assert {case.work for case in cases} == {4 * 144 * 6 * 64}
+    for case in cases:
+        inputs = case.inputs()
+        measure = case.reference(*inputs)
+        assert all(measure(contender.call(inputs)) < case.bound for contender in case.contenders)
+    assert {case.versus for case in cases[:-1]} == {cases[-1].variant}
+
+
 def test_prefill_passes_over_pages_as_it_does_dense():
     for case in decode.prefill_cases(decode.dense.Shape(2, 72, 2, 1, 64), CPU):
         inputs = case.inputs()
