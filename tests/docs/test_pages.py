@@ -7,7 +7,7 @@ import pytest
 from commands import RULES, legal_instances
 from manual import PAGES, ROOT, Page, missing_paths, read_page
 
-TESTED_LANGUAGES = {"c", "cpp", "cmake", "python", "sh", "toml"}
+TESTED_LANGUAGES = {"c", "cpp", "cmake", "json", "python", "sh", "toml"}
 CODE_IN_TEXT = re.compile(
     rf"^(\$ )?({'|'.join(RULES)})( |$)|^(import|#include) |\bqk(\.|::)\w+\(", re.M
 )

@@ -1,4 +1,4 @@
-"""The shell blocks, and the rows of instance tables."""
+"""The shell blocks, the rows of instance tables, and tuning files."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from shell import commands
 from codegen.errors import GeneratorError
 from codegen.operations import OPERATIONS
 from codegen.tables import expand_tables
-from tests.package.package_tools import run
+from tests.package.package_tools import BUILD, run
 
 
 def compiles_a_client(block):
@@ -49,6 +49,14 @@ def test_rows_add_legal_instances(block, tmp_path):
         return sum(not instance.broken_rule for instance in expand_tables(operation, tmp_path))
 
     assert count_legal(f"{table}\n{block.code}") > count_legal(table)
+
+
+@pytest.mark.parametrize("block", blocks("json"), ids=str)
+def test_a_tuning_file_loads(block, tmp_path):
+    require_whole_build()
+    (tmp_path / "tuning.json").write_text(block.code)
+    environment = {**os.environ, "QK_TUNING_FILE": str(tmp_path / "tuning.json")}
+    assert run(BUILD / "bin/qk-profile", "norm", "--list", "--device", "cpu", env=environment)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ import sys
 
 import pytest
 import quantkernels as qk
-import torch
 
 PROBLEM = "norm --kind rms --shape 3,7 --type fp32"
 PROGRAM = """
