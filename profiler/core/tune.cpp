@@ -148,7 +148,7 @@ TunedProblem winner_of(const Trial& trial, std::span<const Result> results) {
 }
 
 std::string verdict_on(const TunedProblem& entry) {
-  const std::string time = fmt::format("  {}: {:.2f} us", entry.instance, entry.microseconds);
+  std::string time = fmt::format("  {}: {:.2f} us", entry.instance, entry.microseconds);
   if (entry.default_instance.empty()) return time;
   if (entry.default_instance == entry.instance) return time + ", the default";
   return fmt::format("{}, against {:.2f} for the default {}", time, entry.default_microseconds,

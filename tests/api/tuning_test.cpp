@@ -7,13 +7,13 @@
 #include <atomic>
 #include <filesystem>
 #include <fstream>
-#include <random>
 #include <thread>
 
 #include "api/small_call.hpp"
 #include "gemm/harness.hpp"
 #include "quantkernels/device.hpp"
 #include "quantkernels/log.h"
+#include "reference/random.hpp"
 
 namespace quantkernels::test {
 namespace {
@@ -208,10 +208,10 @@ TEST_F(Tuning, RefusesEveryTruncationAndSurvivesChangedBytes) {
   for (std::size_t size = 0; size < whole.size(); ++size) {
     EXPECT_EQ(qk_load_tuning(file_.write(whole.substr(0, size)), nullptr, nullptr), QK_INVALID);
   }
-  std::mt19937 random(1);
+  reference::Random random(1);
   for (int round = 0; round < 500; ++round) {
     std::string text = whole;
-    text[random() % text.size()] = static_cast<char>(random());
+    text[random.bits() % text.size()] = static_cast<char>(random.bits());
     if (qk_load_tuning(file_.write(text), nullptr, nullptr) != QK_OK) {
       EXPECT_PRED_FORMAT2(IsSubstring, "load_tuning: the tuning file", qk_last_error());
     }
