@@ -23,7 +23,7 @@ def append_kv(
     positions: Tensor | None = None,
     cos: Tensor | None = None,
     sin: Tensor | None = None,
-    interleaved: bool = False,
+    rotary_interleaved: bool = False,
     rotary_offset: int = 0,
     hadamard: bool = False,
     k_mean: Tensor | None = None,
@@ -46,7 +46,7 @@ def append_kv(
         positions: int32 or int64 [tokens]: each token's row of `cos` and `sin`.
         cos: [positions, pairs], in fp32 or the inputs' type
         sin: Likewise.
-        interleaved: Pairs column 2i with 2i + 1, instead of i with i + pairs.
+        rotary_interleaved: Pairs column 2i with 2i + 1, instead of i with i + pairs.
         rotary_offset: The first of the `2 * pairs` columns that turn.
         hadamard: Rotates q and k as `quantize_heads` does.
         k_mean: fp32 [tokens or 1, 1, kv heads, head size]
@@ -72,7 +72,7 @@ def append_kv(
         call.optional("positions", positions),
         call.optional("cos", cos),
         call.optional("sin", sin),
-        read_flag("append_kv: interleaved", interleaved),
+        read_flag("append_kv: rotary_interleaved", rotary_interleaved),
         rotary_offset,
         read_flag("append_kv: hadamard", hadamard),
         call.optional("k_mean", k_mean),
@@ -102,7 +102,7 @@ def _destination(
     " int[]? v_block, str? v_dtype,"
     " Tensor? q,"
     " Tensor(e!)? q_out, Tensor? q_scales, Tensor(f!)? new_q_scales, int[]? q_block, str? q_dtype,"
-    " Tensor? positions, Tensor? cos, Tensor? sin, bool interleaved, int rotary_offset,"
+    " Tensor? positions, Tensor? cos, Tensor? sin, bool rotary_interleaved, int rotary_offset,"
     " bool hadamard, Tensor? k_mean, bool token_scales_given) -> ()"
 )
 def _append_kv(
@@ -129,7 +129,7 @@ def _append_kv(
     positions: Tensor | None,
     cos: Tensor | None,
     sin: Tensor | None,
-    interleaved: bool,
+    rotary_interleaved: bool,
     rotary_offset: int,
     hadamard: bool,
     k_mean: Tensor | None,
@@ -148,7 +148,7 @@ def _append_kv(
         positions,
         cos,
         sin,
-        interleaved,
+        rotary_interleaved,
         rotary_offset,
         hadamard,
         k_mean,

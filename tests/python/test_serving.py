@@ -66,6 +66,16 @@ def test_prefill_through_a_paged_cache(device, block, compiled):
     assert qk.dequantize(caches[0])[1].isnan().all()
 
 
+def test_interleaved_rotary_pairs_neighbouring_columns(device):
+    k = torch.randn(PAGE, KV_HEADS, SIZE, dtype=torch.bfloat16, device=device)
+    angles = torch.rand(PAGE, SIZE // 2, dtype=torch.float64, device=device) * 6
+    cache, places = torch.empty_like(k)[None], torch.arange(PAGE, device=device)
+    turning = {"positions": places, "cos": angles.cos().float(), "sin": angles.sin().float()}
+    qk.append_kv(k, None, cache, None, places, rotary_interleaved=True, **turning)
+    got, halves = (torch.cat([x[..., 0::2], x[..., 1::2]], -1) for x in (cache[0], k))
+    assert relative_error(got, rotary(halves, angles).cpu()) < 3e-3
+
+
 def test_append_casts_as_quantize_does(device):
     k = torch.randn(PAGE, KV_HEADS, SIZE, dtype=torch.bfloat16, device=device)
     cache = new_cache(1, (1, 1, 1, 0), device)
