@@ -196,7 +196,7 @@ def attention(
         0 if max_seqlen_k is None else _read_int("max_seqlen_k", max_seqlen_k),
         *_read_window(window),
         0.0 if softcap is None else read_number("attention: softcap", softcap),
-        call.optional("bias", bias),
+        None if bias is None else _read_bias(call, bias),
         call.optional("alibi_slopes", alibi_slopes),
         call.optional("sinks", sinks),
         call.optional("k_mean", k_mean),
@@ -251,6 +251,16 @@ def _read_window(window: object) -> tuple[int, int]:
             f"attention: window is {window!r}; use (left, right), with -1 for no bound"
         )
     return _read_int("window[0]", window[0]), _read_int("window[1]", window[1])
+
+
+def _read_bias(call: Call, bias: Tensor) -> Tensor:
+    """Merely converted, PyTorch's boolean mask would add 1 to the logits that it shows."""
+    bias = call.tensor("bias", bias)
+    if bias.dtype is torch.bool:
+        raise NotImplementedError(
+            "attention: bias is torch.bool; use 0 where a key is seen and -inf where it is hidden"
+        )
+    return bias
 
 
 def _out_shape(q: Tensor, v: Tensor, is_packed: bool) -> tuple[int, ...]:

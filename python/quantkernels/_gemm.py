@@ -26,7 +26,10 @@ def gemm(
     batch_invariant: bool = False,
     allow_tf32: bool = False,
 ) -> Tensor:
-    """Computes `a @ b.mT + bias`, as `torch.nn.functional.linear` does. It has no backward.
+    """Computes `a @ b.mT + bias`. It has no backward.
+
+    A third axis is a batch of separate products, so for a linear layer flatten a's leading axes
+    into M first, as `quantkernels.nn.Linear` does.
 
     The operands are both FP8, both of one type (int8, fp16, bf16, fp32 or fp64), or a 16-bit `a`
     with an e4m3 or int8 `b`. A block of scales is 0, 1 or 128 rows by 0 or 128 of K.

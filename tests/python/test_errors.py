@@ -127,7 +127,7 @@ UNSUPPORTED = {
     "q, k and v are fp32, fp16 and fp32": attention(k=HEADS.half()),
     "out is fp64": attention(out_dtype=torch.float64),
     "a is packed": lambda: qk.gemm(qk.quantize(X, "e4m3", cu_seqlens=STARTS), CODES),
-    "bias is torch.bool": attention(bias=torch.ones(4, 4, dtype=torch.bool)),
+    "bias is torch.bool; use 0 where a key is seen": attention(bias=torch.ones(4, 4).bool()),
     "out is e5m2": attention(out_dtype=torch.float8_e5m2),
     "q is torch.uint8": lambda: qk.dequantize(CODES.view(torch.uint8)),
 }
