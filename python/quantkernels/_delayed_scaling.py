@@ -7,7 +7,7 @@ from quantkernels import _native
 from quantkernels._arguments import FORMATS, DType, read_flag, read_format, read_word
 from quantkernels._call import Call
 from quantkernels._operator import Launch, new_like, operator
-from quantkernels._quantize import swapped
+from quantkernels._scales import swapped
 
 
 def quant_max(

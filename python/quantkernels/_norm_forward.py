@@ -21,8 +21,9 @@ from quantkernels._dropout import DROPOUT_SCHEMA, read_dropout
 from quantkernels._gradients import without_backward
 from quantkernels._norm_backward import Differentiable, Settings
 from quantkernels._operator import Launch, new_like, operator
-from quantkernels._quantize import new_scales, quantize, read_scaling
+from quantkernels._quantize import quantize
 from quantkernels._quantized import Quantized, assemble
+from quantkernels._scales import new_scales, read_scaling
 
 # x, input_bias, residual, weight and bias, which are what has a gradient.
 _Inputs: TypeAlias = tuple[Tensor, Tensor | None, Tensor | None, Tensor | None, Tensor | None]

@@ -1,7 +1,6 @@
 """Conversion between real tensors and Quantized ones."""
 
 from collections.abc import Sequence
-from typing import TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
@@ -11,23 +10,17 @@ from quantkernels._arguments import (
     FORMATS,
     Block,
     DType,
-    read_block,
     read_flag,
     read_format,
     read_positive,
     read_real_type,
-    read_sizes,
     read_word,
 )
 from quantkernels._call import Call
 from quantkernels._gradients import straight_through
-from quantkernels._operator import Launch, new_float32, new_like, operator
+from quantkernels._operator import Launch, new_like, operator
 from quantkernels._quantized import Quantized, assemble
-
-T = TypeVar("T")
-
-# Block, given scales, and the strides of computed ones.
-_Scaling: TypeAlias = tuple[list[int], Tensor | None, list[int] | None]
+from quantkernels._scales import new_scales, read_scaling, swapped
 
 
 def quantize(
@@ -162,34 +155,6 @@ def dequantize(q: Quantized | Tensor, dtype: DType = torch.float32) -> Tensor:
     return call.result(outputs[0])
 
 
-def swapped(per_axis: Sequence[T]) -> list[T]:
-    """With the last two entries exchanged."""
-    return [*per_axis[:-2], *per_axis[-2:][::-1]]
-
-
-def read_scaling(
-    call: Call,
-    prefix: str,
-    x: Tensor,
-    block: Block,
-    scale: Tensor | float | None,
-    strides: Sequence[int] | None,
-) -> _Scaling:
-    sizes = list(read_block(f"{call.operation}: {prefix}block", block, x.ndim))
-    if strides is not None:
-        name = f"{call.operation}: {prefix}scale_strides"
-        if scale is not None:
-            raise ValueError(f"{name} lays out computed scales, but they are given; leave it out")
-        if len(read_sizes(name, strides)) != x.dim():
-            raise ValueError(f"{name} is {strides!r}, but x has {x.dim()} axes; give one each")
-        return sizes, None, list(strides)
-    if scale is None:
-        return sizes, None, None
-    given = call.factor(f"{prefix}scale", scale)
-    is_lone = given.dim() != x.dim() and given.numel() == 1
-    return sizes, given.view((1,) * x.dim()) if is_lone else given, None
-
-
 def _read_cast(
     rounding: object, nan_to_zero: object, pow2: object, max_value: object, activation: object
 ) -> tuple[str | None, bool, bool, float, str | None]:
@@ -228,23 +193,6 @@ def _new_tokens(like: Tensor, dtype: torch.dtype, cu_seqlens: Tensor | None) -> 
     """The library does not write the tokens outside every sequence."""
     out = new_like(like, dtype)
     return out if cu_seqlens is None else out.zero_()
-
-
-def new_scales(
-    values: Tensor, block: list[int], strides: list[int] | None, cu_seqlens: Tensor | None = None
-) -> Tensor:
-    """An empty block is one scale for the tensor."""
-    sizes = values.shape
-    shape = [1] * len(sizes)
-    for axis, size in enumerate(block):
-        if size > 0:
-            shape[axis] = (sizes[axis] - 1) // size + 1
-    if cu_seqlens is not None and block:
-        sequences = torch.sym_max(cu_seqlens.numel() - 1, 0)
-        shape[0] = sequences + (sizes[0] // block[0] if block[0] > 0 else 0)
-    if strides is not None:
-        return values.new_empty_strided(shape, strides, dtype=torch.float32)
-    return new_float32(values, shape)
 
 
 @operator(

@@ -9,8 +9,8 @@ from quantkernels import _native
 from quantkernels._arguments import FORMATS, Block, DType, read_flag, read_format
 from quantkernels._call import Call
 from quantkernels._operator import Launch, new_like, operator
-from quantkernels._quantize import new_scales, read_scaling
 from quantkernels._quantized import Quantized, assemble
+from quantkernels._scales import new_scales, read_scaling
 
 
 class _Options(TypedDict, total=False):

@@ -1,0 +1,61 @@
+"""Reads the arguments that describe an output's scales, and allocates computed ones."""
+
+from collections.abc import Sequence
+from typing import TypeAlias, TypeVar
+
+import torch
+from torch import Tensor
+
+from quantkernels._arguments import Block, read_block, read_sizes
+from quantkernels._call import Call
+from quantkernels._operator import new_float32
+
+T = TypeVar("T")
+
+# Block, given scales, and the strides of computed ones.
+_Scaling: TypeAlias = tuple[list[int], Tensor | None, list[int] | None]
+
+
+def swapped(per_axis: Sequence[T]) -> list[T]:
+    """With the last two entries exchanged."""
+    return [*per_axis[:-2], *per_axis[-2:][::-1]]
+
+
+def read_scaling(
+    call: Call,
+    prefix: str,
+    x: Tensor,
+    block: Block,
+    scale: Tensor | float | None,
+    strides: Sequence[int] | None,
+) -> _Scaling:
+    sizes = list(read_block(f"{call.operation}: {prefix}block", block, x.ndim))
+    if strides is not None:
+        name = f"{call.operation}: {prefix}scale_strides"
+        if scale is not None:
+            raise ValueError(f"{name} lays out computed scales, but they are given; leave it out")
+        if len(read_sizes(name, strides)) != x.dim():
+            raise ValueError(f"{name} is {strides!r}, but x has {x.dim()} axes; give one each")
+        return sizes, None, list(strides)
+    if scale is None:
+        return sizes, None, None
+    given = call.factor(f"{prefix}scale", scale)
+    is_lone = given.dim() != x.dim() and given.numel() == 1
+    return sizes, given.view((1,) * x.dim()) if is_lone else given, None
+
+
+def new_scales(
+    values: Tensor, block: list[int], strides: list[int] | None, cu_seqlens: Tensor | None = None
+) -> Tensor:
+    """An empty block is one scale for the tensor."""
+    sizes = values.shape
+    shape = [1] * len(sizes)
+    for axis, size in enumerate(block):
+        if size > 0:
+            shape[axis] = (sizes[axis] - 1) // size + 1
+    if cu_seqlens is not None and block:
+        sequences = torch.sym_max(cu_seqlens.numel() - 1, 0)
+        shape[0] = sequences + (sizes[0] // block[0] if block[0] > 0 else 0)
+    if strides is not None:
+        return values.new_empty_strided(shape, strides, dtype=torch.float32)
+    return new_float32(values, shape)
