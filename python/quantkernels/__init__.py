@@ -4,6 +4,7 @@ A call runs on its tensors' device and PyTorch's current stream. Invalid argumen
 `ValueError`; what is unsupported or not in this build raises `NotImplementedError`.
 """
 
+from quantkernels import nn
 from quantkernels._append_kv import append_kv
 from quantkernels._attention import attention
 from quantkernels._build import BuildInfo, DeviceInfo, build_info, cmake_dir, devices
@@ -37,6 +38,7 @@ __all__ = [
     "load_tuning",
     "matrix_combinations",
     "merge_attention",
+    "nn",
     "quant_max",
     "quant_max_with_transpose",
     "quantize",
