@@ -32,7 +32,8 @@ else()
   # Links, so that an edit to the Python sources needs no build.
   file(MAKE_DIRECTORY "${package}")
   file(GLOB modules CONFIGURE_DEPENDS quantkernels/*.py quantkernels/*.pyi quantkernels/py.typed)
-  foreach(path IN LISTS modules ITEMS "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}")
+  foreach(path IN LISTS modules
+      ITEMS "${CMAKE_CURRENT_SOURCE_DIR}/quantkernels/huggingface" "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}")
     cmake_path(GET path FILENAME name)
     file(CREATE_LINK "${path}" "${package}/${name}" SYMBOLIC)
   endforeach()

@@ -1,0 +1,189 @@
+"""quantize_model swaps what it should, keeps the model's meaning, and refuses with a cause."""
+
+import copy
+
+import pytest
+import quantkernels as qk
+import torch
+from tiny_models import batch, logits, on, tiny, transformers
+from torch_reference import relative_error
+
+huggingface = pytest.importorskip("quantkernels.huggingface")
+quantize_model = huggingface.quantize_model
+
+# A product of e4m3 operands errs by about 4%, and the logits lie behind a dozen of them.
+FP8_ERROR = 0.2
+FUSED = ["gpt2", "llama", "mistral", "qwen2", "qwen3", "phi3", "gemma", "gemma2", "gemma3_text"]
+NORMS = (qk.nn.LayerNorm, qk.nn.RMSNorm)
+
+
+def quantized(model, *args, **options):
+    model = copy.deepcopy(model)
+    quantize_model(model, *args, **options)
+    return model
+
+
+def names(model, kinds):
+    return [name for name, module in model.named_modules() if isinstance(module, kinds)]
+
+
+def quantizing_norms(model):
+    return [name for name in names(model, NORMS) if model.get_submodule(name).quantize_to]
+
+
+def inputs_for(kind):
+    decoded = {"decoder_input_ids": batch(None, 7)["input_ids"]} if kind == "t5" else {}
+    return batch("right") | decoded
+
+
+@pytest.mark.parametrize("kind", [*FUSED, "olmo2", "cohere", "gpt_oss", "bert", "t5"])
+def test_every_layer_is_swapped_and_means_the_same(kind, device):
+    original, inputs = tiny(kind, device), inputs_for(kind)
+    # int8 errs a third as much as e4m3, so a wrong layer stands out further.
+    model = quantized(original, "int8")
+    body = model.base_model
+    plain = names(body, (torch.nn.Linear, transformers.pytorch_utils.Conv1D))
+    assert plain == (["lm_head"] if body is model else [])
+    norms = [module for module in body.modules() if type(module).__name__.endswith("Norm")]
+    assert norms and all(isinstance(norm, NORMS) for norm in norms)
+    assert len(quantizing_norms(model)) == (4 if kind in FUSED else 0)
+    assert not any(module.training for module in model.modules())
+    assert 1e-3 < relative_error(logits(model, inputs), logits(original, inputs)) < FP8_ERROR / 3
+
+
+@pytest.mark.parametrize("scales", ["tensor", "row", "block"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+def test_generation_follows_the_unquantised_model(dtype, scales, device):
+    original, inputs = tiny("gemma2", device), on(device, batch("left"))
+    model = quantized(copy.deepcopy(original).to(dtype), scales=scales)
+    assert model.config._attn_implementation == f"quantkernels_e4m3_{scales}"
+    options = {"max_new_tokens": 4, "output_logits": True, "return_dict_in_generate": True}
+    options["prefix_allowed_tokens_fn"] = lambda _, ids: [len(ids)]
+    want = torch.stack(original.generate(**inputs, **options).logits).cpu().double()
+    for cache in ("dynamic", "static"):
+        got = model.generate(**inputs, **options, cache_implementation=cache).logits
+        assert 1e-2 < relative_error(torch.stack(got), want) < FP8_ERROR
+
+
+def test_beam_search_finds_what_the_quantised_model_scores_best(device):
+    model, inputs = quantized(tiny("gpt2", device), attention=False), on(device, batch(None))
+    found = model.generate(**inputs, max_new_tokens=2, num_beams=97, length_penalty=0.0)
+    greedy = model.generate(**inputs, max_new_tokens=2)
+
+    def score(ids):
+        scores = logits(model, {"input_ids": ids}).log_softmax(-1)[:, -3:-1]
+        return scores.gather(2, ids[:, -2:, None].cpu()).sum((1, 2))
+
+    assert (score(found) >= score(greedy) - 0.05).all()
+
+
+def test_a_norm_that_quantises_gives_the_bits_of_one_that_does_not(device):
+    inputs = batch("left")
+    for scales in ("tensor", "row", "block"):
+        model = quantized(tiny("llama", device), scales=scales)
+        fused = logits(model, inputs)
+        for name in quantizing_norms(model):
+            model.get_submodule(name).quantize_to = None
+        assert torch.equal(fused, logits(model, inputs))
+
+
+@pytest.mark.parametrize("dtype", ["e4m3", "e4m3fnuz", "int8"])
+def test_attention_is_quantised(dtype):
+    original, inputs = tiny("llama"), batch("left")
+    model = tiny("llama", attention=f"quantkernels_{dtype}_block")
+    assert 1e-3 < relative_error(logits(model, inputs), logits(original, inputs)) < FP8_ERROR / 2
+
+
+def test_it_compiles_whole_for_a_prompt_and_for_a_step():
+    model, inputs = quantized(tiny("llama", num_hidden_layers=1), scales="block"), batch("left")
+    options = {"max_new_tokens": 3, "output_logits": True, "return_dict_in_generate": True}
+    options["cache_implementation"] = "static"
+    want = model.generate(**inputs, **options).logits
+    torch.compiler.reset()
+    model.forward = torch.compile(model.forward, fullgraph=True, backend="eager")
+    assert torch.equal(torch.stack(model.generate(**inputs, **options).logits), torch.stack(want))
+
+
+def test_skip_keeps_layers_and_their_norms_in_the_models_type():
+    original, inputs = tiny("llama"), batch(None)
+    model = quantized(original, skip=["layers.0", "*.1.mlp.up_*"], attention=False)
+    assert model.config._attn_implementation == "eager"
+    assert len(names(model, qk.nn.Linear)) == 6
+    assert quantizing_norms(model) == ["model.layers.1.input_layernorm"]
+    assert relative_error(logits(model, inputs), logits(original, inputs)) < FP8_ERROR
+    assert len(names(quantized(original, skip="down_proj"), qk.nn.Linear)) == 12
+
+
+def test_a_shared_layer_stays_shared():
+    model = tiny("llama")
+    first, second = (layer.mlp for layer in model.model.layers)
+    second.up_proj = first.up_proj
+    quantize_model(model)
+    assert isinstance(first.up_proj, qk.nn.Linear) and second.up_proj is first.up_proj
+
+
+def test_a_state_dict_loads_into_a_model_quantised_alike():
+    saved, inputs = quantized(tiny("gpt2")), batch(None)
+    other = tiny("gpt2")
+    for parameter in other.parameters():
+        parameter.data *= 2
+    quantize_model(other)
+    other.load_state_dict(saved.state_dict())
+    assert torch.equal(logits(other, inputs), logits(saved, inputs))
+
+
+class _Base(torch.nn.RMSNorm):
+    def __init__(self):
+        super().__init__(64, 1e-6)
+
+
+class GatedNorm(_Base):
+    def forward(self, x, gate=None):
+        return super().forward(x if gate is None else x * gate)
+
+
+class GroupedNorm(_Base):
+    def forward(self, x):
+        return (
+            torch.rms_norm(x.unflatten(-1, (2, 32)), [32], eps=self.eps).flatten(-2) * self.weight
+        )
+
+
+class EpsOutsideNorm(_Base):
+    def forward(self, x):
+        return x / (x.square().mean(-1, keepdim=True).sqrt() + self.eps) * self.weight
+
+
+class ChannelsFirstNorm(_Base):
+    def forward(self, x):
+        return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
+@pytest.mark.parametrize("kind", [GatedNorm, GroupedNorm, EpsOutsideNorm, ChannelsFirstNorm])
+def test_a_norm_that_computes_something_else_is_kept(kind):
+    model = tiny("llama")
+    model.model.norm = kind()
+    quantize_model(model)
+    assert type(model.model.norm) is kind
+
+
+def test_a_refusal_names_the_cause_and_changes_nothing():
+    hooked, llama = tiny("llama"), tiny("llama")
+    hooked.model.norm.register_forward_hook(lambda *_: None)
+    for cause, model, options in (
+        ("scales is 'rows'; use one of tensor, row, block", llama, {"scales": "rows"}),
+        ("dtype is e5m2; use one of e4m3", llama, {"dtype": "e5m2"}),
+        ("skip has 'dwon_proj', which names no module", llama, {"skip": ["mlp", "dwon_proj"]}),
+        ("has no nn.Linear or Conv1D outside its head and skip", llama, {"skip": "layers"}),
+        ("model.norm has a hook", hooked, {}),
+        ("q_proj.weight is torch.float64 on cpu", tiny("llama").double(), {}),
+        ("q_proj.weight is torch.float32 on meta", tiny("llama", "meta"), {}),
+        ("has attention of its own.*attention=False", tiny("bloom"), {}),
+        ("quantised already", quantized(llama, attention=False), {}),
+    ):
+        before = repr(model)
+        with pytest.raises((ValueError, NotImplementedError), match=cause):
+            quantize_model(model, **options)
+        assert (repr(model), model.config._attn_implementation) == (before, "eager")
+    with pytest.raises(ValueError, match="model is of type Linear; use a PreTrainedModel"):
+        quantize_model(torch.nn.Linear(2, 2))
