@@ -1,0 +1,1 @@
+"""Whole programs on the Python package. docs/models.md describes them."""
