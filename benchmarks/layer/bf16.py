@@ -1,0 +1,65 @@
+"""The layer in bf16, written for torch.compile, with each attention kernel that it could use."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeAlias
+
+import quantkernels as qk
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from benchmarks.layer.problem import EPS, Problem
+from benchmarks.libraries import CUDNN, OURS, SDPA_FLASH
+from benchmarks.timing import Tensors
+
+# Causal, on [batch, tokens, heads, head size], for all the tokens or the last.
+Attention: TypeAlias = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+def attentions(device: torch.device) -> dict[str, Attention]:
+    """Ours is among them, so that a slow decoding kernel in PyTorch cannot flatter FP8."""
+    kernels: dict[str, Attention] = {SDPA_FLASH: partial(_sdpa, SDPBackend.FLASH_ATTENTION)}
+    if device.type != "cpu":
+        kernels[CUDNN] = partial(_sdpa, SDPBackend.CUDNN_ATTENTION)
+    return kernels | {OURS: partial(qk.attention, causal=True)}
+
+
+def _sdpa(backend: SDPBackend, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    k, v = k.transpose(1, 2), v.transpose(1, 2)
+    with sdpa_kernel(backend):
+        if q.shape[1] == 1:
+            # As queries of one head, those that share a key head read the cache once.
+            groups = q.reshape(len(q), k.shape[1], -1, q.shape[3])
+            return functional.scaled_dot_product_attention(groups, k, v).reshape(q.shape)
+        return functional.scaled_dot_product_attention(
+            q.transpose(1, 2), k, v, is_causal=True, enable_gqa=True
+        ).transpose(1, 2)
+
+
+class BF16Layer:
+    """It has the same fused weights, and a dense cache, which spares it the page table."""
+
+    def __init__(self, problem: Problem, attend: Attention) -> None:
+        self.problem, self.attend = problem, attend
+        self.keys, self.values = problem.keys.clone(), problem.values.clone()
+        tokens = torch.arange(len(problem.positions), device=problem.positions.device)
+        self.sequence_of = tokens // problem.step.queries
+
+    def __call__(self, hidden: Tensor, stream: Tensor) -> Tensors:
+        problem, sizes = self.problem, self.problem.sizes
+        stream = hidden + stream
+        x = functional.rms_norm(stream, [sizes.width], problem.attention_norm, EPS)
+        q, k, v = sizes.split_heads(functional.linear(x, problem.qkv))
+        # By index, which the compiler does in place; a slice it might do on a copy of the cache.
+        self.keys[self.sequence_of, problem.positions] = problem.rotated(k)
+        self.values[self.sequence_of, problem.positions] = v
+        q = problem.rotated(q).unflatten(0, (problem.step.sequences, -1))
+        heads = self.attend(q, self.keys, self.values)
+        attended = functional.linear(heads.reshape(len(hidden), -1), problem.out)
+
+        stream = attended + stream
+        x = functional.rms_norm(stream, [sizes.width], problem.mlp_norm, EPS)
+        gate, up = functional.linear(x, problem.gate_up).chunk(2, -1)
+        return functional.linear(functional.silu(gate) * up, problem.down), stream, attended
