@@ -2,11 +2,14 @@
 
 import argparse
 import importlib.util
+import inspect
+import re
 import runpy
 import sys
 from pathlib import Path
 
 import pytest
+import quantkernels as qk
 import torch
 from manual import PAGES, ROOT, Page, blocks
 from shell import commands, python_program
@@ -39,6 +42,16 @@ def test_python_blocks_run(page, tmp_path, monkeypatch):
     if setup.exists():
         runpy.run_path(str(setup))["prepare"](monkeypatch)
     run_blocks(page)
+
+
+@pytest.mark.parametrize("name", [n for n in qk.__all__ if inspect.isfunction(getattr(qk, n))])
+def test_the_table_of_functions_has_the_keywords(name):
+    text = (ROOT / "docs/python.md").read_text(encoding="utf-8")
+    keywords = re.search(rf"(?m)^\|[^|]*`{name}\(.*\|(.*)\|$", text)[1]
+    listed = set(re.findall(r"`(\w+)`", re.sub(r"without `\w+`", "", keywords)))
+    parameters = inspect.signature(getattr(qk, name)).parameters.values()
+    actual = {each.name for each in parameters if each.kind is each.KEYWORD_ONLY}
+    assert listed <= actual if "The same" in keywords else listed == actual
 
 
 class Parsed(BaseException):
