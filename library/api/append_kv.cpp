@@ -70,7 +70,7 @@ void add_cache(const qk_append_kv_args& args, const Argument& k, AppendKvProblem
 
   const Argument v("v", args.v);
   memory.reads({k, v});
-  if (!v.is_present() && !Argument("v_cache", args.v_cache.values).is_present()) return;
+  if (!v.is_present() && !is_given("v_cache", args.v_cache)) return;
   const HeadArgument values = new_rows(v, k);
   const OperandArgument v_cache("v_cache", args.v_cache);
   const HeadArgument value_pages(v_cache.values, false, axes);
@@ -86,7 +86,7 @@ void add_cache(const qk_append_kv_args& args, const Argument& k, AppendKvProblem
 void add_queries(const qk_append_kv_args& args, const Argument& k, AppendKvProblem& problem,
                  MemoryUse& memory) {
   const Argument q("q", args.q);
-  if (!q.is_present() && !Argument("q_out", args.q_out.values).is_present()) return;
+  if (!q.is_present() && !is_given("q_out", args.q_out)) return;
   const HeadArgument queries = new_rows(q, k);
   const OperandArgument q_out("q_out", args.q_out);
   require_equal("head size", q, queries.head_size(), k, k.size(2));

@@ -10,7 +10,8 @@ namespace quantkernels::api {
 namespace {
 
 void check_extents(const Argument& tensor) {
-  if (std::ranges::max(tensor.shape()) <= max_attention_extent) return;
+  const auto fits = [](std::int64_t size) { return size <= max_attention_extent; };
+  if (std::ranges::all_of(tensor.shape(), fits)) return;
   fail(Status::unsupported, "{} has an axis longer than {}; split the call", tensor.described(),
        max_attention_extent);
 }

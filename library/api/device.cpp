@@ -6,6 +6,7 @@
 
 #include "api/boundary.hpp"
 #include "dispatch/devices.hpp"
+#include "dispatch/messages.hpp"
 #include "gpu/arch/runtime.hpp"
 #include "quantkernels/config.h"
 
@@ -98,6 +99,11 @@ qk_status qk_copy(void* to, const void* from, size_t bytes, const qk_context* co
     if (bytes == 0) return;
     api::require_pointer("to", to);
     api::require_pointer("from", from);
+    if (bytes > PTRDIFF_MAX) {
+      quantkernels::fail(quantkernels::Status::invalid,
+                         "bytes is {}, more than any memory holds; check for a negative size",
+                         bytes);
+    }
     const gpu::DeviceScope scope(properties);
     if (properties.is_gpu) {
       gpu::copy_async(to, from, bytes, call.stream);

@@ -67,11 +67,6 @@ QuantizedOutput transposed_output(const qk_quantize_args& args, const Argument& 
   return own;
 }
 
-bool has_transposed_copy(const qk_quantize_args& args) {
-  return Argument("transposed", args.transposed.values).is_present() ||
-         Argument("transposed", args.transposed.scales, ".scales").is_present();
-}
-
 struct Quantize {
   using Args = qk_quantize_args;
   using Problem = QuantizeProblem;
@@ -85,7 +80,7 @@ struct Quantize {
     const OperandArgument output("output", args.output, &cu_seqlens);
     require_codes(output.values);
     require_shape_of(output.values, input);
-    const bool is_transposed = has_transposed_copy(args);
+    const bool is_transposed = is_given("transposed", args.transposed);
     if (is_transposed && cu_seqlens.is_present()) {
       fail(Status::unsupported, "a packed batch has no transposed copy; leave one of them out");
     }

@@ -179,6 +179,13 @@ void Argument::require_index_list(std::string_view axis) const {
   require_adjacent_last_axis();
 }
 
+bool is_given(std::string_view name, const qk_operand& operand) {
+  return Argument(name, operand.values).is_present() ||
+         Argument(name, operand.scales, ".scales").is_present() ||
+         Argument(name, operand.block_offsets, ".block_offsets").is_present() ||
+         std::ranges::any_of(operand.reserved, is_nonzero);
+}
+
 OperandArgument::OperandArgument(std::string_view name, const qk_operand& operand,
                                  const Argument* cu_seqlens)
     : values(name, operand.values),

@@ -75,6 +75,9 @@ struct OperandArgument {
   std::span<const std::int64_t> block;
 };
 
+/// Whether any part of an optional operand is set, so that the rest must be there too.
+bool is_given(std::string_view name, const qk_operand& operand);
+
 /// "[2, 1000, 8, 128]"
 std::string listed(std::span<const std::int64_t> numbers);
 
