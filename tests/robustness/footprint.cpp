@@ -1,0 +1,139 @@
+#include "robustness/footprint.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace quantkernels::test {
+namespace {
+
+constexpr Wide most_elements = Wide{1} << 56U;
+constexpr Wide most_elements_to_run = 1 << 18;
+
+int element_bytes(const qk_tensor& tensor) { return size_of(static_cast<DType>(tensor.dtype)); }
+
+/// These stop growing once they pass `most_elements`.
+struct Extent {
+  Wide elements = 1;
+  Wide span = 1;
+};
+
+Extent extent_of(const qk_tensor& tensor) {
+  Extent extent;
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    const Wide size = tensor.shape[axis];
+    extent.elements = std::min(extent.elements * size, most_elements + 1);
+    if (size <= 1) continue;
+    extent.span = std::min(extent.span + (size - 1) * tensor.strides[axis], most_elements + 1);
+  }
+  return tensor.dtype == QK_DTYPE_NONE || extent.elements == 0 ? Extent{0, 0} : extent;
+}
+
+using RunVisitor = std::function<void(std::size_t offset, std::size_t bytes)>;
+
+void visit_runs(const qk_tensor& tensor, int axis, std::size_t offset, const RunVisitor& visit) {
+  const std::size_t element = element_bytes(tensor);
+  if (axis == tensor.rank) return visit(offset, element);
+  if (axis == tensor.rank - 1 && tensor.strides[axis] == 1) {
+    return visit(offset, element * tensor.shape[axis]);
+  }
+  for (std::int64_t index = 0; index < tensor.shape[axis]; ++index) {
+    visit_runs(tensor, axis + 1, offset + index * tensor.strides[axis] * element, visit);
+  }
+}
+
+/// Visits the runs of adjacent elements, by their place in the arena.
+void for_each_run(const Call& call, const qk_tensor& tensor, const RunVisitor& visit) {
+  if (tensor.data != nullptr) visit_runs(tensor, 0, call.arena.offset_of(tensor.data), visit);
+}
+
+std::vector<Call::TensorField> tensors_with_elements(const Call& call) {
+  std::vector<Call::TensorField> fields = call.tensors;
+  std::erase_if(fields, [&](const Call::TensorField& field) {
+    return !call.is_examined(field.tensor) || span_bytes(*field.tensor) == 0;
+  });
+  return fields;
+}
+
+}  // namespace
+
+bool is_malformed(const qk_tensor& tensor) {
+  if (tensor.dtype == QK_DTYPE_NONE) return tensor.data != nullptr || tensor.rank != 0;
+  if (element_bytes(tensor) == 0 || tensor.rank < 0 || tensor.rank > QK_MAX_RANK) return true;
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    if (tensor.shape[axis] < 0 || (tensor.shape[axis] > 1 && tensor.strides[axis] < 0)) return true;
+  }
+  const auto [elements, span] = extent_of(tensor);
+  return elements > most_elements || span > most_elements ||
+         reinterpret_cast<std::uintptr_t>(tensor.data) % element_bytes(tensor) != 0;
+}
+
+Wide span_bytes(const qk_tensor& tensor) { return extent_of(tensor).span * element_bytes(tensor); }
+
+bool is_malformed(const Call& call) {
+  for (const auto& [tensor, use] : call.tensors) {
+    if (call.is_examined(tensor) && is_malformed(*tensor)) return true;
+  }
+  for (const qk_operand* operand : call.operands) {
+    const qk_tensor& values = operand->values;
+    const auto is_negative = [](std::int64_t size) { return size < 0; };
+    const bool has_extras = operand->scales.dtype != 0 || operand->block_offsets.dtype != 0;
+    if (std::ranges::any_of(std::span(operand->block, values.rank), is_negative) ||
+        std::ranges::max(operand->reserved) != 0 || (values.dtype == 0 && has_extras)) {
+      return true;
+    }
+  }
+  return std::ranges::any_of(call.enumerations, [](const Call::EnumerationField& field) {
+    return *field.value < 0 || *field.value >= field.count;
+  });
+}
+
+bool is_safe_to_run(const Call& call) {
+  const auto is_there = [&](const void* data, Wide bytes) {
+    return data == nullptr || call.arena.holds(data, bytes);
+  };
+  for (const auto& [tensor, use] : tensors_with_elements(call)) {
+    if (tensor->data != nullptr && extent_of(*tensor).elements > most_elements_to_run) return false;
+    if (!is_there(tensor->data, span_bytes(*tensor))) return false;
+  }
+  return is_there(call.context.workspace, call.context.workspace_bytes);
+}
+
+bool lacks_memory(const Call& call) {
+  const std::vector<Call::TensorField> fields = tensors_with_elements(call);
+  Bytes is_written(call.arena.image().size());
+  std::vector<const void*> outputs;
+  bool lacks = false;
+  const auto look = [&](std::size_t offset, std::size_t bytes) {
+    lacks = lacks || std::memchr(&is_written[offset], 1, bytes) != nullptr;
+  };
+  for (const auto& [tensor, use] : fields) {
+    if (tensor->data == nullptr) return true;
+    if (use != Use::written) continue;
+    outputs.push_back(tensor->data);
+    for_each_run(call, *tensor, [&](std::size_t offset, std::size_t bytes) {
+      look(offset, bytes);
+      std::memset(&is_written[offset], 1, bytes);
+    });
+  }
+  for (const auto& [tensor, use] : fields) {
+    // An input that starts where an output does may be worked on in place.
+    if (std::ranges::count(outputs, tensor->data) == 0) for_each_run(call, *tensor, look);
+  }
+  return lacks;
+}
+
+bool wrote_only_outputs(const Call& call, Bytes after) {
+  const Bytes& before = call.arena.image();
+  const auto restore = [&](std::size_t offset, std::size_t bytes) {
+    std::memcpy(after.data() + offset, before.data() + offset, bytes);
+  };
+  for (const auto& [tensor, use] : tensors_with_elements(call)) {
+    if (use != Use::read) for_each_run(call, *tensor, restore);
+  }
+  if (const qk_context& context = call.context; context.workspace != nullptr) {
+    restore(call.arena.offset_of(context.workspace), context.workspace_bytes);
+  }
+  return after == before;
+}
+
+}  // namespace quantkernels::test

@@ -1,0 +1,306 @@
+// A valid call of each operation, at any sizes.
+#include <algorithm>
+#include <cstdint>
+
+#include "robustness/call.hpp"
+
+namespace quantkernels::test {
+namespace {
+
+using enum DType;
+using enum Use;
+
+/// Sizes may be as large as their type allows, and these then wrap.
+std::int64_t plus_one(std::int64_t size) { return static_cast<std::int64_t>(Wide{size} + 1); }
+std::int64_t times(std::int64_t a, std::int64_t b) {
+  return static_cast<std::int64_t>(Wide{a} * b);
+}
+
+DType only_if(bool is_present, DType type) { return is_present ? type : none; }
+DType index_type(Call& call) { return call.maybe() ? int64 : int32; }
+
+/// Cuts `total` rows evenly.
+void starts(Call& call, qk_tensor& field, DType type, std::int64_t pieces, std::int64_t total) {
+  call.indices(field, type, {plus_one(pieces)}, [=](std::int64_t index) {
+    return index == 0 ? 0 : static_cast<std::int64_t>(Wide{total} * index / pieces);
+  });
+}
+
+Dims without_batch(bool is_packed, const Dims& dims) {
+  return is_packed && dims.size() != 0 ? Dims(std::span(dims.begin() + 1, dims.end())) : dims;
+}
+
+Dims row_block(Call& call) { return call.maybe() ? Dims{1, 1, 128} : Dims{1, 1, 0}; }
+
+void draw_attention(Call& call) {
+  qk_attention_args& args = call.args.attention;
+  const auto [batch, rows, keys, kv_heads, width] = call.sizes;
+  const std::int64_t heads = call.maybe() ? times(kv_heads, 2) : kv_heads;
+  const DType input = call.type("input");
+  const DType value = call.type("value", input);
+  const bool packs_q = call.maybe();
+  const bool is_paged = call.maybe();
+  const bool packs_k = packs_q && !is_paged && call.maybe();
+  const std::string& mode = call.instance.scale_mode;
+  const auto block = [&](bool is_packed, std::int64_t tokens) {
+    if (mode == "no_scale") return Dims{};
+    return without_batch(is_packed, mode == "pertensor" ? Dims{0, 0, 0, 0} : Dims{1, tokens, 1, 0});
+  };
+
+  const Dims q = without_batch(packs_q, {batch, rows, heads, width});
+  const std::int64_t pages_each = keys / 16 + 1;
+  const Dims k = is_paged ? Dims{times(batch, pages_each), 16, kv_heads, width}
+                          : without_batch(packs_k, {batch, keys, kv_heads, width});
+  const Dims k_block = block(packs_k, is_paged ? 1 : 128);
+  call.operand(args.q, read, input, q, block(packs_q, 128), packs_q ? batch : 0);
+  call.operand(args.k, read, input == int8 ? int8 : value, k, k_block, packs_k ? batch : 0);
+  call.operand(args.v, read, value, k, k_block, packs_k ? batch : 0);
+  call.operand(args.out, written, fp32, q);
+  call.tensor(args.lse, written, call.maybe(fp32), without_batch(packs_q, {batch, heads, rows}));
+
+  const DType index = index_type(call);
+  starts(call, args.cu_seqlens_q, only_if(packs_q, index), batch, rows);
+  starts(call, args.cu_seqlens_k, only_if(packs_k, index), batch, keys);
+  call.indices(args.kv_lengths, only_if(is_paged || (!packs_k && call.maybe()), index), {batch},
+               [&](std::int64_t sequence) { return call.sizes.keys / (sequence + 1); });
+  call.indices(args.page_table, only_if(is_paged, index), {batch, pages_each},
+               [](std::int64_t entry) { return entry; });
+  if (is_paged) args.max_seqlen_k = keys;
+
+  const bool adjusts = call.maybe();
+  call.tensor(args.bias, read, only_if(adjusts, call.maybe(fp32)), {rows, keys});
+  call.tensor(args.alibi_slopes, read, only_if(adjusts, call.maybe(fp32)), {heads});
+  call.tensor(args.sinks, read, call.maybe(fp32), {heads});
+  call.tensor(args.k_mean, read, call.maybe(fp32), {1, 1, kv_heads, width});
+  call.enumeration(args.mask_alignment, 2, true);
+  args.causal = call.maybe();
+  args.has_window = call.maybe();
+  args.window_left = args.has_window * 40;
+  args.batch_invariant = call.maybe();
+  args.fast_accumulate = call.maybe();
+}
+
+void draw_gemm(Call& call) {
+  qk_gemm_args& args = call.args.gemm;
+  const auto [groups, m, n, heads, k] = call.sizes;
+  const bool has_offsets = call.maybe();
+  const bool is_flat = has_offsets || call.maybe();
+  const auto block = [&](bool lacks_groups, std::int64_t rows_each) {
+    const std::string& mode = call.instance.scale_mode;
+    if (mode == "no_scale") return Dims{};
+    return without_batch(lacks_groups, mode == "pertensor" ? Dims{0, 0, 0}
+                                       : mode == "rowwise" ? Dims{1, 1, 0}
+                                                           : Dims{1, rows_each, 128});
+  };
+  const auto stored = [&](const char* role) {
+    args.allow_tf32 = call.type(role) == none;  // tf32 is the one type that no tensor has.
+    return args.allow_tf32 != 0 ? fp32 : call.type(role);
+  };
+  const bool has_one_b = is_flat && !has_offsets;
+  const DType out = call.type("a") == fp64 ? fp64 : fp32;
+  call.operand(args.a, read, stored("a"), without_batch(is_flat, {groups, m, k}),
+               block(is_flat, 1));
+  call.operand(args.b, read, stored("b"), without_batch(has_one_b, {groups, n, k}),
+               block(has_one_b, call.instance.scale_mode == "groupwise" ? 1 : 128));
+  call.operand(args.out, written, out, without_batch(is_flat, {groups, m, n}));
+  call.tensor(args.bias, read, call.maybe(out), {n});
+  starts(call, args.group_offsets, only_if(has_offsets, int32), groups, m);
+  call.indices(args.row_counts, only_if(!is_flat, call.maybe(int32)), {groups},
+               [&](std::int64_t group) { return call.sizes.rows / (group + 1); });
+  args.accumulate = call.maybe();
+  args.batch_invariant = call.maybe();
+}
+
+/// Returns the values' shape.
+Dims draw_codes(Call& call, qk_operand& codes, Use use, DType type, qk_tensor& cu_seqlens) {
+  const auto [batch, rows, keys, heads, width] = call.sizes;
+  const bool is_packed = call.maybe();
+  const Dims shape = is_packed ? Dims{rows, heads, width} : Dims{batch, rows, width};
+  const Dims block = is_packed      ? Dims{8, 1, 0}
+                     : call.maybe() ? Dims{call.maybe(), 128, call.maybe() ? 128 : 0}
+                                    : row_block(call);
+  call.operand(codes, use, type, shape, block, is_packed ? batch : 0);
+  starts(call, cu_seqlens, only_if(is_packed, int32), batch, rows);
+  return shape;
+}
+
+void draw_quantize(Call& call) {
+  qk_quantize_args& args = call.args.quantize;
+  const DType codes = call.type("output");
+  const Dims shape = draw_codes(call, args.output, written, codes, args.cu_seqlens);
+  call.tensor(args.input, read, call.type("input"), shape);
+  call.enumeration(args.rounding, 4);
+  call.enumeration(args.activation, 4, true);
+  call.tensor(args.up, read, only_if(args.activation != 0, call.maybe(call.type("input"))), shape);
+  call.operand(args.transposed, written, only_if(args.cu_seqlens.rank == 0, call.maybe(codes)),
+               {shape[0], shape[2], shape[1]}, call.maybe() ? row_block(call) : Dims{});
+  args.scales_given = call.maybe() && args.transposed.scales.dtype != 0;
+}
+
+void draw_dequantize(Call& call) {
+  qk_dequantize_args& args = call.args.dequantize;
+  const Dims shape = draw_codes(call, args.input, read, call.type("input"), args.cu_seqlens);
+  call.tensor(args.output, written, call.type("output"), shape);
+}
+
+void draw_quant_max(Call& call) {
+  qk_quant_max_args& args = call.args.quant_max;
+  const auto [batch, rows, keys, heads, width] = call.sizes;
+  call.tensor(args.input, read, call.type("input"), {batch, rows, width});
+  call.tensor(args.multiplier, read, fp32, {});
+  call.tensor(args.output, written, call.type("output"), {batch, rows, width});
+  call.tensor(args.amax, written, call.maybe() ? call.type("input") : fp32, {1});
+  call.tensor(args.scale, written, call.maybe(fp32), {});
+  call.tensor(args.transposed, written, call.maybe(call.type("output")), {batch, width, rows});
+  call.enumeration(args.rounding, 4);
+}
+
+void draw_update_multipliers(Call& call) {
+  qk_update_multipliers_args& args = call.args.update_multipliers;
+  const Dims each{call.sizes.rows};
+  call.tensor(args.history, written, fp32, {call.sizes.rows, call.sizes.width});
+  call.tensor(args.multipliers, written, fp32, each);
+  call.tensor(args.max_values, read, call.maybe(fp32), each);
+  call.tensor(args.scales, written, call.maybe(fp32), each);
+  call.enumeration(args.dtype, QK_DTYPE_INT8 + 1);
+  args.dtype = static_cast<qk_dtype>(call.type("format"));
+}
+
+/// What the two directions of a norm share.
+struct NormDraft {
+  template <class Args>
+  NormDraft(Call& call, Args& args, Use statistics_use)
+      : type(call.type("input")),
+        shape{call.sizes.batch, call.sizes.rows, call.sizes.width},
+        columns{call.sizes.width} {
+    const DType statistic = type == fp64 ? fp64 : fp32;
+    call.enumeration(args.kind, 2, true);
+    is_layer = args.kind == QK_NORM_LAYER;
+    call.tensor(args.input, read, type, shape);
+    call.tensor(args.weight, read, call.maybe(type), columns);
+    call.tensor(args.smoothing, read, call.maybe(fp32), columns);
+    call.tensor(args.mean, statistics_use, only_if(is_layer, statistic), {shape[0], shape[1]});
+    call.tensor(args.rstd, statistics_use, statistic, {shape[0], shape[1]});
+    const bool drops = call.maybe();
+    args.dropout.probability = drops ? 0.25 : 0;
+    call.tensor(args.dropout.mask, read, only_if(drops, call.maybe(int8)), shape);
+    call.tensor(args.dropout.device_seed, read, only_if(drops, call.maybe(int64)), {});
+    call.tensor(args.dropout.device_offset, read, only_if(drops, call.maybe(int64)), {1});
+  }
+
+  DType type;
+  Dims shape;
+  Dims columns;
+  bool is_layer;
+};
+
+void draw_norm(Call& call) {
+  qk_norm_args& args = call.args.norm;
+  const auto [type, shape, columns, is_layer] = NormDraft(call, args, written);
+  const DType codes = call.maybe() ? int8 : e4m3;
+  call.operand(args.output, written, call.maybe() ? Call::built_or(codes, type) : type, shape,
+               row_block(call));
+  call.tensor(args.input_bias, read, call.maybe(type), columns);
+  call.tensor(args.bias, read, only_if(is_layer, call.maybe(type)), columns);
+  call.tensor(args.residual, read, call.maybe(type), shape);
+  call.tensor(args.sum, written, call.maybe(type), shape);
+  call.tensor(args.amax, written, call.maybe(fp32), {1});
+}
+
+void draw_norm_backward(Call& call) {
+  qk_norm_backward_args& args = call.args.norm_backward;
+  const auto [type, shape, columns, is_layer] = NormDraft(call, args, read);
+  call.tensor(args.grad_output, read, type, shape);
+  call.tensor(args.grad_sum, read, call.maybe(type), shape);
+  call.tensor(args.grad_input, written, type, shape);
+  call.tensor(args.grad_residual, written, call.maybe(type), shape);
+  call.tensor(args.grad_weight, written, type, columns);
+  call.tensor(args.grad_bias, written, only_if(is_layer, call.maybe(type)), columns);
+  call.tensor(args.grad_input_bias, written, call.maybe(fp32), columns);
+}
+
+void draw_append_kv(Call& call) {
+  qk_append_kv_args& args = call.args.append_kv;
+  const auto [batch, tokens, keys, heads, width] = call.sizes;
+  const DType input = call.type("input");
+  const DType stored = call.type("codes", input);
+  const Dims rows{tokens, heads, width};
+  const Dims cache{tokens / 16 + 1, 16, heads, width};
+  const Dims block = call.maybe() ? Dims{1, 1, 1, 0} : Dims{0, 0, 0, 0};
+  const bool has_v = !call.maybe();
+  const bool has_q = call.maybe();
+  const bool turns = call.maybe();
+  const auto in_order = [](std::int64_t token) { return token; };
+  call.tensor(args.k, read, input, rows);
+  call.tensor(args.v, read, only_if(has_v, input), rows);
+  call.tensor(args.q, read, only_if(has_q, input), rows);
+  call.operand(args.k_cache, written, stored, cache, block);
+  call.operand(args.v_cache, written, only_if(has_v, stored), cache, block);
+  call.operand(args.q_out, written, only_if(has_q, stored), rows, without_batch(true, block));
+  call.indices(args.slots, index_type(call), {tokens}, in_order);
+  call.indices(args.positions, only_if(turns, index_type(call)), {tokens}, in_order);
+  call.tensor(args.cos, read, only_if(turns, fp32), {tokens, width / 2});
+  call.tensor(args.sin, read, only_if(turns, fp32), {tokens, width / 2});
+  call.tensor(args.k_mean, read, call.maybe(fp32), {1, 1, heads, width});
+  call.enumeration(args.rotary_layout, 2, true);
+  args.hadamard = call.maybe();
+}
+
+void draw_quantize_heads(Call& call) {
+  qk_quantize_heads_args& args = call.args.quantize_heads;
+  const auto [batch, tokens, keys, heads, width] = call.sizes;
+  const bool is_packed = call.maybe();
+  const Dims shape = without_batch(is_packed, {batch, tokens, heads, width});
+  const Dims block = call.maybe() ? Dims{0, 0, 1, 0} : Dims{1, call.maybe() ? 1 : 128, 1, 0};
+  call.tensor(args.input, read, call.type("input"), shape);
+  call.operand(args.output, written, call.type("codes"), shape, without_batch(is_packed, block),
+               is_packed ? batch : 0);
+  call.tensor(args.mean, either, call.maybe(fp32), {batch, 1, heads, width});
+  starts(call, args.cu_seqlens, only_if(is_packed, index_type(call)), batch, tokens);
+  args.hadamard = call.maybe();
+}
+
+void draw_merge_attention(Call& call) {
+  qk_merge_attention_args& args = call.args.merge_attention;
+  const auto [batch, rows, keys, heads, width] = call.sizes;
+  const bool is_packed = call.maybe();
+  const Dims out = without_batch(is_packed, {batch, rows, heads, width});
+  const Dims lse = without_batch(is_packed, {batch, heads, rows});
+  args.parts = call.parts.data();
+  args.part_count = call.maybe() ? 3 : 2;
+  for (qk_attention_part& part : std::span(call.parts).first(args.part_count)) {
+    call.tensor(part.out, read, call.type("input"), out);
+    call.tensor(part.lse, read, fp32, lse);
+  }
+  call.tensor(args.out, written, call.maybe() ? call.type("input") : fp32, out);
+  call.tensor(args.lse, written, call.maybe(fp32), lse);
+}
+
+}  // namespace
+
+#define QK_OPERATION(name)                                                                         \
+  Operation {                                                                                      \
+    #name, sizeof(qk_##name##_args),                                                               \
+        [](const void* args, const qk_context* context) {                                          \
+          return qk_##name(static_cast<const qk_##name##_args*>(args), context);                   \
+        },                                                                                         \
+        [](const void* args, const qk_context* context, qk_plan* plan) {                           \
+          return qk_##name##_plan(static_cast<const qk_##name##_args*>(args), context, plan);      \
+        },                                                                                         \
+        [](const void* args, const qk_context* context, qk_candidate_visitor visit, void* data) {  \
+          return qk_##name##_instances(static_cast<const qk_##name##_args*>(args), context, visit, \
+                                       data);                                                      \
+        },                                                                                         \
+        draw_##name                                                                                \
+  }
+
+std::span<const Operation> operations() {
+  static constexpr std::array all{
+      QK_OPERATION(append_kv),      QK_OPERATION(attention),         QK_OPERATION(dequantize),
+      QK_OPERATION(gemm),           QK_OPERATION(merge_attention),   QK_OPERATION(norm),
+      QK_OPERATION(norm_backward),  QK_OPERATION(quant_max),         QK_OPERATION(quantize),
+      QK_OPERATION(quantize_heads), QK_OPERATION(update_multipliers)};
+  return all;
+}
+
+}  // namespace quantkernels::test
