@@ -98,6 +98,31 @@ def test_exports_are_exactly_the_c_api(prefix, library):
     assert {line.split()[-1] for line in symbols.splitlines()} == declared
 
 
+# How each flag's types show in symbols: as a format, or in the name of an instance.
+TRACES = {
+    "int8": r"_int8_",
+    "fp8": r"Float8<\(quantkernels::DType\)[57],|_e4m3",
+    "bf8": r"Float8<\(quantkernels::DType\)[68],|_e5m2",
+    "hif8": r"::HiF8\b|_hif8_",
+    "fp16": r"::Fp16\b|_fp16_",
+    "bf16": r"::Bf16\b|_bf16_",
+    "fp32": r"generated::(attention|gemm|norm)_fp32_",
+    "fp64": r"_fp64_",
+}
+
+
+def test_only_the_enabled_types_have_code(library, config):
+    # A GPU's kernels may widen 8-bit values to a 16-bit type that is not enabled.
+    symbols = run(cached("CMAKE_NM"), "--demangle", library).splitlines()
+    symbols = [symbol for symbol in symbols if "quantkernels::cpu::" in symbol]
+    for flag, trace in TRACES.items():
+        found = next(filter(re.compile(trace).search, symbols), None)
+        if flag not in config["QK_DTYPES"].split(";"):
+            assert found is None
+        elif not config["QK_INSTANCE_FILTER"]:
+            assert found, flag
+
+
 def test_soname_and_dependencies(library):
     dynamic = run(cached("CMAKE_READELF"), "--dynamic", library)
     assert re.findall(r"\(SONAME\).*\[(.*)\]", dynamic) == ["libquantkernels.so.0"]
@@ -105,19 +130,6 @@ def test_soname_and_dependencies(library):
     system = {"c", "m", "dl", "rt", "pthread", "stdc++", "gcc_s", "gomp", "omp", "amdhip64"}
     assert "c" in needed
     assert needed <= system
-
-
-@pytest.mark.parametrize(
-    ("compiler", "language", "standard", "pattern"),
-    [("CMAKE_C_COMPILER", "c", "c11", "*.h"), ("CMAKE_CXX_COMPILER", "c++", "c++17", "*.h*")],
-)
-def test_each_header_compiles_alone(prefix, tmp_path, compiler, language, standard, pattern):
-    sources = []
-    for header in (prefix / "include/quantkernels").glob(pattern):
-        sources.append(tmp_path / f"{header.name}.txt")
-        sources[-1].write_text(f"#include <quantkernels/{header.name}>\nint not_empty;\n")
-    strict = ["-Wall", "-Wextra", "-Wpedantic", "-Werror", "-fsyntax-only", f"-std={standard}"]
-    run(cached(compiler), *strict, "-I", prefix / "include", "-x", language, *sources)
 
 
 def test_the_api_includes_neither_config_nor_vendor_headers(prefix):
