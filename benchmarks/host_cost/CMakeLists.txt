@@ -1,6 +1,13 @@
 add_executable(qk-host-cost main.cpp)
 target_link_libraries(qk-host-cost PRIVATE quantkernels)
 
+# It loads the library itself, so it links none of it.
+add_executable(qk-first-call first_call.c)
+add_dependencies(qk-first-call quantkernels)
+target_include_directories(qk-first-call PRIVATE "${PROJECT_SOURCE_DIR}/include")
+target_link_libraries(qk-first-call PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(qk-first-call PROPERTIES BUILD_RPATH "$ORIGIN/../lib")
+
 if(QK_GPU_RUNTIME AND NOT GPU_SIMULATOR)
   list(GET QK_GPU_TARGETS 0 gpu_target)
   add_library(qk_empty_kernel OBJECT empty_kernel.cpp)

@@ -141,11 +141,11 @@ RULES = {
     r"ctest": ctest,
     r"(.*/)?qk-profile": profiler,
     r".*/qk-tests": tests,
-    r".*/qk-host-cost": built_tool,
+    r".*/qk-(host-cost|first-call)": built_tool,
     r"build/client_example/\w+": client_example,
     r"(.*/)?(python3?|torchrun)|.*\.py": python,
     r"(scripts|\.ci)/.*": script,
-    r"(.*/)?(pip|pytest)|command": not_ours,
+    r"(.*/)?(pip|pytest)|command|cpack": not_ours,
 }
 
 
