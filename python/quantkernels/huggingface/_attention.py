@@ -16,6 +16,8 @@ from quantkernels.huggingface._mask import WindowMask, make_mask
 
 NAME = "quantkernels"
 MODEL_FORMATS = ("e4m3", "e4m3fnuz", "int8")
+# The attribute of a module that attends in the model's type, whatever the implementation's name.
+SKIPPED = "_quantkernels_skipped"
 
 
 def implementation_name(dtype: str, scales: str) -> str:
@@ -72,7 +74,7 @@ def attend(
 
     terms = [bias for bias in biases if bias is not None]
     out = attention(
-        *_operands(q, k, v, recipe),
+        *_operands(q, k, v, None if getattr(module, SKIPPED, False) else recipe),
         causal=window[1] == 0,
         window=None if window[0] < 0 else window,
         softmax_scale=scaling,
@@ -104,8 +106,9 @@ def _refusal(cause: str, fix: str = "") -> NotImplementedError:
 def _refuse_unsupported(dropout: float, options: dict[str, Any]) -> None:
     if dropout:
         raise _refusal(f"dropout is {dropout}, but attention has none", "call model.eval(), or ")
-    # Some models, such as GPT-2, do not pass the option on.
-    if options.get("output_attentions") or "attentions" in (_active_collector.get() or ()):
+    # Some models, such as GPT-2, do not pass the option on. torch.compile cannot read the record.
+    recorded = None if torch.compiler.is_compiling() else _active_collector.get()
+    if options.get("output_attentions") or "attentions" in (recorded or ()):
         raise _refusal("output_attentions is set, but the attention weights are never stored")
     for name in ("block_indices", "head_mask"):
         if options.get(name) is not None:

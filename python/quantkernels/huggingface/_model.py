@@ -11,7 +11,7 @@ from transformers.pytorch_utils import Conv1D
 from quantkernels import nn
 from quantkernels._arguments import REAL_TYPES, DType, read_flag, read_format
 from quantkernels._scale_modes import read_scale_mode
-from quantkernels.huggingface._attention import MODEL_FORMATS, implementation_name
+from quantkernels.huggingface._attention import MODEL_FORMATS, SKIPPED, implementation_name
 from quantkernels.huggingface._norms import Formula, recognize
 
 _LLAMA = {"input_layernorm": "self_attn", "post_attention_layernorm": "mlp"}
@@ -50,8 +50,8 @@ def quantize_model(
         scales: "tensor", "row" or "block", as in `quantkernels.nn.Linear`. Attention's scales are
             then per tensor, per head of a sequence, or per 128 tokens of that.
         attention: False leaves the model's attention implementation as it is.
-        skip: Names of modules to leave alone with all that they hold. They may be globs, and may
-            leave out their parents: "down_proj", "layers.0", "model.layers.*.mlp".
+        skip: Names of modules that keep the model's type, with all their layers and attention. They
+            may be globs, and may leave out their parents: "down_proj", "layers.0", "layers.*.mlp".
     """
     if not isinstance(model, PreTrainedModel):
         raise ValueError(
@@ -63,11 +63,14 @@ def quantize_model(
     scales = read_scale_mode("quantize_model: scales", scales)
     attention = read_flag("quantize_model: attention", attention)
 
-    linears, norms = _choose_layers(model, [skip] if isinstance(skip, str) else list(skip))
+    skipped = _find_skipped(model, [skip] if isinstance(skip, str) else skip)
+    linears, norms = _choose_layers(model, skipped)
     # A type that this build lacks is refused here, before anything has changed.
     _replace_linear(model.get_submodule(linears[0][0]), dtype, scales)
     if attention:
         _set_attention(model, implementation_name(dtype, scales))
+        for module in skipped:
+            setattr(module, SKIPPED, True)
     # One at a time, so that each weight is freed before the next is quantised.
     for names in linears:
         _install(model, names, _replace_linear(model.get_submodule(names[0]), dtype, scales))
@@ -76,8 +79,24 @@ def quantize_model(
         _install(model, names, formula.replace(model.get_submodule(names[0]), quantize_to, scales))
 
 
+def _find_skipped(model: Module, patterns: Iterable[str]) -> set[Module]:
+    skipped: set[Module] = set()
+    for pattern in patterns:
+        matched = [
+            module
+            for name, module in model.named_modules(remove_duplicate=False)
+            if fnmatchcase(f".{name}", f"*.{pattern}")
+        ]
+        if not matched:
+            raise ValueError(
+                f"quantize_model: skip has {pattern!r}, which names no module; see print(model)"
+            )
+        skipped.update(inner for module in matched for inner in module.modules())
+    return skipped
+
+
 def _choose_layers(
-    model: PreTrainedModel, skip: list[str]
+    model: PreTrainedModel, skipped: set[Module]
 ) -> tuple[list[list[str]], list[tuple[list[str], Formula]]]:
     """The linear layers and the norms to swap, each by all the names that it has."""
     names_of: dict[Module, list[str]] = {}
@@ -86,15 +105,7 @@ def _choose_layers(
     if any(isinstance(module, nn.Linear) for module in names_of):
         raise ValueError("quantize_model: model is quantised already; load it again")
 
-    chosen = set(model.base_model.modules()) - {model.get_output_embeddings()}
-    for pattern in skip:
-        matched = [module for module, names in names_of.items() if _matches(names, pattern)]
-        if not matched:
-            raise ValueError(
-                f"quantize_model: skip has {pattern!r}, which names no module; see print(model)"
-            )
-        chosen -= {inner for module in matched for inner in module.modules()}
-
+    chosen = set(model.base_model.modules()) - {model.get_output_embeddings()} - skipped
     linears, norms = [], []
     for module, names in names_of.items():
         if module in chosen and type(module) in (torch.nn.Linear, Conv1D):
@@ -106,13 +117,9 @@ def _choose_layers(
     if not linears:
         raise ValueError(
             f"quantize_model: {type(model).__name__} has no nn.Linear or Conv1D outside its head"
-            + (" and skip; skip less" if skip else "; load it without another quantisation")
+            + (" and skip; skip less" if skipped else "; subclasses of them are not swapped")
         )
     return linears, norms
-
-
-def _matches(names: list[str], pattern: str) -> bool:
-    return any(fnmatchcase(name, pattern) or fnmatchcase(name, f"*.{pattern}") for name in names)
 
 
 def _require_replaceable(name: str, module: Module) -> None:

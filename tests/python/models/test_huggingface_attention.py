@@ -147,6 +147,13 @@ def test_sequences_packed_in_one_row_stay_apart(marked_by, device):
     assert relative_error(logits(ours, inputs), torch.cat(apart, 1)) < tolerance(device)
 
 
+def test_a_layer_compiled_alone_takes_the_models_mask():
+    ours, eager = pair("mistral", CPU, num_hidden_layers=1)
+    torch.compiler.reset()
+    ours.model.layers[0].self_attn.compile(fullgraph=True, backend="eager")
+    assert_agree((ours, eager), batch("left"), CPU)
+
+
 def test_autocast():
     ours, eager = pair("llama", CPU)
     inputs = batch("left")

@@ -114,6 +114,15 @@ def test_skip_keeps_layers_and_their_norms_in_the_models_type():
     assert len(names(quantized(original, skip="down_proj"), qk.nn.Linear)) == 12
 
 
+def test_skip_keeps_attention_in_the_models_type():
+    original, inputs = tiny("llama"), batch(None) | {"output_hidden_states": True}
+    got, want = (
+        m(**inputs).hidden_states for m in (quantized(original, skip="layers.0"), original)
+    )
+    assert relative_error(got[1], want[1].double()) < 1e-5
+    assert relative_error(got[2], want[2].double()) > 1e-2
+
+
 def test_a_shared_layer_stays_shared():
     model = tiny("llama")
     first, second = (layer.mlp for layer in model.model.layers)
