@@ -26,6 +26,9 @@ struct Pack {
   static constexpr int parts = lanes * sizeof(Real) >= cache_line_bytes ? 2 : 4;
   static constexpr int size = parts * lanes;
 
+  /// GCC would compile a defaulted one for the baseline, where NEON's vectors cannot be inlined.
+  HWY_INLINE Pack() {}  // NOLINT(modernize-use-equals-default)
+
   template <class Make>
   HWY_INLINE static Pack of(const Make& make) {
     Pack pack;
