@@ -80,6 +80,19 @@ TEST(AttentionReference, ForgivesAByteOutputItsRoundingAlone) {
   EXPECT_FALSE(passes(2, -127));
 }
 
+TEST(AttentionReference, AllowsASubnormalOutputItsRoundingAndNoMore) {
+  const HostTensor one = tensor_of(DType::fp32, {1, 1, 1, 1}, {1});
+  const AttentionReference exact(
+      {.q = {one}, .k = {one}, .v = {tensor_of(DType::fp32, {1, 1, 1, 1}, {1.4F * 0x1p-24F})}});
+  const auto passes = [&](DType type, float steps) {
+    return exact.compare(tensor_of(type, {1, 1, 1, 1}, {steps * 0x1p-24F})).passes();
+  };
+  EXPECT_TRUE(passes(DType::fp16, 1));
+  EXPECT_FALSE(passes(DType::fp16, 0));
+  EXPECT_FALSE(passes(DType::fp16, 2));
+  EXPECT_FALSE(passes(DType::bf16, 1));
+}
+
 TEST(AttentionReference, NoticesEachKindOfFault) {
   const AttentionInputs inputs = AttentionSubject{.type = DType::e4m3}.inputs(
       {.queries = 1025, .keys = 1000, .mask = Mask::bottom_right});

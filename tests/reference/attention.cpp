@@ -177,6 +177,13 @@ double unround(std::span<const double> grid, double got, double want) {
   return std::isnan(want) ? got : std::clamp(want, least, most);
 }
 
+/// The same for fp16's subnormals, whose rounding no relative bound covers. A sink that outweighs
+/// every key leaves such outputs.
+double unround_subnormal(DType type, double got, double want) {
+  if (type != DType::fp16 || !(std::abs(got) < 0x1p-14) || std::isnan(want)) return got;
+  return std::clamp(want, got - 0x1p-25, got + 0x1p-25);
+}
+
 }  // namespace
 
 double attention_bound(DType narrowest_input, DType out_type) {
@@ -219,7 +226,8 @@ Accuracy AttentionReference::compare(const HostTensor& out, const HostTensor& ls
                got);
       for (std::size_t i = 0; i < got.size(); ++i) {
         if (want.sees_keys) {
-          measure.add(unround(grid, got[i], want.out[i] / scale) * scale, want.out[i]);
+          const double value = unround_subnormal(out.dtype(), got[i], want.out[i]);
+          measure.add(unround(grid, value, want.out[i] / scale) * scale, want.out[i]);
         } else {
           measure.require_exactly(got[i], 0);
         }
