@@ -57,7 +57,7 @@ def experts(x):
     weights = qk.quantize(x[:, :16, 1], "e4m3", block=(128, 128))
     offsets = torch.arange(3, dtype=torch.int32, device=x.device) * 50
     out = qk.gemm(tokens, weights, bias=x[0, 0, 0, :16], group_offsets=offsets)
-    return qk.gemm(tokens, weights, group_offsets=offsets, out=out, accumulate_amax=True)
+    return qk.gemm(tokens, weights, group_offsets=offsets, out=out, accumulate=True)
 
 
 # Each takes bf16 [2, tokens, heads, 64].
