@@ -24,6 +24,9 @@ endforeach()
 
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX,HIP>:-Wall;-Wextra>")
 
+if(SANITIZER)
+  include("${CMAKE_CURRENT_LIST_DIR}/Sanitize.cmake")
+endif()
 if(GPU_SIMULATOR)
   include("${CMAKE_CURRENT_LIST_DIR}/Simulator.cmake")
 elseif(QK_GPU_RUNTIME STREQUAL "cuda")

@@ -91,10 +91,16 @@ bool is_safe_to_run(const Call& call) {
   const auto is_there = [&](const void* data, Wide bytes) {
     return data == nullptr || call.arena.holds(data, bytes);
   };
+  Wide values = 1;
+  Wide indices = 1;
   for (const auto& [tensor, use] : tensors_with_elements(call)) {
-    if (tensor->data != nullptr && extent_of(*tensor).elements > most_elements_to_run) return false;
+    if (tensor->data == nullptr) continue;
     if (!is_there(tensor->data, span_bytes(*tensor))) return false;
+    Wide& most = tensor->dtype >= QK_DTYPE_INT32 ? indices : values;
+    most = std::max(most, extent_of(*tensor).elements);
   }
+  // A GPU launches blocks for every sequence, as it cannot know which are empty.
+  if (values > most_elements_to_run || values * indices > 64 * most_elements_to_run) return false;
   return is_there(call.context.workspace, call.context.workspace_bytes);
 }
 

@@ -14,7 +14,7 @@ Wide span_bytes(const qk_tensor& tensor);
 bool is_malformed(const Call& call);
 
 /// For a call that is not malformed: whether every tensor is null or in the arena, and so is the
-/// workspace, and none repeats its elements so often that the call would take long.
+/// workspace, and the call would not take long.
 bool is_safe_to_run(const Call& call);
 
 /// For a call that is safe to run: whether it must write nothing, as a tensor has no memory or an

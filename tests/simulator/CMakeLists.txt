@@ -24,6 +24,16 @@ foreach(name mutants selection report)
     ENVIRONMENT "QK_BUILD_DIR=${PROJECT_BINARY_DIR};OMP_WAIT_POLICY=passive")
 endforeach()
 
+# The fuzzer, on one target: gfx942 if it is built.
+set(fuzzed_target gfx942)
+if(NOT fuzzed_target IN_LIST QK_GPU_TARGETS)
+  list(GET QK_GPU_TARGETS 0 fuzzed_target)
+endif()
+add_test(NAME simulator.robustness COMMAND qk-tests --gtest_brief=1
+  "--gtest_filter=Fuzz.*/gpu:Promises.*/gpu:LargeSizes.*/gpu")
+set_tests_properties(simulator.robustness PROPERTIES
+  ENVIRONMENT "QK_SIMULATED_GPUS=${fuzzed_target};OMP_NUM_THREADS=1")
+
 # A test's name ends in its instance's, or has "/gpu" if it leaves the choice to the library. Those
 # try long contexts and large grids, and attention's own take most of a minute for each instance.
 foreach(target IN LISTS QK_GPU_TARGETS)
