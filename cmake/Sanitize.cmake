@@ -42,6 +42,9 @@ function(qk_sanitize_library)
     if(sanitizer STREQUAL "thread" AND library MATCHES "simulator|gfx")
       # TSan's own record of the stack cannot follow the simulator's fibres.
       target_compile_options(${library} PRIVATE -fno-sanitize-thread-func-entry-exit)
+    elseif(library MATCHES "gfx")
+      # GPU kernels work out an absent tensor's addresses too, and then do not use them.
+      target_compile_options(${library} PRIVATE -fno-sanitize=pointer-overflow)
     endif()
   endforeach()
   # The sanitizer's runtime comes with the program.
