@@ -55,6 +55,7 @@ void add_mask(const qk_attention_args& args, AttentionProblem& problem) {
 LogitBias bias_of(const Argument& bias, const AttentionProblem& problem) {
   if (!bias.is_present()) return {};
   bias.require_type({DType::fp32, DType::fp16, DType::bf16});
+  bias.require_built_type();
   const std::array<std::int64_t, 4> full{problem.batches, problem.heads, problem.queries,
                                          problem.keys};
   const std::array is_bound{false, false, problem.cu_seqlens_q.is_present(),
