@@ -6,6 +6,7 @@
 #include "cpu/attention_keys.hpp"
 #include "cpu/attention_softmax.hpp"
 #include "cpu/quantize_formats.hpp"
+#include "problem/built_types.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace quantkernels::cpu {
@@ -106,8 +107,8 @@ class LogitMaker {
               bias_.data() + seen.begin, seen.end - seen.begin);
     };
     read_if(float());
-    read_if(Fp16());
-    read_if(Bf16());
+    if constexpr (is_built<DType::fp16>) read_if(Fp16());
+    if constexpr (is_built<DType::bf16>) read_if(Bf16());
   }
 
   const AttentionProblem& problem_;

@@ -84,10 +84,10 @@ struct QuantizeHeadsProblem {
     const int head = static_cast<int>(index / size % heads);
     const int sequence = static_cast<int>(index / size / heads);
     const int length = span_of(sequence).length;
-    const float* first = sums + (first_tile(sequence) * heads + head) * size + column;
+    const std::int64_t first = (first_tile(sequence) * heads + head) * size + column;
     float total = 0;
     for (std::int64_t tile = 0; tile * tile_tokens < length; ++tile) {
-      total += first[tile * heads * size];
+      total += sums[first + tile * heads * size];
     }
     const_cast<float*>(mean.address(sequence, head))[column] =
         length > 0 ? total / static_cast<float>(length) : 0.0F;
