@@ -169,7 +169,7 @@ struct AppendKv {
     return problem;
   }
 
-  static std::string profile_options(const Problem& problem) {
+  static std::string profile_options(const Args& /*args*/, const Problem& problem) {
     const auto& [queries, keys, values] = problem.parts;
     const RotaryEmbedding& rotary = problem.rotary;
     return formatted(

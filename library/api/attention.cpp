@@ -185,9 +185,7 @@ struct Attention {
     // The fast sums rescale neighbouring rows together, and those may be another sequence's.
     problem.fast_accumulate = args.fast_accumulate != 0 && !problem.batch_invariant;
 
-    // A plan may have no pointers, and then only a narrower v with k's strides shows a view.
-    const bool is_latent = problem.values_are_keys() && k.values.dtype() == v.values.dtype() &&
-                           (problem.k.data != nullptr || problem.value_size < problem.head_size);
+    const bool is_latent = shows_latent_view(problem) && k.values.dtype() == v.values.dtype();
     check_head_size(queries, max_latent_head_size, is_latent);
     check_head_size(values, max_latent_value_size, is_latent);
     add_sequences(args, lengths, queries, keys, problem);
@@ -218,8 +216,8 @@ struct Attention {
     return decoding;
   }
 
-  static std::string profile_options(const Problem& problem) {
-    return attention_profile_options(problem);
+  static std::string profile_options(const Args& args, const Problem& problem) {
+    return attention_profile_options(args, problem);
   }
 };
 

@@ -45,7 +45,6 @@ std::string key_options(const AttentionProblem& problem) {
 /// A stride is 0 along an axis of one scale, so a short operand may show less than its mode.
 std::string_view scale_name(const AttentionProblem& problem, const HeadScales& scales, int tokens,
                             bool is_paged) {
-  if (scales.data == nullptr) return "no_scale";
   if (scales.is_per_token()) return "pertoken";
   if (scales.block_stride != 0 || scales.has_packed_blocks) return "blockscale";
   if (is_paged && scales.batch_stride != 0) return "perpage";
@@ -56,13 +55,15 @@ std::string_view scale_name(const AttentionProblem& problem, const HeadScales& s
   return scales.head_stride != 0 ? "perhead" : "pertensor";
 }
 
-std::string type_options(const AttentionProblem& problem) {
-  const auto of_keys = [&](const HeadScales& scales) {
-    return scale_name(problem, scales, problem.key_tokens, problem.is_paged());
+std::string type_options(const qk_attention_args& args, const AttentionProblem& problem) {
+  const auto name = [&](const qk_operand& operand, const HeadScales& scales, int tokens,
+                        bool is_paged) {
+    const bool has_scales = operand.scales.dtype != QK_DTYPE_NONE;
+    return has_scales ? scale_name(problem, scales, tokens, is_paged) : "no_scale";
   };
-  const std::string_view q = scale_name(problem, problem.q_scales, problem.query_tokens, false);
-  const std::string_view k = of_keys(problem.k_scales);
-  const std::string_view v = of_keys(problem.v_scales);
+  const auto q = name(args.q, problem.q_scales, problem.query_tokens, false);
+  const auto k = name(args.k, problem.k_scales, problem.key_tokens, problem.is_paged());
+  const auto v = name(args.v, problem.v_scales, problem.key_tokens, problem.is_paged());
   std::string options = formatted("--type {}", problem.input_type);
   if (problem.value_type != problem.input_type) {
     options += formatted(" --value-type {}", problem.value_type);
@@ -101,21 +102,27 @@ std::string logit_options(const AttentionProblem& problem) {
 
 }  // namespace
 
-std::string attention_profile_options(const AttentionProblem& problem) {
+bool shows_latent_view(const AttentionProblem& problem) {
+  return problem.values_are_keys() &&
+         (problem.k.data != nullptr || problem.value_size < problem.head_size);
+}
+
+std::string attention_profile_options(const qk_attention_args& args,
+                                      const AttentionProblem& problem) {
   std::string options =
       formatted("--batch {} {} {} --heads {} --kv-heads {} --head-size {} --value-size {} {}{}",
                 problem.batches, query_options(problem), key_options(problem), problem.heads,
-                problem.kv_heads, problem.head_size, problem.value_size, type_options(problem),
-                logit_options(problem));
+                problem.kv_heads, problem.head_size, problem.value_size,
+                type_options(args, problem), logit_options(problem));
   const bool has_wide_indices = problem.cu_seqlens_q.type == DType::int64 ||
                                 problem.cu_seqlens_k.type == DType::int64 ||
                                 problem.kv_lengths.type == DType::int64;
   const bool is_heads_first =
       problem.k.token_stride != 0 && problem.k.head_stride > problem.k.token_stride;
-  options += flag(problem.k.data != nullptr && problem.values_are_keys(), " --latent");
+  options += flag(shows_latent_view(problem), " --latent");
   options += flag(is_heads_first, " --heads-first");
   options += flag(has_wide_indices, " --int64-indices");
-  options += flag(problem.lse.data != nullptr, " --lse");
+  options += flag(args.lse.dtype != QK_DTYPE_NONE, " --lse");
   options += flag(problem.batch_invariant, " --batch-invariant");
   options += flag(problem.fast_accumulate, " --fast-accumulate");
   return options;

@@ -4,9 +4,15 @@
 #include <string>
 
 #include "problem/attention.hpp"
+#include "quantkernels/attention.h"
 
 namespace quantkernels::api {
 
-std::string attention_profile_options(const AttentionProblem& problem);
+/// Whether v is a view of k. A plan may have no pointers, and then only a narrower v with k's
+/// strides shows that.
+bool shows_latent_view(const AttentionProblem& problem);
+
+std::string attention_profile_options(const qk_attention_args& args,
+                                      const AttentionProblem& problem);
 
 }  // namespace quantkernels::api

@@ -76,7 +76,7 @@ struct QuantMax {
     return problem;
   }
 
-  static std::string profile_options(const Problem& problem) {
+  static std::string profile_options(const Args& /*args*/, const Problem& problem) {
     return formatted("{} {}{}{}", layout_options(problem.layout(), false),
                      cast_profile_options(problem),
                      problem.output_count == 2 ? " --transposed" : "",
@@ -129,7 +129,7 @@ struct UpdateMultipliers {
         .factor = std::ldexp(max_values.is_present() ? 1.0F : largest_value(format), -args.margin)};
   }
 
-  static std::string profile_options(const Problem& problem) {
+  static std::string profile_options(const Args& /*args*/, const Problem& problem) {
     return formatted("--tensors {} --length {} --type {}", problem.tensors, problem.length,
                      problem.format);
   }

@@ -233,7 +233,7 @@ struct Gemm {
             .allow_tf32 = args.allow_tf32 != 0};
   }
 
-  static std::string profile_options(const Problem& problem) {
+  static std::string profile_options(const Args& /*args*/, const Problem& problem) {
     const auto flag = [](bool is_set, const char* text) { return is_set ? text : ""; };
     const bool is_scaled = problem.scale_mode != GemmQuantScale::NO_SCALE;
     const bool shares_b =

@@ -82,7 +82,7 @@ struct MergeAttention {
     return problem;
   }
 
-  static std::string profile_options(const Problem& problem) {
+  static std::string profile_options(const Args& /*args*/, const Problem& problem) {
     return formatted("--parts {} --tokens {} --heads {} --value-size {} --type {} --out-type {}",
                      problem.part_count, problem.rows / problem.heads.value(),
                      problem.heads.value(), problem.size, problem.input_type, problem.out_type);

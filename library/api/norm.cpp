@@ -120,7 +120,7 @@ struct Norm {
     return problem;
   }
 
-  static std::string profile_options(const Problem& problem) {
+  static std::string profile_options(const Args& /*args*/, const Problem& problem) {
     std::string options =
         norm_profile_options(
             problem, {problem.weight, problem.bias, problem.input_bias, problem.smoothing}) +
@@ -174,7 +174,7 @@ struct NormBackward {
     return problem;
   }
 
-  static std::string profile_options(const Problem& problem) {
+  static std::string profile_options(const Args& /*args*/, const Problem& problem) {
     return norm_profile_options(problem, {problem.weight, problem.smoothing, problem.grad_weight,
                                           problem.grad_bias, problem.grad_input_bias}) +
            flag_option(problem.grad_bias.is_present, "bias") +

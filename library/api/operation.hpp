@@ -3,10 +3,12 @@
 //   using Args = qk_..._args;
 //   using Problem = ...;  // with `operation`, `key()` and `is_empty()`
 //   static Problem validate(const Args&, MemoryUse&);
-//   static std::string profile_options(const Problem&);  // for qk-profile to repeat the call
+//   static std::string profile_options(const Args&, const Problem&);  // to repeat the call
 //   static std::optional<Problem> split_off(Problem&, const DeviceProperties&);  // optional
 //
-// Tuning files name a problem by its `profile_options`, so what they say of a call must not change.
+// Tuning files name a problem by its `profile_options`, so what they say of a call must not change,
+// nor depend on its pointers, which a plan may lack.
+//
 // `split_off` takes a part of the work that another instance does better. That part runs second, in
 // the same workspace. A pinned instance does all the work itself.
 #pragma once
@@ -103,14 +105,16 @@ class Call {
     if constexpr (requires { part.batch_invariant; }) {
       if (part.batch_invariant) return request;
     }
-    request.tuned = dispatch::tuned_instance(
-        request.device, std::string(Problem::operation) + " " + Operation::profile_options(part));
+    request.tuned =
+        dispatch::tuned_instance(request.device, std::string(Problem::operation) + " " +
+                                                     Operation::profile_options(args_, part));
     return request;
   }
 
   const dispatch::Instance& choose_for(const Problem& part) const {
     const dispatch::Instance& instance = choose_to_run(tuned_request_for(part), context_);
-    if (dispatch::logs_choices()) log_choice(instance, request_, Operation::profile_options(part));
+    if (dispatch::logs_choices())
+      log_choice(instance, request_, Operation::profile_options(args_, part));
     return instance;
   }
 

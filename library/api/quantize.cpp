@@ -111,7 +111,7 @@ struct Quantize {
     return problem;
   }
 
-  static std::string profile_options(const Problem& problem) {
+  static std::string profile_options(const Args& /*args*/, const Problem& problem) {
     const QuantizedOutput& first = problem.outputs().front();
     std::string options = layout_options(first.layout, first.scale_source != ScaleSource::none) +
                           " " + cast_profile_options(problem);
@@ -159,10 +159,10 @@ struct Dequantize {
             .layout = axes.simplified()};
   }
 
-  static std::string profile_options(const Problem& problem) {
-    return formatted("{} --type {} --out-type {}",
-                     layout_options(problem.layout, problem.scales != nullptr), problem.input_type,
-                     problem.output_type);
+  static std::string profile_options(const Args& args, const Problem& problem) {
+    const bool has_scales = args.input.scales.dtype != QK_DTYPE_NONE;
+    return formatted("{} --type {} --out-type {}", layout_options(problem.layout, has_scales),
+                     problem.input_type, problem.output_type);
   }
 };
 

@@ -92,7 +92,7 @@ struct QuantizeHeads {
     return problem;
   }
 
-  static std::string profile_options(const Problem& problem) {
+  static std::string profile_options(const Args& /*args*/, const Problem& problem) {
     const bool is_packed = problem.cu_seqlens.is_present();
     constexpr std::array reaches{"token", "block", "head"};
     return formatted(

@@ -209,3 +209,14 @@ def test_a_stored_problem_is_still_worded_the_same(stored):
     if "DTYPES" in log or "INSTANCE_FILTER" in log:
         pytest.skip(log)
     assert problem_of(log.splitlines()[0]) == stored
+
+
+@pytest.mark.parametrize("stored", [entry["problem"] for entry in entries_of(VERSION_1)])
+def test_a_plan_without_pointers_follows_the_entry(stored, out):
+    problem = f"{stored} --device cpu"
+    if (listing := run(f"{problem} --list")).returncode != 0:
+        assert "DTYPES" in listing.stderr or "INSTANCE_FILTER" in listing.stderr
+        pytest.skip(listing.stderr)
+    slowest = slowest_of(problem)
+    tune(problem, out, f"--instance {slowest}")
+    assert default_of(problem, QK_TUNING_FILE=str(out)) == slowest
