@@ -236,31 +236,49 @@ TEST_F(Tuning, CanBeReplacedWhileOtherThreadsPlan) {
   is_done = true;
 }
 
+/// A GEMM on which another instance needs more workspace than the default.
+struct GreedyChoice {
+  GemmSubject subject;
+  GemmCase problem;
+  Candidate usual;
+  Candidate greedy;
+};
+
+GreedyChoice find_greedy_choice() {
+  const Context gpu{.device = Device::gpu()};
+  for (const DType type : {DType::bf16, DType::fp16, DType::fp32}) {
+    const GemmSubject subject{
+        .context = gpu, .a_type = type, .b_type = type, .allow_tf32 = type == DType::fp32};
+    if (!plan(subject.described({}), gpu)) continue;
+    for (std::int64_t k = 64; k <= 4096; k += 64) {
+      const GemmCase problem{.m = 16, .n = 64, .k = k};
+      const std::vector<Candidate> all = instances(subject.described(problem), gpu);
+      const auto greedy = std::ranges::find_if(all, [&](const Candidate& one) {
+        return one.can_run() && one.workspace_bytes > all.front().workspace_bytes;
+      });
+      if (greedy != all.end()) return {subject, problem, all.front(), *greedy};
+    }
+  }
+  skip("this build has no two GEMM instances that differ in their workspace");
+}
+
 TEST(TunedGpu, PassesOverAnInstanceThatLacksItsWorkspace) {
   skip_unless_present(Device::gpu());
-  const GemmSubject subject{
-      .context = {.device = Device::gpu()}, .a_type = DType::bf16, .b_type = DType::bf16};
-  skip_if_left_out(plan(subject.described({}), subject.context), {DType::bf16});
-  for (std::int64_t k = 256; k <= 4096; k += 128) {
-    const GemmCase problem{.m = 16, .n = 64, .k = k};
-    const std::vector<Candidate> candidates =
-        instances(subject.described(problem), subject.context);
-    const auto splitting = std::ranges::find_if(
-        candidates, [](const Candidate& one) { return one.can_run() && one.workspace_bytes > 0; });
-    if (splitting == candidates.end() || splitting == candidates.begin()) continue;
-
-    const GemmTensors tensors = subject.tensors(problem, subject.inputs(problem));
-    const TuningFile file;
-    const LastLine line;
-    gemm(tensors.args(), subject.context);
-    file.load(entry(line.problem(), splitting->instance, name_of(Device::gpu())));
-    gemm(tensors.args(), subject.context);
-    EXPECT_EQ(line.instance(), candidates.front().instance);
-    subject.run(tensors.args());
-    EXPECT_EQ(line.instance(), splitting->instance);
-    return;
-  }
-  skip("at no depth does the default need no workspace where another instance does");
+  const auto [subject, problem, usual, greedy] = find_greedy_choice();
+  const GemmTensors tensors = subject.tensors(problem, subject.inputs(problem));
+  const GemmArgs args = tensors.args();
+  const Buffer workspace(Device::gpu(), greedy.workspace_bytes);
+  const TuningFile file;
+  const LastLine line;
+  const auto chosen_with = [&](std::size_t bytes) {
+    gemm(args, {.device = Device::gpu(), .workspace = workspace.data(), .workspace_bytes = bytes});
+    return line.instance();
+  };
+  ASSERT_EQ(chosen_with(greedy.workspace_bytes), usual.instance);
+  file.load(entry(line.problem(), greedy.instance, name_of(Device::gpu())));
+  EXPECT_EQ(chosen_with(usual.workspace_bytes), usual.instance);
+  EXPECT_EQ(chosen_with(greedy.workspace_bytes), greedy.instance);
+  synchronize(subject.context);
 }
 
 }  // namespace
