@@ -17,6 +17,7 @@ namespace {
 
 constexpr std::string_view blanks = " \t\r";
 constexpr std::string_view program = "qk-profile";
+constexpr std::string_view log_prefix = "quantkernels: qk-profile ";
 constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
 // Of a longer line only the start is kept, which is enough to see that it is no command.
 constexpr std::streamsize max_line_bytes = 1 << 20;
@@ -51,6 +52,11 @@ class LineReader {
   std::int64_t number_ = 0;
 };
 
+bool is_blank_or_comment(std::string_view line) {
+  const std::size_t first = line.find_first_not_of(blanks);
+  return first == std::string_view::npos || line[first] == '#';
+}
+
 /// The words before any comment.
 std::vector<std::string> words_of(std::string_view line) {
   std::vector<std::string> words = split(line, blanks);
@@ -67,7 +73,7 @@ bool is_command(std::span<const std::string> words) {
 
 std::optional<ListedProblem> problem_in(std::string_view line, std::int64_t number) {
   // A launcher may put a rank or a time before what the library logs.
-  const std::size_t logged = line.find(fmt::format("quantkernels: {} ", program));
+  const std::size_t logged = line.find(log_prefix);
   const bool is_logged = logged != std::string_view::npos;
   const std::vector<std::string> words = words_of(is_logged ? line.substr(logged) : line);
   const auto named = std::ranges::find_if(
@@ -84,7 +90,7 @@ ProblemList read_problem_list(std::istream& stream) {
   std::set<std::string> seen;
   LineReader lines(stream);
   while (const auto line = lines.next()) {
-    if (words_of(*line).empty()) continue;
+    if (is_blank_or_comment(*line)) continue;
     if (std::optional<ListedProblem> problem = problem_in(*line, lines.number())) {
       if (seen.insert(problem->command).second) list.problems.push_back(std::move(*problem));
     } else if (list.other_lines++ == 0) {
