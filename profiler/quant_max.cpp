@@ -73,7 +73,6 @@ class UpdateMultipliers : public Operation {
   }
   Work work() const override { return Work::bytes(8.0 * static_cast<double>(tensors_ * length_)); }
 
-  /// Each history holds one value throughout, so that any number of updates gives one result.
   void prepare(Coverage /*coverage*/) override {
     const auto largest = static_cast<float>(reference::Cast(format_).largest());
     std::vector<float> history;
@@ -88,12 +87,12 @@ class UpdateMultipliers : public Operation {
   }
 
   Call place(TensorSet& tensors) const override {
-    return Call(UpdateMultipliersArgs{tensors.input(history_),
+    return Call(UpdateMultipliersArgs{tensors.updated(history_),
                                       tensors.output({nullptr, DType::fp32, {tensors_}}), format_});
   }
 
   reference::Accuracy verify(std::span<const HostTensor> outputs) const override {
-    return compare_bits(outputs, want_);
+    return compare_bits(outputs.last(1), want_);
   }
 
  private:

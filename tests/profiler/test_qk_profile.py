@@ -248,3 +248,10 @@ def test_an_installed_copy_runs_after_it_is_moved(tmp_path):
     assert result.stdout == run("--version").stdout
     loaded = [line for line in result.stderr.splitlines() if "calling init" in line]
     assert any(str(moved) in line and "libquantkernels" in line for line in loaded)
+
+
+def test_a_history_that_timing_has_emptied_is_filled_again():
+    result = run("update_multipliers --tensors 3 --length 5 --device cpu --csv")
+    if "DTYPES" in result.stderr or "INSTANCE_FILTER" in result.stderr:
+        pytest.skip(result.stderr)
+    assert {row["check"] for row in rows_of(result)} <= {"pass", "refused"}
