@@ -114,7 +114,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     times = options.build / "default-choice.json"
     times.unlink(missing_ok=True)
     tuned = subprocess.run(
-        [profiler, "tune", "-", "--out", times, "--device", options.device],
+        [profiler, "tune", "-", "--out", times, "--device", options.device, "--show-all"],
         input="\n".join(draw_problems(options.count, options.seed, shrink)),
         text=True,
         check=False,

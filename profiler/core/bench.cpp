@@ -23,6 +23,27 @@ void Bench::run(const Candidate& candidate) {
   synchronize(context_);
 }
 
+void Bench::race(std::span<Result> results) {
+  std::vector<Context> contexts;
+  std::string_view usual;
+  for (const Result& result : results) {
+    contexts.emplace_back(context_).instance = result.candidate.instance;
+    if (result.is_default) usual = result.candidate.instance;
+  }
+  const std::vector<double> times = profiler::race(calls_, contexts, usual);
+  for (std::size_t index = 0; index < times.size(); ++index) {
+    results[index].microseconds = times[index];
+  }
+}
+
+void Bench::verify(Result& result) {
+  if (method_.coverage == Coverage::none) return;
+  sets_.front().poison_outputs();
+  sets_.front().restore_updated();
+  run(result.candidate);
+  result.accuracy = operation_->verify(sets_.front().read_outputs());
+}
+
 void Bench::measure(Result& result) {
   const bool verifies = method_.coverage != Coverage::none;
   context_.instance = result.candidate.instance;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <vector>
 
 #include "core/operation.hpp"
@@ -22,6 +23,10 @@ class Bench {
   void run(const Candidate& candidate);
   /// What is verified is what the timed calls wrote, unless each adds to the one before.
   void measure(Result& result);
+  /// Times them against each other, quickly, and verifies none. The default runs to the end.
+  void race(std::span<Result> results);
+  /// Runs the instance once, for its accuracy alone.
+  void verify(Result& result);
 
  private:
   const Operation* operation_;

@@ -24,11 +24,14 @@ struct Call {
       : plan([args](const Context& context) { return quantkernels::plan(args, context); }),
         instances(
             [args](const Context& context) { return quantkernels::instances(args, context); }),
-        run([args](const Context& context) { quantkernels::run(args, context); }) {}
+        run([args](const Context& context) { quantkernels::run(args, context); }) {
+    if constexpr (requires { args.batch_invariant; }) is_batch_invariant = args.batch_invariant;
+  }
 
   std::function<Plan(const Context&)> plan;
   std::function<std::vector<Candidate>(const Context&)> instances;
   std::function<void(const Context&)> run;
+  bool is_batch_invariant = false;
 };
 
 /// What one call does, for its rate.

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <functional>
 #include <span>
+#include <string_view>
+#include <vector>
 
 #include "core/operation.hpp"
 
@@ -14,6 +16,11 @@ std::size_t tensor_sets_for(std::size_t bytes_per_set);
 
 /// Microseconds per call. The calls differ only in their tensors, and the first is always run.
 double time_calls(std::span<const Call> calls, const Context& context);
+
+/// Microseconds per call in each of one or more contexts, which pin different instances. They take
+/// turns, and one that falls well behind keeps its rough time, unless it is `finisher`.
+std::vector<double> race(std::span<const Call> calls, std::span<const Context> contexts,
+                         std::string_view finisher);
 
 /// Issues some calls in the context that it is given.
 using Batch = std::function<void(const Context&)>;

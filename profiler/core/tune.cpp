@@ -15,7 +15,6 @@
 #include "core/command_line.hpp"
 #include "core/problem_list.hpp"
 #include "core/tuning_output.hpp"
-#include "core/words.hpp"
 #include "quantkernels/log.h"
 #include "quantkernels/tuning.hpp"
 
@@ -26,6 +25,8 @@ using dispatch::TunedProblem;
 
 // A smaller gain than this is as likely to be noise.
 constexpr double least_gain = 1.02;
+
+double time_of(const Result& result) { return result.microseconds.value_or(0); }
 
 ProblemList read_list(const std::string& path) try {
   std::ifstream file;
@@ -75,14 +76,26 @@ class Trial {
   /// For a typed line, known once it has run.
   const std::optional<std::string>& problem() const { return problem_; }
 
+  bool is_batch_invariant() const { return command_.operation->describe().is_batch_invariant; }
+
+  /// Best first. They are verified in that order, until one is right.
   std::vector<Result> run() {
     Bench bench(*command_.operation, {command_.settings.coverage(), true}, selection_.context,
                 selection_.plan.max_workspace_bytes);
     if (!problem_) problem_ = problem_as_logged(bench);
     std::vector<Result> results;
+    results.reserve(selection_.candidates.size());
     for (const Candidate& candidate : selection_.candidates) {
-      bench.measure(results.emplace_back(Result{
-          .candidate = candidate, .is_default = candidate.instance == selection_.plan.instance}));
+      results.push_back(
+          {.candidate = candidate, .is_default = candidate.instance == selection_.plan.instance});
+    }
+    bench.race(results);
+    std::ranges::stable_sort(results, {}, [](const Result& result) {
+      return time_of(result) / (result.is_default ? least_gain : 1);
+    });
+    for (Result& result : results) {
+      bench.verify(result);
+      if (!result.is_wrong()) break;
     }
     return results;
   }
@@ -129,12 +142,9 @@ std::vector<ListedProblem> check_lines(const ProblemList& list, const TuneSettin
 
 double hundredths(double microseconds) { return std::round(microseconds * 100) / 100; }
 
-/// `results` is not empty, and each was timed.
+/// `results` is not empty, and is best first.
 TunedProblem winner_of(const Trial& trial, std::span<const Result> results) {
-  const auto time_of = [](const Result& result) { return result.microseconds.value_or(0); };
-  const Result& best = *std::ranges::min_element(results, {}, [&](const Result& result) {
-    return time_of(result) / (result.is_default ? least_gain : 1);
-  });
+  const Result& best = results.front();
   TunedProblem entry{.device = trial.device(),
                      .problem = trial.problem().value_or(""),
                      .instance = std::string(best.candidate.instance),
@@ -160,6 +170,7 @@ std::string verdict_on(const TunedProblem& entry) {
 void TuneSettings::declare(Options& options) {
   options.path("problems", problems, "A log of QK_VERBOSE=1, or a command a line; - is stdin");
   options.path("--out", out, "The tuning file to make, or to add to");
+  options.flag("--show-all", shows_losers, "Print every instance's time, not only the winner's");
   run.declare_choice(options, "Default: each line's own, or else the first GPU or the CPU");
 }
 
@@ -180,7 +191,7 @@ Outcome tune(const TuneSettings& settings) {
     Trial trial(problems[index], settings.run);
     print_line(fmt::format("[{}/{}] {}", index + 1, problems.size(),
                            trial.problem().value_or(problems[index].command)));
-    if (lower_case(problems[index].command).find(" --batch-invariant") != std::string::npos) {
+    if (trial.is_batch_invariant()) {
       print_line("  not tuned, as a batch-invariant call must keep its instance at every size");
       continue;
     }
@@ -197,6 +208,11 @@ Outcome tune(const TuneSettings& settings) {
     const TunedProblem entry = winner_of(trial, results);
     output.save(entry);
     print_line(verdict_on(entry));
+    if (settings.shows_losers) {
+      for (const Result& result : std::span(results).subspan(1)) {
+        print_line(fmt::format("    {}: {:.2f} us", result.candidate.instance, time_of(result)));
+      }
+    }
     ++saved;
     improved += entry.instance != entry.default_instance ? 1 : 0;
   }

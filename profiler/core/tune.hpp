@@ -10,6 +10,7 @@ namespace quantkernels::profiler {
 struct TuneSettings {
   std::string problems;  ///< A path, or "-" for standard input
   std::string out;
+  bool shows_losers = false;
   Settings run;  ///< What is set here replaces a line's own.
 
   void declare(Options& options);

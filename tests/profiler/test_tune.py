@@ -1,6 +1,7 @@
 """qk-profile tune, and the library's use of its file through QK_TUNING_FILE."""
 
 import json
+import re
 import resource
 import shutil
 import subprocess
@@ -146,9 +147,19 @@ def test_a_wrong_instance_never_wins(problem, out):
     assert not out.exists()
 
 
-def test_a_batch_invariant_problem_is_not_tuned(problem, out):
-    assert "not tuned" in tune(f"{problem} --batch-invariant", out).stdout
+@pytest.mark.parametrize("option", ["--batch-invariant", "--BATCH-INVARIANT"])
+def test_a_batch_invariant_problem_is_not_tuned(problem, out, option):
+    assert "not tuned" in tune(f"{problem} {option}", out).stdout
     assert not out.exists()
+
+
+def test_show_all_gives_each_instance_its_time(problem, out):
+    rows = [row for row in rows_of(run(f"{problem} --list --csv")) if row["check"] != "refused"]
+    times = dict(re.findall(r"(\w+): ([0-9.]+) us", tune(problem, out, "--show-all").stdout))
+    assert set(times) == {row["instance"] for row in rows}
+    [entry] = entries_of(out)
+    assert entry["microseconds"] == pytest.approx(float(times[entry["instance"]]), abs=0.011)
+    assert entry["microseconds"] <= 1.02 * min(map(float, times.values())) + 0.02
 
 
 @pytest.mark.parametrize(
