@@ -14,7 +14,7 @@ from benchmarks.results import Machine, UsageError
 PEER_PACKAGES = ("triton", "jax", "flash_attn_3")
 
 
-def choose_device(text: str | None) -> torch.device:
+def read_device(text: str | None) -> torch.device:
     gpus = torch.cuda.device_count()
     word = (text or ("gpu" if gpus else "cpu")).strip().lower()
     if word == "cpu":
@@ -24,8 +24,13 @@ def choose_device(text: str | None) -> torch.device:
     index = int(match[1] or 0)
     if index >= gpus:
         raise UsageError(f'--device is "{text}", but PyTorch finds {gpus} GPUs; try --device cpu')
-    torch.cuda.set_device(index)
     return torch.device("cuda", index)
+
+
+def choose_device(text: str | None) -> torch.device:
+    if (device := read_device(text)).type == "cuda":
+        torch.cuda.set_device(device)
+    return device
 
 
 def describe(device: torch.device) -> Machine:

@@ -101,7 +101,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error(f"--tokens is {given.tokens}; give each of the {ranks} ranks at least one")
     device = given.device
     if device.type == "cuda":  # This machine's ranks take one GPU each, from the one named.
-        first, local_ranks = device.index or 0, int(os.environ["LOCAL_WORLD_SIZE"])
+        first, local_ranks = device.index, int(os.environ["LOCAL_WORLD_SIZE"])
         if first + local_ranks > torch.cuda.device_count():
             parser.error(f"{local_ranks} ranks need a GPU each; start fewer, or use --device cpu")
         device = torch.device("cuda", first + int(os.environ["LOCAL_RANK"]))

@@ -1,10 +1,12 @@
 """The command-line options that the examples share."""
 
 import argparse
-import re
 from pathlib import Path
 
 import torch
+
+from benchmarks.machine import read_device
+from benchmarks.results import UsageError
 
 TEXT = Path(__file__).parent / "data" / "tom_sawyer.txt"
 
@@ -25,13 +27,10 @@ def add_text(parser: argparse.ArgumentParser) -> None:
 
 
 def device(word: str) -> torch.device:
-    if word.strip().lower() == "cpu":
-        return torch.device("cpu")
-    if not (match := re.fullmatch(r"(?:gpu|cuda)(?::([0-9]{1,4}))?", word.strip().lower())):
-        raise argparse.ArgumentTypeError(f'"{word}" is no device; use cpu, gpu or gpu:N')
-    if int(match[1] or 0) >= (gpus := torch.cuda.device_count()):
-        raise argparse.ArgumentTypeError(f'"{word}" is absent: PyTorch finds {gpus} GPUs; try cpu')
-    return torch.device("cuda" if match[1] is None else f"cuda:{int(match[1])}")
+    try:
+        return read_device(word)
+    except UsageError as error:
+        raise argparse.ArgumentTypeError(str(error).replace("--device", "it", 1)) from error
 
 
 def count(word: str) -> int:

@@ -48,8 +48,8 @@ def test_the_three_products_use_the_last_steps_scales(device):
     ("arguments", "cause"),
     [
         (["--steps", "0"], '"0" is no count'),
-        (["--device", "tpu"], '"tpu" is no device'),
-        (["--device", "GPU:99"], '"GPU:99" is absent'),
+        (["--device", "tpu"], '--device: it is "tpu"; use cpu'),
+        (["--device", "GPU:99"], '"GPU:99", but PyTorch finds'),
         (["--text", "absent.txt"], "cannot read absent.txt"),
         (["--text", "/dev/null"], "--text has 0 bytes"),
     ],
