@@ -79,7 +79,14 @@ class Attention : public Operation {
     return text.str();
   }
 
-  Call describe() const override { return call_on(reference::describe(problem_)); }
+  /// With both pointers null, v would pass for a view of k.
+  Call describe() const override {
+    alignas(256) static const std::byte elsewhere{};
+    AttentionArgs args = reference::describe(problem_);
+    const Tensor& v = args.v.values;
+    args.v.values = {&elsewhere, v.dtype(), v.shape(), v.strides()};
+    return call_on(args);
+  }
 
   /// The traffic is the part of k and v that some query sees.
   Work work() const override {
