@@ -12,6 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from benchmarks.layer.problem import EPS, Problem
 from benchmarks.libraries import CUDNN, OURS, SDPA_FLASH
+from benchmarks.peers.attention import by_groups
 from benchmarks.timing import Tensors
 
 # Causal, on [batch, tokens, heads, head size], for all the tokens or the last.
@@ -27,15 +28,17 @@ def attentions(device: torch.device) -> dict[str, Attention]:
 
 
 def _sdpa(backend: SDPBackend, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    k, v = k.transpose(1, 2), v.transpose(1, 2)
-    with sdpa_kernel(backend):
-        if q.shape[1] == 1:
-            # As queries of one head, those that share a key head read the cache once.
-            groups = q.reshape(len(q), k.shape[1], -1, q.shape[3])
-            return functional.scaled_dot_product_attention(groups, k, v).reshape(q.shape)
-        return functional.scaled_dot_product_attention(
-            q.transpose(1, 2), k, v, is_causal=True, enable_gqa=True
-        ).transpose(1, 2)
+    is_prefill = q.shape[1] > 1
+
+    def attend(*operands: Tensor) -> Tensors:
+        q, k, v = (x.transpose(1, 2) for x in operands)
+        with sdpa_kernel(backend):
+            out = functional.scaled_dot_product_attention(
+                q, k, v, is_causal=is_prefill, enable_gqa=is_prefill
+            )
+        return (out.transpose(1, 2),)
+
+    return (attend(q, k, v) if is_prefill else by_groups(attend, q, k, v))[0]
 
 
 class BF16Layer:

@@ -8,7 +8,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from benchmarks.libraries import CUDNN, CUDNN_FP8, EAGER, FLASH_ATTENTION_3, PEERS, SDPA_FLASH
-from benchmarks.model import Contender
+from benchmarks.model import Contender, Function
 from benchmarks.peers import cudnn_fp8
 from benchmarks.timing import Tensors
 
@@ -47,12 +47,15 @@ def _sdpa(backend: SDPBackend, causal: bool, *operands: torch.Tensor) -> Tensors
     return (out.transpose(1, 2),)
 
 
-def decode_by_groups(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> Tensors:
+def by_groups(attend: Function, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> Tensors:
     """A group's heads stand as one head's queries, so that PyTorch reads the cache only once."""
     batch, _, _, size = q.shape
     groups = q.view(batch, k.shape[2], -1, size).transpose(1, 2)
-    (out,) = _sdpa(SDPBackend.FLASH_ATTENTION, False, groups, k, v)
+    (out,) = attend(groups, k, v)
     return (out.transpose(1, 2).reshape(q.shape),)
+
+
+decode_by_groups = partial(by_groups, partial(_sdpa, SDPBackend.FLASH_ATTENTION, False))
 
 
 def _descales(batch: int, kv_heads: int, scales: list[torch.Tensor]) -> dict[str, torch.Tensor]:
