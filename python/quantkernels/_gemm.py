@@ -6,7 +6,7 @@ from torch import Tensor
 from quantkernels import _native
 from quantkernels._arguments import REAL_TYPES, WIDENED_TYPE, DType, read_flag, read_real_type
 from quantkernels._call import Call
-from quantkernels._operator import Launch, operator
+from quantkernels._operator import Launch, as_int32, operator
 from quantkernels._quantized import Quantized
 
 _OUT_TYPES = {**REAL_TYPES, "fp64": torch.float64, "int32": torch.int32}
@@ -41,8 +41,9 @@ def gemm(
         out_dtype: fp32, fp16 or bf16; int32 for int8 without scales; fp64 for fp64. By default
             a's type; for an 8-bit a, bf16, or fp32 in a build without bf16.
         out: Takes the result, and decides its type. Its last stride is 1.
-        group_offsets: int32 [G + 1]. Rows `group_offsets[g]:group_offsets[g + 1]` of a use `b[g]`.
-        row_counts: int32 [G], for a batch. Only each entry's first rows are computed.
+        group_offsets: int32 or int64 [G + 1]. Rows `group_offsets[g]:group_offsets[g + 1]` of a
+            use `b[g]`.
+        row_counts: int32 or int64 [G], for a batch. Only each entry's first rows are computed.
         accumulate: Adds to `out` instead of overwriting it.
         fast_accumulate: Allows FP8 sums to stay in the matrix unit, outside the error bounds.
         batch_invariant: Makes each row's bits independent of M and of the other rows.
@@ -122,8 +123,8 @@ def _gemm(
         (b, b_scales, b_block, b_dtype),
         result,
         bias,
-        group_offsets,
-        row_counts,
+        as_int32(group_offsets),
+        as_int32(row_counts),
         accumulate,
         fast_accumulate,
         batch_invariant,

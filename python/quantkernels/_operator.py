@@ -71,6 +71,13 @@ def new_float32(beside: Tensor, shape: list[int]) -> Tensor:
     return beside.new_empty(*shape, dtype=torch.float32)
 
 
+def as_int32(indices: Tensor | None) -> Tensor | None:
+    """For kernels that read no int64. An index that does not fit stays out of range."""
+    if indices is None or indices.dtype is not torch.int64:
+        return indices
+    return indices.clamp(-(2**31), 2**31 - 1).int()
+
+
 def _as_codes(argument: object) -> object:
     """8-bit tensors cross an operator as uint8, which all of PyTorch's machinery can handle."""
     if isinstance(argument, Tensor) and argument.dtype in FORMAT_OF:

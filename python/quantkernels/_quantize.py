@@ -18,7 +18,7 @@ from quantkernels._arguments import (
 )
 from quantkernels._call import Call
 from quantkernels._gradients import straight_through
-from quantkernels._operator import Launch, new_like, operator
+from quantkernels._operator import Launch, as_int32, new_like, operator
 from quantkernels._quantized import Quantized, assemble
 from quantkernels._scales import new_scales, read_scaling, swapped
 
@@ -56,9 +56,9 @@ def quantize(
             value, or 15 for hif8.
         activation: "silu", "gelu" or "gelu_tanh", applied to `x` in fp32 first.
         up: Multiplies the activation's result. It has the shape and type of `x`.
-        cu_seqlens: int32 [sequences + 1], where each sequence starts along axis 0. Blocks restart
-            there, and the scales have `tokens // block[0] + sequences` rows, or one per sequence
-            if `block[0]` is 0. Values past the last entry are not written.
+        cu_seqlens: int32 or int64 [sequences + 1], where each sequence starts along axis 0. Blocks
+            restart there, and the scales have `tokens // block[0] + sequences` rows, or one per
+            sequence if `block[0]` is 0. Values past the last entry are 0.
     """
     call = Call("quantize")
     x = call.tensor("x", x)
@@ -252,7 +252,7 @@ def _quantize(
         max_value,
         activation,
         up,
-        cu_seqlens,
+        as_int32(cu_seqlens),
     )
     return outputs
 
@@ -271,5 +271,5 @@ def _dequantize(
     out_dtype: torch.dtype,
 ) -> list[Tensor]:
     out = _new_tokens(values, out_dtype, cu_seqlens)
-    launch(_native.dequantize, (values, scales, block, dtype), out, cu_seqlens)
+    launch(_native.dequantize, (values, scales, block, dtype), out, as_int32(cu_seqlens))
     return [out]

@@ -123,7 +123,7 @@ UNSUPPORTED = {
     "x is not dense": quantize(x=X.to_sparse()),
     "up is not dense": quantize(activation="silu", up=X.to_sparse()),
     "multiplier is fp16; use fp32": quant_max(multiplier=ONE.half()),
-    "cu_seqlens is int64; use int32": quantize(cu_seqlens=STARTS.long()),
+    "cu_seqlens is fp32; use int32": quantize(cu_seqlens=STARTS.float()),
     "q, k and v are fp32, fp16 and fp32": attention(k=HEADS.half()),
     "out is fp64": attention(out_dtype=torch.float64),
     "a is packed": lambda: qk.gemm(qk.quantize(X, "e4m3", cu_seqlens=STARTS), CODES),

@@ -69,6 +69,7 @@ def test_rows_in_no_group_are_zero_or_kept(device):
     want = torch.zeros(9, 6, device=device)
     want[1:4], want[4:7] = a[1:4] @ b[0].T, a[4:7] @ b[2].T
     assert torch.equal(qk.gemm(a, b, group_offsets=offsets), want)
+    assert torch.equal(qk.gemm(a, b, group_offsets=offsets.long()), want)
     want[0] = want[7:] = 5
     assert torch.equal(qk.gemm(a, b, group_offsets=offsets, out=torch.full_like(want, 5)), want)
 
@@ -79,7 +80,9 @@ def test_batches_and_row_counts(device):
     want = a @ b.mT
     assert torch.equal(qk.gemm(a, b), want)
     want[0, 2:] = want[1] = 0
-    assert torch.equal(qk.gemm(a, b, row_counts=indices(2, 0, 6, device=device)), want)
+    counts = indices(2, 0, 6, device=device)
+    assert torch.equal(qk.gemm(a, b, row_counts=counts), want)
+    assert torch.equal(qk.gemm(a, b, row_counts=counts.long()), want)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int8])

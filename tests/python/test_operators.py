@@ -41,7 +41,7 @@ def decode(x):
 
 def round_trip_packed(x):
     tokens = x.flatten(0, 1)
-    starts = torch.arange(3, dtype=torch.int32, device=x.device) * x.shape[1]
+    starts = torch.arange(3, device=x.device) * x.shape[1]
     return qk.dequantize(qk.quantize(tokens, "hif8", block=(128, 1, 0), cu_seqlens=starts), "bf16")
 
 
@@ -55,7 +55,7 @@ def delayed_step(x):
 def experts(x):
     tokens = qk.quantize(x[0, :, 0], "e4m3", block=128)
     weights = qk.quantize(x[:, :16, 1], "e4m3", block=(128, 128))
-    offsets = torch.arange(3, dtype=torch.int32, device=x.device) * 50
+    offsets = torch.arange(3, device=x.device) * 50
     out = qk.gemm(tokens, weights, bias=x[0, 0, 0, :16], group_offsets=offsets)
     return qk.gemm(tokens, weights, group_offsets=offsets, out=out, accumulate=True)
 

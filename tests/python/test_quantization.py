@@ -100,10 +100,11 @@ def test_gate(device, activation, function):
     assert reference.relative_error(real(q), real(want)) < 3e-3
 
 
-def test_packed_blocks_restart_at_each_sequence(device):
+@pytest.mark.parametrize("index_type", [torch.int32, torch.int64])
+def test_packed_blocks_restart_at_each_sequence(device, index_type):
     starts = [0, 5, 5, 200, 330]
     x = torch.randn(330, 2, 64, device=device)
-    cu_seqlens = torch.tensor(starts, dtype=torch.int32, device=device)
+    cu_seqlens = torch.tensor(starts, dtype=index_type, device=device)
     q = qk.quantize(x, "e4m3", block=(128, 1, 0), cu_seqlens=cu_seqlens)
     assert q.scales.shape == (330 // 128 + 4, 2, 1)
     back = qk.dequantize(q)
@@ -112,6 +113,12 @@ def test_packed_blocks_restart_at_each_sequence(device):
         want = reference.quantize(x[tokens], "e4m3", (128, 1, 0))
         assert_identical(q.scales[row : row + len(want.scales)], want.scales)
         assert_identical(back[tokens], real(want).float())
+
+
+@pytest.mark.parametrize("start", [2**32 + 2, 2 - 2**32])
+def test_an_int64_start_does_not_wrap_into_range(start):
+    with pytest.raises(ValueError, match=r"cu_seqlens\[1\] is -?\d{10}; use 0 to 3"):
+        qk.quantize(torch.ones(3, 1), "e4m3", block=(0, 0), cu_seqlens=torch.tensor([0, start, 3]))
 
 
 def test_packed_scales_per_sequence_and_per_tensor(device):
