@@ -35,7 +35,7 @@ enum class Use : std::uint8_t {
   write,      ///< Never copied.
 };
 
-/// Whether a tuning file was named or loaded. Needs the GIL.
+/// Whether a tuning file may be in use. Needs the GIL.
 bool may_be_tuned();
 
 class Call {
