@@ -1,15 +1,10 @@
 # What can be checked of the AMD back end without an AMD GPU.
 
-set(AMD_LANE_LAYOUTS "${PROJECT_SOURCE_DIR}/../shared/data/amd_lane_layouts" CACHE PATH
-  "Tables printed by AMD's matrix instruction calculator; without them their test is skipped")
-
 add_executable(qk-layout-tests gemm_swizzle_test.cpp layouts_test.cpp)
 target_include_directories(qk-layout-tests PRIVATE "${PROJECT_SOURCE_DIR}/library")
 target_link_libraries(qk-layout-tests PRIVATE GTest::gtest_main)
 target_compile_options(qk-layout-tests PRIVATE $<$<CONFIG:Release>:-O0>)
 add_test(NAME amd.layouts COMMAND qk-layout-tests)
-set_tests_properties(amd.layouts PROPERTIES
-  ENVIRONMENT "AMD_LANE_LAYOUTS=${AMD_LANE_LAYOUTS}")
 
 # Unoptimised code keeps its variables in scratch memory.
 if(QK_GPU_RUNTIME STREQUAL "hip" AND NOT GPU_SIMULATOR AND NOT CMAKE_BUILD_TYPE STREQUAL "Debug")

@@ -1,36 +1,18 @@
 // The lane layouts of the matrix instructions, against AMD's tables and against each other.
 #include <gtest/gtest.h>
 
-#include <cstdlib>
-#include <filesystem>
-#include <fstream>
 #include <set>
-#include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "gpu/arch/matrix_layouts.hpp"
+#include "lane_tables.hpp"
 
 namespace quantkernels::gpu {
 namespace {
 
-using Table = std::vector<std::vector<std::string>>;
-
-/// The cells, such as "A[3][7]", by lane and element.
-Table read_table(const std::filesystem::path& path) {
-  std::ifstream file(path);
-  Table table;
-  for (std::string line; std::getline(file, line);) {
-    if (!line.starts_with(std::to_string(table.size()) + ",")) continue;
-    std::istringstream cells(line.substr(line.find(',') + 1));
-    table.emplace_back();
-    for (std::string cell; std::getline(cells, cell, ',');) {
-      table.back().push_back(cell.substr(0, cell.rfind(']') + 1));
-    }
-  }
-  return table;
-}
+using amd_tables::Table;
 
 // The wrappers swap the operands, so the instruction's B, C and D are their layouts transposed.
 template <class Layout>
@@ -41,35 +23,21 @@ Table table_of(char matrix, int wave_size) {
       int row = Layout::row(lane, 0);
       int column = Layout::column(lane, j);
       if (matrix != 'A') std::swap(row, column);
-      std::ostringstream cell;
-      cell << matrix << '[' << row << "][" << column << ']';
-      table[lane].push_back(cell.str());
+      table[lane].push_back({row, column});
     }
   }
   return table;
 }
 
-class AmdTables : public testing::Test {
+class AmdTables : public amd_tables::WithTables {
  protected:
-  void SetUp() override {
-    const char* folder = std::getenv("AMD_LANE_LAYOUTS");
-    if (folder == nullptr || !std::filesystem::is_directory(folder)) {
-      GTEST_SKIP() << "AMD_LANE_LAYOUTS names no folder of tables";
-    }
-    folder_ = folder;
-  }
-
   template <class Operands, class Sums>
   void expect_agreement(const std::string& instruction, int wave_size) const {
     for (const char matrix : {'A', 'B', 'C', 'D'}) {
-      const auto path = folder_ / (instruction + "_" + matrix + ".csv");
       const auto ours = matrix < 'C' ? table_of<Operands> : table_of<Sums>;
-      EXPECT_EQ(read_table(path), ours(matrix, wave_size)) << path;
+      EXPECT_EQ(table(instruction, matrix), ours(matrix, wave_size)) << instruction << matrix;
     }
   }
-
- private:
-  std::filesystem::path folder_;
 };
 
 TEST_F(AmdTables, Mfma) {

@@ -11,7 +11,7 @@ target_link_libraries(qk-simulator-tests PRIVATE GTest::gtest_main)
 target_compile_options(qk-simulator-tests PRIVATE $<$<CONFIG:Release>:-O0>)
 add_test(NAME simulator.models COMMAND qk-simulator-tests --gtest_brief=1)
 set_tests_properties(simulator.models PROPERTIES ENVIRONMENT
-  "AMD_LANE_LAYOUTS=${AMD_LANE_LAYOUTS};QK_SIMULATED_GPUS=gfx90a,gfx942,gfx950,gfx1100,gfx1201")
+  "QK_SIMULATED_GPUS=gfx90a,gfx942,gfx950,gfx1100,gfx1201")
 
 get_target_property(library_sources quantkernels SOURCES)
 list(FILTER library_sources INCLUDE REGEX "TARGET_OBJECTS")

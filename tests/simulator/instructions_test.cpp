@@ -4,37 +4,17 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
-#include <fstream>
 #include <random>
-#include <regex>
 #include <vector>
 
+#include "../amd/lane_tables.hpp"
 #include "run_on.hpp"
 
 namespace simulator {
 namespace {
 
-struct Cell {
-  int row;
-  int column;
-};
-
-/// By lane, the matrix element in each of its register elements.
-using Table = std::vector<std::vector<Cell>>;
-
-Table read_table(const std::filesystem::path& path) {
-  static const std::regex cell(R"([ABCD]\[(\d+)\]\[(\d+)\])");
-  std::ifstream file(path);
-  Table table;
-  for (std::string line; std::getline(file, line);) {
-    if (!line.starts_with(std::to_string(table.size()) + ",")) continue;
-    table.emplace_back();
-    for (std::sregex_iterator match(line.begin(), line.end(), cell), end; match != end; ++match) {
-      table.back().push_back({std::stoi((*match)[1]), std::stoi((*match)[2])});
-    }
-  }
-  return table;
-}
+using amd_tables::Cell;
+using amd_tables::Table;
 
 /// Small whole numbers, so that every sum is exact.
 struct Matrix {
@@ -72,26 +52,17 @@ Registers placed(const Matrix& matrix, const std::vector<Cell>& cells, Format fo
   return registers;
 }
 
-class AmdTables : public testing::Test {
+class AmdTables : public amd_tables::WithTables {
  protected:
-  void SetUp() override {
-    const char* folder = std::getenv("AMD_LANE_LAYOUTS");
-    if (folder == nullptr || !std::filesystem::is_directory(folder)) {
-      GTEST_SKIP() << "AMD_LANE_LAYOUTS names no folder of tables";
-    }
-    folder_ = folder;
-  }
-
   /// Fills the registers as the tables say, and finds the product where they say that it is.
   template <class Operand, class Sums, class Call>
   void check_call(const std::string& name, Format a_format, Format b_format, Call call) {
     SCOPED_TRACE(name);
     checked_.push_back(name);
-    const auto table = [&](const char* matrix) { return read_table(folder_ / (name + matrix)); };
-    const Table a_cells = table("_A.csv");
-    const Table b_cells = table("_B.csv");
-    const Table c_cells = table("_C.csv");
-    const Table d_cells = table("_D.csv");
+    const Table a_cells = table(name, 'A');
+    const Table b_cells = table(name, 'B');
+    const Table c_cells = table(name, 'C');
+    const Table d_cells = table(name, 'D');
     ASSERT_FALSE(d_cells.empty());
     const Matrix a(1);
     const Matrix b(2);
@@ -134,7 +105,7 @@ class AmdTables : public testing::Test {
   }
 
   void expect_no_table_left() const {
-    for (const auto& entry : std::filesystem::directory_iterator(folder_)) {
+    for (const auto& entry : std::filesystem::directory_iterator(folder())) {
       const std::string file = entry.path().filename();
       if (!file.ends_with("_D.csv")) continue;
       EXPECT_NE(std::ranges::find(checked_, file.substr(0, file.rfind('_'))), checked_.end())
@@ -143,7 +114,6 @@ class AmdTables : public testing::Test {
   }
 
  private:
-  std::filesystem::path folder_;
   std::vector<std::string> checked_;
 };
 
