@@ -1,8 +1,6 @@
 """library/gpu/decode.hpp"""
 
-from dataclasses import replace
-
-from codegen.kernels.rules import HAS_MATRIX_UNITS, one_of, takes
+from codegen.kernels.rules import HAS_MATRIX_UNITS, one_of, takes, with_dot_products
 from codegen.matrix import Product, multiplies
 from codegen.model import Instance, Kernel, Rule
 
@@ -61,14 +59,11 @@ DECODE = Kernel(
     matrix_products=matrix_products,
 )
 
-DL = replace(
+DL = with_dot_products(
     DECODE,
     name="decode_dl",
     cpp="gpu::DlDecode",
     tile_name="d{head_size}_16x{keys}_decodedl",
-    rules=RULES,
-    is_dl=True,
-    matrix_products=None,
 )
 
 KERNELS = (DECODE, DL)

@@ -1,9 +1,9 @@
 """library/gpu/attention.hpp"""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from codegen.dtypes import DTYPES
-from codegen.kernels.rules import HAS_MATRIX_UNITS, multiple_of, one_of, takes
+from codegen.kernels.rules import HAS_MATRIX_UNITS, multiple_of, one_of, takes, with_dot_products
 from codegen.matrix import Product, multiplies
 from codegen.model import Instance, Kernel, Rule
 
@@ -123,14 +123,11 @@ PORTABLE = Kernel(
     matrix_products=matrix_products,
 )
 
-DL = replace(
+DL = with_dot_products(
     PORTABLE,
     name="dl",
     cpp="gpu::DlAttention",
     tile_name="d{head_size}_{queries}x{keys}_dl",
-    rules=RULES,
-    is_dl=True,
-    matrix_products=None,
 )
 
 KERNELS = (PORTABLE, DL)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from codegen.kernels.rules import HAS_MATRIX_UNITS, one_of, takes
+from codegen.kernels.rules import HAS_MATRIX_UNITS, one_of, takes, with_dot_products
 from codegen.matrix import Product, find_combination, multiplies
 from codegen.model import Instance, Kernel, Rule
 from codegen.targets import Target
@@ -148,14 +148,11 @@ TF32 = replace(
     rules=(takes("a", "fp32"), *RULES),
 )
 
-DL = replace(
+DL = with_dot_products(
     PORTABLE,
     name="dl",
     cpp="gpu::DlGemm",
     tile_name="{rows}x{columns}x{depth}_dl",
-    rules=RULES,
-    is_dl=True,
-    matrix_products=None,
 )
 
 KERNELS = (PORTABLE, TF32, DL)

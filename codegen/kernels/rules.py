@@ -1,7 +1,9 @@
 """Rules that many kernels share."""
 
+from dataclasses import replace
+
 from codegen.matrix import COMBINATIONS
-from codegen.model import Rule
+from codegen.model import Kernel, Rule
 
 HAS_MATRIX_UNITS = Rule(
     "the target has matrix units", lambda instance: bool(COMBINATIONS[instance.target.name])
@@ -31,4 +33,18 @@ def one_of(field: str, *sizes: int) -> Rule:
 def multiple_of(field: str, step: int) -> Rule:
     return Rule(
         f"tile.{field} is a multiple of {step}", lambda instance: instance.tile[field] % step == 0
+    )
+
+
+def with_dot_products(kernel: Kernel, *, name: str, cpp: str, tile_name: str) -> Kernel:
+    """The same kernel for DL_KERNELS, which needs no matrix units."""
+    rules = tuple(rule for rule in kernel.rules if rule is not HAS_MATRIX_UNITS)
+    return replace(
+        kernel,
+        name=name,
+        cpp=cpp,
+        tile_name=tile_name,
+        rules=rules,
+        is_dl=True,
+        matrix_products=None,
     )
