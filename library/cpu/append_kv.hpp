@@ -23,8 +23,9 @@ class AppendKv {
   static void run(const Problem& problem, const Launch& launch) {
     check_slots_and_positions(problem);
     parallel_for(problem.tokens, launch.threads, [&](std::int64_t token, int /*worker*/) {
-      for (int role = 0; role < Problem::roles; ++role)
+      for (int role = 0; role < Problem::roles; ++role) {
         append(problem, role, static_cast<int>(token));
+      }
     });
   }
 

@@ -98,7 +98,7 @@ struct RowBlock {
 };
 
 template <class T>
-void write_row(const AttentionProblem& problem, const Sequence& sequence, RowPlace place,
+void write_row(const AttentionProblem& problem, const Sequence& sequence, QueryHead place,
                const float* values) {
   T* const row = AttentionProblem::query_row<T>(problem.out, sequence, place.query, place.head);
   if constexpr (sizeof(T) == 1) {
@@ -116,7 +116,7 @@ inline void write_results(const AttentionProblem& problem, const AttentionPiece&
   const Sequence& sequence = piece.sequence;
   std::array<float, max_latent_value_size> mean{};
   for (int row = 0; row < piece.rows(); ++row) {
-    const RowPlace place = piece.place(row);
+    const QueryHead place = piece.place(row);
     if (problem.sinks.is_present) totals[row].add_sink(problem.sinks.at(0, place.head));
     totals[row].write_mean(mean.data());
     with_built_type<float, Fp16, Bf16, E4M3, E4M3Fnuz, std::int8_t>(

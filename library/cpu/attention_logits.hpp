@@ -6,7 +6,7 @@
 #include "cpu/attention_keys.hpp"
 #include "cpu/attention_softmax.hpp"
 #include "cpu/quantize_formats.hpp"
-#include "problem/built_types.hpp"
+#include "problem/chosen_type.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace quantkernels::cpu {
@@ -101,14 +101,10 @@ class LogitMaker {
       }
       return;
     }
-    const auto read_if = [&]<class T>(T) HWY_ATTR {
-      if (bias.type != dtype_of<T>) return;
+    with_built_type<float, Fp16, Bf16>(bias.type, [&]<class T>() HWY_ATTR {
       convert(bias.row<T>(sequence_.index, row.head, row.query) + first_key + seen.begin,
               bias_.data() + seen.begin, seen.end - seen.begin);
-    };
-    read_if(float());
-    if constexpr (is_built<DType::fp16>) read_if(Fp16());
-    if constexpr (is_built<DType::bf16>) read_if(Bf16());
+    });
   }
 
   const AttentionProblem& problem_;

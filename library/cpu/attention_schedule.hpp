@@ -18,7 +18,7 @@ namespace quantkernels::cpu {
 /// Rows that go through the registers together. A key head's rows are cut at multiples of it.
 inline constexpr int rows_per_group = 6;
 
-struct RowPlace {
+struct QueryHead {
   int query;
   int head;
 };
@@ -39,7 +39,7 @@ struct AttentionPiece {
   int partial_stride;              ///< and the next part's this many later.
 
   int rows() const { return kv_heads * rows_per_kv_head; }
-  RowPlace place(int row) const {
+  QueryHead place(int row) const {
     const int kv_head = first_kv_head + row / rows_per_kv_head;
     const std::int64_t index = first_row + row % rows_per_kv_head;
     return {.query = static_cast<int>(index / group),

@@ -94,8 +94,9 @@ class GemmWorker {
       for (; first < end; first += stream_depth) stream(first, std::min(stream_depth, end - first));
     } else {
       std::fill(sums_[0], sums_[round_up(tile_.rows, Engine::row_step)], Sum{});
-      for (; first < end; first += chunk_depth)
+      for (; first < end; first += chunk_depth) {
         pack_and_multiply(first, std::min(chunk_depth, end - first));
+      }
     }
   }
 

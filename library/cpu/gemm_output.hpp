@@ -8,7 +8,7 @@
 #include "cpu/gemm_arithmetic.hpp"
 #include "cpu/gemm_schedule.hpp"
 #include "cpu/scratch.hpp"
-#include "problem/built_types.hpp"
+#include "problem/chosen_type.hpp"
 #include "problem/gemm.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -30,13 +30,8 @@ class GemmOutput {
       if (problem_.out_type == dtype_of<Sum>) return write_unrounded(sums);
     }
     if constexpr (!std::is_same_v<Sum, double>) {
-      if (problem_.out_type == DType::fp32) write_rounded<float>(sums);
-      if constexpr (is_built<DType::fp16>) {
-        if (problem_.out_type == DType::fp16) write_rounded<Fp16>(sums);
-      }
-      if constexpr (is_built<DType::bf16>) {
-        if (problem_.out_type == DType::bf16) write_rounded<Bf16>(sums);
-      }
+      with_built_type<float, Fp16, Bf16>(problem_.out_type,
+                                         [&]<class Out>() HWY_ATTR { write_rounded<Out>(sums); });
     }
   }
 

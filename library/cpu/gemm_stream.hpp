@@ -191,8 +191,9 @@ class TransposedStream {
 
   static void multiply(const Product& product) {
     int done = 0;
-    for (; done + most_steps <= product.depth; done += most_steps)
+    for (; done + most_steps <= product.depth; done += most_steps) {
       add_steps<most_steps>(product, done);
+    }
     for (; done < product.depth; ++done) add_steps<1>(product, done);
   }
 

@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <span>
 
 #include "cpu/head_row.hpp"
 #include "cpu/threads.hpp"

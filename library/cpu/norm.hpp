@@ -8,7 +8,7 @@
 #include "cpu/norm_rows.hpp"
 #include "cpu/quantize.hpp"
 #include "cpu/shares.hpp"
-#include "problem/built_types.hpp"
+#include "problem/chosen_type.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace quantkernels::cpu {
@@ -16,16 +16,11 @@ inline namespace HWY_NAMESPACE {
 
 using RowEncoder = void (*)(const EncodeRow&, CastOptions);
 
-/// Null for a type that is not one of the formats.
-template <class... Formats>
-RowEncoder encoder_among(DType type) {
+/// Null unless the type has 8 bits.
+inline RowEncoder encoder_for(DType type) {
   RowEncoder encoder = nullptr;
-  const auto consider = [&]<class Format>(Format) HWY_ATTR {
-    if constexpr (is_built<dtype_of<Format>>) {
-      if (type == dtype_of<Format>) encoder = encode_row<Format>;
-    }
-  };
-  (consider(Formats()), ...);
+  with_built_type<E4M3, E5M2, E4M3Fnuz, E5M2Fnuz, std::int8_t>(
+      type, [&]<class Format>() HWY_ATTR { encoder = encode_row<Format>; });
   return encoder;
 }
 
@@ -221,8 +216,7 @@ class ForwardRows {
   const NormProblem& problem_;
   int width_;
   double per_column_ = 1.0 / std::max(width_, 1);
-  RowEncoder encoder_ =
-      encoder_among<E4M3, E5M2, E4M3Fnuz, E5M2Fnuz, std::int8_t>(problem_.output_type);
+  RowEncoder encoder_ = encoder_for(problem_.output_type);
   PaddedRows<Real> vectors_;
   const Real* weight_;
   Real* bias_;

@@ -47,8 +47,9 @@ struct Pack {
 
   template <class T>
   HWY_INLINE void write(T* to) const {
-    QK_UNROLL for (int part = 0; part < parts; ++part)
-        write_vector(vectors[part], to + part * lanes);
+    QK_UNROLL for (int part = 0; part < parts; ++part) {
+      write_vector(vectors[part], to + part * lanes);
+    }
   }
 
   HWY_INLINE Pack operator+(const Pack& other) const {

@@ -35,8 +35,9 @@ class QuantizeHeads {
 
     if (problem.computes_mean) {
       for_each_unit([&](const Unit& unit, std::int64_t at) { unit.sum(&sums[at * problem.size]); });
-      for (std::int64_t at = 0; at < problem.mean_count(); ++at)
+      for (std::int64_t at = 0; at < problem.mean_count(); ++at) {
         problem.finish_mean(at, sums.data());
+      }
     }
     if (problem.computes_wide_scales) {
       for_each_unit([&](const Unit& unit, std::int64_t at) { maxima[at] = unit.amax(); });

@@ -74,8 +74,9 @@ void activate_row_with(float* values, const float* up, int count) {
 inline void activate_row(Activation activation, float* values, const float* up, int count) {
   if (activation == Activation::silu) activate_row_with<Activation::silu>(values, up, count);
   if (activation == Activation::gelu) activate_row_with<Activation::gelu>(values, up, count);
-  if (activation == Activation::gelu_tanh)
+  if (activation == Activation::gelu_tanh) {
     activate_row_with<Activation::gelu_tanh>(values, up, count);
+  }
 }
 
 HWY_INLINE Ints first_magnitudes(const float* values, int count) {
@@ -173,8 +174,9 @@ void narrow_row(const float* values, int count, void* to, std::int64_t offset,
                 std::int64_t stride) {
   Output* const row = static_cast<Output*>(to) + offset;
   int done = 0;
-  for (; stride == 1 && done + lanes <= count; done += lanes)
+  for (; stride == 1 && done + lanes <= count; done += lanes) {
     store(load(values + done), row + done);
+  }
   for (; done < count; done += lanes) {
     std::array<Output, lanes> narrowed{};
     store(load(values + done), narrowed.data());

@@ -18,7 +18,7 @@ constexpr int largest_tile = 32768;
 constexpr int elements_per_task = 65536;
 
 template <int count>
-struct alignas(64) Scratch {
+struct alignas(64) TileFloats {
   float values[count + row_slack];
 };
 
@@ -96,13 +96,13 @@ struct Quantizer {
     const Tiling& tiling = pass.outputs[0].tiling;
     for_each_tile(tiling, threads, [&](std::int64_t index) {
       const Tile tile = tiling.tile(index);
-      Scratch<largest_tile> real;
+      TileFloats<largest_tile> real;
       load(pass.source, tiling, tile, real.values);
       const Tile next = tiling.tile(std::min(index + 1, tiling.count - 1));
       const char* const upcoming = static_cast<const char*>(pass.source.input) +
                                    (next.rows > 0 ? next.origin.real * input_bytes : 0);
 
-      Scratch<usual_tile> multipliers;
+      TileFloats<usual_tile> multipliers;
       std::uint8_t staged[largest_tile];
       Codes codes{};
       for (int which = 0; which < pass.output_count; ++which) {
@@ -127,7 +127,7 @@ struct Quantizer {
     const Offsets& down = tiling.rows.strides;
     const Offsets& across = tiling.columns.strides;
     const int part = source.activation == Activation::none ? tile.columns : usual_tile;
-    Scratch<usual_tile> up;
+    TileFloats<usual_tile> up;
     for (int row = 0; row < tile.rows; ++row) {
       for (int column = 0; column < tile.columns; column += part) {
         const int count = std::min(part, tile.columns - column);
@@ -177,8 +177,8 @@ void dequantize_tile(const DequantizeProblem& problem, const DequantizeRows& row
                      const Tiling& tiling, const Tile& tile) {
   const Offsets& across = tiling.columns.strides;
   const int block = tiling.columns.block_in_tile;
-  Scratch<usual_tile> scales;
-  Scratch<usual_tile> real;
+  TileFloats<usual_tile> scales;
+  TileFloats<usual_tile> real;
   std::uint8_t gathered[usual_tile];
   for (int row = 0; row < tile.rows; ++row) {
     Offsets at = tile.origin;
@@ -190,8 +190,9 @@ void dequantize_tile(const DequantizeProblem& problem, const DequantizeRows& row
     }
     const auto* codes = static_cast<const std::uint8_t*>(problem.codes) + at.code;
     if (across.code != 1) {
-      for (int column = 0; column < tile.columns; ++column)
+      for (int column = 0; column < tile.columns; ++column) {
         gathered[column] = codes[column * across.code];
+      }
       codes = gathered;
     }
     rows.decode(codes, tile.columns, block, scales.values, real.values);
