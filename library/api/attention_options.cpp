@@ -49,8 +49,9 @@ std::string_view scale_name(const AttentionProblem& problem, const HeadScales& s
   if (scales.block_stride != 0 || scales.has_packed_blocks) return "blockscale";
   if (is_paged && scales.batch_stride != 0) return "perpage";
   const bool may_be_one_block = is_paged ? problem.pages <= 1 : tokens <= attention_scale_block;
-  if (problem.scale_mode == AttentionQuantScale::BLOCKSCALE && may_be_one_block)
+  if (problem.scale_mode == AttentionQuantScale::BLOCKSCALE && may_be_one_block) {
     return "blockscale";
+  }
   if (scales.batch_stride != 0) return "perpage";
   return scales.head_stride != 0 ? "perhead" : "pertensor";
 }

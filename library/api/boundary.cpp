@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdio>
 #include <cstring>
 #include <new>
 #include <span>
@@ -19,8 +20,9 @@ constexpr std::size_t max_struct_size = 1 << 16;
 
 constexpr int max_threads = 4096;
 
-qk_status report(Status status, std::string_view operation, std::string_view message) {
-  *fmt::format_to_n(last_error.data(), last_error.size() - 1, "{}: {}", operation, message).out = 0;
+qk_status report(Status status, std::string_view operation, const char* message) {
+  std::snprintf(last_error.data(), last_error.size(), "%.*s: %s",
+                static_cast<int>(operation.size()), operation.data(), message);
   return static_cast<qk_status>(status);
 }
 
@@ -54,8 +56,9 @@ void require_pointer(std::string_view name, const void* pointer) {
 }
 
 void require_zero(std::string_view name, std::int64_t field) {
-  if (field != 0)
+  if (field != 0) {
     fail(Status::unsupported, "{} is not zero; zero it, or upgrade the library", name);
+  }
 }
 
 void read_sized(std::string_view name, const void* theirs, void* ours, std::size_t our_size) {

@@ -40,8 +40,9 @@ void check_types(DType a, DType b) {
   const bool is_weight_only = is_half(a) && (b == DType::e4m3 || b == DType::int8);
   const bool is_uniform =
       a == b && (is_half(a) || a == DType::int8 || a == DType::fp32 || a == DType::fp64);
-  if (is_uniform || is_weight_only || (is_fp8(a) && is_fp8(b)) || (is_fnuz(a) && is_fnuz(b)))
+  if (is_uniform || is_weight_only || (is_fp8(a) && is_fp8(b)) || (is_fnuz(a) && is_fnuz(b))) {
     return;
+  }
   fail(Status::unsupported,
        "a is {} and b is {}; use FP8 for both, int8, fp16, bf16, fp32 or fp64 for both, or a "
        "16-bit a with an e4m3 or int8 b",

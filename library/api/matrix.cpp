@@ -67,7 +67,7 @@ const MatrixTargetRows& target_of(qk_device device) {
 }
 
 void visit_rows(const MatrixTargetRows& target, qk_matrix_visitor visit, void* user_data) {
-  if (visit == nullptr) fail(Status::invalid, "visit is null; pass a function");
+  require_pointer("visit", reinterpret_cast<const void*>(visit));
   for (int index = target.begin; index < target.end; ++index) {
     const MatrixShapeAndTypes& row = detail::matrix_rows[index];
     const qk_matrix_combination combination{

@@ -23,8 +23,9 @@ const std::uint64_t* device_number(const Argument& tensor) {
 NormInput::NormInput(const qk_tensor& input) : input_("input", input) {
   input_.require_present();
   input_.require_type({DType::fp32, DType::fp16, DType::bf16, DType::fp64});
-  if (input_.rank() == 0)
+  if (input_.rank() == 0) {
     fail(Status::invalid, "input has no axes; give it the shape [..., width]");
+  }
   if (input_.size(leading_axes()) > QK_NORM_MAX_WIDTH) {
     fail(Status::unsupported, "{} is too wide; the last axis has at most {} elements",
          input_.described(), QK_NORM_MAX_WIDTH);

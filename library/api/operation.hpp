@@ -94,13 +94,15 @@ class Call {
     return instances;
   }
 
+  bool is_pinned() const { return context_.instance != nullptr && *context_.instance != '\0'; }
+
   dispatch::Request request_for(const Problem& part) const {
     return {registry(), request_.device, &part, part.key()};
   }
 
   dispatch::Request tuned_request_for(const Problem& part) const {
     dispatch::Request request = request_for(part);
-    if (!dispatch::is_tuned(Problem::operation)) return request;
+    if (!dispatch::is_tuned(Problem::operation) || is_pinned()) return request;
     // Tuning goes by the batch's size, and instances differ in their bits.
     if constexpr (requires { part.batch_invariant; }) {
       if (part.batch_invariant) return request;
@@ -113,15 +115,15 @@ class Call {
 
   const dispatch::Instance& choose_for(const Problem& part) const {
     const dispatch::Instance& instance = choose_to_run(tuned_request_for(part), context_);
-    if (dispatch::logs_choices())
+    if (dispatch::logs_choices()) {
       log_choice(instance, request_, Operation::profile_options(args_, part));
+    }
     return instance;
   }
 
   std::optional<Problem> split_off() {
     if constexpr (requires { &Operation::split_off; }) {
-      const bool is_pinned = context_.instance != nullptr && *context_.instance != '\0';
-      if (!is_pinned) return Operation::split_off(problem_, request_.device);
+      if (!is_pinned()) return Operation::split_off(problem_, request_.device);
     }
     return std::nullopt;
   }

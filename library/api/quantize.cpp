@@ -29,8 +29,9 @@ RealSource source_of(qk_activation activation, const Argument& input, const Argu
 }
 
 ScaleSource scale_source_of(const qk_quantize_args& args, const Argument& scales) {
-  if (scales.is_present())
+  if (scales.is_present()) {
     return args.scales_given != 0 ? ScaleSource::given : ScaleSource::computed;
+  }
   if (args.scales_given != 0) {
     fail(Status::invalid, "scales_given is set, but {} is missing; give it a tensor",
          scales.name());

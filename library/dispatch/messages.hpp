@@ -5,7 +5,6 @@
 #include <fmt/ranges.h>
 
 #include <string>
-#include <utility>
 
 #include "quantkernels/dtype.hpp"
 #include "quantkernels/error.hpp"
@@ -21,6 +20,7 @@ namespace quantkernels {
 
 /// Out of line, so that fmt's engine is compiled once rather than in every file.
 std::string format_packed(fmt::string_view format, fmt::format_args values);
+[[noreturn]] void fail_packed(Status status, fmt::string_view format, fmt::format_args values);
 
 template <class... Values>
 std::string formatted(fmt::format_string<Values...> format, Values&&... values) {
@@ -30,7 +30,7 @@ std::string formatted(fmt::format_string<Values...> format, Values&&... values) 
 /// The C boundary puts the operation's name before the message.
 template <class... Values>
 [[noreturn]] void fail(Status status, fmt::format_string<Values...> format, Values&&... values) {
-  throw Error(status, formatted(format, std::forward<Values>(values)...));
+  fail_packed(status, format, fmt::make_format_args(values...));
 }
 
 }  // namespace quantkernels
