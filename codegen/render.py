@@ -34,12 +34,16 @@ def render(template: str, **values: object) -> str:
 
 
 def unit_of(instances: Sequence[Instance], options: Options) -> str:
-    """The compiled file that holds a source. The cover's rows have so few instances that parsing
-    headers would take most of the time, so those of one operation and target share a file."""
+    """The compiled file that holds a source. Rows share one where parsing the headers would take
+    much of each one's time: everywhere but in NVIDIA's whole rows."""
     first = instances[0]
-    if any(map(options.matches_by_name, instances)):
-        return first.source
-    return f"{first.operation.name}_cover_{first.target.suffix}"
+    if first.target.family == "cpu":
+        return f"all_{first.target.suffix}"
+    if not any(map(options.matches_by_name, instances)):
+        return f"{first.operation.name}_cover_{first.target.suffix}"
+    if first.target.family == "amd":
+        return f"{first.operation.name}_all_{first.target.suffix}"
+    return first.source
 
 
 def manifest(built: Sequence[Instance], units: Mapping[str, str]) -> str:

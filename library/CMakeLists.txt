@@ -12,7 +12,7 @@ set(tuning_file_sources dispatch/messages.cpp dispatch/tuning_file.cpp)
 add_library(qk_tuning_file OBJECT ${tuning_file_sources})
 target_link_libraries(qk_tuning_file
   PUBLIC qk_internal_headers PRIVATE fmt::fmt-header-only nlohmann_json::nlohmann_json)
-target_compile_options(qk_tuning_file PRIVATE $<$<CONFIG:Release>:-O2>)
+target_compile_options(qk_tuning_file PRIVATE $<$<CONFIG:Release>:-O1>)
 
 file(GLOB host_sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}"
   api/*.cpp cpu/*.cpp dispatch/*.cpp)
@@ -39,6 +39,12 @@ if(QK_GPU_RUNTIME)
 else()
   target_sources(quantkernels PRIVATE gpu/arch/no_runtime.cpp)
 endif()
+
+# Most of a host file's time goes into its headers, so they are compiled together. The runtime
+# stays apart, with its vendor's macros, and so does the registry, which changes with every table.
+set_target_properties(quantkernels qk_tuning_file PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_source_files_properties(gpu/arch/runtime.cpp "${QK_GENERATED_DIR}/registry.cpp"
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # One object library of instances per target.
 foreach(target IN LISTS QK_CPU_TARGETS QK_GPU_TARGETS)

@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
 """Checks the machine code of a build's GPU instances, without a GPU.
 
-Each compiled file must hold exactly the matrix instructions that the generator says its instances
-issue. No tuned kernel of an untimed target may use scratch memory, and static shared memory must
-fit. Dynamic shared memory is not in the code; each kernel checks its own with a static_assert.
+In each compiled file, the kernels must issue exactly the sets of matrix instructions that the
+generator gives its instances. No tuned kernel of an untimed target may use scratch memory, and
+static shared memory must fit. Dynamic shared memory is not in the code; each kernel checks its own
+with a static_assert.
 """
 
 import argparse
@@ -34,7 +35,7 @@ class Unit:
 
     path: Path
     target: Target
-    instructions: set[str] = field(default_factory=set)
+    instructions: set[frozenset[str]] = field(default_factory=set)  # Each instance's
 
 
 def units_of(build: Path) -> list[Unit]:
@@ -50,7 +51,7 @@ def units_of(build: Path) -> list[Unit]:
         name, target = instance["unit"], TARGETS[instance["target"]]
         if target.family != "cpu":
             unit = units.setdefault(name, Unit(objects[name], target))
-            unit.instructions.update(instance["instructions"])
+            unit.instructions.add(frozenset(instance["instructions"]))
     return list(units.values())
 
 
@@ -68,12 +69,14 @@ def kernel_faults(kernel: Kernel, target: Target) -> Iterator[str]:
                 yield f"has no {prefix} instruction"
 
 
-def faults(unit: Unit, kernels: Sequence[Kernel], wanted: set[str]) -> Iterator[str]:
+def faults(unit: Unit, kernels: Sequence[Kernel], wanted: set[frozenset[str]]) -> Iterator[str]:
     if not kernels:
         yield "holds no kernel"
-    found = {opcode for kernel in kernels for opcode in kernel.matrix_opcodes}
-    if found != wanted:
-        yield f"should have the matrix instructions {sorted(wanted)}, but has {sorted(found)}"
+    found = {frozenset(kernel.matrix_opcodes) for kernel in kernels}
+    for opcodes in filter(None, wanted - found):
+        yield f"lacks a kernel whose matrix instructions are {sorted(opcodes)}"
+    for opcodes in filter(None, found - wanted):
+        yield f"has a kernel with {sorted(opcodes)}, which no instance declares"
     for kernel in kernels:
         yield from (f"{kernel.name} {fault}" for fault in kernel_faults(kernel, unit.target))
 
@@ -98,7 +101,10 @@ def main() -> None:
     complaints = []
     targets_of = defaultdict(set)
     for unit, kernels in zip(units, contents, strict=True):
-        wanted = {reader.opcode(instruction, unit.target) for instruction in unit.instructions}
+        wanted = {
+            frozenset(reader.opcode(instruction, unit.target) for instruction in instructions)
+            for instructions in unit.instructions
+        }
         complaints += [f"{unit.path.name}: {fault}" for fault in faults(unit, kernels, wanted)]
         for kernel in kernels:
             targets_of[kernel.symbol].add(unit.target.name)

@@ -2,7 +2,7 @@
 """Runs clang-tidy on the C and C++ sources of configured build folders.
 
 A source that several builds compile is checked once for each GPU runtime that it names. Kernel
-headers are checked through one generated instance file for each kernel and GPU vendor.
+headers are checked through the first generated file that holds each, for each GPU vendor.
 """
 
 import argparse
@@ -21,8 +21,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED_FLAG = re.compile(r"-(I|D|std=|isystem=)")
-# Any one of the CPU's instruction sets stands for them all.
-SKIPPED_TARGETS = ("_generic", "_avx512")
+# Its kernels are those of avx2.
+SKIPPED_TARGET = "_avx512"
 
 
 @dataclass(frozen=True)
@@ -35,16 +35,15 @@ class Job:
     def identity(self) -> tuple[str, ...]:
         runtime = [flag for flag in self.flags if flag in ("-DQK_CUDA", "-DQK_HIP")]
         if self.source.parent.match("generated/instances"):
-            return (re.sub(r"_\d+_[a-z0-9]+$", "", self.source.stem), *runtime)
+            return (re.sub(r"_(\d+|all|cover)_[a-z0-9]+$", "", self.source.stem), *runtime)
         names_runtime = re.search(r"QK_(CUDA|HIP|GPU)\b", self.source.read_text(encoding="utf-8"))
         return (str(self.source), *(runtime if names_runtime else []))
 
     @property
     def is_wanted(self) -> bool:
         if self.source.parent.match("generated/instances"):
-            stem = self.source.stem
-            is_repeat = "_cover_" in stem or "-femulated-tls" in self.flags  # Of a whole target's.
-            return not is_repeat and not stem.endswith(SKIPPED_TARGETS)
+            is_simulated = "-femulated-tls" in self.flags
+            return not is_simulated and not self.source.stem.endswith(SKIPPED_TARGET)
         # nanobind's own sources are compiled into the extension from the build's environment.
         return {"generated", "site-packages"}.isdisjoint(self.source.parts)
 
@@ -76,10 +75,18 @@ def clang_flags(command: Sequence[str]) -> list[str]:
     return [*flags, "--offload-device-only"] if "hip" in flags else flags
 
 
+def sources_in(file: Path) -> list[Path]:
+    """Some checks look at the main file alone, so those that CMake has joined are taken apart."""
+    if file.parent.name != "Unity":
+        return [file]
+    return list(map(Path, re.findall(r'#include "(.+)"', file.read_text(encoding="utf-8"))))
+
+
 def jobs_of(build: Path) -> Iterator[Job]:
     for entry in json.loads((build / "compile_commands.json").read_text(encoding="utf-8")):
         flags = clang_flags(shlex.split(entry["command"]))
-        yield Job(Path(entry["file"]), Path(entry["directory"]), tuple(flags))
+        for source in sources_in(Path(entry["file"])):
+            yield Job(source, Path(entry["directory"]), tuple(flags))
 
 
 def passes(job: Job) -> bool:

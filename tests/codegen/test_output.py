@@ -44,18 +44,30 @@ def test_a_one_row_edit_rewrites_one_source(generator):
     generator.set_attention_rows(SMALL, {})
     generator.write()
     generator.set_attention_rows(SMALLER, {})
-    assert rewritten_by(generator) == {"instances/attention_cpu_1_avx2.cpp", "manifest.json"}
+    assert rewritten_by(generator) == {"instances/all_avx2.cpp", "manifest.json"}
 
 
 def test_a_removed_row_takes_its_source_with_it(generator):
-    generator.set_attention_rows({}, SMALL)
-    generator.write()
-    source = generator.output / "instances/attention_cpu_2_avx2.cpp"
+    generator.set_attention_rows({}, {"targets": '["avx512"]'})
+    generator.write("--filter=attention_*")
+    source = generator.output / "instances/all_avx512.cpp"
     assert source.exists()
     generator.set_attention_rows({})
-    generator.write()
+    generator.write("--filter=attention_*")
     assert not source.exists()
-    assert source.stem not in (generator.output / "registry.cpp").read_text()
+    assert "register_attention_cpu_2" not in (generator.output / "registry.cpp").read_text()
+
+
+def test_which_rows_share_a_file(generator):
+    def units(instances, target, operation):
+        return {
+            e["unit"] for e in instances if (e["target"], e["operation"]) == (target, operation)
+        }
+
+    amd, nvidia = (generator.write(f"--gpu-targets={target}") for target in ("gfx942", "sm_90"))
+    assert units(amd, "avx2", "gemm") == units(amd, "avx2", "norm") == {"all_avx2"}
+    assert units(amd, "gfx942", "gemm") == {"gemm_all_gfx942"}
+    assert len(units(nvidia, "sm_90", "gemm")) > 1
 
 
 def test_the_manifest_describes_an_instance(generator):
@@ -70,6 +82,6 @@ def test_the_manifest_describes_an_instance(generator):
             "tile": {"queries": 192, "keys": 128},
             "target": "avx2",
             "instructions": [],
-            "unit": "attention_cpu_1_avx2",
+            "unit": "all_avx2",
         }
     ]

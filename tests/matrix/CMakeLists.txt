@@ -6,6 +6,6 @@ set_tests_properties(matrix PROPERTIES
 if(TARGET qk_instances_amx)
   add_test(NAME matrix.used_rows COMMAND_EXPAND_LISTS
     COMMAND "${Python3_EXECUTABLE}" -B "${CMAKE_CURRENT_SOURCE_DIR}/check_used_rows.py"
-      $<TARGET_FILE:qk-profile> "$<TARGET_OBJECTS:qk_instances_amx>")
-  set_tests_properties(matrix.used_rows PROPERTIES ENVIRONMENT "PYTHONPATH=${PROJECT_SOURCE_DIR}")
+      $<TARGET_FILE:qk-profile> "${QK_GENERATED_DIR}/manifest.json"
+      "$<TARGET_OBJECTS:qk_instances_amx>")
 endif()

@@ -1,35 +1,30 @@
 """Checks that the AMX rows which qk-profile calls used are the instructions in the objects.
 
-scripts/check_code_objects.py does the like for GPUs. Usage: check_used_rows.py QK_PROFILE OBJECT...
+scripts/check_code_objects.py does the like for GPUs.
+Usage: check_used_rows.py QK_PROFILE MANIFEST OBJECT...
 """
 
 import csv
+import json
 import re
 import subprocess
 import sys
 from pathlib import Path
-
-from codegen.operations import OPERATIONS
 
 
 def output(*command):
     return subprocess.check_output(command, text=True)
 
 
-def main(profiler, *objects):
+def main(profiler, manifest, *objects):
     table = output(profiler, "matrix", "--target", "amx", "--used", "--csv")
     rows = list(csv.DictReader(table.splitlines()))
-    status = 0
-    for name in (operation.name for operation in OPERATIONS):
-        declared = {row["instruction"] for row in rows if name in row["used_by"].split(";")}
-        own = [path for path in objects if Path(path).name.startswith(f"{name}_")]
-        compiled = set(re.findall(r"\t(tdp\w+)", output("objdump", "-d", *own) if own else ""))
-        print(f"{name}: {len(own)} objects hold {sorted(compiled)}")
-        if compiled != declared:
-            print(f"but the kernels' matrix_products declare {sorted(declared)}")
-            status = 1
-    return status
+    compiled = set(re.findall(r"\t(tdp\w+)", output("objdump", "-d", *objects)))
+    assert compiled == {row["instruction"] for row in rows}, (compiled, rows)
+    instances = json.loads(Path(manifest).read_text())["instances"]
+    operations = {entry["operation"] for entry in instances if entry["target"] == "amx"}
+    assert operations == {name for row in rows for name in row["used_by"].split(";")}, rows
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    main(*sys.argv[1:])

@@ -41,7 +41,7 @@ def compile_commands(build):
 
 def attention_types_compiled(build):
     """As the compiler sees one instance file."""
-    entry = next(e for e in compile_commands(build) if "/attention_cpu_1_" in e["file"])
+    entry = next(e for e in compile_commands(build) if "/instances/all_" in e["file"])
     command = shlex.split(entry["command"])
     text = run(*command[: command.index("-o")], "-E", entry["file"], cwd=entry["directory"])
     return set(re.findall(r"^struct attention_([a-z0-9]+)_", text, re.M))
