@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "gpu/append_kv_pairs.hpp"
 #include "gpu/head_run.hpp"
 #include "gpu/quantize_launch.hpp"
 #include "problem/append_kv.hpp"
@@ -16,8 +17,27 @@ struct AppendParameters {
   struct Share {
     std::int64_t first_block;
     RowLanes lanes;
-    Divisor heads;
+    Divisor seats;  ///< A token's rows of lanes
   };
+
+  /// A thread's part of the work, which may lie past the last token or column.
+  struct Seat {
+    int role;
+    int token;
+    int index;  ///< Among the token's seats
+    RowLanes lanes;
+  };
+
+  QK_DEVICE Seat seat() const {
+    using Problem = AppendKvProblem;
+    const std::int64_t block = first_block + block_index();
+    const int role = block < shares[Problem::keys].first_block     ? Problem::queries
+                     : block < shares[Problem::values].first_block ? Problem::keys
+                                                                   : Problem::values;
+    const auto& [first, lanes, seats] = shares[role];
+    const auto row = seats.divide((block - first) * (append_threads >> lanes.shift) + lanes.row());
+    return {role, static_cast<int>(row.quotient), static_cast<int>(row.remainder), lanes};
+  }
 
   std::int64_t first_block;
   Share shares[AppendKvProblem::roles];
@@ -101,16 +121,8 @@ __global__ void __launch_bounds__(append_threads) append_rows(const AppendParame
   using Input = typename Config::Input;
   using Problem = AppendKvProblem;
   const Problem& problem = parameters.problem;
-  const std::int64_t block = parameters.first_block + block_index();
-  const int role = block < parameters.shares[Problem::keys].first_block     ? Problem::queries
-                   : block < parameters.shares[Problem::values].first_block ? Problem::keys
-                                                                            : Problem::values;
-  const auto& [first_block, lanes, heads] = parameters.shares[role];
+  const auto [role, token, head, lanes] = parameters.seat();
   const Problem::Part& part = problem.parts[role];
-  const auto row =
-      heads.divide((block - first_block) * (append_threads >> lanes.shift) + lanes.row());
-  const int token = static_cast<int>(row.quotient);
-  const int head = static_cast<int>(row.remainder);
   const int column = lanes.column();
   join_stream();
 
@@ -122,7 +134,7 @@ __global__ void __launch_bounds__(append_threads) append_rows(const AppendParame
     if (batch >= 0 && problem.rotary.positions.is_present()) {
       turn(run, from, problem.rotary, token, column);
     }
-    rotate(run, problem.hadamard, column);
+    rotate<1>(&run, problem.hadamard, column);
   }
   if (batch >= 0 && role == Problem::keys && problem.k_mean.is_present) {
     subtract(run, load_run(problem.k_mean.address(token, head) + column, 0, part.size - column));
@@ -140,6 +152,18 @@ __global__ void __launch_bounds__(append_threads) append_rows(const AppendParame
 }
 
 template <class Config>
+__global__ void __launch_bounds__(append_threads)
+    append_paired_runs(const AppendParameters parameters) {
+  const AppendKvProblem& problem = parameters.problem;
+  const auto [role, token, index, lanes] = parameters.seat();
+  const int start = 2 * lanes.column();
+  join_stream();
+  if (token < problem.tokens && start < problem.parts[role].size) {
+    append_pairs<Config>(problem, role, token, index * paired_heads, start);
+  }
+}
+
+template <class Config>
 struct AppendKv {
   using Problem = AppendKvProblem;
 
@@ -150,15 +174,21 @@ struct AppendKv {
 
   static void run(const Problem& problem, const Launch& call) {
     AppendParameters parameters{.first_block = 0, .shares = {}, .problem = problem};
+    const bool is_paired = has_paired_runs(problem);
     std::int64_t blocks = 0;
     for (int role = 0; role < Problem::roles; ++role) {
       const Problem::Part& part = problem.parts[role];
-      const RowLanes lanes(part.size);
-      parameters.shares[role] = {blocks, lanes, Divisor(std::max(part.heads, 1))};
-      blocks += ceil_div(std::int64_t{problem.tokens} * part.heads, append_threads >> lanes.shift);
+      const RowLanes lanes(is_paired ? part.size / 2 : part.size);
+      const int seats = ceil_div(part.heads, is_paired ? paired_heads : 1);
+      parameters.shares[role] = {blocks, lanes, Divisor(std::max(seats, 1))};
+      blocks += ceil_div(std::int64_t{problem.tokens} * seats, append_threads >> lanes.shift);
     }
-    launch_blocks<typename Config::Target, append_rows<Config>>(blocks, append_threads, call,
-                                                                parameters);
+    using Target = typename Config::Target;
+    if (is_paired) {
+      launch_blocks<Target, append_paired_runs<Config>>(blocks, append_threads, call, parameters);
+    } else {
+      launch_blocks<Target, append_rows<Config>>(blocks, append_threads, call, parameters);
+    }
   }
 };
 

@@ -43,11 +43,21 @@ struct StoredRun {
     T at[count];
   };
 
+  QK_DEVICE static StoredRun of(Run<count> run, float multiplier) {
+    QK_UNROLL for (float& value : run.at) value *= multiplier;
+    StoredRun stored;
+    QK_UNROLL for (int at = 0; at < count; at += per_word<T>) {
+      stored.words.at[at / per_word<T>] = pack<T>(run.at + at);
+    }
+    return stored;
+  }
+
+  /// For a run that is whole and aligned.
+  QK_DEVICE static StoredRun read(const T* from) { return {*reinterpret_cast<const Whole*>(from)}; }
+
   /// Reads the elements from `begin` to `end`, and takes the others as 0.
   QK_DEVICE static StoredRun read(const T* from, int begin, int end) {
-    if (begin <= 0 && end >= count && is_aligned(from, alignof(Whole))) {
-      return {*reinterpret_cast<const Whole*>(from)};
-    }
+    if (begin <= 0 && end >= count && is_aligned(from, alignof(Whole))) return read(from);
     Elements elements;
     QK_UNROLL for (int at = 0; at < count; ++at) elements.at[at] =
         at >= begin && at < end ? from[at] : T{};
@@ -72,13 +82,9 @@ QK_DEVICE Run<count> load_run(const T* from, int begin, int end) {
 
 /// Writes the elements before `end`.
 template <class T>
-QK_DEVICE void store_run(T* to, Run<> run, int end, float multiplier = 1) {
+QK_DEVICE void store_run(T* to, const Run<>& run, int end, float multiplier = 1) {
   using Whole = typename StoredRun<T>::Whole;
-  QK_UNROLL for (float& value : run.at) value *= multiplier;
-  Whole words;
-  QK_UNROLL for (int at = 0; at < run_columns; at += per_word<T>) {
-    words.at[at / per_word<T>] = pack<T>(run.at + at);
-  }
+  const Whole words = StoredRun<T>::of(run, multiplier).words;
   if (end >= run_columns && is_aligned(to, alignof(Whole))) {
     store_words(to, words);
     return;
@@ -109,19 +115,28 @@ QK_DEVICE void add_and_subtract(Run<>& run) {
   }
 }
 
-/// The whole wave calls it.
-QK_DEVICE void rotate(Run<>& run, const Hadamard& hadamard, int column) {
+/// The runs have the same columns of different rows. The whole wave calls it.
+template <int count>
+QK_DEVICE void rotate(Run<>* runs, const Hadamard& hadamard, int column) {
   if (!hadamard.rotates()) return;
-  QK_UNROLL for (int at = 0; at < run_columns; ++at) run.at[at] *= hadamard.factor(column + at);
-  add_and_subtract<1>(run);
-  if (hadamard.order > 2) add_and_subtract<2>(run);
-  if (hadamard.order > 4) add_and_subtract<4>(run);
+  const auto each = [&](const auto& step) {
+    QK_UNROLL for (int index = 0; index < count; ++index) step(runs[index]);
+  };
+  QK_UNROLL for (int at = 0; at < run_columns; ++at) {
+    const float factor = hadamard.factor(column + at);
+    each([&](Run<>& run) { run.at[at] *= factor; });
+  }
+  each([](Run<>& run) { add_and_subtract<1>(run); });
+  if (hadamard.order > 2) each([](Run<>& run) { add_and_subtract<2>(run); });
+  if (hadamard.order > 4) each([](Run<>& run) { add_and_subtract<4>(run); });
 #pragma unroll 1
   for (int distance = run_columns; distance < hadamard.order; distance *= 2) {
     const float sign = (column & distance) != 0 ? -1.0F : 1.0F;
-    QK_UNROLL for (float& value : run.at) {
-      value = __builtin_fmaf(value, sign, shuffle_xor(value, distance / run_columns));
-    }
+    each([&](Run<>& run) {
+      QK_UNROLL for (float& value : run.at) {
+        value = __builtin_fmaf(value, sign, shuffle_xor(value, distance / run_columns));
+      }
+    });
   }
 }
 

@@ -65,9 +65,11 @@ __global__ void __launch_bounds__(max_head_size / run_columns * Config::rows_at_
     stored[index] = StoredRun<Input>::read(row + column, 0, columns(index));
   }
   Run<> runs[runs_per_thread];
-  QK_UNROLL for (int index = 0; index < runs_per_thread; ++index) {
+  // Two at a time, as more would spill registers.
+  QK_UNROLL for (int index = 0; index < runs_per_thread; index += 2) {
     runs[index] = stored[index].widened();
-    rotate(runs[index], problem.hadamard, column);
+    runs[index + 1] = stored[index + 1].widened();
+    rotate<2>(runs + index, problem.hadamard, column);
   }
   if (parameters.pass == HeadPass::sum_columns) {
     sum_columns(runs, lanes, problem.size,

@@ -79,6 +79,27 @@ TEST_P(AppendKvInstance, RandomCombinations) {
   }
 }
 
+TEST_P(AppendKvInstance, AlignedRowsWithGivenScales) {
+  for (std::uint64_t seed = 0; seed < 8; ++seed) {
+    SCOPED_TRACE(seed);
+    reference::Random random(seed);
+    AppendCase problem = usual();
+    problem.seed = seed;
+    problem.heads = random.between(1, 4);
+    problem.kv_heads = random.between(1, 3);
+    const std::int64_t steps = random.between(1, 12);
+    problem.head_size = 16 * steps;
+    problem.value_size = 16 * random.between(0, 9);
+    problem.pairs = 8 * random.between(1, steps);
+    problem.rotary_offset = 16 * random.between(0, steps - problem.pairs / 8);
+    problem.is_interleaved = seed % 2 == 1;
+    problem.has_fp32_table = seed / 2 % 2 == 1;
+    if (seed >= 4) problem.query_type = problem.type;
+    problem.cache_block = {1, 0, 1, 0};
+    check(problem);
+  }
+}
+
 TEST_P(AppendKvInstance, QueriesTurnInPlace) {
   AppendCase problem = usual();
   problem.heads = 5;
