@@ -73,7 +73,7 @@ def test_interleaved_rotary_pairs_neighbouring_columns(device):
     turning = {"positions": places, "cos": angles.cos().float(), "sin": angles.sin().float()}
     qk.append_kv(k, None, cache, None, places, rotary_interleaved=True, **turning)
     got, halves = (torch.cat([x[..., 0::2], x[..., 1::2]], -1) for x in (cache[0], k))
-    assert relative_error(got, rotary(halves, angles).cpu()) < 3e-3
+    assert relative_error(got, rotary(halves, angles)) < 3e-3
 
 
 def test_append_casts_as_quantize_does(device):

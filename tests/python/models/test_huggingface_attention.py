@@ -1,5 +1,6 @@
 """attn_implementation="quantkernels" against transformers' eager attention."""
 
+import inspect
 import math
 from types import SimpleNamespace
 
@@ -110,11 +111,14 @@ def test_several_tokens_after_a_cache(kind, device):
     inputs, results = batch("left"), []
     for model in pair(kind, device):
         cache = transformers.DynamicCache(config=model.config)
+        names = inspect.signature(model.forward).parameters
+        keyword = "cache" if "cache" in names else "past_key_values"  # Its older name.
         for part in (slice(0, 8), slice(8, 12)):
-            step = {"input_ids": inputs["input_ids"][:, part], "cache": cache}
+            step = {"input_ids": inputs["input_ids"][:, part], keyword: cache}
             last = logits(
                 model, step | {"attention_mask": inputs["attention_mask"][:, : part.stop]}
             )
+        assert cache.get_seq_length() == 12
         results.append(last[:2])
     assert relative_error(*results) < tolerance(device)
 
