@@ -9,6 +9,16 @@
 
 namespace quantkernels {
 
+/// The keys that any of the `count` queries before `end` sees.
+inline int typical_keys(const AttentionProblem& problem, int count, int end) {
+  const TypicalSizes sizes = problem.typical();
+  Sequence sequence{};
+  sequence.keys = sizes.keys;
+  sequence.diagonal = problem.is_top_left ? 0 : sizes.keys - sizes.queries;
+  const KeyRange seen = problem.visible_keys(sequence, std::max(end - count, 0), end - 1);
+  return seen.end - seen.begin;
+}
+
 struct TypicalRounds {
   double rounds;  ///< Of one tile of queries per compute unit.
   int keys;       ///< That such a tile goes through.
@@ -20,12 +30,8 @@ inline TypicalRounds typical_rounds(const AttentionProblem& problem, int tile_qu
   const double tiles = 1.0 * batches * problem.heads * ceil_div(queries, tile_queries);
   const double rounds = std::ceil(tiles / std::max(compute_units, 1));
   // A single round lasts as long as its longest tile.
-  const int last = (rounds > 1 ? std::min((queries + tile_queries) / 2, queries) : queries) - 1;
-  Sequence sequence{};
-  sequence.keys = keys;
-  sequence.diagonal = problem.is_top_left ? 0 : keys - queries;
-  const KeyRange seen = problem.visible_keys(sequence, std::max(last + 1 - tile_queries, 0), last);
-  return {rounds, seen.end - seen.begin};
+  const int end = rounds > 1 ? std::min((queries + tile_queries) / 2, queries) : queries;
+  return {rounds, typical_keys(problem, tile_queries, end)};
 }
 
 }  // namespace quantkernels
