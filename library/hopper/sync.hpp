@@ -62,6 +62,13 @@ QK_DEVICE void grow_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(registers));
 }
 
+/// One lane arrives at a barrier for its whole warp. A race checker does not follow that.
+#if defined(QK_EVERY_LANE_ARRIVES)
+inline constexpr int arrivals_per_warp = warp_size;
+#else
+inline constexpr int arrivals_per_warp = 1;
+#endif
+
 /// An mbarrier. A phase ends when its arrivals, and any bytes that they announced, have come.
 class Barrier {
  public:
@@ -119,8 +126,13 @@ struct Ring {
   QK_DEVICE void initialize(int writers, int readers) {
     for (int slot = 0; slot < slots; ++slot) {
       filled[slot].initialize(writers);
-      emptied[slot].initialize(readers);
+      emptied[slot].initialize(readers * arrivals_per_warp);
     }
+  }
+
+  /// For a writer that counts its own turns, from 0.
+  QK_DEVICE void wait_until_empty(unsigned turn) {
+    emptied[turn % slots].wait(~(turn / slots) & 1U);
   }
 };
 
@@ -129,6 +141,8 @@ template <int slots>
 class RingCursor {
  public:
   QK_DEVICE explicit RingCursor(Ring<slots>& ring) : ring_(ring) {}
+
+  QK_DEVICE int slot() const { return slot_; }
 
   /// For a writer. Returns the slot.
   QK_DEVICE int wait_until_empty() const {
@@ -149,14 +163,18 @@ class RingCursor {
   QK_DEVICE void release() {
     Barrier& emptied = ring_.emptied[advance()];
     __syncwarp();
-    if (is_elected()) emptied.arrive();
+    if (arrivals_per_warp > 1 || is_elected()) emptied.arrive();
   }
 
   /// The same for a slot that each of a cluster's `blocks` writes to.
   QK_DEVICE void release_to(int blocks) {
     Barrier& emptied = ring_.emptied[advance()];
     __syncwarp();
-    if (lane_index() < blocks) emptied.arrive_in(lane_index());
+    if constexpr (arrivals_per_warp > 1) {
+      for (int block = 0; block < blocks; ++block) emptied.arrive_in(block);
+    } else if (lane_index() < blocks) {
+      emptied.arrive_in(lane_index());
+    }
   }
 
   /// For a reader that releases through a second cursor, which lags.
