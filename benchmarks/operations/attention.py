@@ -55,6 +55,7 @@ class Variant:
     block: tuple[int, ...] | None = None
     quantizes_in_call: bool = False
     dtype: torch.dtype = torch.bfloat16
+    fast_accumulate: bool = False
 
     def operands(self, qkv: Tensors) -> Tensors:
         """q, k and v as attention takes them, then their scales."""
@@ -76,7 +77,7 @@ class Variant:
             q, k, v = (qk.quantize(x, "e4m3", block=self.block) for x in inputs)
         else:
             q, k, v = (qk.Quantized(inputs[i], inputs[i + 3], self.block) for i in range(3))
-        return (qk.attention(q, k, v, causal=causal),)
+        return (qk.attention(q, k, v, causal=causal, fast_accumulate=self.fast_accumulate),)
 
     def contenders(self, device: torch.device, causal: bool) -> list[Contender]:
         others = self.peers(device, causal) if self.peers else []
@@ -87,6 +88,13 @@ BF16 = Variant("bf16", BF16_BOUND, peers.unquantized)
 FP32 = Variant("fp32", FP32_BOUND, peers.unquantized, dtype=torch.float32)
 FP8_TENSOR = Variant("FP8 per tensor", FP8_BOUND, peers.per_tensor, block=PER_TENSOR)
 FP8_BLOCK = Variant("FP8 block scale", FP8_BOUND, versus=FP8_TENSOR.name, block=PER_128_TOKENS)
+FP8_FAST = Variant(
+    "FP8 fast_accumulate",
+    FP8_BOUND,
+    versus=FP8_TENSOR.name,
+    block=PER_TENSOR,
+    fast_accumulate=True,
+)
 FROM_BF16 = Variant(
     "Quantise + block scale",
     FP8_BOUND,
@@ -104,10 +112,11 @@ def random_qkv(shape: Shape, queries: int, device: torch.device) -> Tensors:
 
 def cases(device: torch.device) -> Iterator[Case]:
     is_cpu = device.type == "cpu"
+    variants = [FP8_TENSOR, FP8_BLOCK, *[FP8_FAST] * (not is_cpu), FROM_BF16, BF16, *[FP32] * is_cpu]
     for causal in (False, True):
         for shape in CPU_SHAPES if is_cpu else GPU_SHAPES:
             batch, length, heads, kv_heads, size = shape
-            for variant in (FP8_TENSOR, FP8_BLOCK, FROM_BF16, BF16, *[FP32] * is_cpu):
+            for variant in variants:
                 yield Case(
                     figure="Causal attention" if causal else "Attention",
                     variant=variant.name,

@@ -11,6 +11,7 @@ from benchmarks.timing import Tensors
 
 KEYS = (1024, 4096, 16384, 65536, 131072)
 FP8_BOUND = 1e-2 + attention.BF16_OUTPUT_BOUND
+FAST_BOUND = 8e-2 + attention.BF16_OUTPUT_BOUND
 
 
 def qkv(keys: int, spread: float, device: torch.device) -> Tensors:
@@ -21,15 +22,21 @@ def qkv(keys: int, spread: float, device: torch.device) -> Tensors:
 
 
 def cases(device: torch.device) -> Iterator[Case]:
+    bounds = {
+        attention.FP8_TENSOR: FP8_BOUND,
+        attention.FP8_BLOCK: FP8_BOUND,
+        **({} if device.type == "cpu" else {attention.FP8_FAST: FAST_BOUND}),
+        attention.BF16: attention.BF16_BOUND,
+    }
     for values, spread in (("V = 1", 0), ("V of mean 1", 1)):
         for keys in KEYS:
-            for variant in (attention.FP8_TENSOR, attention.FP8_BLOCK, attention.BF16):
+            for variant, bound in bounds.items():
                 yield Case(
                     figure=f"Attention error with {values}",
                     variant=variant.name,
                     shape=str(keys),
                     inputs=partial(variant.inputs, partial(qkv, keys, spread, device)),
                     reference=partial(variant.reference, False),
-                    bound=FP8_BOUND if variant.block else variant.bound,
+                    bound=bound,
                     contenders=variant.contenders(device, False),
                 )
