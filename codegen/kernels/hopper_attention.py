@@ -44,14 +44,16 @@ def fits_shared_memory(instance: Instance) -> bool:
 
 
 def matrix_products(instance: Instance, is_fast: bool = False) -> list[Product]:
-    """The scores, then the output: in FP8, 128 columns at a time, the last with 8 more of ones."""
-    dtype, value_size = instance.types["input"], instance.tile["value_size"]
-    part = min(value_size, 128)
-    output = [part] * (value_size // part - 1) + [part + 8] if is_fp8(instance) else [value_size]
-    second_half_of_scores = [64] * (
-        is_fp8(instance) and not is_fast and instance.tile["head_size"] > 128
-    )
-    widths = (instance.tile["keys"], *second_half_of_scores, *output)
+    """The scores, then the output, whose last part in FP8 has 8 more columns, of ones."""
+    dtype, tile = instance.types["input"], instance.tile
+    scores, output = tile["keys"], [tile["value_size"]]
+    if is_fp8(instance):
+        if tile["head_size"] > 128 and not is_fast:
+            scores //= 2
+        if tile["value_size"] > 128:
+            output = [128, 128] if is_fast else [64] * 4
+        output[-1] += 8
+    widths = (scores, *output)
     return [multiplies(dtype.name, dtype.name, 64, n, 32 // dtype.size) for n in widths]
 
 
@@ -69,7 +71,7 @@ HOPPER = Kernel(
         one_of("head_size", 64, 96, 128, 192, 256),
         one_of("value_size", 64, 96, 128, 256),
         one_of("queries", 128, 192),
-        one_of("keys", 64, 80, 96, 128, 176, 192),
+        one_of("keys", 64, 80, 96, 128),
         one_of("stages", 2, 3, 4),
         Rule("an FP8 tile has 128 keys, one block of scales", keys_suit_scales),
         Rule("the output and the scores fit in a thread's registers", fits_registers),

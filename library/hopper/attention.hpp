@@ -61,7 +61,7 @@ class Attention {
     if (problem.key_tokens == 0 || (problem.is_paged() && problem.pages == 0)) {
       return refuse("k has no keys, and TMA needs at least one");
     }
-    if (AttentionSchedule::most_tiles(problem, Shape::queries) > 1 << 29) {
+    if (AttentionSchedule::most_tiles(problem, Shape::consumers) > 1 << 29) {
       return refuse("q has more than 2^29 tiles of {} queries; split the batch", Shape::queries);
     }
     for (const TmaTensor& source : sources(problem)) {
@@ -73,9 +73,22 @@ class Attention {
   }
 
   static double cost(const Problem& problem, const DeviceProperties& device) {
-    const auto [rounds, keys] = typical_rounds(problem, Shape::queries, device.compute_units);
-    const double steps = keys / double{Shape::keys} + overhead_steps;
-    return launch_microseconds + rounds * steps * step_microseconds;
+    const TypicalSizes sizes = problem.typical();
+    const int queries = sizes.queries;
+    const double group = 1.0 * problem.heads / std::max(problem.kv_heads, 1);
+    const double rounds = std::ceil(strips_of(queries, group) / Shape::consumers) * sizes.batches *
+                          problem.kv_heads / std::max(device.compute_units, 1);
+    const int span =
+        strip_queries * static_cast<int>(std::ceil(Shape::consumers / std::max(group, 1.0)));
+    const auto steps_up_to = [&](int end) {
+      return ceil_div(typical_keys(problem, span, end), Shape::keys) + overhead_steps;
+    };
+    // The shortest tiles fill up the last round.
+    const double longest = steps_up_to(queries);
+    const double shortest = steps_up_to(std::min(span, queries));
+    const double steps =
+        rounds * (longest + shortest) / 2 + (std::ceil(rounds) - rounds) * shortest;
+    return launch_microseconds + std::max(steps, longest) * step_microseconds;
   }
 
   static void run(const Problem& problem, const Launch& call) {
@@ -86,10 +99,10 @@ class Attention {
         .k = make_tensor_map<typename Shape::KeyTile>(k, keys),
         .v = make_tensor_map<typename Shape::ArrivingTile>(v, keys),
         .problem = problem,
-        .schedule = AttentionSchedule(problem, Shape::queries, call.device.compute_units),
+        .schedule = AttentionSchedule(problem, Shape::consumers, call.device.compute_units),
         .keys_per_copy = keys,
         .copies_per_tile = Shape::keys / keys};
-    const gpu::Grid grid{.blocks = parameters.schedule.blocks,
+    const gpu::Grid grid{.blocks = parameters.schedule.blocks(),
                          .threads = Shape::threads,
                          .shared_bytes = sizeof(AttentionShared<Shape>),
                          .starts_early = true};
@@ -107,11 +120,14 @@ class Attention {
   // third warpgroup hides more of it, and shares the keys.
   static constexpr double product_cost =
       (Shape::head_size + Shape::value_size) * sizeof(Input) / 2.0;
-  static constexpr double softmax_cost = Shape::adjusts ? 200 : Shape::is_fast ? 66 : 80;
+  static constexpr double softmax_cost = Shape::adjusts   ? 200
+                                         : !Shape::is_fp8 ? 50
+                                         : Shape::is_fast ? 72
+                                                          : 80;
   static constexpr double step_microseconds = Shape::queries * Shape::keys *
                                               (product_cost + softmax_cost) *
                                               (Shape::consumers == 3 ? 0.275e-6 : 0.3e-6);
-  static constexpr double overhead_steps = 1.2;
+  static constexpr double overhead_steps = Shape::consumers == 3 ? 1.3 : 1.6;
   static constexpr double launch_microseconds = 3;
 
   static int keys_per_copy(const Problem& problem) {

@@ -1,10 +1,12 @@
-// A warpgroup that attends for 64 queries: the main loop.
+// A warpgroup that attends for strips of 64 queries: the main loops.
 #pragma once
+
+#include <bit>
 
 #include "hopper/attention_fast_sums.hpp"
 #include "hopper/attention_fp8_sums.hpp"
 #include "hopper/attention_half_sums.hpp"
-#include "hopper/attention_shape.hpp"
+#include "hopper/attention_scorer.hpp"
 #include "hopper/attention_store.hpp"
 
 namespace quantkernels::hopper {
@@ -17,28 +19,19 @@ class AttentionConsumer {
       : problem_(problem),
         shared_(shared),
         index_(index),
-        query_ring_(shared.query_ring),
-        key_ring_(shared.key_ring),
+        scorer_(shared, index),
         value_ring_(shared.value_ring()),
         turns_(index) {}
 
+  /// Tiles of keys are taken from the last, which is most often the masked one.
   QK_DEVICE void attend(const AttentionWork& work, int key_tiles) {
-    begin(work);
-    Sums sums(problem_.lse.data != nullptr);
-    if constexpr (!Shape::adds_in_place) {
-      add_tiles(sums, key_tiles, 0);
+    work_ = &work;
+    scorer_.wait_for_queries();
+    if constexpr (Shape::overlaps_products) {
+      attend_overlapping(key_tiles);
     } else {
-      EarlierSums<typename Sums::Rows> earlier;
-#pragma unroll 1
-      for (int end = key_tiles;; end -= tiles_per_restart) {
-        add_tiles(sums, end, max(end - tiles_per_restart, 0));
-        sums.settle();
-        if (end < key_tiles) earlier.add_to(sums.rows());
-        if (end <= tiles_per_restart) break;
-        earlier.take_from(sums.rows());
-      }
+      attend_in_sequence(key_tiles);
     }
-    finish_rows<Shape>(rows(), sums, shared_.mean_logits);
   }
 
  private:
@@ -46,116 +39,110 @@ class AttentionConsumer {
       std::conditional_t<Shape::is_fp8,
                          std::conditional_t<Shape::is_fast, FastFp8Sums<Shape>, Fp8Sums<Shape>>,
                          HalfSums<Shape>>;
-  using Scores = typename Sums::Scores;
+  using Scores = Accumulator<Shape::keys>;
   using Weights = typename Sums::Weights;
   using Product = typename Sums::Product;
+  using Earlier = EarlierSums<typename Sums::Rows>;
 
-  static constexpr int tiles_per_restart = ceil_div(Shape::is_fp8 ? 4096 : 16384, Shape::keys);
+  static constexpr int tiles_per_restart =
+      std::bit_floor((Shape::is_fp8 ? 4096U : 16384U) / Shape::keys);
 
-  /// A tile whose scores are ready to become weights.
-  struct Scored {
-    Exponents exponents;
-    float value_scale;
-  };
-
-  QK_DEVICE QueryRows rows() const { return {problem_, *work_, index_ * warpgroup_rows}; }
-
-  QK_DEVICE void begin(const AttentionWork& work) {
-    work_ = &work;
-    if (problem_.restores_mean() && work.sequence.is_valid) [[unlikely]] {
-      find_mean_logits<typename Shape::Input>(rows(), shared_.mean_logits);
-    }
-    query_slot_ = query_ring_.wait_until_filled();
-  }
-
-  /// From the tile before `end` down to `first`.
-  QK_DEVICE void add_tiles(Sums& sums, int end, int first) {
+  /// Each tile's scores are in flight together with the previous tile's values.
+  QK_DEVICE void attend_overlapping(int key_tiles) {
+    Sums sums(problem_.lse.data != nullptr);
+    Earlier earlier;
     Weights weights;
-    if constexpr (Shape::overlaps_products) {
-      weigh_tile(sums, weights, end - 1);
+    weigh_tile(sums, weights, key_tiles - 1);
 #pragma unroll 1
-      for (int tile = end - 2; tile >= first; --tile) {
-        Scores scores;
-        Product product;
-        turns_.wait();
-        const TileNote note = start_scores(scores);
-        sums.start_adding(product, weights, next_values());
-        turns_.pass();
-        finish_product<1>(scores);
-        const Scored scored = prepare(sums, scores, tile, note);
-        sums.finish_adding(product);
-        value_ring_.release();
-        sums.weigh(scored.exponents, scores, weights, scored.value_scale);
-      }
-      add_values(sums, weights);
-    } else {
-#pragma unroll 1
-      for (int tile = end - 1; tile >= first; --tile) {
-        weigh_tile(sums, weights, tile);
-        add_values(sums, weights);
-      }
+    for (int tile = key_tiles - 2; tile >= 0; --tile) {
+      Scores scores;
+      Product product;
+      turns_.wait();
+      const TileNote note = scorer_.start(scores);
+      sums.start_adding(product, weights, next_values());
+      turns_.pass();
+      scorer_.template finish<1>(scores, tile == 0);
+      const auto prepared = prepare(sums, scores, tile, note);
+      // This branch also keeps the assembler from waiting for the product before `prepare`.
+      restart_now_and_then(sums, earlier, tile + 1);
+      finish_adding(sums, product);
+      sums.weigh(prepared, scores, weights, note.value_scale);
     }
+    Product product;
+    sums.start_adding(product, weights, next_values());
+    const RowStore<Shape> store(rows(), find_means());
+    finish_adding(sums, product);
+    gather(sums, earlier, key_tiles > tiles_per_restart);
+    store.finish(sums);
   }
+
+  QK_DEVICE void attend_in_sequence(int key_tiles) {
+    Sums sums(problem_.lse.data != nullptr);
+    Earlier earlier;
+    if constexpr (Shape::adjusts) means_ = find_means();
+#pragma unroll 1
+    for (int tile = key_tiles - 1; tile >= 0; --tile) {
+      Weights weights;
+      Product product;
+      weigh_tile(sums, weights, tile);
+      sums.start_adding(product, weights, next_values());
+      finish_adding(sums, product);
+      if (tile > 0) restart_now_and_then(sums, earlier, tile);
+    }
+    gather(sums, earlier, key_tiles > tiles_per_restart);
+    RowStore<Shape>(rows(), Shape::adjusts ? means_ : find_means()).finish(sums);
+  }
+
+  QK_DEVICE QueryRows rows() const { return {problem_, work_->sequence, work_->strips[index_]}; }
+  QK_DEVICE PerRow find_means() const { return mean_logits<typename Shape::Input>(rows()); }
 
   QK_DEVICE void weigh_tile(Sums& sums, Weights& weights, int tile) {
     Scores scores;
     turns_.wait();
-    const TileNote note = start_scores(scores);
+    const TileNote note = scorer_.start(scores);
     turns_.pass();
-    finish_product<0>(scores);
-    const Scored scored = prepare(sums, scores, tile, note);
-    sums.weigh(scored.exponents, scores, weights, scored.value_scale);
-  }
-
-  QK_DEVICE void add_values(Sums& sums, Weights& weights) {
-    Product product;
-    sums.start_adding(product, weights, next_values());
-    sums.finish_adding(product);
-    value_ring_.release();
+    scorer_.template finish<0>(scores, tile == 0);
+    sums.weigh(prepare(sums, scores, tile, note), scores, weights, note.value_scale);
   }
 
   QK_DEVICE const auto& next_values() { return shared_.values(value_ring_.wait_until_filled()); }
 
-  QK_DEVICE TileNote start_scores(Scores& scores) {
-    const int slot = key_ring_.wait_until_filled();
-    const auto& queries = shared_.queries[query_slot_][index_];
-    if constexpr (Shape::scores_in_halves) {
-      score_in_halves(scores, queries, shared_.keys[slot]);
-    } else {
-      start_product<Shape::head_size>(scores, queries, shared_.keys[slot]);
-    }
-    return shared_.notes[slot][index_];
+  QK_DEVICE void finish_adding(Sums& sums, Product& product) {
+    sums.finish_adding(product);
+    value_ring_.release();
   }
 
-  /// The second half of the head is summed apart, for as many keys at a time as the registers
-  /// allow.
-  QK_DEVICE static void score_in_halves(Scores& scores, const typename Shape::QueryTile& queries,
-                                        const typename Shape::KeyTile& keys) {
-    start_product<Shape::head_size / 2>(scores, queries, keys);
-    QK_UNROLL
-    for (int first_key = 0; first_key < Shape::keys; first_key += 64) {
-      Accumulator<64> rest;
-      start_product<Shape::head_size / 2>(rest, queries, keys, {.b_row = first_key, .part = 1});
-      finish_product<0>(rest);
-      scores.pin();
-      rest.for_each(
-          [&](float value, int row, int item) { scores.at(row, first_key / 4 + item) += value; });
+  QK_DEVICE void restart_now_and_then(Sums& sums, Earlier& earlier, unsigned added_tile) const {
+    if constexpr (Shape::adds_in_place) {
+      if (added_tile % tiles_per_restart != 0) [[likely]]
+        return;
+      Product in_place;
+      sums.finish_adding(in_place);
+      gather(sums, earlier, added_tile + tiles_per_restart < work_->key_tiles);
+      earlier.take_from(sums.rows());
     }
   }
 
-  QK_DEVICE Scored prepare(Sums& sums, Scores& scores, int tile, TileNote note) {
-    key_ring_.release();
-    if (tile == 0) query_ring_.release();
+  /// Leaves all that the work has summed so far in `sums.rows()`.
+  QK_DEVICE static void gather(Sums& sums, const Earlier& earlier, bool has_restarted) {
+    if constexpr (Shape::adds_in_place) {
+      sums.settle();
+      if (has_restarted) [[unlikely]]
+        earlier.add_to(sums.rows());
+    }
+  }
+
+  QK_DEVICE auto prepare(Sums& sums, Scores& scores, int tile, TileNote note) {
     const auto first_key = [&] { return work_->first_key + tile * Shape::keys; };
     if constexpr (Shape::adjusts) {
-      adjust(scores, note.score_scale, shared_.mean_logits, rows(), first_key());
+      adjust(scores, note.score_scale, means_, rows(), first_key());
       note.score_scale = 1;
     }
     if (note.is_plain == 0) [[unlikely]] {
       if constexpr (Shape::is_fp8) make_scale_positive(scores, note.score_scale);
       mask(scores, rows(), first_key());
     }
-    return {sums.prepare(scores, note.score_scale), note.value_scale};
+    return sums.prepare(scores, note.score_scale);
   }
 
   QK_DEVICE static void make_scale_positive(Scores& scores, float& scale) {
@@ -167,14 +154,13 @@ class AttentionConsumer {
   const AttentionProblem& problem_;
   AttentionShared<Shape>& shared_;
   int index_;
-  RingCursor<Shape::query_stages> query_ring_;
-  RingCursor<Shape::stages> key_ring_;
+  Scorer<Shape> scorer_;
   RingCursor<Shape::stages> value_ring_;
-  Turns<Shape::overlaps_products ? Shape::consumers : 1> turns_;
+  Turns<Shape::takes_turns ? Shape::consumers : 1> turns_;
 
   // The current work's.
   const AttentionWork* work_ = nullptr;
-  int query_slot_ = 0;
+  PerRow means_{};  ///< Found early only for a soft cap.
 };
 
 }  // namespace quantkernels::hopper

@@ -21,30 +21,22 @@ class FastFp8Sums {
 
   QK_DEVICE explicit FastFp8Sums(bool /*wants_lse*/) {}
 
-  QK_DEVICE Exponents prepare(Scores& scores, float scale) {
-    const PerRow maxima = row_maxima(scores);
-    const PerRow levels = per_row([&](int row) {
-      const float level = maxima[row] * scale;
-      return level > sums_.levels[row] ? level + spare_octaves : sums_.levels[row];
-    });
-    return Exponents::at_levels(levels, scale);
-  }
+  QK_DEVICE static float prepare(Scores& /*scores*/, float scale) { return scale; }
 
-  QK_DEVICE void weigh(const Exponents& exponents, Scores& scores, Weights& weights,
-                       float value_scale) {
-    const PerRow levels = per_row([&](int row) { return exponents.level(row); });
-    if (in_any_lane(sums_.is_below(levels) | (value_scale != value_scale_))) {
+  /// The rows keep their levels, and no maximum is sought, until a weight comes out too large.
+  QK_DEVICE void weigh(float scale, Scores& scores, Weights& weights, float value_scale) {
+    if (in_any_lane(value_scale != value_scale_)) {
       const float ratio = __fdividef(value_scale_, value_scale);
-      const PerRow factors =
-          per_row([&](int row) { return fast_exp2(sums_.levels[row] - levels[row]); });
-      sums_.values.for_each([&](float& value, int row, int item) {
-        if (item < value_items) value *= factors[row] * ratio;
-      });
-      sums_.weights = sums_.weights * factors;
-      sums_.levels = levels;
+      scale_values({ratio, ratio});
       value_scale_ = value_scale;
     }
-    fill_with_codes(weights, exponents, scores);
+    if (has_levels_) {
+      const std::uint32_t largest =
+          fill_with_codes(weights, Exponents::at_levels(sums_.levels, scale), scores);
+      if (!in_any_lane(largest > top_weight_code)) [[likely]] return;
+    }
+    raise_levels(row_maxima(scores), scale);
+    fill_with_codes(weights, Exponents::at_levels(sums_.levels, scale), scores);
   }
 
   QK_DEVICE void start_adding(Product& /*product*/, Weights& weights,
@@ -62,13 +54,8 @@ class FastFp8Sums {
     });
   }
 
-  /// Takes the values out of the units of the latest tile's scale.
-  QK_DEVICE void settle() {
-    sums_.values.for_each([&](float& value, int, int item) {
-      if (item < value_items) value *= value_scale_;
-    });
-    value_scale_ = 1;
-  }
+  /// Takes the values out of the units of the latest tile's scale, to be read or cleared.
+  QK_DEVICE void settle() { scale_values({value_scale_, value_scale_}); }
 
   QK_DEVICE Rows& rows() { return sums_; }
   QK_DEVICE PerRow denominators() const { return sums_.weights; }
@@ -80,9 +67,29 @@ class FastFp8Sums {
 
  private:
   /// A level is set this far above a row's top logit, so that it rarely moves again.
-  static constexpr float spare_octaves = 2;
+  static constexpr float spare_octaves = 3;
+
+  QK_DEVICE void scale_values(PerRow factors) {
+    sums_.values.for_each([&](float& value, int row, int item) {
+      if (item < value_items) value *= factors[row];
+    });
+  }
+
+  QK_DEVICE void raise_levels(PerRow maxima, float scale) {
+    const PerRow levels = per_row([&](int row) {
+      const float level = maxima[row] * scale;
+      return level > sums_.levels[row] ? level + spare_octaves : sums_.levels[row];
+    });
+    const PerRow factors =
+        per_row([&](int row) { return fast_exp2(sums_.levels[row] - levels[row]); });
+    scale_values(factors);
+    sums_.weights = sums_.weights * factors;
+    sums_.levels = levels;
+    has_levels_ = true;
+  }
 
   Rows sums_;
+  bool has_levels_ = false;
   float value_scale_ = 1;
 };
 

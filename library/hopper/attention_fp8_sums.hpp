@@ -3,36 +3,41 @@
 
 #include <algorithm>
 
+#include "hopper/attention_shape.hpp"
 #include "hopper/attention_softmax.hpp"
 
 namespace quantkernels::hopper {
 
+inline constexpr std::uint32_t top_weight_code = 0x7E;
+
 /// An e4m3 code is its value's logarithm in eighths of an octave, to within 4%, which is less than
 /// the format's own step. So a weight's code is a rounded multiple of its exponent, with no
 /// exponential. The top weight becomes 448, where the approximation takes its mean.
-QK_DEVICE std::uint32_t weight_codes(const Exponents& exponents, int row, float a, float b, float c,
-                                     float d) {
+QK_DEVICE std::uint32_t two_wide_codes(const Exponents& exponents, int row, float low, float high) {
   // Subnormal fp16 numbers are integers in this unit, so that one conversion rounds and clamps two.
   constexpr float unit = 0x1p-24F;
-  constexpr float top_code = 0x7E;
-  const auto two_codes = [&](float low, float high) {
-    std::uint32_t halves = 0;
-    asm("cvt.rn.relu.f16x2.f32 %0, %2, %1;"
-        : "=r"(halves)
-        : "f"(exponents.of(low, row, 8 * unit, top_code * unit)),
-          "f"(exponents.of(high, row, 8 * unit, top_code * unit)));
-    return halves;
-  };
-  return two_codes(a, c) + two_codes(b, d) * 256;  // NaN gives 0xFF, which is NaN.
+  std::uint32_t halves = 0;
+  asm("cvt.rn.relu.f16x2.f32 %0, %2, %1;"
+      : "=r"(halves)
+      : "f"(exponents.of(low, row, 8 * unit, top_weight_code * unit)),
+        "f"(exponents.of(high, row, 8 * unit, top_weight_code * unit)));
+  return halves;
 }
 
+/// Returns the largest of the thread's codes, which is meaningless in a byte if it is past the top.
 template <int keys>
-QK_DEVICE void fill_with_codes(RegisterOperand<E4M3, keys>& weights, const Exponents& exponents,
-                               Accumulator<keys>& scores) {
+QK_DEVICE std::uint32_t fill_with_codes(RegisterOperand<E4M3, keys>& weights,
+                                        const Exponents& exponents, Accumulator<keys>& scores) {
+  std::uint32_t largest[thread_rows]{};
   weights.fill([&](int row, int item) {
-    return weight_codes(exponents, row, scores.at(row, item), scores.at(row, item + 1),
-                        scores.at(row, item + 2), scores.at(row, item + 3));
+    const auto score = [&](int index) { return scores.at(row, item + index); };
+    const std::uint32_t even = two_wide_codes(exponents, row, score(0), score(2));
+    const std::uint32_t odd = two_wide_codes(exponents, row, score(1), score(3));
+    largest[row] = __vimax3_u16x2(largest[row], even, odd);
+    return even + odd * 256;  // NaN gives 0xFF, which is NaN.
   });
+  const std::uint32_t both = __vmaxu2(largest[0], largest[1]);
+  return max(both & 0xFFFFU, both >> 16U);
 }
 
 /// Hopper's FP8 sum keeps 14 bits, so each tile is summed apart and added in fp32. A tile's weights
@@ -40,13 +45,14 @@ QK_DEVICE void fill_with_codes(RegisterOperand<E4M3, keys>& weights, const Expon
 template <class Shape>
 class Fp8Sums {
   /// The registers hold one part of a wide product at a time. The last also sums the weights.
-  static constexpr int part_columns = std::min(Shape::value_size, 128);
+  static constexpr int part_columns = Shape::value_size > 128 ? 64 : Shape::value_size;
   static constexpr int last_part = Shape::value_size / part_columns - 1;
   static constexpr int items_per_part = Accumulator<part_columns>::per_row;
 
  public:
   using Scores = Accumulator<Shape::keys>;
   using Weights = RegisterOperand<E4M3, Shape::keys>;
+  using Rows = RowSums<Shape::value_size>;
   using Product = Accumulator<part_columns + Shape::rows_of_ones>;
 
   /// What the denominators count for a logit at the row's level.
@@ -81,14 +87,24 @@ class Fp8Sums {
 
   QK_DEVICE void start_adding(Product& product, Weights& weights,
                               const typename Shape::ValueTile& values) {
-    QK_UNROLL
-    for (int part = 0; part < last_part; ++part) {
-      Accumulator<part_columns> early;
-      start_product(early, weights, values, part * part_columns);
-      finish_product<0>(early);
-      add_part(early, part);
+    if constexpr (last_part == 0) {
+      start_product(product, weights, values);
+    } else {
+      // One part is added while the next is multiplied.
+      Accumulator<part_columns> parts[2];
+      start_product(parts[0], weights, values);
+      QK_UNROLL
+      for (int part = 0; part < last_part; ++part) {
+        if (part + 1 < last_part) {
+          start_product(parts[(part + 1) % 2], weights, values, (part + 1) * part_columns);
+        } else {
+          start_product(product, weights, values, last_part * part_columns);
+        }
+        finish_product<1>(parts[part % 2]);
+        add_part(parts[part % 2], part);
+        sums_.values.pin();
+      }
     }
-    start_product(product, weights, values, last_part * part_columns);
   }
 
   QK_DEVICE void finish_adding(Product& product) {
@@ -99,7 +115,7 @@ class Fp8Sums {
     });
   }
 
-  QK_DEVICE RowSums<Shape::value_size>& rows() { return sums_; }
+  QK_DEVICE Rows& rows() { return sums_; }
   /// Sums of the rounded weights, so that a constant V comes back as it is.
   QK_DEVICE PerRow denominators() const { return denominators_; }
   QK_DEVICE PerRow log_sum_exp() const { return sums_.log_sum_exp(); }
@@ -136,7 +152,7 @@ class Fp8Sums {
   }
 
   bool wants_lse_;
-  RowSums<Shape::value_size> sums_;
+  Rows sums_;
   PerRow denominators_{};
   // What the latest weights' product is worth.
   PerRow gains_{};

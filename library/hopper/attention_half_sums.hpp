@@ -1,12 +1,18 @@
 // Attention's running sums for fp16 and bf16.
 #pragma once
 
+#include <algorithm>
+
 #include "gpu/arch/convert.hpp"
+#include "hopper/attention_shape.hpp"
 #include "hopper/attention_softmax.hpp"
 
 namespace quantkernels::hopper {
 
 /// Products add straight into the sums, with weights relative to a large logit of each row.
+///
+/// Finding a tile's maximum would take a quarter of the time. So its weights are taken at the
+/// levels that the rows have, and taken again in the rare case that they come out too large.
 template <class Shape>
 class HalfSums {
  public:
@@ -16,40 +22,44 @@ class HalfSums {
   using Rows = RowSums<Shape::value_size>;
   struct Product {};
 
-  /// Lifts the largest weight to the top of fp16's range, which leaves room for a long tail.
-  static constexpr int headroom = dtype_of<Input> == DType::fp16 ? 14 : 0;
-  /// A row's top may lag this many octaves behind its largest logit, so that it rarely moves.
-  static constexpr float max_lag = dtype_of<Input> == DType::fp16 ? 1.9F : 8.0F;
+  /// fp16's range is shared between a long tail below the level and later logits above it.
+  static constexpr int headroom = dtype_of<Input> == DType::fp16 ? 7 : 0;
+  static constexpr float largest_sum = dtype_of<Input> == DType::fp16 ? 0x1p15F : 0x1p30F;
   /// What the denominators count for a logit at the row's level.
   static constexpr float unit_weight = 1 << headroom;
 
+  static constexpr int early_items =
+      Shape::overlaps_products ? std::clamp((Shape::spare_registers - 24) / 2, 0, 16) : 0;
+
+  struct Prepared {
+    float scale;
+    /// What spare registers take while the last tile's weights are still being multiplied.
+    float early_weights[thread_rows][std::max(early_items, 1)];
+  };
+
   QK_DEVICE explicit HalfSums(bool /*wants_lse*/) {}
 
-  QK_DEVICE Exponents prepare(Scores& scores, float scale) {
-    const PerRow maxima = row_maxima(scores);
-    tops_ = per_row([&](int row) {
-      return (maxima[row] - tops_[row]) * scale > max_lag ? maxima[row] : tops_[row];
+  QK_DEVICE Prepared prepare(Scores& scores, float scale) const {
+    Prepared prepared{scale};
+    scores.for_each([&](float score, int row, int item) {
+      if (item < early_items) prepared.early_weights[row][item] = weight_of(score, scale, row);
     });
-    Exponents exponents(tops_, scale);
-    if (in_any_lane(exponents.needs_centering())) [[unlikely]] {
-      exponents.center(scores);
-    }
-    return exponents;
+    return prepared;
   }
 
-  QK_DEVICE void weigh(const Exponents& exponents, Scores& scores, Weights& weights,
+  QK_DEVICE void weigh(const Prepared& prepared, Scores& scores, Weights& weights,
                        float /*value_scale*/) {
-    const PerRow levels = per_row([&](int row) { return exponents.level(row); });
-    if (in_any_lane(sums_.is_below(levels))) sums_.raise_levels(levels);
-    PerRow tile{};  // Added one by one, small weights would round away beside a large sum.
-    scores.for_each([&](float& score, int row, int item) {
-      score = fast_exp2(exponents.of(score, row, 1, headroom));
-      tile[row] = item == 0 ? score : tile[row] + score;
-    });
-    sums_.weights = per_row([&](int row) { return sums_.weights[row] + tile[row]; });
-    weights.fill([&](int row, int item) {
-      return gpu::pack<Input>(scores.at(row, item), scores.at(row, item + 1));
-    });
+    PerRow totals{};
+    if (has_levels_) {
+      totals = fill(weights, [&](int row, int item) {
+        return item < early_items ? prepared.early_weights[row][item]
+                                  : weight_of(scores.at(row, item), prepared.scale, row);
+      });
+    }
+    if (!has_levels_ || in_any_lane(!(totals[0] + totals[1] <= largest_sum))) [[unlikely]] {
+      totals = weigh_at_new_levels(scores, prepared.scale, weights);
+    }
+    sums_.weights = per_row([&](int row) { return sums_.weights[row] + totals[row]; });
   }
 
   QK_DEVICE void start_adding(Product& /*product*/, Weights& weights,
@@ -68,8 +78,46 @@ class HalfSums {
   }
 
  private:
+  QK_DEVICE float weight_of(float score, float scale, int row) const {
+    return fast_exp2(fmaf(score, scale, offsets_[row]));
+  }
+
+  /// Returns the tile's totals. Added one by one, small weights would round away in a large sum.
+  template <class Weight>
+  QK_DEVICE static PerRow fill(Weights& weights, Weight weight) {
+    PerRow totals{};
+    weights.fill([&](int row, int item) {
+      const float first = weight(row, item);
+      const float second = weight(row, item + 1);
+      totals[row] = item == 0 ? first + second : totals[row] + first + second;
+      return gpu::pack<Input>(first, second);
+    });
+    return totals;
+  }
+
+  QK_DEVICE PerRow weigh_at_new_levels(Scores& scores, float scale, Weights& weights) {
+    const PerRow maxima = row_maxima(scores);
+    tops_ = per_row([&](int row) { return fmaxf(tops_[row], maxima[row]); });
+    Exponents exponents(tops_, scale);
+    const PerRow levels = per_row([&](int row) { return exponents.level(row); });
+    if (has_levels_) sums_.raise_levels(levels);
+    sums_.levels = levels;
+    has_levels_ = true;
+
+    if (in_any_lane(exponents.needs_centering())) [[unlikely]]
+      exponents.center(scores);
+    offsets_ = per_row([&](int row) { return exponents.offset(row) + headroom; });
+    const PerRow totals = fill(
+        weights, [&](int row, int item) { return weight_of(scores.at(row, item), scale, row); });
+    // A row that needs centring overflows on purpose, and so comes here with every tile.
+    offsets_ = per_row([&](int row) { return exponents.is_far(row) ? INFINITY : offsets_[row]; });
+    return totals;
+  }
+
   Rows sums_;
   PerRow tops_{-INFINITY, -INFINITY};
+  PerRow offsets_{};
+  bool has_levels_ = false;
 };
 
 }  // namespace quantkernels::hopper

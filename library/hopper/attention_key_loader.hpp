@@ -1,8 +1,7 @@
-// The warp that finds attention's work, announces it, and fetches its queries and keys.
+// The warp that announces attention's work, and fetches its queries and keys.
 #pragma once
 
 #include "hopper/attention_copies.hpp"
-#include "hopper/attention_logits.hpp"
 
 namespace quantkernels::hopper {
 
@@ -12,15 +11,9 @@ class NoteWriter {
  public:
   QK_DEVICE NoteWriter(const AttentionProblem& problem, const AttentionWork& work)
       : problem_(problem), work_(work) {
-    const QueryRows rows{problem, work, min(lane_index(), Shape::consumers - 1) * warpgroup_rows};
-    const int first = rows.or_last(rows.first());
-    const int last = rows.or_last(first + warpgroup_rows - 1);
-    seen_by_all_ = {problem.visible_keys(work.sequence, last).begin,
-                    problem.visible_keys(work.sequence, first).end};
-    query_scale_ = problem.softmax_scale * log2_e;
-    if (Shape::is_fp8 && !problem.q_scales.is_per_token()) {
-      query_scale_ *= rows.scale_of(first);
-    }
+    const QueryStrip& strip = work.strips[min(lane_index(), Shape::consumers - 1)];
+    seen_by_all_ = strip.seen_by_all;
+    query_scale_ = strip.scale;
   }
 
   /// `rank` counts the tiles from the last.
@@ -63,50 +56,55 @@ class KeyLoader {
 
   QK_DEVICE void run() {
     WorkFinder<Shape> finder(parameters_.problem, parameters_.schedule);
-    RingCursor work_ring(shared_.work_ring);
 #pragma unroll 1
-    while (true) {
-      const int slot = work_ring.wait_until_empty();
+    for (unsigned turn = 0;; ++turn) {
+      const unsigned slot = turn % Shape::work_stages;
+      if (turn % Shape::works_at_once == 0) {
+        // Readers release in order, so the last of these slots speaks for all.
+        shared_.work_ring.wait_until_empty(turn + Shape::works_at_once - 1);
+        finder.describe(&shared_.works[slot], static_cast<int>(turn));
+      }
       AttentionWork& work = shared_.works[slot];
-      finder.write_next(work, shared_.works[(slot > 0 ? slot : Shape::work_stages) - 1]);
-      __syncwarp();
-      Barrier& announced = work_ring.fill();
-      if (is_elected()) announced.arrive();
-      const int key_tiles = uniform(work.key_tiles);
-      if (key_tiles == 0) return;
-      load(work, key_tiles);
+      const bool is_end = uniform(work.key_tiles) == 0;
+      if (!is_end) finder.check_pages(work);
+      shared_.work_ring.filled[slot].arrive_as_warp();
+      if (is_end) return;
+      load(work);
     }
   }
 
  private:
-  QK_DEVICE void load(const AttentionWork& work, int key_tiles) {
+  QK_DEVICE void load(const AttentionWork& work) {
+    const int key_tiles = uniform(work.key_tiles);
+    const int last_tile = uniform(work.first_key) + (key_tiles - 1) * Shape::keys;
     NoteWriter<Shape> notes(parameters_.problem, work);
     TileCopies<Shape::keys> copies(parameters_, work);
-    const int last_tile = uniform(work.first_key) + (key_tiles - 1) * Shape::keys;
 #pragma unroll 1
     for (int rank = 0; rank < key_tiles; ++rank) {
-      const TileNote note = notes.note_on(last_tile - rank * Shape::keys, rank);
       const int slot = key_ring_.wait_until_empty();
       Barrier& arrival = key_ring_.fill();
-      if (lane_index() < Shape::consumers) shared_.notes[slot][lane_index()] = note;
-      __syncwarp();
-      if (is_elected()) arrival.arrive_expecting(Shape::KeyTile::bytes);
       copies.start_next(shared_.keys[slot], parameters_.k, arrival);
       if (rank == 0) load_queries(work);
+      const TileNote note = notes.note_on(last_tile - rank * Shape::keys, rank);
+      if (lane_index() < Shape::consumers) shared_.notes[slot][lane_index()] = note;
+      arrival.arrive_as_warp(Shape::KeyTile::bytes);
     }
   }
 
   QK_DEVICE void load_queries(const AttentionWork& work) {
     auto& tiles = shared_.queries[query_ring_.wait_until_empty()];
     Barrier& arrival = query_ring_.fill();
-    if (!is_elected()) return;
-    const int batch = parameters_.problem.cu_seqlens_q.is_present() ? 0 : work.sequence.index;
-    arrival.arrive_expecting(sizeof(tiles));
-    QK_UNROLL
-    for (int consumer = 0; consumer < Shape::consumers; ++consumer) {
-      const int token = work.sequence.query_offset + work.first_query + consumer * warpgroup_rows;
-      tiles[consumer].load(parameters_.q, {0, token, work.head, batch}, arrival);
+    if (is_elected()) {
+      const int batch = parameters_.problem.cu_seqlens_q.is_present() ? 0 : work.sequence.index;
+      arrival.arrive_expecting(sizeof(tiles));
+      QK_UNROLL
+      for (int consumer = 0; consumer < Shape::consumers; ++consumer) {
+        const QueryStrip& strip = work.strips[consumer];
+        const int token = work.sequence.query_offset + strip.first_query;
+        tiles[consumer].load(parameters_.q, {0, token, strip.head, batch}, arrival);
+      }
     }
+    __syncwarp();
   }
 
   const AttentionParameters& parameters_;

@@ -2,151 +2,120 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdint>
+#include <climits>
+#include <cmath>
 
-#include "hopper/sync.hpp"
+#include "numerics/divisor.hpp"
 #include "numerics/integers.hpp"
 #include "problem/attention.hpp"
 
 namespace quantkernels::hopper {
 
-/// One tile of one head's queries.
-struct AttentionWork {
-  Sequence sequence;
-  KeyRange live_keys;
-  int head;
+/// A strip is this many queries of one head, and a warpgroup's task.
+inline constexpr int strip_queries = 64;
+
+/// The heads that share keys interleave their strips, so that a tile's strips see nearly the same
+/// keys, and only one tile of the whole group is short.
+template <class Count>
+QK_HOST_DEVICE Count strips_of(int queries, Count group) {
+  return ceil_div(static_cast<unsigned>(queries), unsigned{strip_queries}) * group;
+}
+
+/// One tile of strips. Ranks count from the last queries, which a causal mask makes the longest.
+struct TilePlace {
+  int batch;  ///< Past the last, if there is no such tile.
   int kv_head;
-  int first_query;
-  int first_key;  ///< Of its first tile.
-  int key_tiles;  ///< At least 1, even if the mask hides it. 0 marks the end of the block's work.
+  int rank;
 };
 
-/// Blocks take units of work in rotation, with no counter to reset between calls. Neighbouring
-/// units share their keys, which then come from L2. Under a causal mask a unit is a long tile of
-/// queries and its short mirror image, so that all of a sequence's units cost the same.
-struct AttentionSchedule {
-  AttentionSchedule(const AttentionProblem& problem, int tile_queries, int multiprocessors) {
-    const double tiles = most_tiles(problem, tile_queries);
-    pairs = problem.window_right == 0 && tiles > multiprocessors;
-    blocks = static_cast<int>(std::min<double>(tiles, multiprocessors));
+/// Blocks take tiles in rotation, with no counter to reset between calls. Neighbouring tiles share
+/// their keys, which then come from L2.
+///
+/// A block takes two at a time, a long one and its short mirror image, so that all get the same
+/// load. The last rounds would leave some blocks a whole pair short, so there the tiles are sorted
+/// by length and dealt singly, to and fro.
+class AttentionSchedule {
+ public:
+  AttentionSchedule(const AttentionProblem& problem, int tile_strips, int multiprocessors)
+      : group(problem.heads / problem.kv_heads),
+        tiles_(static_cast<int>(most_tiles(problem, tile_strips))),
+        blocks_(std::min(tiles_, multiprocessors)),
+        kv_heads_(problem.kv_heads) {
+    if (problem.cu_seqlens_q.is_present()) {
+      // Only the device knows which rounds are the last.
+      paired_turns_ = problem.window_right == 0 && tiles_ > blocks_ ? INT_MAX : 0;
+      return;
+    }
+    const int all_heads = problem.batches * problem.kv_heads;
+    const int head_tiles = tiles_ / all_heads;
+    paired_turns_ = 2 * std::max(tiles_ / (2 * blocks_) - 1, 0);
+    unsorted_heads_ = paired_turns_ * blocks_ / head_tiles;
+    unsorted_heads_ -= unsorted_heads_ * head_tiles % 2;
+    head_tiles_ = DivisorOf(head_tiles);
+    sorted_heads_ = DivisorOf(all_heads - unsorted_heads_);
   }
 
   /// Must be at most 2^29.
-  static double most_tiles(const AttentionProblem& problem, int tile_queries) {
-    const double if_all_are_full = 1.0 * problem.batches * ceil_div(problem.queries, tile_queries);
-    const int by_tokens = problem.query_tokens / tile_queries + problem.batches;
-    const bool is_packed = problem.cu_seqlens_q.is_present();
-    return problem.heads *
-           (is_packed ? std::min<double>(if_all_are_full, by_tokens) : if_all_are_full);
+  static double most_tiles(const AttentionProblem& problem, int tile_strips) {
+    const double group = 1.0 * problem.heads / std::max(problem.kv_heads, 1);
+    const double if_all_are_full =
+        problem.batches * std::ceil(strips_of(problem.queries, group) / tile_strips);
+    if (!problem.cu_seqlens_q.is_present()) return problem.kv_heads * if_all_are_full;
+    const double strips = strips_of(problem.query_tokens, group) + problem.batches * group;
+    return problem.kv_heads *
+           std::min(if_all_are_full, std::floor(strips / tile_strips) + problem.batches);
   }
 
-  bool pairs;
-  int blocks;
-};
+  int blocks() const { return blocks_; }
 
-/// A warp's walk through its block's share of a schedule.
-template <class Shape>
-class WorkFinder {
- public:
-  QK_DEVICE WorkFinder(const AttentionProblem& problem, const AttentionSchedule& schedule)
-      : problem_(problem), schedule_(schedule), unit_(gpu::block_index()) {}
-
-  /// `previous` is what the last call wrote, and saves examining a sequence twice.
-  QK_DEVICE void write_next(AttentionWork& work, const AttentionWork& previous) {
-    const int previous_batch = batch_;
-    if (!find_batch()) {
-      if (is_elected()) work.key_tiles = 0;
-      return;
-    }
-    if (batch_ == previous_batch) {
-      if (is_elected()) work.sequence = previous.sequence;
-    } else {
-      examine(work.sequence);
-    }
-    __syncwarp();
-
-    const unsigned query_tiles = tiles_of(work.sequence.queries);
-    const unsigned units = units_per_head(query_tiles);
-    const int rank = static_cast<int>(unit_ % units);
-    const int query_tile = is_mirror_ ? rank : static_cast<int>(query_tiles) - 1 - rank;
-    if (is_elected()) describe(work, static_cast<int>(unit_ / units), query_tile * Shape::queries);
-    is_mirror_ = schedule_.pairs && query_tile > rank;
-    if (!is_mirror_) unit_ += schedule_.blocks;
+  /// The number of the tile that a block takes in a turn. It grows with the turn.
+  QK_HOST_DEVICE int number_of(int block, int turn) const {
+    const int parity = turn & 1;
+    if (turn < paired_turns_) return (turn - parity) * blocks_ + 2 * block + parity;
+    return turn * blocks_ + (parity == 0 ? block : blocks_ - 1 - block);
   }
+
+  /// For a batch that is not packed.
+  QK_HOST_DEVICE TilePlace place_of(int number) const {
+    const int first_sorted = unsorted_heads_ * head_tiles_.value();
+    const int first_single = paired_turns_ * blocks_;
+    if (number >= tiles_) return {INT_MAX, 0, 0};
+    if (number < first_sorted) {
+      const auto [head, index] = head_tiles_.divide(number);
+      return in_batch(head, rank_of(head, index, head_tiles_.value()));
+    }
+    const int sorted = number < first_single
+                           ? mirrored(number - first_sorted, tiles_ - first_sorted)
+                           : number - (first_sorted + first_single) / 2;
+    const auto [rank, head] = sorted_heads_.divide(sorted);
+    return in_batch(unsorted_heads_ + head, rank);
+  }
+
+  /// Every other head runs backwards, so that two middle tiles make a pair.
+  QK_HOST_DEVICE static int rank_of(int head, int index, int tiles) {
+    return mirrored((head & 1) == 0 ? index : tiles - 1 - index, tiles);
+  }
+
+  DivisorOf<int> group;  ///< The heads that share a key head.
 
  private:
-  QK_DEVICE static unsigned tiles_of(unsigned queries) {
-    return ceil_div(queries, unsigned{Shape::queries});
-  }
-  QK_DEVICE unsigned units_per_head(unsigned query_tiles) const {
-    return schedule_.pairs ? (query_tiles + 1) / 2 : query_tiles;
-  }
-  QK_DEVICE unsigned units_of(int queries) const {
-    return units_per_head(tiles_of(queries)) * problem_.heads;
+  /// The first, the last, the second, and so on.
+  QK_HOST_DEVICE static int mirrored(int index, int count) {
+    return (index & 1) == 0 ? index >> 1 : count - 1 - (index >> 1);
   }
 
-  /// Moves to the sequence that holds the unit, and counts the unit from its start.
-  QK_DEVICE bool find_batch() {
-    batch_ = max(batch_, 0);
-    if (!problem_.cu_seqlens_q.is_present()) {
-      const unsigned units = units_of(problem_.queries);
-      batch_ += static_cast<int>(unit_ / units);
-      unit_ %= units;
-      return batch_ < problem_.batches;
-    }
-    // Each lane counts one sequence's units.
-    while (batch_ < problem_.batches) {
-      const int batch = batch_ + lane_index();
-      const unsigned units = batch < problem_.batches ? units_of(problem_.queries_of(batch)) : 0;
-      const unsigned end = sum_over_lanes_so_far(units);
-      const int passed = __popc(__ballot_sync(~0U, end <= unit_));
-      if (passed > 0) unit_ -= __shfl_sync(~0U, end, passed - 1);
-      batch_ += passed;
-      if (passed < warp_size) return true;
-    }
-    return false;
+  QK_HOST_DEVICE TilePlace in_batch(int head_of_all, int rank) const {
+    const auto [batch, kv_head] = kv_heads_.divide(head_of_all);
+    return {batch, kv_head, rank};
   }
 
-  /// Stops at 2^30, which is past any unit.
-  QK_DEVICE static unsigned sum_over_lanes_so_far(unsigned number) {
-    QK_UNROLL
-    for (int step = 1; step < warp_size; step *= 2) {
-      const unsigned earlier = __shfl_up_sync(~0U, number, step);
-      if (lane_index() >= step) number = min(number + earlier, 1U << 30U);
-    }
-    return number;
-  }
-
-  QK_DEVICE void examine(Sequence& sequence) const {
-    if (is_elected()) sequence = problem_.sequence(batch_);
-    __syncwarp();
-    if (!__any_sync(~0U, problem_.finds_bad_page(sequence, lane_index(), warp_size))) return;
-    __syncwarp();
-    if (is_elected()) {
-      sequence.is_valid = false;
-      sequence.keys = 0;
-    }
-  }
-
-  QK_DEVICE void describe(AttentionWork& work, int head, int first_query) const {
-    const Sequence& sequence = work.sequence;
-    const int last_query = min(first_query + Shape::queries, sequence.queries) - 1;
-    const KeyRange visible = problem_.visible_keys(sequence, first_query, last_query);
-    const int first_key = static_cast<int>(visible.begin / unsigned{Shape::keys}) * Shape::keys;
-    const unsigned keys = max(visible.end - first_key, 1);
-    work.live_keys = problem_.live_keys(sequence);
-    work.head = head;
-    work.kv_head = problem_.kv_head(head);
-    work.first_query = first_query;
-    work.first_key = first_key;
-    work.key_tiles = static_cast<int>(ceil_div(keys, unsigned{Shape::keys}));
-  }
-
-  const AttentionProblem& problem_;
-  const AttentionSchedule& schedule_;
-  int batch_ = -1;
-  unsigned unit_;  ///< Counted from the start of `batch_`.
-  bool is_mirror_ = false;
+  int tiles_;
+  int blocks_;
+  int paired_turns_;
+  int unsorted_heads_ = 0;  ///< Key heads, counted through the batch.
+  DivisorOf<int> sorted_heads_;
+  DivisorOf<int> kv_heads_;
+  DivisorOf<int> head_tiles_;
 };
 
 }  // namespace quantkernels::hopper

@@ -6,9 +6,8 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "hopper/attention_schedule.hpp"
+#include "hopper/attention_work.hpp"
 #include "hopper/wgmma.hpp"
-#include "problem/attention.hpp"
 
 namespace quantkernels::hopper {
 
@@ -52,12 +51,14 @@ struct AttentionShape {
   static constexpr int producer_registers = consumers == 3 ? 32 : 24;
   static constexpr int consumer_registers = consumers == 3 ? 160 : 240;
 
-  /// Whether the registers hold a tile's scores beside the previous tile's weights and product, so
-  /// that both products can be in flight. Some 24 go to addresses and row statistics.
-  static constexpr bool overlaps_products =
-      !adjusts && !scores_in_halves &&
-      (adds_in_place ? value_size / 2 : value_size) + keys / 2 + keys * sizeof(Input) / 8 + 24 <=
-          consumer_registers;
+  /// Both products can be in flight if the registers hold a tile's scores beside the previous
+  /// tile's weights and product. Some 24 go to addresses and row statistics.
+  static constexpr int spare_registers = consumer_registers - 24 - keys / 2 -
+                                         keys * int{sizeof(Input)} / 8 -
+                                         (adds_in_place ? value_size / 2 : value_size);
+  static constexpr bool overlaps_products = !adjusts && !scores_in_halves && spare_registers >= 0;
+  /// Left alone, two warpgroups fall into step and idle the tensor cores together. Three do not.
+  static constexpr bool takes_turns = overlaps_products || consumers == 2;
 
   /// Past 64 columns, a tile is made of whole panels of 128 bytes.
   template <int rows, int columns>
@@ -77,12 +78,15 @@ struct AttentionShape {
                                          arrival_stages * ArrivingTile::bytes +
                                          (is_fp8 ? stages * ValueTile::bytes : 0);
   /// With room for it, the next queries arrive while the current ones are in use.
-  static constexpr int query_stages =
-      key_value_bytes + 2 * consumers * QueryTile::bytes + 2048 <= Target::shared_bytes ? 2 : 1;
-  static constexpr int work_stages = 3;
+  static constexpr int query_bytes = consumers * QueryTile::bytes;
+  static constexpr int spare_bytes = Target::shared_bytes - key_value_bytes - query_bytes;
+  static constexpr int query_stages = spare_bytes >= query_bytes + 3072 ? 2 : 1;
+  static constexpr int works_at_once = spare_bytes >= 3072 ? 8 : 2;
+  static constexpr int work_stages = 2 * works_at_once;
 
   static_assert(head_size % 32 == 0 && head_size >= 64 && head_size <= 256);
   static_assert(value_size == 64 || value_size == 96 || value_size == 128 || value_size == 256);
+  static_assert(strip_queries == warpgroup_rows);
   static_assert(queries == 128 || queries == 192);
   static_assert(!is_fp8 || keys == attention_scale_block, "an FP8 tile is one block of scales");
   static_assert(stages >= 2);
@@ -109,7 +113,6 @@ struct AttentionShared {
 
   AttentionWork works[Shape::work_stages];
   TileNote notes[Shape::stages][Shape::consumers];  ///< Travel with the keys.
-  float mean_logits[Shape::queries];  ///< In base 2; see `AttentionProblem::mean_logit`.
 
   Ring<Shape::work_stages> work_ring;
   Ring<Shape::query_stages> query_ring;
@@ -136,13 +139,15 @@ struct AttentionShared {
 
   QK_DEVICE void initialize() {
     constexpr int consumer_warps = Shape::consumers * warpgroup_warps;
-    work_ring.initialize(1, consumer_warps + 1 + Shape::transposing_warps);
+    work_ring.initialize(arrivals_per_warp, consumer_warps + 1 + Shape::transposing_warps);
     query_ring.initialize(1, consumer_warps);
-    key_ring.initialize(1, consumer_warps);
-    arrival_ring.initialize(1, Shape::is_fp8 ? Shape::transposing_warps : consumer_warps);
-    if constexpr (Shape::is_fp8)
-      transposed_ring.initialize(Shape::transposing_warps, consumer_warps);
-    ragged_arrival.initialize(1);
+    key_ring.initialize(arrivals_per_warp, consumer_warps);
+    arrival_ring.initialize(arrivals_per_warp,
+                            Shape::is_fp8 ? Shape::transposing_warps : consumer_warps);
+    if constexpr (Shape::is_fp8) {
+      transposed_ring.initialize(Shape::transposing_warps * arrivals_per_warp, consumer_warps);
+    }
+    ragged_arrival.initialize(arrivals_per_warp);
     fence_async_proxy();
   }
 

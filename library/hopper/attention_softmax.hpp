@@ -82,7 +82,10 @@ class Exponents {
     return fmaf(score, scale_ * factor, fmaf(offsets_[row], factor, addend));
   }
 
+  QK_DEVICE float offset(int row) const { return offsets_[row]; }
+
   /// Whether a level is so large that its own rounding error would show in the exponents.
+  QK_DEVICE bool is_far(int row) const { return fabsf(levels_[row]) > near_limit; }
   QK_DEVICE bool needs_centering() const {
     return fmaxf(fabsf(levels_[0]), fabsf(levels_[1])) > near_limit;
   }
@@ -98,8 +101,6 @@ class Exponents {
  private:
   static constexpr float near_limit = 512.0F;
 
-  QK_DEVICE bool is_far(int row) const { return fabsf(levels_[row]) > near_limit; }
-
   PerRow tops_;
   PerRow levels_;
   PerRow offsets_;
@@ -112,10 +113,6 @@ struct RowSums {
   Accumulator<value_size> values{};
   PerRow weights{};  ///< Unrounded, over the thread's own columns.
   PerRow levels{-FLT_MAX, -FLT_MAX};
-
-  QK_DEVICE bool is_below(PerRow others) const {
-    return (levels[0] < others[0]) | (levels[1] < others[1]);
-  }
 
   /// Returns the factors by which the sums shrank.
   QK_DEVICE PerRow raise_levels(PerRow raised) {

@@ -26,7 +26,7 @@ QK_DEVICE void load_values(const AttentionParameters& parameters, AttentionShare
       auto& tile = shared.arriving[ring.wait_until_empty()];
       Barrier& filled = ring.fill();
       Barrier& arrival = is_ragged ? shared.ragged_arrival : filled;
-      if (is_elected()) arrival.arrive_expecting(tile.bytes);
+      arrival.arrive_as_warp(tile.bytes);
       copies.start_next(tile, parameters.v, arrival);
       if (!is_ragged) continue;
 
@@ -35,8 +35,7 @@ QK_DEVICE void load_values(const AttentionParameters& parameters, AttentionShare
       tile.clear_rows(0, clamped(live_begin - first, 0, Shape::keys));
       tile.clear_rows(clamped(live_end - first, 0, Shape::keys), Shape::keys);
       fence_async_proxy();
-      __syncwarp();
-      if (is_elected()) filled.arrive();
+      filled.arrive_as_warp();
     }
   });
 }
@@ -66,8 +65,7 @@ QK_DEVICE void transpose_values(AttentionShared<Shape>& shared, int warp) {
       transpose<Shape::transposing_warps, Shape::value_size>(to, from, warp);
       fence_async_proxy();
       arrivals.release();
-      Barrier& transposed = values.fill();
-      if (is_elected()) transposed.arrive();
+      values.fill().arrive_as_warp();
     }
   });
 }

@@ -102,6 +102,16 @@ class Barrier {
                  : "memory");
   }
 
+  /// For a whole warp, which counts as `arrivals_per_warp`.
+  QK_DEVICE void arrive_as_warp(int expected_bytes = 0) {
+    __syncwarp();
+    if (is_elected()) {
+      expected_bytes > 0 ? arrive_expecting(expected_bytes) : arrive();
+    } else if constexpr (arrivals_per_warp > 1) {
+      arrive();
+    }
+  }
+
   QK_DEVICE void wait(std::uint32_t parity) {
     asm volatile(
         "{ .reg .pred done;\n"
@@ -160,11 +170,7 @@ class RingCursor {
   }
 
   /// For a reading warp, which counts as one reader. Moves to the next slot.
-  QK_DEVICE void release() {
-    Barrier& emptied = ring_.emptied[advance()];
-    __syncwarp();
-    if (arrivals_per_warp > 1 || is_elected()) emptied.arrive();
-  }
+  QK_DEVICE void release() { ring_.emptied[advance()].arrive_as_warp(); }
 
   /// The same for a slot that each of a cluster's `blocks` writes to.
   QK_DEVICE void release_to(int blocks) {

@@ -27,10 +27,9 @@ struct Wgmma;
 #define QK_NAMES_104 QK_NAMES_96 ",%55,%56,%57,%58"
 #define QK_NAMES_128 QK_NAMES_104 ",%59,%60,%61,%62,%63,%64,%65,%66,%67,%68,%69,%70"
 #define QK_NAMES_136 QK_NAMES_128 ",%71,%72,%73,%74"
-#define QK_NAMES_176 QK_NAMES_136 \
+#define QK_NAMES_192 QK_NAMES_136 \
   ",%75,%76,%77,%78,%79,%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90" \
-  ",%91,%92,%93,%94"
-#define QK_NAMES_192 QK_NAMES_176 ",%95,%96,%97,%98,%99,%100,%101,%102"
+  ",%91,%92,%93,%94,%95,%96,%97,%98,%99,%100,%101,%102"
 #define QK_NAMES_256 QK_NAMES_192 \
   ",%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113,%114,%115,%116,%117,%118" \
   ",%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129,%130,%131,%132,%133,%134"
@@ -45,8 +44,7 @@ struct Wgmma;
 #define QK_VALUES_104(c) QK_VALUES_96(c), QK_4(c, 48)
 #define QK_VALUES_128(c) QK_VALUES_96(c), QK_8(c, 48), QK_8(c, 56)
 #define QK_VALUES_136(c) QK_VALUES_128(c), QK_4(c, 64)
-#define QK_VALUES_176(c) QK_VALUES_136(c), QK_8(c, 68), QK_8(c, 76), QK_4(c, 84)
-#define QK_VALUES_192(c) QK_VALUES_176(c), QK_8(c, 88)
+#define QK_VALUES_192(c) QK_VALUES_128(c), QK_8(c, 64), QK_8(c, 72), QK_8(c, 80), QK_8(c, 88)
 #define QK_VALUES_256(c) QK_VALUES_192(c), QK_8(c, 96), QK_8(c, 104), QK_8(c, 112), QK_8(c, 120)
 
 // The inputs are listed as outputs so that their numbers do not depend on n.
@@ -92,7 +90,7 @@ struct Wgmma;
 QK_ALL_WGMMAS(32) QK_ALL_WGMMAS(64) QK_ALL_WGMMAS(96)
 QK_ALL_WGMMAS(128) QK_ALL_WGMMAS(192) QK_ALL_WGMMAS(256)
 QK_ATTENTION_WGMMAS(72) QK_ATTENTION_WGMMAS(80) QK_ATTENTION_WGMMAS(104)
-QK_ATTENTION_WGMMAS(136) QK_ATTENTION_WGMMAS(176)
+QK_ATTENTION_WGMMAS(136)
 // clang-format on
 
 }  // namespace quantkernels::hopper

@@ -208,6 +208,27 @@ AttentionCase random_case(std::uint64_t seed, Scaling finest) {
   return problem;
 }
 
+// A persistent block looks several tiles ahead, and its last rounds follow another order.
+TEST_P(Attention, ManyRoundsOfTiles) {
+  if (device().kind == DeviceKind::cpu) skip("the CPU has no persistent blocks");
+  skip_if_simulated(device());
+  AttentionCase problem{.batches = 61,
+                        .queries = 150,
+                        .keys = 150,
+                        .heads = 35,
+                        .kv_heads = 7,
+                        .head_size = 16,
+                        .mask = Mask::bottom_right};
+  subject().check(problem);
+
+  problem.packs_queries = problem.packs_keys = true;
+  for (std::int64_t sequence = 0; sequence < 90; ++sequence) {
+    problem.query_lengths.push_back(sequence * 37 % 211);
+  }
+  problem.key_lengths = problem.query_lengths;
+  subject().check(problem);
+}
+
 TEST_P(Attention, RandomProblems) {
   reference::Random seeds(std::hash<std::string>{}(testing::PrintToString(subject())));
   for (int round = 0; round < 20 && !HasFailure(); ++round) {
