@@ -11,6 +11,7 @@ set(INSTANCE_TABLES "${PROJECT_SOURCE_DIR}/instances" CACHE PATH "The folder of 
 set(SANITIZER "" CACHE STRING "For tests: address (with undefined behaviour) or thread")
 option(DL_KERNELS "Add the dot-product instances, for GPUs without matrix units" OFF)
 option(GPU_SIMULATOR "For tests: run the AMD targets' kernels on the CPU" OFF)
+option(RACECHECK "For tests: let compute-sanitizer's racecheck follow Hopper's barriers" OFF)
 option(INSTANCES_ONLY "Build the library alone: no tests, examples or profiler" OFF)
 option(PYTHON_PACKAGE "Build the PyTorch package, importable from python/ in the build folder" OFF)
 

@@ -82,7 +82,7 @@ configure() {
   fi
   cmake -S . -B "$build_dir" -G Ninja -DPython3_EXECUTABLE="$python" \
     -U DTYPES -U GPU_TARGETS -U DL_KERNELS -U INSTANCES_ONLY -U INSTANCE_FILTER \
-    -U GPU_SIMULATOR -U SANITIZER "${defaults[@]}" "$@"
+    -U GPU_SIMULATOR -U SANITIZER -U RACECHECK "${defaults[@]}" "$@"
 }
 
 # One job a core: Ninja's default of two more gains nothing and costs memory.
