@@ -112,7 +112,14 @@ def random_qkv(shape: Shape, queries: int, device: torch.device) -> Tensors:
 
 def cases(device: torch.device) -> Iterator[Case]:
     is_cpu = device.type == "cpu"
-    variants = [FP8_TENSOR, FP8_BLOCK, *[FP8_FAST] * (not is_cpu), FROM_BF16, BF16, *[FP32] * is_cpu]
+    variants = [
+        FP8_TENSOR,
+        FP8_BLOCK,
+        *[FP8_FAST] * (not is_cpu),
+        FROM_BF16,
+        BF16,
+        *[FP32] * is_cpu,
+    ]
     for causal in (False, True):
         for shape in CPU_SHAPES if is_cpu else GPU_SHAPES:
             batch, length, heads, kv_heads, size = shape
