@@ -25,9 +25,10 @@ def cases(device: torch.device) -> Iterator[Case]:
     bounds = {
         attention.FP8_TENSOR: FP8_BOUND,
         attention.FP8_BLOCK: FP8_BOUND,
-        **({} if device.type == "cpu" else {attention.FP8_FAST: FAST_BOUND}),
         attention.BF16: attention.BF16_BOUND,
     }
+    if device.type != "cpu":
+        bounds[attention.FP8_FAST] = FAST_BOUND
     for values, spread in (("V = 1", 0), ("V of mean 1", 1)):
         for keys in KEYS:
             for variant, bound in bounds.items():

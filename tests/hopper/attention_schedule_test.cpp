@@ -22,8 +22,8 @@ struct Batch {
   int tiles() const { return sequences * kv_heads * head_tiles(); }
 };
 
-std::vector<Batch> drawn_batches() {
-  std::mt19937 random(1);
+std::vector<Batch> drawn_batches(unsigned seed) {
+  std::mt19937 random(seed);
   const auto up_to = [&](int most) { return 1 + static_cast<int>(random() % most); };
   std::vector<Batch> batches(2000);
   for (Batch& batch : batches) {
@@ -52,7 +52,7 @@ std::vector<std::vector<TilePlace>> deal(const Batch& batch) {
 }
 
 TEST(AttentionSchedule, DealsEveryTileOnce) {
-  for (const Batch& batch : drawn_batches()) {
+  for (const Batch& batch : drawn_batches(1)) {
     std::vector<int> times(batch.tiles());
     for (const std::vector<TilePlace>& hand : deal(batch)) {
       for (const auto& [sequence, kv_head, rank] : hand) {
@@ -65,7 +65,7 @@ TEST(AttentionSchedule, DealsEveryTileOnce) {
 }
 
 TEST(AttentionSchedule, GivesNoBlockASpareRound) {
-  for (const Batch& batch : drawn_batches()) {
+  for (const Batch& batch : drawn_batches(2)) {
     for (const std::vector<TilePlace>& hand : deal(batch)) {
       ASSERT_LE(std::ssize(hand), ceil_div(batch.tiles(), batch.multiprocessors));
     }
@@ -74,7 +74,7 @@ TEST(AttentionSchedule, GivesNoBlockASpareRound) {
 
 // A tile's length under a causal mask falls evenly with its rank.
 TEST(AttentionSchedule, KeepsACausalLoadWithinHalfATileOfTheMean) {
-  for (const Batch& batch : drawn_batches()) {
+  for (const Batch& batch : drawn_batches(3)) {
     if (batch.tiles() < 2 * batch.multiprocessors || batch.head_tiles() < 8) continue;
     const int longest = batch.head_tiles();
     const double mean = batch.tiles() * (longest + 1) / 2.0 / batch.multiprocessors;
