@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from test_qk_profile import BUILD, run
+from profiler_tools import BUILD, run
 
 from benchmarks import default_choice
 

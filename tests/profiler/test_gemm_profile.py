@@ -1,9 +1,7 @@
 """qk-profile gemm, on the CPU."""
 
-import json
-
 import pytest
-from test_qk_profile import BUILD, rows_of, run
+from profiler_tools import INSTANCES, repeat, rows_of, run
 
 SIZES = "--m 70 --n 130 --k 300"
 PROBLEMS = [
@@ -20,11 +18,10 @@ PROBLEMS = [
 
 
 def type_options(a, b, scale):
-    instances = json.loads((BUILD / "generated/manifest.json").read_text())["instances"]
     if not any(
         (one["operation"], one["types"], one["scale_mode"]) == ("gemm", {"a": a, "b": b}, scale)
         and one["target"] in ("generic", "neon")
-        for one in instances
+        for one in INSTANCES
     ):
         pytest.skip("this build has no such GEMM for every CPU")
     return f"--type {a} --b-type {b} --scale {scale} --device cpu"
@@ -37,9 +34,7 @@ def test_a_problem_is_verified_and_its_verbose_line_repeats_it(a, b, scale, opti
     assert {row["check"] for row in rows_of(first)} - {"refused"} == {"pass"}
     line = first.stderr.splitlines()[0]
     assert set(options.split()) <= set(line.split())
-    again = run(line.removeprefix("quantkernels: qk-profile") + " --no-time --csv", QK_VERBOSE="1")
-    assert again.stderr.splitlines() == [line]
-    assert [row["check"] for row in rows_of(again)] == ["pass"]
+    assert [row["check"] for row in repeat(line)] == ["pass"]
 
 
 def test_timed_accumulation_is_verified_and_has_both_rates():

@@ -1,9 +1,8 @@
 """qk-profile matrix, and through it the library's table against the generator's."""
 
 import csv
-import json
 
-from test_qk_profile import BUILD, rows_of, run
+from profiler_tools import INSTANCES, rows_of, run
 
 from codegen.matrix import COMBINATIONS
 
@@ -25,11 +24,10 @@ def test_the_csv_holds_the_generators_table():
 
 
 def test_used_rows_belong_to_built_instances():
-    built = json.loads((BUILD / "generated/manifest.json").read_text())["instances"]
     rows = csv.DictReader(run(f"matrix {EVERY_TARGET} --used --csv").stdout.splitlines())
     used = {(row["target"], name) for row in rows for name in row["used_by"].split(";")}
-    assert used <= {(each["target"], each["operation"]) for each in built}
-    on_matrix_units = (each for each in built if each["kernel"] == "hopper")
+    assert used <= {(each["target"], each["operation"]) for each in INSTANCES}
+    on_matrix_units = (each for each in INSTANCES if each["kernel"] == "hopper")
     assert used >= {(each["target"], each["operation"]) for each in on_matrix_units}
 
 

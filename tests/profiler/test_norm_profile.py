@@ -1,12 +1,8 @@
 """qk-profile's norms, on the CPU."""
 
-import json
-
 import pytest
-from test_qk_profile import BUILD, rows_of, run
-from test_quantize_profile import assert_verified_and_repeated
+from profiler_tools import BUILD, assert_verified_and_repeated, rows_of, run, types_on_every_cpu
 
-INSTANCES = json.loads((BUILD / "generated/manifest.json").read_text())["instances"]
 CONFIG = (BUILD / "include/quantkernels/config.h").read_text()
 PROBLEMS = [
     "norm --weight --zero-centered --bias --statistics --amax",
@@ -19,10 +15,7 @@ PROBLEMS = [
 
 
 def type_option(operation):
-    for instance in INSTANCES:
-        if instance["operation"] == operation and instance["target"] in ("generic", "neon"):
-            return f"--type {instance['types']['input']}"
-    pytest.skip(f"this build has no {operation} for every CPU")
+    return f"--type {types_on_every_cpu(operation)['input']}"
 
 
 @pytest.mark.parametrize("problem", PROBLEMS)

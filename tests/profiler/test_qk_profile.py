@@ -1,59 +1,9 @@
-"""qk-profile, run as a user runs it. QK_BUILD_DIR names the build; ctest sets it."""
+"""What qk-profile does for every operation, shown on attention."""
 
-import csv
-import json
-import os
-import shlex
 import subprocess
-from pathlib import Path
 
 import pytest
-
-if "QK_BUILD_DIR" not in os.environ:
-    pytest.skip("QK_BUILD_DIR does not name a build", allow_module_level=True)
-
-BUILD = Path(os.environ["QK_BUILD_DIR"])
-SMALL = "--queries 70 --keys 150 --heads 2 --head-size 64"
-
-
-def run(command, stdin=None, **environment):
-    return subprocess.run(
-        [BUILD / "bin/qk-profile", *shlex.split(command)],
-        input=stdin,
-        capture_output=True,
-        text=True,
-        timeout=120,
-        check=False,
-        env={**os.environ, "QK_VERBOSE": "", **environment},
-    )
-
-
-def rows_of(result, status=0):
-    assert result.returncode == status, result.stderr + result.stdout
-    rows = list(csv.DictReader(result.stdout.splitlines()))
-    assert rows
-    return rows
-
-
-def built_problem(device):
-    """A small problem of some type and scale that the device has an instance for."""
-    instances = json.loads((BUILD / "generated/manifest.json").read_text())["instances"]
-    kinds = {
-        f"--type {instance['types']['input']} --scale {instance['scale_mode']}"
-        for instance in instances
-        if instance["operation"] == "attention" and "value" not in instance["types"]
-    }
-    reason = "this build has no attention instance"
-    for kind in sorted(kinds):
-        command = f"attention --device {device} {SMALL} {kind}"
-        result = run(f"{command} --list")
-        if result.returncode == 0:
-            return command
-        reason = result.stderr
-        assert any(cause in reason for cause in ("GPU", "INSTANCE_FILTER", "DL_KERNELS")), reason
-        if "GPU" in reason:
-            break
-    pytest.skip(reason)
+from profiler_tools import BUILD, built_problem, repeat, rows_of, run
 
 
 @pytest.fixture(scope="module")
@@ -125,9 +75,7 @@ def test_a_verbose_line_repeats_the_call(problem, options):
     first = run(f"{problem} {options} --out-type fp32 --no-time --csv", QK_VERBOSE="1")
     line = first.stderr.splitlines()[0]
     assert line.startswith("quantkernels: qk-profile attention ")
-    again = run(line.removeprefix("quantkernels: qk-profile") + " --no-time --csv", QK_VERBOSE="1")
-    assert again.stderr.splitlines() == [line]
-    assert rows_of(again) == rows_of(first)[:1]
+    assert repeat(line) == rows_of(first)[:1]
 
 
 @pytest.mark.parametrize(
@@ -148,9 +96,7 @@ def test_a_verbose_line_names_each_serving_option(problem, options):
         for word in options.split()
         if word.startswith("--") and word != "--key-lengths"
     )
-    again = run(line.removeprefix("quantkernels: qk-profile") + " --no-time --csv", QK_VERBOSE="1")
-    assert again.stderr.splitlines() == [line]
-    assert {row["check"] for row in rows_of(first) + rows_of(again)} == {"pass"}
+    assert {row["check"] for row in rows_of(first) + repeat(line)} == {"pass"}
 
 
 @pytest.mark.parametrize("setting", ["", "0"])

@@ -1,9 +1,7 @@
 """qk-profile's quantisation operations, on the CPU."""
 
-import json
-
 import pytest
-from test_qk_profile import BUILD, rows_of, run
+from profiler_tools import assert_verified_and_repeated, run, types_on_every_cpu
 
 PROBLEMS = [
     "quantize --shape 130x264",
@@ -21,26 +19,10 @@ PROBLEMS = [
 
 
 def type_options(operation):
-    instances = json.loads((BUILD / "generated/manifest.json").read_text())["instances"]
-    for instance in instances:
-        if instance["operation"] == operation and instance["target"] in ("generic", "neon"):
-            types = instance["types"]
-            if "format" in types:
-                return f"--type {types['format']}"
-            return f"--type {types['input']} --out-type {types['output']}"
-    pytest.skip(f"this build has no {operation} for every CPU")
-
-
-def assert_verified_and_repeated(problem):
-    """Gives the line that QK_VERBOSE logs."""
-    command = f"{problem} --device cpu --no-time --csv"
-    first = run(command, QK_VERBOSE="1")
-    assert {row["check"] for row in rows_of(first)} == {"pass"}
-    line = first.stderr.splitlines()[0]
-    again = run(line.removeprefix("quantkernels: qk-profile") + " --no-time --csv", QK_VERBOSE="1")
-    assert again.stderr.splitlines() == [line]
-    assert [row["check"] for row in rows_of(again)] == ["pass"]
-    return line
+    types = types_on_every_cpu(operation)
+    if "format" in types:
+        return f"--type {types['format']}"
+    return f"--type {types['input']} --out-type {types['output']}"
 
 
 @pytest.mark.parametrize("problem", PROBLEMS)

@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from test_qk_profile import BUILD, built_problem, rows_of, run
+from profiler_tools import BUILD, built_problem, rows_of, run
 
 VERSION_1 = Path(__file__).with_name("tuning_version_1.json")
 
