@@ -3,12 +3,9 @@
 import pytest
 import quantkernels as qk
 import torch
+from torch_reference import relative_error
 
 HEADS, KV_HEADS, SIZE, PAGE = 4, 2, 64, 16
-
-
-def relative_error(got, want):
-    return ((got.double() - want).norm() / want.norm()).item()
 
 
 def exact_attention(q, k, v, causal=False):

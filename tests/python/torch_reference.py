@@ -74,7 +74,7 @@ def attention(q, k, v, diagonal=None, softmax_scale=None, **options):
 
 def relative_error(got, want):
     assert got.shape == want.shape
-    return ((got.cpu().double() - want).norm() / want.norm()).item()
+    return ((got.cpu().double() - want.cpu()).norm() / want.norm().cpu()).item()
 
 
 def assert_identical(got, want):
