@@ -42,8 +42,8 @@ def read_dropout(
     if seed is None:
         # Drawn on the device, so that graphs and checkpointing treat it as they do any dropout.
         seed = torch.randint(2**62, (1,), device=call.device)
-    host_seed, device_seed = _read_counter(call, "seed", seed)
-    host_offset, device_offset = _read_counter(call, "offset", offset)
+    host_seed, device_seed = _read_counter(call, "dropout_seed", seed)
+    host_offset, device_offset = _read_counter(call, "dropout_offset", offset)
     return probability, None, host_seed, host_offset, device_seed, device_offset
 
 

@@ -27,8 +27,8 @@ def layer_norm(
     dropout: float = 0.0,
     dropout_after: bool = False,
     dropout_mask: Tensor | None = None,
-    seed: Tensor | int | None = None,
-    offset: Tensor | int = 0,
+    dropout_seed: Tensor | int | None = None,
+    dropout_offset: Tensor | int = 0,
     smoothing: Tensor | None = None,
     scale: Tensor | float | None = None,
     scale_strides: Sequence[int] | None = None,
@@ -56,8 +56,8 @@ def layer_norm(
         dropout: The probability of zeroing an element; the others are divided by `1 - dropout`.
         dropout_after: Applies the dropout to the result instead of to x.
         dropout_mask: Of x's shape and True where an element is kept, in place of a seed.
-        seed: An int or one int64 on the device. By default PyTorch's generator draws it.
-        offset: The same. Each value gives another mask from one seed.
+        dropout_seed: An int or one int64 on the device. By default PyTorch's generator draws it.
+        dropout_offset: The same. Each value gives another mask from one seed.
         smoothing: Multiplies each column of the result, before any cast. It has no gradient.
         scale: fp32 scales to use as they are.
         scale_strides: The layout of the computed scales; row-major by default.
@@ -74,7 +74,7 @@ def layer_norm(
         "layer_norm",
         (x, input_bias, residual, weight, bias),
         (eps, zero_centered_weight, inplace, return_statistics),
-        (dropout, dropout_mask, seed, offset, dropout_after),
+        (dropout, dropout_mask, dropout_seed, dropout_offset, dropout_after),
         (quantize_to, block, scale, scale_strides, pow2, max_value),
         (smoothing, amax_out, accumulate_amax),
     )
@@ -94,8 +94,8 @@ def rms_norm(
     dropout: float = 0.0,
     dropout_after: bool = False,
     dropout_mask: Tensor | None = None,
-    seed: Tensor | int | None = None,
-    offset: Tensor | int = 0,
+    dropout_seed: Tensor | int | None = None,
+    dropout_offset: Tensor | int = 0,
     smoothing: Tensor | None = None,
     scale: Tensor | float | None = None,
     scale_strides: Sequence[int] | None = None,
@@ -110,7 +110,7 @@ def rms_norm(
         "rms_norm",
         (x, input_bias, residual, weight, None),
         (eps, zero_centered_weight, inplace, return_statistics),
-        (dropout, dropout_mask, seed, offset, dropout_after),
+        (dropout, dropout_mask, dropout_seed, dropout_offset, dropout_after),
         (quantize_to, block, scale, scale_strides, pow2, max_value),
         (smoothing, amax_out, accumulate_amax),
     )

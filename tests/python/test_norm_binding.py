@@ -53,7 +53,9 @@ def random_form(choose, dtype, device):
     options |= choose([{}, {"smoothing": torch.rand(shape[-1], device=device) + 0.5}])
     if choose([True, False]):
         options |= {"dropout": 0.25, "dropout_after": choose([True, False])}
-        options |= choose([{"seed": 5}, {"dropout_mask": torch.rand(shape, device=device) > 0.25}])
+        options |= choose(
+            [{"dropout_seed": 5}, {"dropout_mask": torch.rand(shape, device=device) > 0.25}]
+        )
     if choose([True, False]):
         options |= {"quantize_to": choose(["e4m3", "int8"]), "block": choose([None, 0, 128])}
     return norm, tensors, options
@@ -70,7 +72,9 @@ def test_random_forms_and_their_gradients(device, dtype):
             tensors[name].requires_grad_()
         exact = {name: one.detach().double().requires_grad_() for name, one in tensors.items()}
         mask = (
-            {"dropout_mask": seeded_mask(tensors["x"], 0.25, seed=5)} if "seed" in options else {}
+            {"dropout_mask": seeded_mask(tensors["x"], 0.25, dropout_seed=5)}
+            if "dropout_seed" in options
+            else {}
         )
         want = formula(norm, **exact, **options, **mask)
 
@@ -94,7 +98,9 @@ def test_random_forms_and_their_gradients(device, dtype):
 @pytest.mark.parametrize("norm", [qk.layer_norm, qk.rms_norm])
 def test_gradients_match_finite_differences(device, norm):
     def program(x, weight, input_bias, residual):
-        return norm(x, weight, input_bias=input_bias, residual=residual, dropout=0.3, seed=1)
+        return norm(
+            x, weight, input_bias=input_bias, residual=residual, dropout=0.3, dropout_seed=1
+        )
 
     shapes = (3, 9), (9,), (9,), (3, 9)
     inputs = [
@@ -179,12 +185,18 @@ def test_views_and_empty_tensors(device):
 
 def test_masks_follow_the_seed_and_the_offset(device):
     x = torch.empty(64, 1001, device=device)
-    mask = seeded_mask(x, 0.2, seed=2**64 - 1, offset=7)
+    mask = seeded_mask(x, 0.2, dropout_seed=2**64 - 1, dropout_offset=7)
     assert mask.float().mean().item() == pytest.approx(0.8, abs=0.01)
-    assert_identical(mask.cpu(), seeded_mask(x.cpu(), 0.2, seed=2**64 - 1, offset=7))
+    assert_identical(
+        mask.cpu(), seeded_mask(x.cpu(), 0.2, dropout_seed=2**64 - 1, dropout_offset=7)
+    )
     seed, offset = torch.tensor([-1, 7], device=device)
-    assert_identical(seeded_mask(x, 0.2, seed=seed, offset=offset), mask)
-    for other in ({"seed": seed, "offset": 8}, {"seed": 0, "offset": 7}, {}):
+    assert_identical(seeded_mask(x, 0.2, dropout_seed=seed, dropout_offset=offset), mask)
+    for other in (
+        {"dropout_seed": seed, "dropout_offset": 8},
+        {"dropout_seed": 0, "dropout_offset": 7},
+        {},
+    ):
         agreeing = (seeded_mask(x, 0.2, **other) == mask).float().mean().item()
         assert agreeing == pytest.approx(0.8**2 + 0.2**2, abs=0.01)
 
@@ -194,7 +206,9 @@ def training_step(norm, dropout=0.5, seed=3):
 
     def step(x, residual, weight):
         y, total = norm(x, weight, residual=residual, quantize_to="e4m3", block=0)
-        return norm(qk.dequantize(y), weight, input_bias=weight, dropout=dropout, seed=seed), total
+        return norm(
+            qk.dequantize(y), weight, input_bias=weight, dropout=dropout, dropout_seed=seed
+        ), total
 
     return step
 
@@ -234,7 +248,7 @@ def test_a_graph_replays_training_with_a_new_offset(gpu):
 
     def step(offset):
         inputs = x.detach().requires_grad_(), weight.detach().requires_grad_()
-        y = qk.layer_norm(*inputs, dropout=0.5, seed=1, offset=offset)
+        y = qk.layer_norm(*inputs, dropout=0.5, dropout_seed=1, dropout_offset=offset)
         offset += 1
         return y.detach(), torch.autograd.grad(y, inputs, x)
 
@@ -268,7 +282,7 @@ TRAINED = torch.ones(256, requires_grad=True)
         ({"inplace": True, "residual": X + 1, "weight": TRAINED}, ValueError, "requires grad"),
         ({"smoothing": TRAINED}, NotImplementedError, "smoothing requires grad"),
         ({"dropout": 2}, ValueError, "dropout is 2.0; use 0 to 1"),
-        ({"dropout": 0.1, "seed": -1}, ValueError, "seed is -1"),
+        ({"dropout": 0.1, "dropout_seed": -1}, ValueError, "dropout_seed is -1"),
         ({"dropout_mask": X}, ValueError, "dropout_mask is torch.float32"),
     ],
 )

@@ -78,7 +78,7 @@ PROGRAMS = {
     "quant_max": lambda x: qk.quant_max(x, 3.0, "e4m3"),
     "delayed step": delayed_step,
     "layer norm": lambda x: qk.layer_norm(
-        x, x[0, 0, 0], dropout=0.5, seed=1, return_statistics=True
+        x, x[0, 0, 0], dropout=0.5, dropout_seed=1, return_statistics=True
     ),
     "fused norm": lambda x: qk.rms_norm(x, residual=x, quantize_to="e4m3", block=0),
     "norm per tensor": lambda x: qk.rms_norm(x, quantize_to="int8"),
