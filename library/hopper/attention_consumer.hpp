@@ -138,7 +138,7 @@ class AttentionConsumer {
       adjust(scores, note.score_scale, means_, rows(), first_key());
       note.score_scale = 1;
     }
-    if (note.is_plain == 0) [[unlikely]] {
+    if (note.is_ordinary == 0) [[unlikely]] {
       if constexpr (Shape::is_fp8) make_scale_positive(scores, note.score_scale);
       mask(scores, rows(), first_key());
     }
@@ -160,7 +160,7 @@ class AttentionConsumer {
 
   // The current work's.
   const AttentionWork* work_ = nullptr;
-  PerRow means_{};  ///< Found early only for a soft cap.
+  PerRow means_{};  ///< Found early only where a soft cap may need them.
 };
 
 }  // namespace quantkernels::hopper

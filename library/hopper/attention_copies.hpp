@@ -1,7 +1,7 @@
 // Copying a work's tiles of K or V, last first, wherever their pages lie.
 #pragma once
 
-#include "hopper/attention_shape.hpp"
+#include "hopper/attention_shared.hpp"
 
 namespace quantkernels::hopper {
 

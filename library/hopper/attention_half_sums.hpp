@@ -22,11 +22,13 @@ class HalfSums {
   using Rows = RowSums<Shape::value_size>;
   struct Product {};
 
-  /// fp16's range is shared between a long tail below the level and later logits above it.
-  static constexpr int headroom = dtype_of<Input> == DType::fp16 ? 7 : 0;
-  static constexpr float largest_sum = dtype_of<Input> == DType::fp16 ? 0x1p15F : 0x1p30F;
+  /// Octaves by which weights are raised, so that fp16's range reaches a long tail.
+  static constexpr int lift = dtype_of<Input> == DType::fp16 ? 7 : 0;
   /// What the denominators count for a logit at the row's level.
-  static constexpr float unit_weight = 1 << headroom;
+  static constexpr float unit_weight = 1 << lift;
+  /// Of a thread's weights in one tile. A logit that outweighs all others is worth a new level, at
+  /// which its weight is exact.
+  static constexpr float largest_total = dtype_of<Input> == DType::fp16 ? 0x1p15F : 0x1p12F;
 
   static constexpr int early_items =
       Shape::overlaps_products ? std::clamp((Shape::spare_registers - 24) / 2, 0, 16) : 0;
@@ -56,8 +58,8 @@ class HalfSums {
                                   : weight_of(scores.at(row, item), prepared.scale, row);
       });
     }
-    if (!has_levels_ || in_any_lane(!(totals[0] + totals[1] <= largest_sum))) [[unlikely]] {
-      totals = weigh_at_new_levels(scores, prepared.scale, weights);
+    if (!has_levels_ || in_any_lane(overflows(totals[0]) | overflows(totals[1]))) [[unlikely]] {
+      totals = weigh_at_new_levels(scores, prepared.scale, weights, totals);
     }
     sums_.weights = per_row([&](int row) { return sums_.weights[row] + totals[row]; });
   }
@@ -74,10 +76,12 @@ class HalfSums {
   QK_DEVICE PerRow denominators() const { return sums_.total_weights(); }
   QK_DEVICE PerRow log_sum_exp() const {
     const PerRow lifted = sums_.log_sum_exp();
-    return per_row([&](int row) { return lifted[row] - headroom; });
+    return per_row([&](int row) { return lifted[row] - lift; });
   }
 
  private:
+  QK_DEVICE static bool overflows(float total) { return !(total <= largest_total); }
+
   QK_DEVICE float weight_of(float score, float scale, int row) const {
     return fast_exp2(fmaf(score, scale, offsets_[row]));
   }
@@ -95,9 +99,14 @@ class HalfSums {
     return totals;
   }
 
-  QK_DEVICE PerRow weigh_at_new_levels(Scores& scores, float scale, Weights& weights) {
+  /// Only the rows that overflowed move, so that no row's bits depend on its neighbours.
+  QK_DEVICE PerRow weigh_at_new_levels(Scores& scores, float scale, Weights& weights,
+                                       PerRow old_totals) {
     const PerRow maxima = row_maxima(scores);
-    tops_ = per_row([&](int row) { return fmaxf(tops_[row], maxima[row]); });
+    tops_ = per_row([&](int row) {
+      const bool moves = !has_levels_ || in_any_lane_of_quad(overflows(old_totals[row]));
+      return moves ? fmaxf(tops_[row], maxima[row]) : tops_[row];
+    });
     Exponents exponents(tops_, scale);
     const PerRow levels = per_row([&](int row) { return exponents.level(row); });
     if (has_levels_) sums_.raise_levels(levels);
@@ -106,7 +115,7 @@ class HalfSums {
 
     if (in_any_lane(exponents.needs_centering())) [[unlikely]]
       exponents.center(scores);
-    offsets_ = per_row([&](int row) { return exponents.offset(row) + headroom; });
+    offsets_ = per_row([&](int row) { return exponents.offset(row) + lift; });
     const PerRow totals = fill(
         weights, [&](int row, int item) { return weight_of(scores.at(row, item), scale, row); });
     // A row that needs centring overflows on purpose, and so comes here with every tile.

@@ -57,12 +57,12 @@ class KeyLoader {
   QK_DEVICE void run() {
     WorkFinder<Shape> finder(parameters_.problem, parameters_.schedule);
 #pragma unroll 1
-    for (unsigned turn = 0;; ++turn) {
-      const unsigned slot = turn % Shape::work_stages;
-      if (turn % Shape::works_at_once == 0) {
+    for (unsigned round = 0;; ++round) {
+      const unsigned slot = round % Shape::work_stages;
+      if (round % Shape::works_at_once == 0) {
         // Readers release in order, so the last of these slots speaks for all.
-        shared_.work_ring.wait_until_empty(turn + Shape::works_at_once - 1);
-        finder.describe(&shared_.works[slot], static_cast<int>(turn));
+        shared_.work_ring.wait_until_empty(round + Shape::works_at_once - 1);
+        finder.describe(&shared_.works[slot], static_cast<int>(round));
       }
       AttentionWork& work = shared_.works[slot];
       const bool is_end = uniform(work.key_tiles) == 0;

@@ -13,6 +13,7 @@ namespace quantkernels::hopper {
 
 /// A strip is this many queries of one head, and a warpgroup's task.
 inline constexpr int strip_queries = 64;
+inline constexpr int max_tile_strips = 3;
 
 /// The heads that share keys interleave their strips, so that a tile's strips see nearly the same
 /// keys, and only one tile of the whole group is short.
@@ -43,13 +44,13 @@ class AttentionSchedule {
         kv_heads_(problem.kv_heads) {
     if (problem.cu_seqlens_q.is_present()) {
       // Only the device knows which rounds are the last.
-      paired_turns_ = problem.window_right == 0 && tiles_ > blocks_ ? INT_MAX : 0;
+      paired_rounds_ = problem.window_right == 0 && tiles_ > blocks_ ? INT_MAX : 0;
       return;
     }
     const int all_heads = problem.batches * problem.kv_heads;
     const int head_tiles = tiles_ / all_heads;
-    paired_turns_ = 2 * std::max(tiles_ / (2 * blocks_) - 1, 0);
-    unsorted_heads_ = paired_turns_ * blocks_ / head_tiles;
+    paired_rounds_ = 2 * std::max(tiles_ / (2 * blocks_) - 1, 0);
+    unsorted_heads_ = paired_rounds_ * blocks_ / head_tiles;
     unsorted_heads_ -= unsorted_heads_ * head_tiles % 2;
     head_tiles_ = DivisorOf(head_tiles);
     sorted_heads_ = DivisorOf(all_heads - unsorted_heads_);
@@ -68,17 +69,17 @@ class AttentionSchedule {
 
   int blocks() const { return blocks_; }
 
-  /// The number of the tile that a block takes in a turn. It grows with the turn.
-  QK_HOST_DEVICE int number_of(int block, int turn) const {
-    const int parity = turn & 1;
-    if (turn < paired_turns_) return (turn - parity) * blocks_ + 2 * block + parity;
-    return turn * blocks_ + (parity == 0 ? block : blocks_ - 1 - block);
+  /// The number of the tile that a block takes in a round. It grows with the round.
+  QK_HOST_DEVICE int number_of(int block, int round) const {
+    const int parity = round & 1;
+    if (round < paired_rounds_) return (round - parity) * blocks_ + 2 * block + parity;
+    return round * blocks_ + (parity == 0 ? block : blocks_ - 1 - block);
   }
 
   /// For a batch that is not packed.
   QK_HOST_DEVICE TilePlace place_of(int number) const {
     const int first_sorted = unsorted_heads_ * head_tiles_.value();
-    const int first_single = paired_turns_ * blocks_;
+    const int first_single = paired_rounds_ * blocks_;
     if (number >= tiles_) return {INT_MAX, 0, 0};
     if (number < first_sorted) {
       const auto [head, index] = head_tiles_.divide(number);
@@ -111,7 +112,7 @@ class AttentionSchedule {
 
   int tiles_;
   int blocks_;
-  int paired_turns_;
+  int paired_rounds_;
   int unsorted_heads_ = 0;  ///< Key heads, counted through the batch.
   DivisorOf<int> sorted_heads_;
   DivisorOf<int> kv_heads_;

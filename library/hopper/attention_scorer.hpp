@@ -1,7 +1,7 @@
 // Multiplying a warpgroup's queries by each tile of keys as it arrives.
 #pragma once
 
-#include "hopper/attention_shape.hpp"
+#include "hopper/attention_shared.hpp"
 
 namespace quantkernels::hopper {
 

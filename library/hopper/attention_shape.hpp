@@ -1,12 +1,10 @@
-// What follows from an attention instance's config: its warps, registers and shared memory.
+// What follows from an attention instance's config: its warps, registers and tiles.
 #pragma once
-
-#include <cuda.h>
 
 #include <cstdint>
 #include <type_traits>
 
-#include "hopper/attention_work.hpp"
+#include "hopper/attention_schedule.hpp"
 #include "hopper/wgmma.hpp"
 
 namespace quantkernels::hopper {
@@ -57,7 +55,7 @@ struct AttentionShape {
                                          keys * int{sizeof(Input)} / 8 -
                                          (adds_in_place ? value_size / 2 : value_size);
   static constexpr bool overlaps_products = !adjusts && !scores_in_halves && spare_registers >= 0;
-  /// Left alone, two warpgroups fall into step and idle the tensor cores together. Three do not.
+  /// Even with one product at a time, two warpgroups would fall into step. Three do not.
   static constexpr bool takes_turns = overlaps_products || consumers == 2;
 
   /// Past 64 columns, a tile is made of whole panels of 128 bytes.
@@ -87,91 +85,9 @@ struct AttentionShape {
   static_assert(head_size % 32 == 0 && head_size >= 64 && head_size <= 256);
   static_assert(value_size == 64 || value_size == 96 || value_size == 128 || value_size == 256);
   static_assert(strip_queries == warpgroup_rows);
-  static_assert(queries == 128 || queries == 192);
+  static_assert(queries % strip_queries == 0 && consumers >= 2 && consumers <= max_tile_strips);
   static_assert(!is_fp8 || keys == attention_scale_block, "an FP8 tile is one block of scales");
   static_assert(stages >= 2);
-};
-
-/// What the key loader tells one consumer about a tile of keys, to spare its registers.
-struct alignas(16) TileNote {
-  /// Scales on the device cannot be refused, so one that is below this goes into the scores.
-  static constexpr float least_scale = 0x1p-100F;
-
-  float score_scale;  ///< Makes a score a base-2 logit.
-  float value_scale;
-  int is_plain;  ///< It needs no mask, and its scale is not too small.
-};
-
-template <class Shape>
-struct AttentionShared {
-  struct Nothing {};
-
-  typename Shape::QueryTile queries[Shape::query_stages][Shape::consumers];
-  typename Shape::KeyTile keys[Shape::stages];
-  typename Shape::ArrivingTile arriving[Shape::arrival_stages];
-  std::conditional_t<Shape::is_fp8, typename Shape::ValueTile, Nothing> transposed[Shape::stages];
-
-  AttentionWork works[Shape::work_stages];
-  TileNote notes[Shape::stages][Shape::consumers];  ///< Travel with the keys.
-
-  Ring<Shape::work_stages> work_ring;
-  Ring<Shape::query_stages> query_ring;
-  Ring<Shape::stages> key_ring;
-  Ring<Shape::arrival_stages> arrival_ring;
-  Ring<Shape::stages> transposed_ring;
-  Barrier ragged_arrival;  ///< For values that must be trimmed before anyone reads them.
-
-  /// What the consumers multiply.
-  QK_DEVICE const typename Shape::ValueTile& values(int slot) const {
-    if constexpr (Shape::is_fp8) {
-      return transposed[slot];
-    } else {
-      return arriving[slot];
-    }
-  }
-  QK_DEVICE Ring<Shape::stages>& value_ring() {
-    if constexpr (Shape::is_fp8) {
-      return transposed_ring;
-    } else {
-      return arrival_ring;
-    }
-  }
-
-  QK_DEVICE void initialize() {
-    constexpr int consumer_warps = Shape::consumers * warpgroup_warps;
-    work_ring.initialize(arrivals_per_warp, consumer_warps + 1 + Shape::transposing_warps);
-    query_ring.initialize(1, consumer_warps);
-    key_ring.initialize(arrivals_per_warp, consumer_warps);
-    arrival_ring.initialize(arrivals_per_warp,
-                            Shape::is_fp8 ? Shape::transposing_warps : consumer_warps);
-    if constexpr (Shape::is_fp8) {
-      transposed_ring.initialize(Shape::transposing_warps * arrivals_per_warp, consumer_warps);
-    }
-    ragged_arrival.initialize(arrivals_per_warp);
-    fence_async_proxy();
-  }
-
-  /// For a warp that follows the key loader: visits each work that it announces.
-  template <class Visit>
-  QK_DEVICE void for_each_work(Visit visit) {
-    RingCursor cursor(work_ring);
-#pragma unroll 1
-    while (true) {
-      const AttentionWork& work = works[cursor.wait_until_filled()];
-      const int key_tiles = uniform(work.key_tiles);
-      if (key_tiles == 0) return;
-      visit(work, key_tiles);
-      cursor.release();
-    }
-  }
-};
-
-struct AttentionParameters {
-  CUtensorMap q, k, v;
-  AttentionProblem problem;
-  AttentionSchedule schedule;
-  int keys_per_copy;  ///< Divides a tile, and a page.
-  int copies_per_tile;
 };
 
 }  // namespace quantkernels::hopper

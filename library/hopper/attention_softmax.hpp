@@ -40,6 +40,10 @@ QK_DEVICE float log_of_sum(float a, float b) {
 
 QK_DEVICE bool in_any_lane(bool condition) { return __any_sync(~0U, condition) != 0; }
 
+QK_DEVICE bool in_any_lane_of_quad(bool condition) {
+  return (__ballot_sync(~0U, condition) >> (lane_index() - quad_lane()) & 0xFU) != 0;
+}
+
 template <int columns>
 QK_DEVICE PerRow row_maxima(Accumulator<columns>& scores) {
   constexpr int chains = 4;  // Independent, so that none waits for the last one's result.
@@ -67,7 +71,7 @@ class Exponents {
         offsets_(per_row([&](int row) { return -levels_[row]; })),
         scale_(scale) {}
 
-  /// For levels that no logit exceeds. Such exponents cannot be centred.
+  /// For levels that the caller keeps. Such exponents cannot be centred.
   QK_DEVICE static Exponents at_levels(PerRow levels, float scale) {
     Exponents exponents(levels, 1);
     exponents.scale_ = scale;
@@ -111,7 +115,7 @@ class Exponents {
 template <int value_size>
 struct RowSums {
   Accumulator<value_size> values{};
-  PerRow weights{};  ///< Unrounded, over the thread's own columns.
+  PerRow weights{};  ///< Over the thread's own columns, except in FastFp8Sums.
   PerRow levels{-FLT_MAX, -FLT_MAX};
 
   /// Returns the factors by which the sums shrank.

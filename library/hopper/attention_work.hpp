@@ -11,9 +11,9 @@ inline constexpr float log2_e = std::numbers::log2e_v<float>;
 
 struct QueryStrip {
   int head;
-  int first_query;  ///< Past the sequence's last, in a tile that is short of strips.
-  KeyRange seen_by_all;
-  float scale;  ///< Q's share of what makes a score a base-2 logit.
+  int first_query;       ///< Past the sequence's last, in a tile that is short of strips.
+  KeyRange seen_by_all;  ///< Ends before it begins under a narrow window.
+  float scale;           ///< Q's share of what makes a score a base-2 logit.
 };
 
 struct AttentionWork {
@@ -22,7 +22,7 @@ struct AttentionWork {
   int kv_head;
   int first_key;  ///< Of its first tile.
   int key_tiles;  ///< At least 1, even if the mask hides it. 0 marks the end of the block's work.
-  QueryStrip strips[3];
+  QueryStrip strips[max_tile_strips];
 };
 
 /// Beside the consumers a warp issues instructions slowly, so it describes several works at once,
@@ -33,9 +33,9 @@ class WorkFinder {
   QK_DEVICE WorkFinder(const AttentionProblem& problem, const AttentionSchedule& schedule)
       : problem_(problem), schedule_(schedule) {}
 
-  QK_DEVICE void describe(AttentionWork* works, int first_turn) {
+  QK_DEVICE void describe(AttentionWork* works, int first_round) {
     const int index = lane_index() / Shape::consumers;
-    const TilePlace place = place_of(first_turn, index);
+    const TilePlace place = place_of(first_round, index);
     if (index < Shape::works_at_once) describe(works[index], place);
     __syncwarp();
   }
@@ -59,15 +59,15 @@ class WorkFinder {
   }
 
  private:
-  QK_DEVICE TilePlace place_of(int first_turn, int own_index) {
+  QK_DEVICE TilePlace place_of(int first_round, int own_index) {
     if (!problem_.cu_seqlens_q.is_present()) {
-      return schedule_.place_of(schedule_.number_of(gpu::block_index(), first_turn + own_index));
+      return schedule_.place_of(schedule_.number_of(gpu::block_index(), first_round + own_index));
     }
     TilePlace own{};
 #pragma unroll 1
     for (int index = 0; index < Shape::works_at_once; ++index) {
       const TilePlace place =
-          search_.place_of(schedule_.number_of(gpu::block_index(), first_turn + index), problem_,
+          search_.place_of(schedule_.number_of(gpu::block_index(), first_round + index), problem_,
                            schedule_.group.value());
       if (index == own_index) own = place;
     }

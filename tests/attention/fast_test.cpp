@@ -1,4 +1,5 @@
 // What fast_accumulate's instances promise in place of the bounds.
+#include "attention/columns.hpp"
 #include "attention/harness.hpp"
 
 namespace quantkernels::test {
@@ -40,6 +41,19 @@ TEST_P(AttentionFast, LseIsWithinATenth) {
   const HostTensor want = exact.read().lse;
   for (std::int64_t row = 0; row < want.size(); ++row)
     EXPECT_NEAR(got.get(row), want.get(row), 0.08);
+}
+
+// Every tile outgrows the level of the one before, in one direction or the other.
+TEST_P(AttentionFast, LogitsThatRiseAndFallAlongTheKeys) {
+  AttentionSubject subject = AttentionSubject::of(instance());
+  subject.context = context();
+  const AttentionCase problem{
+      .queries = 64, .keys = 640, .heads = 1, .kv_heads = 1, .softmax_scale = 0.05F};
+  AttentionInputs inputs = subject.inputs(problem);
+  make_logits_rise_and_fall(inputs);
+  AttentionTensors tensors = subject.tensors(problem, inputs);
+  subject.run(tensors.args());
+  EXPECT_LT(reference::AttentionReference(inputs).compare(tensors.read().out).error, 8e-2);
 }
 
 std::vector<Instance> fast_instances() {

@@ -43,11 +43,11 @@ AttentionInputs part_of(AttentionInputs inputs, Tokens sequences) {
 }
 
 /// A tile of packed queries may reach past the last sequence, which must not notice what is there.
-void clear_later_queries(AttentionInputs& inputs) {
+void fill_later_queries(AttentionInputs& inputs, std::byte filling) {
   if (!inputs.cu_seqlens_q.is_present()) return;
   const std::span bytes = inputs.q.values.bytes();
   const std::int64_t end = inputs.sequence(inputs.batches() - 1).queries.end;
-  std::ranges::fill(bytes.subspan(bytes.size() / inputs.q.values.shape()[0] * end), std::byte{});
+  std::ranges::fill(bytes.subspan(bytes.size() / inputs.q.values.shape()[0] * end), filling);
 }
 
 /// Each row's output and then its LSE.
@@ -74,9 +74,11 @@ void expect_invariant(const AttentionSubject& subject, AttentionCase problem) {
   expect_accurate(whole, together);
 
   const std::int64_t count = whole.batches();
-  for (const Tokens sequences : {Tokens{0, 1}, {1, 2}, {count - 1, count}, {1, 4}, {2, count}}) {
+  for (const Tokens sequences :
+       {Tokens{0, 1}, {0, 2}, {1, 2}, {count - 1, count}, {1, 4}, {2, count}}) {
     AttentionInputs part = part_of(whole, sequences);
-    clear_later_queries(part);
+    // In most types, NaN or a huge number.
+    fill_later_queries(part, sequences.begin == 0 ? std::byte{0xFF} : std::byte{0x7B});
     const AttentionResult apart = subject.run(problem, part);
     for (std::int64_t index = sequences.begin; index < sequences.end; ++index) {
       ASSERT_TRUE(numbers_of(part, apart, index - sequences.begin) ==
@@ -115,6 +117,9 @@ TEST_P(AttentionServing, InvariantPackedAndDenseBatches) {
                       .key_lengths = {200, 1200, 4, 90, 700},
                       .packs_keys = true,
                       .mask = Mask::bottom_right},
+        AttentionCase{.query_lengths = {20, 35, 21, 50, 20},
+                      .key_lengths = {600, 700, 500, 400, 300},
+                      .packs_keys = true},
         AttentionCase{.batches = 5, .queries = 40, .keys = 600},
         AttentionCase{.batches = 5, .queries = 2, .keys = 1200, .heads = 4}}) {
     if (takes(problem)) expect_invariant(subject(), problem);

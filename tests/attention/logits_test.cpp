@@ -1,23 +1,11 @@
 // Logits and scales that take an instance's softmax off its usual path.
 #include <cstdint>
 
+#include "attention/columns.hpp"
 #include "attention/each_instance.hpp"
 
 namespace quantkernels::test {
 namespace {
-
-/// Gives the first `columns` of each token the real value `value(token)`. For one batch and head.
-template <class Value>
-void set_columns(HostOperand& operand, std::int64_t columns, const Value& value) {
-  for (std::int64_t token = 0; token < operand.values.shape()[1]; ++token) {
-    const std::int64_t first = operand.values.index_of({0, token, 0, 0});
-    const double scale =
-        operand.scales.is_present() ? operand.scales.get(operand.scale_index(first)) : 1;
-    for (std::int64_t column = 0; column < columns; ++column) {
-      operand.values.set(first + column, static_cast<float>(value(token) / scale));
-    }
-  }
-}
 
 // In whichever order a kernel takes the keys, some rows' maxima rise to the end, by steps of any
 // size up to 25 octaves, beside rows whose maxima never do.
@@ -31,8 +19,7 @@ TEST_P(AttentionInstance, LogitsThatRiseAndFallAlongTheKeys) {
                                 .q = {.spread = 0.9F},
                                 .k = {.spread = 0.9F}};
     AttentionInputs inputs = subject().inputs(problem);
-    set_columns(inputs.q, 16, [](std::int64_t query) { return query % 9 - 4; });
-    set_columns(inputs.k, 16, [&](std::int64_t key) { return 8.0 * key / problem.keys - 4; });
+    make_logits_rise_and_fall(inputs);
     subject().check(problem, inputs);
   }
 }

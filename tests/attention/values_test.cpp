@@ -47,14 +47,17 @@ TEST_P(Attention, LongTailBehindOneLargeLogit) {
   for (std::int64_t query = 0; query < problem.queries; ++query) {
     inputs.q.values.set_at({0, query, 0, 0}, 1);
   }
-  inputs.k.values.set(0, 13);
-  inputs.v.values.fill(1);
-  for (std::int64_t i = 0; i < subject().head_size; ++i) inputs.v.values.set(i, 0);
-
   const double tail = long_context - 1;
-  EXPECT_LT(
-      worst_relative_distance(subject().run(problem, inputs).out, tail / (tail + std::exp(13))),
-      2e-2);
+  // Kernels go through the keys in either direction.
+  for (const std::int64_t key : {std::int64_t{0}, problem.keys - 1}) {
+    inputs.k.values.set_at({0, key, 0, 0}, 13);
+    inputs.v.values.fill(1);
+    for (std::int64_t i = 0; i < subject().head_size; ++i)
+      inputs.v.values.set_at({0, key, 0, i}, 0);
+    const HostTensor out = subject().run(problem, inputs).out;
+    EXPECT_LT(worst_relative_distance(out, tail / (tail + std::exp(13))), 2e-2) << key;
+    inputs.k.values.set_at({0, key, 0, 0}, 0);
+  }
 }
 
 // Added one by one to a sum that holds the large weight, each small one would round away.

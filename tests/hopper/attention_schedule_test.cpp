@@ -42,8 +42,8 @@ std::vector<std::vector<TilePlace>> deal(const Batch& batch) {
   const AttentionSchedule schedule(problem, batch.tile_strips, batch.multiprocessors);
   std::vector<std::vector<TilePlace>> hands(schedule.blocks());
   for (int block = 0; block < schedule.blocks(); ++block) {
-    for (int turn = 0;; ++turn) {
-      const TilePlace place = schedule.place_of(schedule.number_of(block, turn));
+    for (int round = 0;; ++round) {
+      const TilePlace place = schedule.place_of(schedule.number_of(block, round));
       if (place.batch >= batch.sequences) break;
       hands[block].push_back(place);
     }
