@@ -52,7 +52,7 @@ def compare(model: PreTrainedModel, pieces: Sequence[Tensor], modes: Sequence[st
     agrees = True
     for scales in modes:
         quantized = copy.deepcopy(model)
-        quantize_model(quantized, "e4m3", scales=scales)
+        quantize_model(quantized, "e4m3", scale_mode=scales)
         ours = perplexity(quantized, pieces)
 
         simulated = copy.deepcopy(model)

@@ -19,8 +19,8 @@ SCALE_MODES = {
 }
 
 
-def read_scale_mode(name: str, scales: object) -> str:
-    mode = read_word(name, scales)
+def read_scale_mode(name: str, scale_mode: object) -> str:
+    mode = read_word(name, scale_mode)
     if mode is None or mode not in SCALE_MODES:
-        raise ValueError(f"{name} is {scales!r}; use one of {', '.join(SCALE_MODES)}")
+        raise ValueError(f"{name} is {scale_mode!r}; use one of {', '.join(SCALE_MODES)}")
     return mode

@@ -27,8 +27,8 @@ class Linear(torch.nn.Module):
         weight: [out features, in features], in fp32, fp16 or bf16.
         bias: [out features]
         dtype: The 8-bit type of both operands, such as e4m3 or int8.
-        scales: One scale per "tensor"; per "row" of x and of the weight; or per "block", which is
-            1 x 128 of x and 128 x 128 of the weight.
+        scale_mode: One scale per "tensor"; per "row" of x and of the weight; or per "block", which
+            is 1 x 128 of x and 128 x 128 of the weight.
     """
 
     codes: Tensor
@@ -42,11 +42,11 @@ class Linear(torch.nn.Module):
         bias: Tensor | None = None,
         *,
         dtype: DType = "e4m3",
-        scales: str = "row",
+        scale_mode: str = "row",
     ) -> None:
         super().__init__()
         self.format = read_format("Linear: dtype", dtype)
-        self.scales = read_scale_mode("Linear: scales", scales)
+        self.scale_mode = read_scale_mode("Linear: scale_mode", scale_mode)
         require_tensor("Linear", "weight", weight)
         if weight.dim() != 2 or weight.dtype not in REAL_TYPES.values():
             raise ValueError(
@@ -62,7 +62,7 @@ class Linear(torch.nn.Module):
                     f"{list(weight.shape)}; use [{self.out_features}]"
                 )
             bias = bias.detach().to(weight.dtype, copy=True)
-        operand = quantize(weight.detach(), self.format, block=SCALE_MODES[self.scales].weight)
+        operand = quantize(weight.detach(), self.format, block=SCALE_MODES[self.scale_mode].weight)
         self.register_buffer("codes", operand.values)
         self.register_buffer("weight_scales", operand.scales)
         self.register_buffer("bias", bias)
@@ -71,7 +71,7 @@ class Linear(torch.nn.Module):
     @property
     def quantized_weight(self) -> Quantized:
         """The weight as it is held."""
-        block = SCALE_MODES[self.scales].weight or (0, 0)
+        block = SCALE_MODES[self.scale_mode].weight or (0, 0)
         return assemble(self.codes, self.weight_scales, block, self.format)
 
     @property
@@ -86,7 +86,7 @@ class Linear(torch.nn.Module):
         if x.shape[-1:] != (self.in_features,):
             raise ValueError(f"Linear: x has shape {list(x.shape)}; use [..., {self.in_features}]")
         if not isinstance(x, Quantized):
-            x = quantize(x, self.format, **_activation_scaling(x, self.scales))
+            x = quantize(x, self.format, **_activation_scaling(x, self.scale_mode))
         out = gemm(
             _as_matrix(x), self.quantized_weight, bias=self.bias, out_dtype=self._like_output.dtype
         )
@@ -95,7 +95,7 @@ class Linear(torch.nn.Module):
     def extra_repr(self) -> str:
         return (
             f"in_features={self.in_features}, out_features={self.out_features}, "
-            f"bias={self.bias is not None}, dtype={self.format}, scales={self.scales}"
+            f"bias={self.bias is not None}, dtype={self.format}, scale_mode={self.scale_mode}"
         )
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
@@ -118,7 +118,7 @@ class _Norm(torch.nn.Module):
         eps: float,
         zero_centered_weight: bool,
         quantize_to: DType | None,
-        scales: str,
+        scale_mode: str,
     ) -> None:
         super().__init__()
         name = type(self).__name__
@@ -128,14 +128,14 @@ class _Norm(torch.nn.Module):
         self.quantize_to = (
             None if quantize_to is None else read_format(f"{name}: quantize_to", quantize_to)
         )
-        self.scales = read_scale_mode(f"{name}: scales", scales)
+        self.scale_mode = read_scale_mode(f"{name}: scale_mode", scale_mode)
 
     def extra_repr(self) -> str:
         text = f"{len(self.weight)}, eps={self.eps}"
         if self.zero_centered_weight:
             text += ", zero_centered_weight=True"
         if self.quantize_to is not None:
-            text += f", quantize_to={self.quantize_to}, scales={self.scales}"
+            text += f", quantize_to={self.quantize_to}, scale_mode={self.scale_mode}"
         return text
 
     def _normalize(
@@ -146,7 +146,7 @@ class _Norm(torch.nn.Module):
         is_mixed = self.weight.dtype not in (x.dtype, torch.float32)
         if is_mixed:
             vectors = tuple(None if vector is None else vector.float() for vector in vectors)
-        scaling = {} if self.quantize_to is None else _activation_scaling(x, self.scales)
+        scaling = {} if self.quantize_to is None else _activation_scaling(x, self.scale_mode)
         y = norm(
             x,
             *vectors,
@@ -167,7 +167,7 @@ class LayerNorm(_Norm):
         eps: Added to the variance.
         zero_centered_weight: Multiplies by `1 + weight`.
         quantize_to: An 8-bit type, which makes the result a `Quantized` for `Linear` layers.
-        scales: Their scale mode.
+        scale_mode: Their scale mode.
     """
 
     def __init__(
@@ -178,9 +178,9 @@ class LayerNorm(_Norm):
         *,
         zero_centered_weight: bool = False,
         quantize_to: DType | None = None,
-        scales: str = "row",
+        scale_mode: str = "row",
     ) -> None:
-        super().__init__(weight, eps, zero_centered_weight, quantize_to, scales)
+        super().__init__(weight, eps, zero_centered_weight, quantize_to, scale_mode)
         self.bias = None if bias is None else _as_parameter("LayerNorm", "bias", bias)
 
     def forward(self, x: Tensor) -> Tensor | Quantized:
@@ -197,9 +197,9 @@ class RMSNorm(_Norm):
         *,
         zero_centered_weight: bool = False,
         quantize_to: DType | None = None,
-        scales: str = "row",
+        scale_mode: str = "row",
     ) -> None:
-        super().__init__(weight, eps, zero_centered_weight, quantize_to, scales)
+        super().__init__(weight, eps, zero_centered_weight, quantize_to, scale_mode)
 
     def forward(self, x: Tensor) -> Tensor | Quantized:
         return self._normalize(rms_norm, x, self.weight)
@@ -212,9 +212,9 @@ def _as_parameter(module: str, name: str, vector: Tensor) -> torch.nn.Parameter:
     return vector if isinstance(vector, torch.nn.Parameter) else torch.nn.Parameter(vector)
 
 
-def _activation_scaling(x: Tensor, scales: str) -> dict[str, Any]:
-    block = SCALE_MODES[scales].activation
-    if scales != "block":
+def _activation_scaling(x: Tensor, scale_mode: str) -> dict[str, Any]:
+    block = SCALE_MODES[scale_mode].activation
+    if scale_mode != "block":
         return {"block": block}
     # GEMM reads block scales fastest when those of neighbouring rows are adjacent.
     strides = [1]

@@ -14,16 +14,16 @@ def rounded(x, name, block):
     return reference.real(reference.quantize(x.reshape(-1, x.shape[-1]), name, block)).view(x.shape)
 
 
-@pytest.mark.parametrize("scales", BLOCKS)
+@pytest.mark.parametrize("scale_mode", BLOCKS)
 @pytest.mark.parametrize("name", ["e4m3", "int8"])
-def test_linear(name, scales, device):
+def test_linear(name, scale_mode, device):
     weight, bias = torch.randn(144, 272, device=device), torch.randn(144, device=device)
-    linear = qk.nn.Linear(weight, bias, dtype=name, scales=scales.upper())
-    weight64 = rounded(weight, name, BLOCKS[scales][1])
+    linear = qk.nn.Linear(weight, bias, dtype=name, scale_mode=scale_mode.upper())
+    weight64 = rounded(weight, name, BLOCKS[scale_mode][1])
     assert reference.relative_error(linear.weight, weight64) < 1e-7
     for shape in [(), (5,), (3, 7), (2, 1, 3)]:
         x = torch.randn(*shape, 272, device=device)
-        want = rounded(x, name, BLOCKS[scales][0]) @ weight64.T + reference.real(bias)
+        want = rounded(x, name, BLOCKS[scale_mode][0]) @ weight64.T + reference.real(bias)
         assert reference.relative_error(linear(x), want) < 1e-3
     assert linear(weight.new_empty(2, 0, 272)).shape == (2, 0, 144)
 
@@ -39,12 +39,12 @@ def test_changing_a_linears_type_leaves_its_codes_and_scales(device):
     assert reference.relative_error(got, want) < 5e-3
 
 
-@pytest.mark.parametrize("scales", BLOCKS)
-def test_a_norm_quantises_for_a_linear(scales, device):
+@pytest.mark.parametrize("scale_mode", BLOCKS)
+def test_a_norm_quantises_for_a_linear(scale_mode, device):
     x, weight = torch.randn(2, 9, 272, device=device), torch.randn(272, device=device)
-    linear = qk.nn.Linear(torch.randn(16, 272, device=device), scales=scales)
+    linear = qk.nn.Linear(torch.randn(16, 272, device=device), scale_mode=scale_mode)
     for kind in (qk.nn.LayerNorm, qk.nn.RMSNorm):
-        x8 = kind(weight, quantize_to="e4m3", scales=scales)(x)
+        x8 = kind(weight, quantize_to="e4m3", scale_mode=scale_mode)(x)
         assert isinstance(x8, qk.Quantized)
         reference.assert_identical(linear(x8), linear(kind(weight)(x)))
 
@@ -86,7 +86,7 @@ def test_refusals():
         "use scales per tensor, or within each row": lambda: linear(tiles),
         r"weight is torch.float32 of shape \[8\]": lambda: qk.nn.Linear(weight[0]),
         r"bias has shape \[8\].*use \[4\]": lambda: qk.nn.Linear(weight, weight[0]),
-        "scales is None": lambda: qk.nn.Linear(weight, scales=None),
+        "scale_mode is None": lambda: qk.nn.Linear(weight, scale_mode=None),
         r"RMSNorm: weight has shape \[4, 8\]": lambda: qk.nn.RMSNorm(weight),
     }.items():
         with pytest.raises(ValueError, match=cause):

@@ -20,8 +20,8 @@ MODEL_FORMATS = ("e4m3", "e4m3fnuz", "int8")
 SKIPPED = "_quantkernels_skipped"
 
 
-def implementation_name(dtype: str, scales: str) -> str:
-    return f"{NAME}_{dtype}_{scales}"
+def implementation_name(dtype: str, scale_mode: str) -> str:
+    return f"{NAME}_{dtype}_{scale_mode}"
 
 
 def register() -> None:
@@ -92,8 +92,8 @@ def _operands(
     # A decoding step reads the cache once, so quantising a 16-bit one first only costs time.
     if recipe is None or (q.shape[1] == 1 and v.element_size() == 2):
         return q, k, v
-    dtype, scales = recipe
-    cast = partial(quantize, dtype=dtype, block=SCALE_MODES[scales].attention)
+    dtype, scale_mode = recipe
+    cast = partial(quantize, dtype=dtype, block=SCALE_MODES[scale_mode].attention)
     if dtype == "int8":
         return cast(q), cast(k), v if v.element_size() == 2 else v.bfloat16()
     return cast(q), cast(k), cast(v)

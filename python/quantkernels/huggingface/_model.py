@@ -35,7 +35,7 @@ def quantize_model(
     model: PreTrainedModel,
     dtype: DType = "e4m3",
     *,
-    scales: str = "row",
+    scale_mode: str = "row",
     attention: bool = True,
     skip: str | Iterable[str] = (),
 ) -> None:
@@ -47,8 +47,8 @@ def quantize_model(
     Args:
         model: A loaded model, in fp32, fp16 or bf16.
         dtype: e4m3, e4m3fnuz or int8.
-        scales: "tensor", "row" or "block", as in `quantkernels.nn.Linear`. Attention's scales are
-            then per tensor, per head of a sequence, or per 128 tokens of that.
+        scale_mode: "tensor", "row" or "block", as in `quantkernels.nn.Linear`. Attention's scales
+            are then per tensor, per head of a sequence, or per 128 tokens of that.
         attention: False leaves the model's attention implementation as it is.
         skip: Names of modules that keep the model's type, with all their layers and attention. They
             may be globs, and may leave out their parents: "down_proj", "layers.0", "layers.*.mlp".
@@ -60,23 +60,25 @@ def quantize_model(
     dtype = read_format("quantize_model: dtype", dtype)
     if dtype not in MODEL_FORMATS:
         raise ValueError(f"quantize_model: dtype is {dtype}; use one of {', '.join(MODEL_FORMATS)}")
-    scales = read_scale_mode("quantize_model: scales", scales)
+    scale_mode = read_scale_mode("quantize_model: scale_mode", scale_mode)
     attention = read_flag("quantize_model: attention", attention)
 
     skipped = _find_skipped(model, [skip] if isinstance(skip, str) else skip)
     linears, norms = _choose_layers(model, skipped)
     # A type that this build lacks is refused here, before anything has changed.
-    _replace_linear(model.get_submodule(linears[0][0]), dtype, scales)
+    _replace_linear(model.get_submodule(linears[0][0]), dtype, scale_mode)
     if attention:
-        _set_attention(model, implementation_name(dtype, scales))
+        _set_attention(model, implementation_name(dtype, scale_mode))
         for module in skipped:
             setattr(module, SKIPPED, True)
     # One at a time, so that each weight is freed before the next is quantised.
     for names in linears:
-        _install(model, names, _replace_linear(model.get_submodule(names[0]), dtype, scales))
+        _install(model, names, _replace_linear(model.get_submodule(names[0]), dtype, scale_mode))
     for names, formula in norms:
         quantize_to = dtype if all(_feeds_only_ours(model, name) for name in names) else None
-        _install(model, names, formula.replace(model.get_submodule(names[0]), quantize_to, scales))
+        _install(
+            model, names, formula.replace(model.get_submodule(names[0]), quantize_to, scale_mode)
+        )
 
 
 def _find_skipped(model: Module, patterns: Iterable[str]) -> set[Module]:
@@ -145,13 +147,13 @@ def _set_attention(model: PreTrainedModel, name: str) -> None:
         )
 
 
-def _replace_linear(linear: Module, dtype: str, scales: str) -> nn.Linear:
+def _replace_linear(linear: Module, dtype: str, scale_mode: str) -> nn.Linear:
     weight = linear.get_parameter("weight")
     return nn.Linear(
         weight.T if isinstance(linear, Conv1D) else weight,
         dict(linear.named_parameters()).get("bias"),
         dtype=dtype,
-        scales=scales,
+        scale_mode=scale_mode,
     )
 
 

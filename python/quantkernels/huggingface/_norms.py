@@ -26,7 +26,7 @@ class Formula:
         return functional.layer_norm(x, gain.shape, gain, bias, self.eps)
 
     def replace(
-        self, norm: torch.nn.Module, quantize_to: str | None, scales: str
+        self, norm: torch.nn.Module, quantize_to: str | None, scale_mode: str
     ) -> nn.LayerNorm | nn.RMSNorm:
         """A module of ours that shares the parameters of `norm`."""
         return (nn.RMSNorm if self.is_rms else nn.LayerNorm)(
@@ -34,7 +34,7 @@ class Formula:
             eps=self.eps,
             zero_centered_weight=self.zero_centered_weight,
             quantize_to=quantize_to,
-            scales=scales,
+            scale_mode=scale_mode,
         )
 
 

@@ -54,7 +54,7 @@ def test_each_mode_is_the_recipe_that_is_simulated(kind):
     inputs = batch(None, tokens=140)
     for scales in simulation.BLOCKS:
         ours, simulated = (tiny(kind, num_hidden_layers=1) for _ in range(2))
-        perplexity.quantize_model(ours, scales=scales)
+        perplexity.quantize_model(ours, scale_mode=scales)
         simulation.simulate(simulated, scales)
         got, want = logits(ours, inputs), logits(simulated, inputs)
         assert ((got - want).norm(dim=1) / want.norm(dim=1)).median() < 1e-5

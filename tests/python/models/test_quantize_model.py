@@ -51,12 +51,12 @@ def test_every_layer_is_swapped_and_means_the_same(kind, device):
     assert 1e-3 < relative_error(logits(model, inputs), logits(original, inputs)) < FP8_ERROR / 3
 
 
-@pytest.mark.parametrize("scales", ["tensor", "row", "block"])
+@pytest.mark.parametrize("scale_mode", ["tensor", "row", "block"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
-def test_generation_follows_the_unquantised_model(dtype, scales, device):
+def test_generation_follows_the_unquantised_model(dtype, scale_mode, device):
     original, inputs = tiny("gemma2", device), on(device, batch("left"))
-    model = quantized(copy.deepcopy(original).to(dtype), scales=scales)
-    assert model.config._attn_implementation == f"quantkernels_e4m3_{scales}"
+    model = quantized(copy.deepcopy(original).to(dtype), scale_mode=scale_mode)
+    assert model.config._attn_implementation == f"quantkernels_e4m3_{scale_mode}"
     options = {"max_new_tokens": 4, "output_logits": True, "return_dict_in_generate": True}
     options["prefix_allowed_tokens_fn"] = lambda _, ids: [len(ids)]
     want = torch.stack(original.generate(**inputs, **options).logits).cpu().double()
@@ -79,8 +79,8 @@ def test_beam_search_finds_what_the_quantised_model_scores_best(device):
 
 def test_a_norm_that_quantises_gives_the_bits_of_one_that_does_not(device):
     inputs = batch("left")
-    for scales in ("tensor", "row", "block"):
-        model = quantized(tiny("llama", device), scales=scales)
+    for scale_mode in ("tensor", "row", "block"):
+        model = quantized(tiny("llama", device), scale_mode=scale_mode)
         fused = logits(model, inputs)
         for name in quantizing_norms(model):
             model.get_submodule(name).quantize_to = None
@@ -95,7 +95,7 @@ def test_attention_is_quantised(dtype):
 
 
 def test_it_compiles_whole_for_a_prompt_and_for_a_step():
-    model, inputs = quantized(tiny("llama", num_hidden_layers=1), scales="block"), batch("left")
+    model, inputs = quantized(tiny("llama", num_hidden_layers=1), scale_mode="block"), batch("left")
     options = {"max_new_tokens": 3, "output_logits": True, "return_dict_in_generate": True}
     options["cache_implementation"] = "static"
     want = model.generate(**inputs, **options).logits
@@ -180,7 +180,7 @@ def test_a_refusal_names_the_cause_and_changes_nothing():
     hooked, llama = tiny("llama"), tiny("llama")
     hooked.model.norm.register_forward_hook(lambda *_: None)
     for cause, model, options in (
-        ("scales is 'rows'; use one of tensor, row, block", llama, {"scales": "rows"}),
+        ("scale_mode is 'rows'; use one of tensor, row, block", llama, {"scale_mode": "rows"}),
         ("dtype is e5m2; use one of e4m3", llama, {"dtype": "e5m2"}),
         ("skip has 'dwon_proj', which names no module", llama, {"skip": ["mlp", "dwon_proj"]}),
         ("has no nn.Linear or Conv1D outside its head and skip", llama, {"skip": "layers"}),
