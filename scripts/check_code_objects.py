@@ -61,6 +61,8 @@ def kernel_faults(kernel: Kernel, target: Target) -> Iterator[str]:
         yield f"uses {kernel.scratch_bytes} bytes of scratch memory"
     if kernel.shared_bytes > target.shared_bytes:
         yield f"has {kernel.shared_bytes} bytes of shared memory, of {target.shared_bytes}"
+    if kernel.is_serialized:
+        yield "waits for each wgmma in turn; see the assembler's note C7510 or C7512"
     if kernel.wave_size != target.wave_size:
         yield f"has waves of {kernel.wave_size}, and not {target.wave_size}"
     if target.family == "amd":

@@ -21,6 +21,8 @@ class Kernel:
     scratch_bytes: int
     shared_bytes: int
     wave_size: int
+    is_serialized: bool = False
+    """Each wgmma ends its own batch, as when the assembler is short of registers."""
 
     @property
     def matrix_opcodes(self) -> set[str]:
@@ -123,6 +125,7 @@ class NvidiaReader:
                 scratch_bytes=number("STACK", usage[symbol]),
                 shared_bytes=number("SHARED", usage[symbol]),
                 wave_size=32,
+                is_serialized=0 < body.count("GMMA.") == len(re.findall(r"GMMA\..*gsb0", body)),
             )
             for (symbol, body), name in zip(
                 bodies.items(), readable("c++filt", list(bodies)), strict=True
