@@ -98,18 +98,19 @@ class QuantizeHeads : public TrialOperation<reference::HeadsTrial, reference::He
     options.type("--type", problem.type, real_types, "Of the input");
     options.type("--out-type", problem.codes, {DType::e4m3, DType::e4m3fnuz, DType::int8},
                  "Of the output");
-    options.word("--scale", scale_, {"token", "block", "head"}, "What each scale covers");
+    options.word("--scale", scale_, {"pertoken", "blockscale", "perhead"},
+                 "What each scale covers");
     options.flag("--hadamard", problem.hadamard, "Rotate each row");
     options.flag("--remove-mean", problem.has_mean, "Find each sequence's mean, and take it away");
   }
 
   void complete() override {
-    problem.block = {1, scale_ == "token" ? 1 : scale_ == "block" ? 128 : 0, 1, 0};
+    problem.block = {1, scale_ == "pertoken" ? 1 : scale_ == "blockscale" ? 128 : 0, 1, 0};
   }
 
   std::string summary() const override {
     return joined(shape()) + " " + std::string(to_string(problem.type)) + " to " +
-           std::string(to_string(problem.codes)) + ", a scale per " + scale_;
+           std::string(to_string(problem.codes)) + ", " + scale_;
   }
 
   Work work() const override {
@@ -119,7 +120,7 @@ class QuantizeHeads : public TrialOperation<reference::HeadsTrial, reference::He
  private:
   Dims shape() const { return {problem.batches, problem.tokens, problem.heads, problem.size}; }
 
-  std::string scale_ = "block";
+  std::string scale_ = "blockscale";
 };
 
 class MergeAttention : public TrialOperation<reference::MergeTrial, reference::MergeCase> {

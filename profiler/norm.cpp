@@ -31,7 +31,7 @@ class Norm : public Operation {
     options.flag("--dropout-after", case_.is_dropout_after, "Drop from the output, not the input");
     options.flag("--mask", has_mask_, "Give the mask instead of a seed");
     if (is_backward) {
-      return options.texts("--leave-out", case_.left_out, "Gradients not to write: grad_weight");
+      return options.texts("--leave-out", case_.left_out, "Do not write grad_input or grad_weight");
     }
     options.flag("--statistics", case_.has_statistics, "Store mean and rstd");
     options.type("--out-type", case_.format, formats, "Default: the input's type");

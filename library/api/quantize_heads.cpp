@@ -94,7 +94,7 @@ struct QuantizeHeads {
 
   static std::string profile_options(const Args& /*args*/, const Problem& problem) {
     const bool is_packed = problem.cu_seqlens.is_present();
-    constexpr std::array reaches{"token", "block", "head"};
+    constexpr std::array reaches{"pertoken", "blockscale", "perhead"};
     return formatted(
         "--batch {} --tokens {} --heads {} --head-size {} --type {} --out-type {} --scale {}{}{}",
         is_packed ? 1 : problem.batches, problem.tokens, problem.heads, problem.size,

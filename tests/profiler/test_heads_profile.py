@@ -7,9 +7,9 @@ PROBLEMS = [
     "append_kv --kv-heads 2",
     "append_kv --heads 4 --kv-heads 2 --rotary-pairs 16 --interleaved --hadamard --page-size 3",
     "append_kv --kv-heads 1 --head-size 576 --value-size 0",
-    "quantize_heads --batch 2 --heads 2 --scale block --hadamard --remove-mean",
-    "quantize_heads --heads 2 --head-size 80 --scale token",
-    "quantize_heads --heads 2 --scale head",
+    "quantize_heads --batch 2 --heads 2 --scale blockscale --hadamard --remove-mean",
+    "quantize_heads --heads 2 --head-size 80 --scale pertoken",
+    "quantize_heads --heads 2 --scale perhead",
     "merge_attention --parts 3 --heads 2 --value-size 72",
 ]
 

@@ -1,6 +1,7 @@
 """qk-profile tune, and the library's use of its file through QK_TUNING_FILE."""
 
 import json
+import random
 import re
 import resource
 import shutil
@@ -184,6 +185,23 @@ def test_a_bad_line_is_named_before_anything_is_timed(problem, out, line, cause)
 )
 def test_a_list_without_problems_is_refused(out, text, cause):
     assert cause in tune(text, out, status=2).stderr
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_damaged_list_is_tuned_or_refused_whole(problem, out, seed):
+    draw = random.Random(seed)
+    words = problem.split()
+    junk = ["", "-", "--", "-1", "0", "9" * 25, "1e9", "nan", "#", "\0", "\r", "\n", '"', "{}", "é"]
+    for _ in range(draw.randint(1, 3)):
+        at = draw.randrange(len(words))
+        words[at : at + draw.randint(0, 1)] = [draw.choice(junk + words[:4])]
+    result = run(f"tune - --out {out} --device cpu", stdin=" ".join(words))
+    if result.returncode == 0:
+        assert out.exists() or "not tuned" in result.stdout + result.stderr
+    else:
+        assert result.returncode == 2
+        assert result.stderr.startswith("qk-profile")
+        assert not out.exists()
 
 
 def test_a_bad_path_is_named(problem, tmp_path):
