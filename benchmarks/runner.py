@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
+from textwrap import shorten
 
 from benchmarks import recorded, timing
 from benchmarks.libraries import OURS, PEERS
@@ -42,7 +43,7 @@ def run_case(operation: str, case: Case, machine: Machine) -> Iterator[Result]:
             result = _verify_and_time(case, contender, input_sets, measure, blank)
         except Exception as error:
             expected = contender.library != OURS or isinstance(error, NotImplementedError)
-            reason = " ".join(f"{type(error).__name__}: {error}".split())[:LONGEST_NOTE]
+            reason = shorten(f"{type(error).__name__}: {error}", LONGEST_NOTE)
             result = replace(
                 blank, status=Status.REFUSED if expected else Status.FAILED, note=reason
             )

@@ -64,7 +64,7 @@ def _loses(speed_up: float) -> bool:
 def notes(grid: Grid) -> list[str]:
     lines = []
     if speed_ups := [s for result in grid.results if (s := grid.speed_up(result)) is not None]:
-        losses = sum(map(_loses, speed_ups))
+        losses = sum(map(_loses, speed_ups)) or "none"
         lines.append(f"{OURS} is behind the fastest peer in {losses} of {len(speed_ups)} cases.")
 
     for library in dict.fromkeys(result.library for result in grid.results):
