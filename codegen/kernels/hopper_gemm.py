@@ -8,6 +8,7 @@ from codegen.matrix import Product, multiplies
 from codegen.model import Instance, Kernel, Rule
 
 FP8 = ("e4m3", "e5m2")
+NARROWEST = 32  # It has a single warpgroup.
 
 
 def scale_mode(instance: Instance) -> str:
@@ -19,14 +20,20 @@ def scales_depth(instance: Instance) -> bool:
 
 
 def own_columns(instance: Instance, is_fast: bool) -> int:
-    """The width of each warpgroup's half of the tile."""
+    """The width of each warpgroup's part of the tile."""
     promotes = scales_depth(instance) or (instance.types["a"].name in FP8 and not is_fast)
     columns = instance.tile["columns"]
+    if columns == NARROWEST:
+        return columns
     return columns // 2 if instance.tile["rows"] == 64 or (promotes and columns > 192) else columns
 
 
 def widths_match(instance: Instance) -> bool:
     return instance.types["a"].size == instance.types["b"].size
+
+
+def narrowest_has_64_rows(instance: Instance) -> bool:
+    return instance.tile["columns"] != NARROWEST or instance.tile["rows"] == 64
 
 
 def one_scale_covers_half(instance: Instance) -> bool:
@@ -50,7 +57,8 @@ HOPPER = Kernel(
         takes("a", *FP8, "int8", "fp16", "bf16"),
         Rule("a and b have the same width", widths_match),
         one_of("rows", 64, 128),
-        one_of("columns", 64, 128, 192, 256),
+        one_of("columns", NARROWEST, 64, 128, 192, 256),
+        Rule(f"a tile of {NARROWEST} columns has 64 rows", narrowest_has_64_rows),
         Rule("one block scale of b covers a warpgroup's columns", one_scale_covers_half),
     ),
     matrix_products=partial(matrix_products, is_fast=False),

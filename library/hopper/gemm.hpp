@@ -17,28 +17,24 @@ __global__ __launch_bounds__(Shape::threads, 1) void gemm_kernel(
     const __grid_constant__ GemmParameters parameters) {
   auto& shared = shared_storage<GemmShared<Shape>>();
   const int warp = warp_index();
-  const bool is_paired = parameters.schedule.cluster_blocks() > 1;
-  if (warp == 0 && is_elected()) {
-    prefetch(parameters.a);
-    prefetch(parameters.b);
-    shared.initialize(parameters.schedule.cluster_blocks());
+  if (warp == 1 && is_elected()) shared.initialize(parameters.schedule.cluster_blocks());
+  if (warp == 2 && is_elected()) {
+    prefetch(parameters.b.whole);
+    prefetch(parameters.a.whole);
+    prefetch(parameters.a.remainder);
   }
-  if (warp == 1) prefetch_first_steps<Shape>(parameters);
-  is_paired ? cluster_barrier() : gpu::block_barrier();
-  gpu::wait_for_previous_kernel();
+  arrive_at_cluster();
 
   if (warp < warpgroup_warps) {
-    shrink_registers<40>();
+    if constexpr (Shape::consumers > 1) shrink_registers<40>();
     produce(parameters, shared, warp);
   } else {
-    grow_registers<232>();
-    GemmConsumer<Shape> consumer(parameters, shared, warp - warpgroup_warps);
-    parameters.schedule.for_each<Shape>(parameters.problem,
-                                        [&](const GemmWork& work) { consumer.compute(work); });
-    finish_stores<0>();
+    if constexpr (Shape::consumers > 1) grow_registers<232>();
+    wait_for_cluster();
+    gpu::wait_for_previous_kernel();
+    GemmConsumer<Shape> consumer(parameters, shared, warp / warpgroup_warps - 1);
+    shared.for_each_work([&](const GemmWork& work) { consumer.compute(work); });
   }
-  // A block stays until its twin has stopped signalling it.
-  if (is_paired) cluster_barrier();
 }
 
 template <class Config>
@@ -102,6 +98,8 @@ class Gemm {
   using Shape = GemmShape<typename Config::A, typename Config::B, Config::rows, Config::columns,
                           summing_of<Config>(is_fast)>;
   using Sum = typename Shape::Sum;
+  template <class Element>
+  using OutBox = typename Shape::template OutBox<Element>;
   static_assert(sizeof(GemmShared<Shape>) <= Target::shared_bytes);
 
   static TmaTensor operand(const char* name, const Matrices& matrices, int rows,
@@ -111,6 +109,15 @@ class Gemm {
             matrices.data,
             problem.k,
             {{{rows, matrices.row_stride}, {groups, matrices.group_stride}, {1, 0}}}};
+  }
+
+  template <class Tile>
+  static OperandMaps maps_of(const TmaTensor& tensor, int sharing_blocks) {
+    const unsigned rows = Tile::rows / sharing_blocks;
+    const auto remainder = static_cast<unsigned>(tensor.outer[0].size % rows);
+    const CUtensorMap whole = make_tensor_map<Tile>(tensor, rows);
+    return {whole, remainder > 0 ? make_tensor_map<Tile>(tensor, remainder) : whole,
+            static_cast<int>(rows)};
   }
 
   /// Absent if the lanes must store everything.
@@ -132,24 +139,29 @@ class Gemm {
     return make_tensor_map<OutBox<std::uint16_t>>(tensor);
   }
 
+  static bool is_b_streamed(const Problem& problem, const GemmSchedule& schedule) {
+    constexpr double least_bytes = 16 << 20;
+    const bool is_read_once = problem.m <= Shape::rows * schedule.row_blocks &&
+                              (problem.groups == 1 || problem.b.group_stride != 0);
+    return is_read_once &&
+           1.0 * problem.groups * problem.n * problem.k * sizeof(typename Shape::B) >= least_bytes;
+  }
+
   static void launch(const Problem& problem, const GemmSchedule& schedule, const Launch& call) {
-    using HalfOfA = SharedTile<typename Shape::A, Shape::rows / 2, Shape::step_depth>;
-    using HalfOfB = SharedTile<typename Shape::B, Shape::columns / 2, Shape::step_depth>;
     const std::optional<CUtensorMap> out = out_map(problem, schedule.splits);
     TmaTensor b = operand("b", problem.b, problem.n, problem);
-    constexpr double least_streamed_bytes = 32 << 20;
-    b.is_streamed = problem.m <= Shape::rows * schedule.row_blocks &&
-                    (problem.groups == 1 || problem.b.group_stride != 0) &&
-                    1.0 * problem.groups * problem.n * problem.k * sizeof(typename Shape::B) >=
-                        least_streamed_bytes;
+    const bool streams_b = is_b_streamed(problem, schedule);
+    // The narrowest tile comes back for the next 128 bytes soon enough.
+    b.is_streamed = streams_b && Shape::columns > 32;
     const GemmParameters parameters{
-        .a = make_tensor_map<HalfOfA>(operand("a", problem.a, problem.m, problem)),
-        .b = make_tensor_map<HalfOfB>(b),
+        .a = maps_of<typename Shape::ATile>(operand("a", problem.a, problem.m, problem),
+                                            schedule.column_blocks),
+        .b = maps_of<typename Shape::BTile>(b, schedule.row_blocks),
         .out = out.value_or(CUtensorMap{}),
         .problem = problem,
         .schedule = schedule,
         .has_out_map = out.has_value(),
-        .streams_b = b.is_streamed};
+        .streams_b = streams_b};
     const gpu::Grid grid{.blocks = schedule.clusters * schedule.cluster_blocks(),
                          .threads = Shape::threads,
                          .shared_bytes = sizeof(GemmShared<Shape>),

@@ -1,4 +1,4 @@
-// A warpgroup that computes half of each GEMM tile: the main loops.
+// A warpgroup that computes its part of each GEMM tile: the main loops.
 #pragma once
 
 #include "gpu/gemm_epilogue.hpp"
@@ -9,157 +9,192 @@ namespace quantkernels::hopper {
 template <class Shape>
 class GemmConsumer {
  public:
-  /// `warp` counts from the first consumer's.
-  QK_DEVICE GemmConsumer(const GemmParameters& parameters, GemmShared<Shape>& shared, int warp)
+  QK_DEVICE GemmConsumer(const GemmParameters& parameters, GemmShared<Shape>& shared, int index)
       : shared_(shared),
-        has_integer_out_(parameters.problem.out_type == DType::int32),
+        problem_(parameters.problem),
         cluster_blocks_(parameters.schedule.cluster_blocks()),
-        half_(warp / warpgroup_warps),
+        index_(index),
+        quad_(pinned((Shape::first_row(index) * 2 + gpu::thread_index() % warpgroup_size) / 4)),
         steps_(shared.step_ring),
         factors_(shared.factor_ring),
-        output_(parameters, shared, warp, first_row(), first_column()) {}
+        output_(parameters, shared, index) {}
 
   QK_DEVICE void compute(const GemmWork& work) {
-    Sums sums[Shape::strips]{};
+    const int steps = uniform(work.steps);
+    Strips sums{};
     if constexpr (Shape::summing == Summing::in_place) {
-      sum_in_place(sums[0], work);
+      sum_in_place(sums, steps);
+    } else if constexpr (Shape::rows == warpgroup_rows) {
+      promote_in_pairs(sums, steps);
     } else {
-      sum_promoted(sums, work);
+      promote_singly(sums, steps);
     }
+    // The loops leave their last stage unreleased, as the boxes may borrow it.
+    const int last_slot = steps_.slot();
+    Shape::borrowed_boxes > 0 ? steps_.skip() : release_step();
+
     factors_.wait_until_filled();
-    Results results[Shape::strips];
-    finish(results, sums);
+    with_box_type<typename Shape::Sum>(problem_, [&]<class Element>(Element) {
+      output_.template store<Element>(
+          work, last_slot, [&](int strip) { return finish<Element>(sums[strip], strip); });
+    });
     factors_.release();
-    output_.store(work, results);
   }
 
  private:
   using Sums = Accumulator<Shape::own_columns, typename Shape::Sum>;
-  using Results = typename WarpStore<Shape>::Results;
+  using Strips = Sums[Shape::strips];
+  using Results = typename BoxFiller<Shape>::Results;
   using Product = Accumulator<Shape::own_columns, SumOf<typename Shape::A>>;
 
-  QK_DEVICE int first_row() const { return Shape::halves_columns ? 0 : half_ * Shape::own_rows; }
-  QK_DEVICE int first_column() const {
-    return Shape::halves_columns ? half_ * Shape::own_columns : 0;
-  }
-
-  /// One step's product stays in flight while the next is issued.
-  QK_DEVICE void sum_in_place(Sums& sums, const GemmWork& work) {
-    static_assert(Shape::strips == 1);
-    RingCursor ahead = steps_;
-    sums.pin();
-#pragma unroll 1
-    for (int step = 0; step < work.steps; ++step) {
-      const int slot = ahead.wait_until_filled();
-      ahead.skip();
-      start_product(sums, shared_.a[slot], shared_.b[slot], {first_row(), first_column(), true});
-      finish_products<1>();
-      if (step > 0) steps_.release_to(cluster_blocks_);
-    }
-    finish_product<0>(sums);
-    steps_.release_to(cluster_blocks_);
-  }
-
-  struct Step {
-    int slot;
-    float row_scales[Shape::strips][thread_rows];
+  /// A thread's share of a step's scales.
+  struct Scales {
+    gpu::Run<float, Shape::quad_rows> rows;
+    float block;
+    const float2* columns;
   };
 
-  QK_DEVICE Step open_step(RingCursor<Shape::stages>& ahead) const {
-    Step step{ahead.wait_until_filled()};
-    ahead.skip();
-    QK_UNROLL
-    for (int index = 0; index < Shape::strips * thread_rows; ++index) {
-      const int row = index / thread_rows * warpgroup_rows + row_of_thread(index % thread_rows);
-      step.row_scales[index / thread_rows][index % thread_rows] =
-          row_scale(step.slot, first_row() + row);
-    }
-    return step;
-  }
-
-  /// While this warpgroup adds a product to its sums, the other's is on the tensor cores.
-  /// A group's last tile takes as long as any, which keeps the blocks that share a tile of b in
-  /// step, and so that tile in L2.
-  QK_DEVICE void sum_promoted(Sums (&sums)[Shape::strips], const GemmWork& work) {
-    constexpr int last_strip = Shape::strips - 1;
-    constexpr bool reads_scales_late = Shape::summing == Summing::fully_scaled;
+  /// One step's product stays in flight while the next is issued.
+  QK_DEVICE void sum_in_place(Strips& sums, int steps) {
+    static_assert(Shape::strips == 1);
     RingCursor ahead = steps_;
-    Step next = open_step(ahead);
+    sums[0].pin();
 #pragma unroll 1
-    for (int left = work.steps; left > 0; --left) {
-      const Step step = next;
+    for (int step = 0; step < steps; ++step) {
+      start(sums[0], ahead.wait_until_filled());
+      ahead.skip();
+      finish_products<1>();
+      if (step > 0) release_step();
+    }
+    finish_product<0>(sums[0]);
+  }
+
+  /// While this warpgroup adds a product to its sums, the other's is on the tensor cores. They idle
+  /// if anything but the additions comes between two products, so all else runs under one.
+  QK_DEVICE void promote_singly(Strips& sums, int steps) {
+    constexpr int last_strip = Shape::strips - 1;
+    RingCursor ahead = steps_;
+    int slot = ahead.wait_until_filled();
+    Product product;
+    start(product, slot);
+    Scales scales = scales_in(slot);
+#pragma unroll 1
+    while (true) {
       QK_UNROLL
-      for (int strip = 0; strip <= last_strip; ++strip) {
-        Product product;
-        start_product(product, shared_.a[step.slot], shared_.b[step.slot],
-                      {first_row() + strip * warpgroup_rows, first_column()});
-        // Under the product, so that the next one follows the additions at once.
-        if (strip == last_strip && left > 1) next = open_step(ahead);
-        finish_product<0>(product);
-        if (strip == last_strip && !reads_scales_late) steps_.release_to(cluster_blocks_);
-        product.for_each([&](auto value, int row, int item) {
-          float& sum = sums[strip].at(row, item);
-          sum = fmaf(static_cast<float>(value) * column_scale(step.slot, item),
-                     step.row_scales[strip][row], sum);
-        });
+      for (int strip = 0; strip < last_strip; ++strip) {
+        add(sums, product, scales, strip);
+        start(product, slot, strip + 1);
       }
-      if (reads_scales_late) steps_.release_to(cluster_blocks_);
+      if (--steps == 0) break;
+      ahead.skip();
+      slot = ahead.wait_until_filled();
+      add(sums, product, scales, last_strip);
+      start(product, slot);
+      release_step();
+      scales = scales_in(slot);
+    }
+    add(sums, product, scales, last_strip);
+  }
+
+  /// A small product is mostly latency, which a second one shares.
+  QK_DEVICE void promote_in_pairs(Strips& sums, int steps) {
+    Product first, second;
+#pragma unroll 1
+    for (; steps > 2; steps -= 2) {
+      const RingCursor next = steps_.next();
+      start(first, steps_.wait_until_filled());
+      start(second, next.wait_until_filled());
+      const Scales first_scales = scales_in(steps_.slot());
+      const Scales second_scales = scales_in(next.slot());
+      add<1>(sums, first, first_scales);
+      release_step();
+      add(sums, second, second_scales);
+      release_step();
+    }
+#pragma unroll 1
+    for (; steps > 0; --steps) {
+      start(first, steps_.wait_until_filled());
+      add(sums, first, scales_in(steps_.slot()));
+      if (steps > 1) release_step();
     }
   }
 
-  QK_DEVICE float row_scale(int slot, int row) const {
-    if constexpr (Shape::summing == Summing::block_scaled) {
-      return shared_.scales[slot].a[row] * shared_.scales[slot].b[half_];
+  QK_DEVICE void start(Product& product, int slot, int strip = 0) const {
+    start_product(product, shared_.stages[slot].a, shared_.stages[slot].b,
+                  {.a_row = Shape::first_row(index_) + strip * warpgroup_rows,
+                   .b_row = Shape::first_column(index_),
+                   .adds = Shape::summing == Summing::in_place});
+  }
+
+  QK_DEVICE void release_step() { steps_.release_to(cluster_blocks_); }
+
+  QK_DEVICE Scales scales_in(int slot) const {
+    if constexpr (Shape::has_step_scales) {
+      const StepScales<Shape>& scales = shared_.scales[slot];
+      return {reinterpret_cast<const decltype(Scales::rows)*>(scales.a)[quad_],
+              Shape::summing == Summing::block_scaled ? scales.b[index_] : 1,
+              reinterpret_cast<const float2*>(scales.b + Shape::first_column(index_))};
     } else {
-      return Shape::has_step_scales ? shared_.scales[slot].a[row] : 1.0F;
+      return {};
     }
   }
 
-  QK_DEVICE float column_scale(int slot, int item) const {
-    if constexpr (Shape::summing == Summing::fully_scaled) {
-      const auto* pairs = reinterpret_cast<const float2*>(shared_.scales[slot].b + first_column());
-      const float2 pair = pairs[item / 2 * 4 + quad_lane()];
-      return item % 2 == 0 ? pair.x : pair.y;
-    } else {
-      return 1;
+  /// Waits for the product, which `pending` others follow. It goes row by row, so that a row's
+  /// scale stays in the operand cache: the register banks cannot serve three operands a cycle.
+  template <int pending = 0>
+  QK_DEVICE void add(Strips& sums, Product& product, const Scales& scales, int strip = 0) const {
+    finish_product<pending>(product);
+    QK_UNROLL
+    for (int index = 0; index < thread_rows * Product::per_row; ++index) {
+      const int row = index / Product::per_row;
+      const int item = index % Product::per_row;
+      auto value = static_cast<float>(product.at(row, item));
+      if constexpr (Shape::summing == Summing::fully_scaled) {
+        const float2 pair = scales.columns[item / 2 * 4 + quad_lane()];
+        value *= item % 2 == 0 ? pair.x : pair.y;
+      }
+      const float scale =
+          Shape::has_step_scales ? scales.rows.at[strip * thread_rows + row] * scales.block : 1;
+      sums[strip].at(row, item) = fmaf(value, scale, sums[strip].at(row, item));
     }
   }
 
   /// Applies the scales that span K, and the bias.
-  QK_DEVICE void finish(Results (&results)[Shape::strips], Sums (&sums)[Shape::strips]) const {
-    const auto* pairs = reinterpret_cast<const float4*>(shared_.factors.columns + first_column());
-    const auto for_each_sum = [&](auto compute) {
-      QK_UNROLL
-      for (int strip = 0; strip < Shape::strips; ++strip) {
-        const float* row_scales = shared_.factors.row_scales + first_row() + strip * warpgroup_rows;
-        sums[strip].for_each([&](auto sum, int row, int item) {
-          const float4 pair = pairs[item / 2 * 4 + quad_lane()];
-          results[strip].at(row, item) =
-              compute(sum, row_scales[row_of_thread(row)], item % 2 == 0 ? pair.x : pair.z,
-                      item % 2 == 0 ? pair.y : pair.w);
-        });
-      }
-    };
-    if (std::is_integral_v<typename Shape::Sum> && has_integer_out_) {
-      for_each_sum([](auto sum, float, float, float bias) {
-        return __uint_as_float(static_cast<unsigned>(sum) + __float_as_uint(bias));
-      });
-    } else {
-      for_each_sum([](auto sum, float row_scale, float column_scale, float bias) {
-        return Shape::has_step_scales
-                   ? sum + bias
-                   : gpu::scale_and_add(static_cast<float>(sum), row_scale, column_scale, bias);
-      });
+  template <class Element>
+  QK_DEVICE Results finish(Sums& sums, int strip) const {
+    if constexpr (Shape::has_step_scales) {
+      if (problem_.bias_type == DType::none) return sums;
     }
+    const TileFactors<Shape>& factors = shared_.factors;
+    const auto* pairs =
+        reinterpret_cast<const float4*>(factors.columns + Shape::first_column(index_));
+    const float* row_scales =
+        factors.row_scales + Shape::first_row(index_) + strip * warpgroup_rows;
+    Results results;
+    sums.for_each([&](auto sum, int row, int item) {
+      const float4 pair = pairs[item / 2 * 4 + quad_lane()];
+      const float bias = item % 2 == 0 ? pair.y : pair.w;
+      float& result = results.at(row, item);
+      if constexpr (std::is_integral_v<Element>) {
+        result = __uint_as_float(static_cast<unsigned>(sum) + __float_as_uint(bias));
+      } else if constexpr (Shape::has_step_scales) {
+        result = sum + bias;
+      } else {
+        result = gpu::scale_and_add(static_cast<float>(sum), row_scales[row_of_thread(row)],
+                                    item % 2 == 0 ? pair.x : pair.z, bias);
+      }
+    });
+    return results;
   }
 
   GemmShared<Shape>& shared_;
-  bool has_integer_out_;
+  const GemmProblem& problem_;
   int cluster_blocks_;
-  int half_;
+  int index_;  ///< Among the consumers.
+  int quad_;   ///< The thread's, as `StepScales` counts them.
   RingCursor<Shape::stages> steps_;
   RingCursor<1> factors_;
-  WarpStore<Shape> output_;
+  BoxFiller<Shape> output_;
 };
 
 }  // namespace quantkernels::hopper

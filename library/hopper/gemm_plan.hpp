@@ -1,4 +1,4 @@
-// The cost model: how a GEMM tile pairs its blocks and splits K, and how long that takes.
+// The cost model: how a GEMM tile clusters its blocks and splits K, and how long that takes.
 #pragma once
 
 #include <algorithm>
@@ -28,8 +28,10 @@ class GemmPlan {
     const GemmSchedule plain = schedule_;
     microseconds_ = microseconds_of(plain);
     consider_splits(plain);
-    if (!groups_differ()) consider(paired(plain, 2, 1));
-    consider(paired(plain, 1, 2));
+    consider_cluster(plain, 2, 1);
+    consider_cluster(plain, 1, 2);
+    consider_cluster(plain, 2, 2);
+    consider_cluster(plain, 1, 4);
   }
 
   int splits() const { return schedule_.splits; }
@@ -40,34 +42,46 @@ class GemmPlan {
     const double units = 1.0 * problem_.groups * schedule.splits *
                          ceil_div(problem_.m, Shape::rows * schedule.row_blocks) *
                          ceil_div(width_, schedule.column_blocks);
-    schedule.clusters = static_cast<int>(
-        std::min<double>(units, std::max(multiprocessors_ / schedule.cluster_blocks(), 1)));
+    schedule.clusters = static_cast<int>(std::min<double>(units, resident_clusters(schedule)));
     return schedule;
   }
 
   double microseconds() const { return microseconds_; }
 
  private:
-  // Measured on an H100. Times are in microseconds, and rates are per microsecond.
-  static constexpr double launch_time = 2.5;
-  static constexpr double pairing_time = 0.8;
-  static constexpr double load_penalty = 0.04;  ///< Loads cost power even when they are hidden.
-  static constexpr double reduction_time = 4;
-  static constexpr double memory_rate = 3.0e6;
-  static constexpr double l2_rate = 9.3e6;
-  static constexpr double partial_sums_rate = 0.4e6;
-  static constexpr double epilogue_time = Shape::rows * Shape::columns / 2e4;
-  /// A step's products, and the part of its time that does not shrink with the tile.
-  static constexpr double step_time =
+  // Fitted on an H100. Times are in microseconds, and rates are per microsecond.
+  static constexpr double launch_time = 2.25;
+  static constexpr double cluster_time = 0.1;  ///< For each block but the first.
+  static constexpr double reduction_time = 1.4;
+  static constexpr double split_time = 0.11;
+  static constexpr double least_step_time = 0.11;
+  static constexpr double load_penalty = 0.13;   ///< Loads cost power even when they are hidden.
+  static constexpr double reread_penalty = 0.3;  ///< When several clusters fetch each tile of b.
+  // Bytes.
+  static constexpr double memory_rate = 3.13e6;
+  static constexpr double l2_rate = 8.2e6;
+  static constexpr double block_load_rate = 0.11e6;
+  // Results: of all the splits, and of one block. A block waits for its last tile's stores alone.
+  static constexpr double partial_sums_rate = 0.44e6;
+  static constexpr double epilogue_rate = 4.0e4;
+  static constexpr double store_rate = 4.6e4;
+  /// A step's products, and the part of their time that does not shrink with the tile.
+  static constexpr double products_time =
       Shape::rows * Shape::columns * (Shape::summing == Summing::fully_scaled ? 27e-6 : 17e-6) +
-      (Shape::summing == Summing::in_place ? 0.07 : 0.13);
+      (Shape::summing == Summing::in_place ? 0.015 : 0.057);
 
   bool groups_differ() const { return problem_.has_group_offsets || problem_.has_row_counts; }
 
-  static GemmSchedule paired(GemmSchedule schedule, int row_blocks, int column_blocks) {
-    schedule.row_blocks = row_blocks;
-    schedule.column_blocks = column_blocks;
-    return schedule;
+  /// A cluster lies within one of up to eight partitions, each with an even number of
+  /// multiprocessors. So fours may leave two idle in each.
+  int resident_clusters(const GemmSchedule& schedule) const {
+    const int idle = schedule.cluster_blocks() > 2 ? 16 : 0;
+    return std::max((multiprocessors_ - idle) / schedule.cluster_blocks(), 1);
+  }
+
+  double rounds_of(const GemmSchedule& schedule) const {
+    return std::ceil(tiles_of(schedule) * schedule.splits /
+                     (resident_clusters(schedule) * schedule.cluster_blocks()));
   }
 
   void consider(const GemmSchedule& schedule) {
@@ -75,6 +89,14 @@ class GemmPlan {
     if (time >= microseconds_) return;
     microseconds_ = time;
     schedule_ = schedule;
+  }
+
+  void consider_cluster(GemmSchedule schedule, int row_blocks, int column_blocks) {
+    if (row_blocks > 1 && groups_differ()) return;
+    schedule.row_blocks = row_blocks;
+    schedule.column_blocks = column_blocks;
+    // Over more rounds, fours never make up for the idle multiprocessors.
+    if (schedule.cluster_blocks() <= 2 || rounds_of(schedule) <= 2) consider(schedule);
   }
 
   /// Splits never outnumber the multiprocessors, which bounds the workspace.
@@ -96,31 +118,33 @@ class GemmPlan {
 
   /// The longest time hides the others, the less well the nearer they come to it.
   static double overlapped(double a, double b, double c) {
-    const auto eighth_power = [](double x) { return (x * x * x * x) * (x * x * x * x); };
-    return std::sqrt(std::sqrt(std::sqrt(eighth_power(a) + eighth_power(b) + eighth_power(c))));
+    return std::sqrt(std::sqrt(a * a * a * a + b * b * b * b + c * c * c * c));
   }
 
   double microseconds_of(const GemmSchedule& schedule) const {
-    const double tiles = tiles_of(schedule) * schedule.splits;
     const double steps = ceil_div(schedule.steps, schedule.splits);
+    const double rows = std::min(Shape::rows, typical_rows_);
+    const double step_time = std::max(
+        {products_time, (rows + Shape::columns) * step_bytes / block_load_rate, least_step_time});
     const double compute_time =
-        std::ceil(tiles / multiprocessors_) * (steps * step_time + epilogue_time);
+        rounds_of(schedule) * (steps * step_time + rows * Shape::columns / epilogue_rate);
 
     const double rows_per_step =
-        1.0 * std::min(Shape::rows, typical_rows_) / schedule.column_blocks +
-        1.0 * Shape::columns / schedule.row_blocks;
-    const double l2_time = tiles * steps * rows_per_step * step_bytes / l2_rate;
+        rows / schedule.column_blocks + 1.0 * Shape::columns / schedule.row_blocks;
+    const double l2_time =
+        tiles_of(schedule) * schedule.splits * steps * rows_per_step * step_bytes / l2_rate;
 
     const double results = 1.0 * groups_ * typical_rows_ * problem_.n;
     const double operand_rows = groups_ * (1.0 * typical_rows_ + problem_.n);
     const double memory_time =
         (operand_rows * schedule.steps * step_bytes + results * size_of(problem_.out_type)) /
-        memory_rate;
+        memory_rate * (height_ > schedule.row_blocks ? 1 + reread_penalty : 1);
 
-    const double split_time = reduction_time + schedule.splits * results / partial_sums_rate;
-    return launch_time + (schedule.cluster_blocks() > 1 ? pairing_time : 0) +
-           (schedule.splits > 1 ? split_time : 0) + load_penalty * l2_time +
-           overlapped(compute_time, l2_time, memory_time);
+    const double start_time = launch_time + (schedule.cluster_blocks() - 1) * cluster_time;
+    const double summing_time =
+        reduction_time + schedule.splits * (split_time + results / partial_sums_rate);
+    return start_time + overlapped(compute_time, l2_time, memory_time) + load_penalty * l2_time +
+           rows * Shape::columns / store_rate + (schedule.splits > 1 ? summing_time : 0);
   }
 
   const GemmProblem& problem_;

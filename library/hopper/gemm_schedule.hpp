@@ -7,6 +7,8 @@
 
 namespace quantkernels::hopper {
 
+QK_DEVICE int exponent_of(int power_of_two) { return __popc(power_of_two - 1); }
+
 /// One tile of out, over one split of K. A step is 128 bytes of K.
 struct GemmWork {
   int group;
@@ -18,30 +20,33 @@ struct GemmWork {
   int steps;
 };
 
-/// A cluster is one block, or a pair on adjacent tiles that each load half of what they share.
+/// A cluster's blocks take a rectangle of tiles, and each loads a part of the operands they share.
 /// Clusters take units of work in rotation, group after group.
 struct GemmSchedule {
-  int row_blocks;     ///< 2 if a pair shares b.
-  int column_blocks;  ///< 2 if a pair shares a.
+  int row_blocks;     ///< Those that share b: 1 or 2.
+  int column_blocks;  ///< Those that share a: 1, 2 or 4, with at most 4 in the cluster.
   int clusters;
   int splits;
   int steps;  ///< In all of K.
 
   QK_HOST_DEVICE int cluster_blocks() const { return row_blocks * column_blocks; }
-  QK_DEVICE int rank_in_cluster() const { return gpu::block_index() & (cluster_blocks() - 1); }
+  QK_DEVICE int row_in_cluster() const { return gpu::block_index() & (row_blocks - 1); }
+  QK_DEVICE int column_in_cluster() const {
+    return gpu::block_index() >> exponent_of(row_blocks) & (column_blocks - 1);
+  }
 
-  template <class Shape, bool only_first = false, class Visit>
+  template <class Shape, class Visit>
   QK_DEVICE void for_each(const GemmProblem& problem, Visit visit) const {
     const unsigned unit_rows = Shape::rows * row_blocks;
     const unsigned unit_columns = Shape::columns * column_blocks;
-    const unsigned width = ceil_div(static_cast<unsigned>(problem.n), unit_columns);
+    const unsigned width = units_in<Shape::columns>(problem.n, column_blocks);
     const bool groups_differ = problem.has_group_offsets || problem.has_row_counts;
-    unsigned unit =
-        gpu::block_index() >> (cluster_blocks() - 1);  // Counted from the group's first.
+    // Counted from the group's first.
+    unsigned unit = gpu::block_index() >> exponent_of(cluster_blocks());
 #pragma unroll 1
     for (int group = 0; group < problem.groups;) {
       const RowRange rows = problem.rows_of(group);
-      const unsigned height = ceil_div(static_cast<unsigned>(rows.size()), unit_rows);
+      const unsigned height = units_in<Shape::rows>(rows.size(), row_blocks);
       const unsigned units = height * width * splits;
       if (unit >= units) {
         const unsigned passed = groups_differ ? 1 : unit / units;
@@ -49,24 +54,32 @@ struct GemmSchedule {
         unit -= passed * units;
         continue;
       }
-      const unsigned split = unit / (height * width);
-      const auto [row, column] = place_in_bands(unit % (height * width), height, width);
-      const int first_step = static_cast<int>(split * steps / splits);
+      const unsigned split = splits > 1 ? unit / (height * width) : 0;
+      const auto [row, column] = place_in_bands(unit - split * height * width, height, width);
+      const int first_step = first_step_of(split);
       visit(GemmWork{.group = group,
                      .split = static_cast<int>(split),
                      .first_row = rows.begin + static_cast<int>(row * unit_rows) +
-                                  (rank_in_cluster() & (row_blocks - 1)) * Shape::rows,
+                                  row_in_cluster() * Shape::rows,
                      .row_end = rows.end,
                      .first_column = static_cast<int>(column * unit_columns) +
-                                     (rank_in_cluster() & (column_blocks - 1)) * Shape::columns,
+                                     column_in_cluster() * Shape::columns,
                      .first_step = first_step,
-                     .steps = static_cast<int>((split + 1) * steps / splits) - first_step});
-      if (only_first) return;
+                     .steps = first_step_of(split + 1) - first_step});
       unit += clusters;
     }
   }
 
  private:
+  template <unsigned tile_size>
+  QK_DEVICE static unsigned units_in(unsigned size, int blocks) {
+    return (ceil_div(size, tile_size) + blocks - 1) >> exponent_of(blocks);
+  }
+
+  QK_DEVICE int first_step_of(unsigned split) const {
+    return static_cast<int>(splits > 1 ? split * steps / splits : split * steps);
+  }
+
   /// Walks a band of rows column by column, so that the tiles in flight form a square in L2.
   QK_DEVICE static uint2 place_in_bands(unsigned index, unsigned height, unsigned width) {
     constexpr unsigned band = 8;

@@ -19,13 +19,10 @@ enum class Summing {
 };
 
 inline constexpr int step_bytes = 128;
+inline constexpr int queued_works = 4;
 inline constexpr int warp_rows = warpgroup_rows / warpgroup_warps;
 
-/// The piece of out that a warp hands to the copy engine.
-template <class Element>
-using OutBox = SharedTile<Element, warp_rows, 64 / sizeof(Element)>;
-
-/// The first warpgroup moves data, and the other two each compute half of the tile.
+/// The first warpgroup moves data, and each of the others computes a part of the tile.
 /// Instances that differ only in scales that span K have the same shape, and so the same kernel.
 template <class TypeOfA, class TypeOfB, int tile_rows, int tile_columns, Summing how>
 struct GemmShape {
@@ -38,7 +35,7 @@ struct GemmShape {
   static constexpr int step_depth = step_bytes / sizeof(A);
   using Sum = std::conditional_t<how == Summing::in_place, SumOf<A>, float>;
 
-  static constexpr int consumers = 2;
+  static constexpr int consumers = columns == 32 ? 1 : 2;
   static constexpr int consumer_warps = consumers * warpgroup_warps;
   static constexpr int threads = (1 + consumers) * warpgroup_size;
 
@@ -47,15 +44,39 @@ struct GemmShape {
   static constexpr int own_columns = halves_columns ? columns / consumers : columns;
   static constexpr int own_rows = halves_columns ? rows : rows / consumers;
   static constexpr int strips = own_rows / warpgroup_rows;
+  static constexpr int quad_rows = strips * thread_rows;
+
+  static constexpr int first_row(int consumer) { return halves_columns ? 0 : consumer * own_rows; }
+  static constexpr int first_column(int consumer) {
+    return halves_columns ? consumer * own_columns : 0;
+  }
 
   using ATile = SharedTile<A, rows, step_depth>;
   using BTile = SharedTile<B, columns, step_depth>;
-  static constexpr int boxes_per_warp = has_step_scales ? 3 : 4;
-  static constexpr int stages = std::min(12, 192 * 1024 / (ATile::bytes + BTile::bytes));
+
+  /// A piece of out for the copy engine. A consumer has boxes for all of its 16-bit results, so
+  /// that it never waits for them to leave.
+  static constexpr int box_row_bytes = own_columns % 64 == 0 ? 128 : 64;
+  template <class Element>
+  using OutBox = SharedTile<Element, warpgroup_rows, box_row_bytes / sizeof(Element)>;
+  static constexpr int boxes = strips * own_columns / OutBox<Bf16>::columns;
+
+  /// Half of them leave while the consumer fills the others.
+  static constexpr int box_batches = boxes % 2 == 0 ? 2 : 1;
+  static constexpr int batch_boxes = boxes / box_batches;
+
+  /// The widest tile has no room for them all, and takes the rest from its last step's stage.
+  static constexpr int borrowed_boxes = rows * columns > 128 * 192 ? 3 : 0;
+  static constexpr int own_boxes = boxes - borrowed_boxes;
+
+  static constexpr int stages =
+      std::min(16, (216 * 1024 - consumers * own_boxes * OutBox<Bf16>::bytes) /
+                       (ATile::bytes + BTile::bytes));
 
   static constexpr int b_scale_count = how == Summing::fully_scaled ? columns : consumers;
+  static constexpr int b_scale_lanes = std::min(b_scale_count, warp_size);
 
-  static_assert(rows == 64 || rows == 128);
+  static_assert(rows == 64 || (rows == 128 && consumers == 2));
   static_assert(own_columns % OutBox<Bf16>::columns == 0 && columns <= 256);
   static_assert(how != Summing::block_scaled || gemm_scale_block % own_columns == 0,
                 "one scale of b covers a warpgroup's columns");
@@ -63,7 +84,15 @@ struct GemmShape {
 
 template <class Shape>
 struct StepScales {
-  float a[Shape::has_step_scales ? Shape::rows : 1];
+  /// Each quad of threads finds its rows' scales together, for a single read.
+  static constexpr int row_of(int index) {
+    const int quad = index / Shape::quad_rows;
+    const int own = index % Shape::quad_rows;
+    return own / thread_rows * warpgroup_rows + quad / 8 * warp_rows + own % thread_rows * 8 +
+           quad % 8;
+  }
+
+  alignas(16) float a[Shape::has_step_scales ? Shape::rows : 1];
   alignas(8) float b[Shape::b_scale_count];
 };
 
@@ -81,26 +110,68 @@ struct TileFactors {
 
 template <class Shape>
 struct GemmShared {
-  typename Shape::ATile a[Shape::stages];
-  typename Shape::BTile b[Shape::stages];
-  OutBox<float> boxes[Shape::consumer_warps][Shape::boxes_per_warp];
+  using Box = typename Shape::template OutBox<float>;
+  struct Stage {
+    typename Shape::ATile a;
+    typename Shape::BTile b;
+  };
+  static_assert(Shape::consumers * Shape::borrowed_boxes * sizeof(Box) <= sizeof(Stage));
+
+  Stage stages[Shape::stages];
+  Box boxes[Shape::own_boxes * Shape::consumers];
   StepScales<Shape> scales[Shape::has_step_scales ? Shape::stages : 1];
   TileFactors<Shape> factors;
+  GemmWork works[queued_works];
 
+  Ring<queued_works> work_ring;
   Ring<Shape::stages> step_ring;
   Ring<1> factor_ring;
+  Ring<Shape::box_batches> box_ring;
 
   QK_DEVICE void initialize(int cluster_blocks) {
-    // The thread that starts the copies, and each lane of the two warps that fetch scales.
-    step_ring.initialize(1 + (Shape::has_step_scales ? 2 * warp_size : 0),
+    work_ring.initialize(1, Shape::consumer_warps + (Shape::has_step_scales ? 3 : 2));
+    // The thread that starts the copies, and each lane that fetches scales.
+    step_ring.initialize(1 + (Shape::has_step_scales ? warp_size + Shape::b_scale_lanes : 0),
                          cluster_blocks * Shape::consumer_warps);
     factor_ring.initialize(warp_size, Shape::consumer_warps);
-    fence_async_proxy();
+    box_ring.initialize(Shape::consumer_warps * arrivals_per_warp, 1);
+    publish_barriers();
+  }
+
+  /// One of a consumer's boxes, after a tile whose last step was in `slot`.
+  template <class Element>
+  QK_DEVICE auto& box(int consumer, int index, int slot) {
+    index %= Shape::boxes;
+    Box* first = index < Shape::borrowed_boxes
+                     ? reinterpret_cast<Box*>(&stages[slot]) + index * Shape::consumers
+                     : boxes + (index - Shape::borrowed_boxes) * Shape::consumers;
+    return reinterpret_cast<typename Shape::template OutBox<Element>&>(first[consumer]);
+  }
+
+  /// For the warps that follow the leader, whose last work has no steps.
+  template <class Visit>
+  QK_DEVICE void for_each_work(Visit visit) {
+    RingCursor queue(work_ring);
+    while (true) {
+      const GemmWork& work = works[queue.wait_until_filled()];
+      if (uniform(work.steps) == 0) return;
+      visit(work);
+      queue.release();
+    }
   }
 };
 
+/// A block copies a tile, or its part of one that its cluster shares. The copy engine takes several
+/// times as long over a row past the end as over a real one, so the last rows have their own map.
+struct OperandMaps {
+  CUtensorMap whole;
+  CUtensorMap remainder;
+  int rows;  ///< In a whole copy.
+};
+
 struct GemmParameters {
-  CUtensorMap a, b, out;
+  OperandMaps a, b;
+  CUtensorMap out;
   /// With K split, out is the workspace, and holds each split's groups in turn.
   GemmProblem problem;
   GemmSchedule schedule;

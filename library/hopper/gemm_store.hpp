@@ -1,4 +1,4 @@
-// Writing a warp's 16 rows of a GEMM's results, a box at a time, through shared memory.
+// Writing a GEMM's results through boxes in shared memory.
 #pragma once
 
 #include "gpu/arch/convert.hpp"
@@ -12,21 +12,42 @@ QK_HOST_DEVICE inline DType box_type(const GemmProblem& problem) {
   return problem.accumulate && problem.out_type != DType::int32 ? DType::fp32 : problem.out_type;
 }
 
+/// Calls `use(Element{})` with the boxes' type.
+template <class Sum, class Use>
+QK_DEVICE void with_box_type(const GemmProblem& problem, Use use) {
+  const DType type = box_type(problem);
+  if constexpr (is_built<DType::bf16>) {
+    if (type == DType::bf16) return use(Bf16{});
+  }
+  if constexpr (is_built<DType::fp16>) {
+    if (type == DType::fp16) return use(Fp16{});
+  }
+  if constexpr (std::is_integral_v<Sum>) {
+    if (type == DType::int32) return use(std::uint32_t{});
+  }
+  use(float{});
+}
+
+/// The first of a warp's rows in a box.
+QK_DEVICE int warp_row() { return gpu::thread_index() / warp_size % warpgroup_warps * warp_rows; }
+
 /// The part of out that a box covers.
 struct OutWindow {
   void* first;
   std::int64_t row_stride;
-  int rows;
+  int row_end;  ///< Of the warp's rows.
   int columns;
   DType type;
   bool accumulate;
   bool takes_chunks;  ///< Whether runs of 16 bytes are aligned and whole.
 };
 
-template <class Out, class Element>
-QK_DEVICE void store_elements(const OutWindow& window, OutBox<Element>& box) {
+template <class Out, class Box>
+QK_DEVICE void store_elements(const OutWindow& window, Box& box) {
+  using Element = typename Box::Element;
 #pragma unroll 1
-  for (int index = lane_index(); index < window.rows * box.columns; index += warp_size) {
+  for (int index = warp_row() * box.columns + lane_index(); index < window.row_end * box.columns;
+       index += warp_size) {
     const int row = index / box.columns;
     const int column = index % box.columns;
     if (column >= window.columns) continue;
@@ -42,19 +63,24 @@ QK_DEVICE void store_elements(const OutWindow& window, OutBox<Element>& box) {
   }
 }
 
-template <class Element>
-QK_DEVICE void store_chunks(const OutWindow& window, OutBox<Element>& box) {
-  const int column = quad_lane() * box.columns / 4;
+template <class Box>
+QK_DEVICE void store_chunks(const OutWindow& window, Box& box) {
+  using Element = typename Box::Element;
+  constexpr int row_chunks = Box::row_bytes / sizeof(uint4);
+  const int column = lane_index() % row_chunks * box.columns / row_chunks;
   if (column >= window.columns) return;
-  for (int row = lane_index() / 4; row < window.rows; row += warp_size / 4) {
+#pragma unroll 1
+  for (int row = warp_row() + lane_index() / row_chunks; row < window.row_end;
+       row += warp_size / row_chunks) {
     Element& first = static_cast<Element*>(window.first)[row * window.row_stride + column];
     reinterpret_cast<uint4&>(first) = reinterpret_cast<const uint4&>(box.at(row, column));
   }
 }
 
 /// For what the copy engine cannot do: a group's last rows, an unaligned out, adding to 16 bits.
-template <class Element>
-__device__ __noinline__ void store_by_lanes(OutWindow window, OutBox<Element>& box) {
+template <class Box>
+__device__ __noinline__ void store_by_lanes(OutWindow window, Box& box) {
+  using Element = typename Box::Element;
   if constexpr (std::is_same_v<Element, float> && is_built<DType::fp16>) {
     if (window.type == DType::fp16) return store_elements<Fp16>(window, box);
   }
@@ -65,89 +91,127 @@ __device__ __noinline__ void store_by_lanes(OutWindow window, OutBox<Element>& b
   store_elements<Element>(window, box);
 }
 
+/// Where a consumer's results lie in out, cut into boxes of `Element`s.
+template <class Shape, class Element>
+class BoxPlaces {
+ public:
+  static constexpr int width = Shape::template OutBox<Element>::columns;
+  static constexpr int per_strip = Shape::own_columns / width;
+  static constexpr int count = Shape::strips * per_strip;
+
+  QK_DEVICE BoxPlaces(const GemmParameters& parameters, const GemmWork& work, int consumer) {
+    const GemmProblem& problem = parameters.problem;
+    first_ = {work.first_column + Shape::first_column(consumer),
+              work.first_row + Shape::first_row(consumer),
+              work.split * problem.groups + (problem.has_group_offsets ? 0 : work.group)};
+    // The copy engine stops at the end of out, but not at the end of a group.
+    suit_engine_ =
+        parameters.has_out_map &&
+        (work.row_end == problem.m || corner_of(count - 1).row + warpgroup_rows <= work.row_end);
+  }
+
+  QK_DEVICE bool suit_engine() const { return suit_engine_; }
+
+  QK_DEVICE Corner corner_of(int box) const {
+    return {first_.column + box % per_strip * width, first_.row + box / per_strip * warpgroup_rows,
+            first_.second};
+  }
+
+ private:
+  Corner first_;
+  bool suit_engine_;
+};
+
+/// A warp that hands the consumers' boxes to the copy engine, which holds it up until they leave.
 template <class Shape>
-class WarpStore {
+class BoxSender {
+ public:
+  QK_DEVICE BoxSender(const GemmParameters& parameters, GemmShared<Shape>& shared)
+      : parameters_(parameters), shared_(shared), ring_(shared.box_ring) {
+    if (parameters.has_out_map && is_elected()) prefetch(parameters.out);
+  }
+
+  QK_DEVICE void send(const GemmWork& work) {
+    last_slot_ = (last_slot_ + work.steps) % Shape::stages;
+    const DType type = box_type(parameters_.problem);
+    type == DType::fp32 || type == DType::int32 ? send_as<float>(work) : send_as<Bf16>(work);
+  }
+
+ private:
+  template <class Element>
+  QK_DEVICE void send_as(const GemmWork& work) {
+    using Boxes = BoxPlaces<Shape, Element>;
+    // A lane for each consumer.
+    const int consumer = lane_index() % Shape::consumers;
+    const Boxes boxes(parameters_, work, consumer);
+    const bool sends = lane_index() < Shape::consumers && boxes.suit_engine();
+    const bool adds = sizeof(Element) == 4 && parameters_.problem.accumulate;
+#pragma unroll 1
+    for (int index = 0; index < Boxes::count; ++index) {
+      if (index % Shape::batch_boxes == 0) ring_.wait_until_filled();
+      const auto& box = shared_.template box<Element>(consumer, index, last_slot_);
+      const Corner corner = boxes.corner_of(index);
+      if (sends && corner.row < work.row_end) {
+        adds ? box.add_to(parameters_.out, corner) : box.store(parameters_.out, corner);
+      }
+      close_stores();
+      const bool returns_stage =
+          Shape::borrowed_boxes > 0 && index + 1 == Boxes::count - Shape::own_boxes;
+      const bool ends_batch = (index + 1) % Shape::batch_boxes == 0;
+      if (returns_stage || ends_batch) finish_stores<0>();
+      if (returns_stage) {
+        shared_.step_ring.release_to(parameters_.schedule.cluster_blocks(), last_slot_,
+                                     Shape::consumer_warps);
+      }
+      if (ends_batch) ring_.release();
+    }
+  }
+
+  const GemmParameters& parameters_;
+  GemmShared<Shape>& shared_;
+  RingCursor<Shape::box_batches> ring_;
+  int last_slot_ = Shape::stages - 1;
+};
+
+/// A consumer's side. Each warp fills 16 rows of every box.
+template <class Shape>
+class BoxFiller {
  public:
   /// For an int32 out, its bits.
   using Results = Accumulator<Shape::own_columns>;
 
-  /// The row and the column are those of the warpgroup's half within the tile.
-  QK_DEVICE WarpStore(const GemmParameters& parameters, GemmShared<Shape>& shared, int warp,
-                      int row, int column)
-      : parameters_(parameters),
-        boxes_(shared.boxes[warp]),
-        row_(row + warp % warpgroup_warps * warp_rows),
-        column_(column) {}
+  QK_DEVICE BoxFiller(const GemmParameters& parameters, GemmShared<Shape>& shared, int consumer)
+      : parameters_(parameters), shared_(shared), ring_(shared.box_ring), consumer_(consumer) {}
 
-  QK_DEVICE void store(const GemmWork& work, Results (&strips)[Shape::strips]) {
-    const DType type = box_type(parameters_.problem);
-    if (type == DType::fp32) store_as<float>(work, strips);
-    if constexpr (is_built<DType::fp16>) {
-      if (type == DType::fp16) store_as<Fp16>(work, strips);
-    }
-    if constexpr (is_built<DType::bf16>) {
-      if (type == DType::bf16) store_as<Bf16>(work, strips);
-    }
-    if constexpr (std::is_integral_v<typename Shape::Sum>) {
-      if (type == DType::int32) store_as<std::uint32_t>(work, strips);
+  /// `results_of(strip)` is asked once for each. The work's last step was in `last_slot`.
+  template <class Element, class ResultsOf>
+  QK_DEVICE void store(const GemmWork& work, int last_slot, ResultsOf results_of) {
+    using Boxes = BoxPlaces<Shape, Element>;
+    const Boxes boxes(parameters_, work, consumer_);
+    Results results;
+    QK_UNROLL
+    for (int index = 0; index < Boxes::count; ++index) {
+      if (index % Boxes::per_strip == 0) results = results_of(index / Boxes::per_strip);
+      if (index % Shape::batch_boxes == 0) ring_.wait_until_empty();
+      // The other warps' products must be done with the stage.
+      if (index == 0 && Shape::borrowed_boxes > 0) barrier_of<Shape::consumers>();
+      fill(shared_.template box<Element>(consumer_, index, last_slot), results,
+           index % Boxes::per_strip * Boxes::width);
+      if ((index + 1) % Shape::batch_boxes != 0) continue;
+      if (!boxes.suit_engine()) [[unlikely]] {
+        __syncwarp();
+#pragma unroll 1
+        for (int box = index + 1 - Shape::batch_boxes; box <= index; ++box) {
+          store_by_lanes(window_at(boxes.corner_of(box), work.row_end),
+                         shared_.template box<Element>(consumer_, box, last_slot));
+        }
+      }
+      fence_async_proxy();
+      ring_.fill().arrive_as_warp();
     }
   }
 
  private:
-  /// They share one fence, which is slow.
-  static constexpr int boxes_at_once = Shape::own_columns % 64 == 0 ? 2 : 1;
-
-  template <class Element>
-  QK_DEVICE void store_as(const GemmWork& work, Results (&strips)[Shape::strips]) {
-    const GemmProblem& problem = parameters_.problem;
-    const int group = work.split * problem.groups + (problem.has_group_offsets ? 0 : work.group);
-    QK_UNROLL
-    for (int strip = 0; strip < Shape::strips; ++strip) {
-      const int row = work.first_row + row_ + strip * warpgroup_rows;
-      if (row >= work.row_end) break;
-      // The copy engine stops at the end of out, but not at the end of a group.
-      const bool uses_engine =
-          parameters_.has_out_map && (row + warp_rows <= work.row_end || work.row_end == problem.m);
-      QK_UNROLL
-      for (int column = 0; column < Shape::own_columns;
-           column += boxes_at_once * OutBox<Element>::columns) {
-        store_boxes<Element>(strips[strip], column,
-                             {work.first_column + column_ + column, row, group}, work.row_end,
-                             uses_engine);
-      }
-    }
-  }
-
-  template <class Element>
-  QK_DEVICE void store_boxes(Results& results, int first_column, Corner corner, int row_end,
-                             bool uses_engine) {
-    constexpr int width = OutBox<Element>::columns;
-    OutBox<Element>* boxes[boxes_at_once];
-    finish_stores<Shape::boxes_per_warp - boxes_at_once>();
-    __syncwarp();
-    QK_UNROLL
-    for (int index = 0; index < boxes_at_once; ++index) {
-      boxes[index] = &next_box<Element>();
-      fill(*boxes[index], results, first_column + index * width);
-    }
-    fence_async_proxy();
-    __syncwarp();
-    const auto for_each_box = [&](auto visit) {
-      QK_UNROLL
-      for (int index = 0; index < boxes_at_once; ++index) {
-        visit(*boxes[index], Corner{corner.column + index * width, corner.row, corner.second});
-      }
-    };
-    if (!uses_engine) [[unlikely]] {
-      for_each_box([&](auto& box, Corner at) { store_by_lanes(window_at(at, row_end), box); });
-      finish_stores<0>();  // These boxes took turns in the ring, but none among the stores.
-    } else if (is_elected()) {
-      for_each_box([&](auto& box, Corner at) {
-        box.store(parameters_.out, at, parameters_.problem.accumulate);
-      });
-    }
-  }
-
   QK_DEVICE OutWindow window_at(Corner corner, int row_end) const {
     const GemmProblem& problem = parameters_.problem;
     const Matrices& out = problem.out;
@@ -157,45 +221,42 @@ class WarpStore {
         corner.second * out.group_stride + corner.row * out.row_stride + corner.column;
     return {.first = static_cast<char*>(out.data) + offset * element_bytes,
             .row_stride = out.row_stride,
-            .rows = min(row_end - corner.row, warp_rows),
+            .row_end = min(row_end - corner.row, warp_row() + warp_rows),
             .columns = problem.n - corner.column,
             .type = problem.out_type,
             .accumulate = problem.accumulate,
             .takes_chunks = parameters_.has_out_map};
   }
 
-  template <class Element>
-  QK_DEVICE OutBox<Element>& next_box() {
-    slot_ = slot_ + 1 == Shape::boxes_per_warp ? 0 : slot_ + 1;
-    return reinterpret_cast<OutBox<Element>&>(boxes_[slot_]);
-  }
-
-  template <class Element>
-  QK_DEVICE static void fill(OutBox<Element>& box, Results& results, int first_column) {
+  template <class Box>
+  QK_DEVICE static void fill(Box& box, Results& results, int first_column) {
+    using Element = typename Box::Element;
     const unsigned lane = lane_index();
     QK_UNROLL
     for (int column = 0; column < box.columns; column += 16) {
       // Four pairs of adjacent columns: each row's from the first eight columns, then the next.
       const float* pairs = &results.at(0, (first_column + column) / 4);
       if constexpr (sizeof(Element) == 2) {
-        store_matrices(box.address_of(lane % 16, column + lane / 16 * 8), gpu::pack<Element>(pairs),
-                       gpu::pack<Element>(pairs + 2), gpu::pack<Element>(pairs + 4),
-                       gpu::pack<Element>(pairs + 6));
+        store_matrices(box.address_of(warp_row() + lane % 16, column + lane / 16 * 8),
+                       gpu::pack<Element>(pairs), gpu::pack<Element>(pairs + 2),
+                       gpu::pack<Element>(pairs + 4), gpu::pack<Element>(pairs + 6));
       } else {
         QK_UNROLL
         for (int pair = 0; pair < 4; ++pair) {
-          Element& first = box.at(lane / 4 + pair % 2 * 8, pair / 2 * 8 + lane % 4 * 2);
-          reinterpret_cast<float2&>(first) = {pairs[2 * pair], pairs[2 * pair + 1]};
+          // One at a time, as a pair would tie each sum to the register bank of its product.
+          auto* first = reinterpret_cast<volatile float*>(
+              &box.at(warp_row() + lane / 4 + pair % 2 * 8, column + pair / 2 * 8 + lane % 4 * 2));
+          first[0] = pairs[2 * pair];
+          first[1] = pairs[2 * pair + 1];
         }
       }
     }
   }
 
   const GemmParameters& parameters_;
-  OutBox<float>* boxes_;
-  int row_;
-  int column_;
-  int slot_ = 0;
+  GemmShared<Shape>& shared_;
+  RingCursor<Shape::box_batches> ring_;
+  int consumer_;
 };
 
 }  // namespace quantkernels::hopper

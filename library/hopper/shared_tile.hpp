@@ -27,6 +27,18 @@ struct Corner {
   int third = 0;
 };
 
+struct CachePolicy {
+  std::uint64_t bits;
+};
+
+/// L2 drops the lines of a streamed tensor first.
+QK_DEVICE CachePolicy cache_policy(bool is_streamed) {
+  CachePolicy first{}, normal{};
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first.bits));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal.bits));
+  return is_streamed ? first : normal;
+}
+
 /// The columns are cut into panels of 128 bytes a row (64 in a narrower tile). Within a panel the
 /// 16-byte chunks of each row are permuted, so that eight rows of one column meet every bank.
 template <class ElementType, int row_count, int column_count>
@@ -77,41 +89,42 @@ struct alignas(1024) SharedTile {
     }
   }
 
-  /// The same, asking L2 to drop these lines first.
-  QK_DEVICE void load_once(const CUtensorMap& map, Corner corner, Barrier& arrival) {
+  /// The same into this tile of each block of the cluster that has its bit set in `blocks`,
+  /// signalling each one's `arrival`. With one bit, that must be this block's.
+  QK_DEVICE void load_for(std::uint16_t blocks, const CUtensorMap& map, Corner corner,
+                          Barrier& arrival, CachePolicy policy) {
     static_assert(columns == panel_columns);
     asm volatile(
-        "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;\n"
-        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-        " [%0], [%1, {%2, %3, %4, %5}], [%6], policy; }" ::"r"(shared_address(this)),
+        "{ .reg .pred one, many; setp.eq.u32 one, %9, 1; setp.gt.u32 many, %9, 1;\n"
+        "@one cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        ".L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [%6], %8;\n"
+        "@many cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [%6], %7, %8; }" ::"r"(
+            shared_address(this)),
         "l"(&map), "r"(corner.column), "r"(corner.row), "r"(corner.second), "r"(corner.third),
-        "r"(arrival.address())
+        "r"(arrival.address()), "h"(blocks), "l"(policy.bits), "r"(__popc(blocks))
         : "memory");
   }
 
-  /// The same into this tile of both blocks of a pair, signalling each one's `arrival`.
-  QK_DEVICE void load_for_pair(const CUtensorMap& map, Corner corner, Barrier& arrival) {
+  /// Starts a copy to global memory. See `close_stores`.
+  QK_DEVICE void store(const CUtensorMap& map, Corner corner) const {
     static_assert(columns == panel_columns);
     asm volatile(
-        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        ".multicast::cluster [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(shared_address(this)),
-        "l"(&map), "r"(corner.column), "r"(corner.row), "r"(corner.second), "r"(corner.third),
-        "r"(arrival.address()), "h"(std::uint16_t{0b11})
-        : "memory");
-  }
-
-  /// Starts a copy to global memory, or an addition to it. See `finish_stores`.
-  QK_DEVICE void store(const CUtensorMap& map, Corner corner, bool adds) const {
-    static_assert(columns == panel_columns);
-    asm volatile(
-        "{ .reg .pred adds; setp.ne.u32 adds, %6, 0;\n"
-        "@adds cp.reduce.async.bulk.tensor.4d.global.shared::cta.add.bulk_group"
-        " [%0, {%1, %2, %3, %4}], [%5];\n"
-        "@!adds cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], "
-        "[%5];\n"
-        "cp.async.bulk.commit_group; }" ::"l"(&map),
+        "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group"
+        " [%0, {%1, %2, %3, %4}], [%5];" ::"l"(&map),
         "r"(corner.column), "r"(corner.row), "r"(corner.second), "r"(corner.third),
-        "r"(shared_address(this)), "r"(adds ? 1 : 0)
+        "r"(shared_address(this))
+        : "memory");
+  }
+
+  /// The same, adding to what is there.
+  QK_DEVICE void add_to(const CUtensorMap& map, Corner corner) const {
+    static_assert(columns == panel_columns);
+    asm volatile(
+        "cp.reduce.async.bulk.tensor.4d.global.shared::cta.add.bulk_group"
+        " [%0, {%1, %2, %3, %4}], [%5];" ::"l"(&map),
+        "r"(corner.column), "r"(corner.row), "r"(corner.second), "r"(corner.third),
+        "r"(shared_address(this))
         : "memory");
   }
 
@@ -128,11 +141,10 @@ struct alignas(1024) SharedTile {
     }
   }
 
-  /// One of the tile's equal runs of rows, as a tile of its own.
-  template <int parts>
-  QK_DEVICE auto& part(int index) {
-    static_assert(columns == panel_columns && rows % (8 * parts) == 0);
-    return reinterpret_cast<SharedTile<Element, rows / parts, columns>*>(this)[index];
+  /// The tile as if it began at a multiple of 8 rows, for a map with fewer rows.
+  QK_DEVICE SharedTile& from_row(int row) {
+    static_assert(columns == panel_columns);
+    return *reinterpret_cast<SharedTile*>(storage + row * row_bytes);
   }
 
   QK_DEVICE Element& at(unsigned row, unsigned column) {
@@ -152,7 +164,10 @@ QK_DEVICE void store_matrices(std::uint32_t row_address, std::uint32_t a, std::u
       : "memory");
 }
 
-/// Waits until all but this thread's `pending` latest stores have read their tiles.
+/// Makes one batch of the stores that this thread has started since the last.
+QK_DEVICE void close_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
+/// Waits until all but this thread's `pending` latest batches have read their tiles.
 template <int pending>
 QK_DEVICE void finish_stores() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(pending) : "memory");

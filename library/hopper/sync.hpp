@@ -19,6 +19,9 @@ QK_DEVICE int lane_index() { return gpu::thread_index() & (warp_size - 1); }
 /// Shows the compiler that the warp agrees, so what follows can stay in uniform registers.
 QK_DEVICE int uniform(int number) { return __reduce_max_sync(~0U, number); }
 
+/// Keeps a number in a register, which the compiler would rather work out anew in every loop.
+QK_DEVICE int pinned(int number) { return __shfl_sync(~0U, number, lane_index()); }
+
 QK_DEVICE int warp_index() { return __shfl_sync(~0U, gpu::thread_index() / warp_size, 0); }
 
 /// True in one lane of a converged warp.
@@ -46,9 +49,21 @@ QK_DEVICE void copy_word(float& to, const float* from) {
                : "memory");
 }
 
-/// Waits for every thread of the cluster, and makes their writes visible.
-QK_DEVICE void cluster_barrier() {
-  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+/// Shows the cluster the barriers that this thread has initialised, when it next arrives.
+QK_DEVICE void publish_barriers() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+/// It orders no other writes, which would take a slow fence.
+QK_DEVICE void arrive_at_cluster() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+
+/// Until every thread of the cluster has arrived.
+QK_DEVICE void wait_for_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+/// Waits for that many warpgroups, in a kernel that has no Turns.
+template <int warpgroups>
+QK_DEVICE void barrier_of() {
+  asm volatile("bar.sync 1, %0;" ::"n"(warpgroups * warpgroup_size) : "memory");
 }
 
 /// A warpgroup hands registers back to the block's pool.
@@ -81,12 +96,14 @@ class Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
   }
 
-  /// At this barrier's twin in a block of the cluster.
-  QK_DEVICE void arrive_in(int block) {
+  /// `count` times at this barrier's twin in a block of the cluster. A branch in place of
+  /// `arrives` would make ptxas doubt that what follows is uniform.
+  QK_DEVICE void arrive_in(int block, int count, bool arrives = true) {
     asm volatile(
-        "{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1;\n"
-        "mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(address()),
-        "r"(block)
+        "{ .reg .b32 twin; .reg .pred arrives; setp.ne.u32 arrives, %3, 0;\n"
+        "mapa.shared::cluster.u32 twin, %0, %1;\n"
+        "@arrives mbarrier.arrive.shared::cluster.b64 _, [twin], %2; }" ::"r"(address()),
+        "r"(block), "r"(count), "r"(arrives ? 1 : 0)
         : "memory");
   }
 
@@ -140,6 +157,16 @@ struct Ring {
     }
   }
 
+  /// For a warp that stands for `readers`, and a slot that each of a cluster's `blocks` writes to.
+  QK_DEVICE void release_to(int blocks, int slot, int readers = 1) {
+    __syncwarp();
+    if constexpr (arrivals_per_warp > 1) {
+      for (int block = 0; block < blocks; ++block) emptied[slot].arrive_in(block, readers);
+    } else {
+      emptied[slot].arrive_in(lane_index(), readers, lane_index() < blocks);
+    }
+  }
+
   /// For a writer that counts its own turns, from 0.
   QK_DEVICE void wait_until_empty(unsigned turn) {
     emptied[turn % slots].wait(~(turn / slots) & 1U);
@@ -173,14 +200,12 @@ class RingCursor {
   QK_DEVICE void release() { ring_.emptied[advance()].arrive_as_warp(); }
 
   /// The same for a slot that each of a cluster's `blocks` writes to.
-  QK_DEVICE void release_to(int blocks) {
-    Barrier& emptied = ring_.emptied[advance()];
-    __syncwarp();
-    if constexpr (arrivals_per_warp > 1) {
-      for (int block = 0; block < blocks; ++block) emptied.arrive_in(block);
-    } else if (lane_index() < blocks) {
-      emptied.arrive_in(lane_index());
-    }
+  QK_DEVICE void release_to(int blocks) { ring_.release_to(blocks, advance()); }
+
+  QK_DEVICE RingCursor next() const {
+    RingCursor cursor = *this;
+    cursor.advance();
+    return cursor;
   }
 
   /// For a reader that releases through a second cursor, which lags.

@@ -90,6 +90,15 @@ TEST_P(Gemm, LargeGridOfTiles) {
                    .has_column_major_scales = true});
 }
 
+// Hopper runs these in clusters of 1 × 4 and of 2 × 2 blocks, some of which lie outside the matrix.
+TEST_P(Gemm, OneRoundOfTilesThatShareOperands) {
+  if (device().kind != DeviceKind::gpu || size_of(subject().a_type) > 2) {
+    skip("only Hopper's GEMM has clusters");
+  }
+  subject().check({.m = 45, .n = 3490, .k = 6160, .values = normal});
+  subject().check({.m = 100, .n = 1680, .k = 3088, .values = normal});
+}
+
 TEST_P(Gemm, BatchInvariantRowsHaveTheSameBitsAtAnyM) {
   for (const MatrixPlacement placement : {MatrixPlacement::tight, MatrixPlacement::unaligned}) {
     GemmCase problem{.m = 270,
