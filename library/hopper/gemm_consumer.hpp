@@ -165,7 +165,7 @@ class GemmConsumer {
     if constexpr (Shape::has_step_scales) {
       if (problem_.bias_type == DType::none) return sums;
     }
-    const TileFactors<Shape>& factors = shared_.factors;
+    const TileFactors<Shape>& factors = shared_.factors[factors_.slot()];
     const auto* pairs =
         reinterpret_cast<const float4*>(factors.columns + Shape::first_column(index_));
     const float* row_scales =
@@ -193,7 +193,7 @@ class GemmConsumer {
   int index_;  ///< Among the consumers.
   int quad_;   ///< The thread's, as `StepScales` counts them.
   RingCursor<Shape::stages> steps_;
-  RingCursor<1> factors_;
+  RingCursor<Shape::queued_factors> factors_;
   BoxFiller<Shape> output_;
 };
 

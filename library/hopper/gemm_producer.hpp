@@ -55,7 +55,7 @@ QK_DEVICE void load_step_scales(const GemmParameters& parameters, GemmShared<Sha
 
 template <class Shape>
 QK_DEVICE void load_factors(const GemmProblem& problem, const GemmWork& work,
-                            TileFactors<Shape>& factors, RingCursor<1>& ring) {
+                            GemmShared<Shape>& shared, RingCursor<Shape::queued_factors>& ring) {
   const auto scale = [&](const MatrixScales& scales, int row) {
     return Shape::has_step_scales ? 1.0F : scales.at(work.group, row);
   };
@@ -64,7 +64,7 @@ QK_DEVICE void load_factors(const GemmProblem& problem, const GemmWork& work,
                ? __int_as_float(gpu::load_bias<std::int32_t>(problem, work.group, column))
                : gpu::load_bias(problem, work.group, column);
   };
-  ring.wait_until_empty();
+  TileFactors<Shape>& factors = shared.factors[ring.wait_until_empty()];
 #pragma unroll 4
   for (int index = lane_index(); index < Shape::columns; index += warp_size) {
     const int column = min(work.first_column + index, problem.n - 1);
@@ -91,16 +91,15 @@ QK_DEVICE void produce(const GemmParameters& parameters, GemmShared<Shape>& shar
     BoxSender<Shape> sender(parameters, shared);
     shared.for_each_work([&](const GemmWork work) {
       // Step scales take the other two warps, but leave no factor except the bias.
-      if (Shape::has_step_scales) load_factors(parameters.problem, work, shared.factors, factors);
+      if (Shape::has_step_scales) load_factors(parameters.problem, work, shared, factors);
       sender.send(work);
     });
   } else if constexpr (Shape::has_step_scales) {
     warp == 2 ? load_step_scales<Shape, true>(parameters, shared)
               : load_step_scales<Shape, false>(parameters, shared);
   } else if (warp == 2) {
-    shared.for_each_work([&](const GemmWork work) {
-      load_factors(parameters.problem, work, shared.factors, factors);
-    });
+    shared.for_each_work(
+        [&](const GemmWork work) { load_factors(parameters.problem, work, shared, factors); });
   }
 }
 

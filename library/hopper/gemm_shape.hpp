@@ -73,6 +73,9 @@ struct GemmShape {
       std::min(16, (216 * 1024 - consumers * own_boxes * OutBox<Bf16>::bytes) /
                        (ATile::bytes + BTile::bytes));
 
+  /// Scales that span K are fetched a tile ahead, as a short K would not hide the wait.
+  static constexpr int queued_factors = has_step_scales ? 1 : 2;
+
   static constexpr int b_scale_count = how == Summing::fully_scaled ? columns : consumers;
   static constexpr int b_scale_lanes = std::min(b_scale_count, warp_size);
 
@@ -120,12 +123,12 @@ struct GemmShared {
   Stage stages[Shape::stages];
   Box boxes[Shape::own_boxes * Shape::consumers];
   StepScales<Shape> scales[Shape::has_step_scales ? Shape::stages : 1];
-  TileFactors<Shape> factors;
+  TileFactors<Shape> factors[Shape::queued_factors];
   GemmWork works[queued_works];
 
   Ring<queued_works> work_ring;
   Ring<Shape::stages> step_ring;
-  Ring<1> factor_ring;
+  Ring<Shape::queued_factors> factor_ring;
   Ring<Shape::box_batches> box_ring;
 
   QK_DEVICE void initialize(int cluster_blocks) {
