@@ -93,6 +93,8 @@ class GemmPlan {
 
   void consider_cluster(GemmSchedule schedule, int row_blocks, int column_blocks) {
     if (row_blocks > 1 && groups_differ()) return;
+    // The stores then set the pace, and a cluster's blocks would only wait for each other.
+    if (schedule.steps == 1) return;
     schedule.row_blocks = row_blocks;
     schedule.column_blocks = column_blocks;
     // Over more rounds, fours never make up for the idle multiprocessors.
