@@ -46,6 +46,8 @@ class Case:
     unit: str = ""
     # The variant whose peers this one is compared with, when it has none of its own.
     versus: str = ""
+    # If not, a finite error past the bound is noted, as a peer's is.
+    promises_bound: bool = True
 
 
 def normal(*shape: int, device: torch.device, seed: int = 0) -> torch.Tensor:

@@ -16,7 +16,7 @@ class UsageError(Exception):
 class Status(StrEnum):
     PASSED = "passed"
     FAILED = "failed"  # quantkernels gave a wrong answer or an unexpected error.
-    INEXACT = "inexact"  # A peer is past the bound that quantkernels is held to.
+    INEXACT = "inexact"  # Past a bound that the library does not promise, as a peer may be.
     REFUSED = "refused"
     MISSING = "missing"
     RECORDED = "recorded"  # Not measured in this run.

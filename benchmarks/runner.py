@@ -67,7 +67,7 @@ def _verify_and_time(
         timed = blank
     if error <= case.bound:
         return replace(timed, status=Status.PASSED, error=error)
-    if ours:
+    if ours and (case.promises_bound or math.isinf(error)):
         return replace(blank, status=Status.FAILED, error=error, note="past the error bound")
     return replace(timed, status=Status.INEXACT, error=error)
 

@@ -11,7 +11,6 @@ from benchmarks.timing import Tensors
 
 KEYS = (1024, 4096, 16384, 65536, 131072)
 FP8_BOUND = 1e-2 + attention.BF16_OUTPUT_BOUND
-FAST_BOUND = 8e-2 + attention.BF16_OUTPUT_BOUND
 
 
 def qkv(keys: int, spread: float, device: torch.device) -> Tensors:
@@ -22,22 +21,19 @@ def qkv(keys: int, spread: float, device: torch.device) -> Tensors:
 
 
 def cases(device: torch.device) -> Iterator[Case]:
-    bounds = {
-        attention.FP8_TENSOR: FP8_BOUND,
-        attention.FP8_BLOCK: FP8_BOUND,
-        attention.BF16: attention.BF16_BOUND,
-    }
+    variants = [attention.FP8_TENSOR, attention.FP8_BLOCK, attention.BF16]
     if device.type != "cpu":
-        bounds[attention.FP8_FAST] = FAST_BOUND
+        variants.append(attention.FP8_FAST)
     for values, spread in (("V = 1", 0), ("V of mean 1", 1)):
         for keys in KEYS:
-            for variant, bound in bounds.items():
+            for variant in variants:
                 yield Case(
                     figure=f"Attention error with {values}",
                     variant=variant.name,
                     shape=str(keys),
                     inputs=partial(variant.inputs, partial(qkv, keys, spread, device)),
                     reference=partial(variant.reference, False),
-                    bound=bound,
+                    bound=FP8_BOUND if variant.block else variant.bound,
+                    promises_bound=not variant.fast_accumulate,
                     contenders=variant.contenders(device, False),
                 )

@@ -14,7 +14,10 @@ def chart_name(grid: Grid) -> str:
 
 
 def markdown(measured: Sequence[Result], chart_folder: str) -> str:
-    runs = dict.fromkeys(f"{result.software}, on {result.date}" for result in measured)
+    dates: dict[str, set[str]] = {}
+    for result in measured:
+        dates.setdefault(result.software, set()).add(result.date)
+    runs = [f"{software}, on {' and '.join(sorted(days))}" for software, days in dates.items()]
     blocks = [tables.escape(f"{measured[0].device}. Measured with {'; and '.join(runs)}.")]
     for grid in grids(measured):
         title = tables.escape(grid.title)

@@ -80,6 +80,15 @@ def test_a_wrong_answer_fails_the_run_and_has_no_speed(run, monkeypatch, capsys,
     assert "FAILED: Causal attention, bf16, 1x256x2/1x64" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("factor,outcome", [(1.1, Status.INEXACT), (float("nan"), Status.FAILED)])
+def test_a_case_that_promises_no_bound_must_still_be_finite(run, monkeypatch, factor, outcome):
+    right = qk.attention
+    monkeypatch.setattr(qk, "attention", lambda *a, **k: right(*a, **k) * factor)
+    monkeypatch.setattr(attention, "Case", partial(attention.Case, promises_bound=False))
+    _, (ours, _) = run(*ONE_CASE)
+    assert ours.status == outcome
+
+
 @pytest.mark.parametrize(
     "error,status,outcome",
     [(RuntimeError, 1, Status.FAILED), (NotImplementedError, 2, Status.REFUSED)],
