@@ -59,6 +59,8 @@ def test_generation_follows_the_unquantised_model(dtype, scale_mode, device):
     assert model.config._attn_implementation == f"quantkernels_e4m3_{scale_mode}"
     options = {"max_new_tokens": 4, "output_logits": True, "return_dict_in_generate": True}
     options["prefix_allowed_tokens_fn"] = lambda _, ids: [len(ids)]
+    # On a GPU transformers compiles a static cache's steps, which takes half a minute.
+    options["disable_compile"] = scale_mode != "row"
     want = torch.stack(original.generate(**inputs, **options).logits).cpu().double()
     for cache in ("dynamic", "static"):
         got = model.generate(**inputs, **options, cache_implementation=cache).logits
