@@ -34,7 +34,8 @@ class FastFp8Sums {
       const std::uint32_t largest =
           fill_with_codes(weights, Exponents::at_levels(sums_.levels, scale), scores);
       // A row that would move always reaches the top code, so its neighbours have no say in that.
-      if (!in_any_lane(largest >= top_weight_code)) [[likely]] return;
+      if (!in_any_lane(largest >= top_weight_code)) [[likely]]
+        return;
     }
     raise_levels(row_maxima(scores), scale);
     fill_with_codes(weights, Exponents::at_levels(sums_.levels, scale), scores);
