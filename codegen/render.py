@@ -35,13 +35,13 @@ def render(template: str, **values: object) -> str:
 
 def unit_of(instances: Sequence[Instance], options: Options) -> str:
     """The compiled file that holds a source. Rows share one where parsing the headers would take
-    much of each one's time: everywhere but in NVIDIA's whole rows."""
+    much of each one's time: everywhere but in whole rows of NVIDIA's matrix kernels."""
     first = instances[0]
     if first.target.family == "cpu":
         return f"all_{first.target.suffix}"
     if not any(map(options.matches_by_name, instances)):
         return f"{first.operation.name}_cover_{first.target.suffix}"
-    if first.target.family == "amd":
+    if first.target.family == "amd" or first.kernel.matrix_products is None:
         return f"{first.operation.name}_all_{first.target.suffix}"
     return first.source
 
