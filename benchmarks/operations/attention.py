@@ -102,7 +102,6 @@ FROM_BF16 = Variant(
     block=PER_128_TOKENS,
     quantizes_in_call=True,
 )
-VARIANTS = [FP8_TENSOR, FP8_BLOCK, FROM_BF16, BF16]
 
 
 def random_qkv(shape: Shape, queries: int, device: torch.device) -> Tensors:
@@ -113,7 +112,7 @@ def random_qkv(shape: Shape, queries: int, device: torch.device) -> Tensors:
 
 def cases(device: torch.device) -> Iterator[Case]:
     is_cpu = device.type == "cpu"
-    variants = [*VARIANTS, FP32 if is_cpu else FP8_FAST]
+    variants = [FP8_TENSOR, FP8_BLOCK, FROM_BF16, BF16, FP32 if is_cpu else FP8_FAST]
     for causal in (False, True):
         for shape in CPU_SHAPES if is_cpu else GPU_SHAPES:
             batch, length, heads, kv_heads, size = shape
