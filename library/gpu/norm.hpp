@@ -52,6 +52,7 @@ struct Norm {
     NormParameters<Real> parameters{
         .layout = layout,
         .first_row = 0,
+        .early_blocks = early_blocks(layout, call.device),
         .kept_chunks = std::min(layout.chunks, max_kept_chunks),
         .per_column = Real{1} / static_cast<Real>(std::max(problem.width, 1)),
         .eps = static_cast<Real>(problem.eps),
@@ -72,6 +73,13 @@ struct Norm {
   static constexpr int chunk_bytes = Tile::max_threads * sizeof(typename Share<Tile>::Values);
   static constexpr int max_kept_chunks =
       Tile::holds_rows ? 0 : spare_shared_bytes<Target> / chunk_bytes;
+
+  /// Measured on an H100: sending for more slows the previous kernel by as much as it saves.
+  static int early_blocks(const RowLayout& layout, const DeviceProperties& device) {
+    constexpr int bytes_per_unit = 32 * 1024;
+    constexpr int bytes_per_thread = Tile::values * sizeof(typename Tile::Input);
+    return device.compute_units * bytes_per_unit / (layout.threads * bytes_per_thread);
+  }
 
   /// Small blocks finish and make room one by one, which keeps the memory evenly busy.
   static RowLayout layout_of(const Problem& problem, const DeviceProperties& device) {

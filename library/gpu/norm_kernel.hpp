@@ -15,8 +15,9 @@ template <class Real>
 struct NormParameters {
   RowLayout layout;
   std::int64_t first_row;
-  int kept_chunks;  ///< How many of each thread's chunks wait in shared memory
-  Real per_column;  ///< 1 / width
+  int early_blocks;  ///< Those that send for their rows while the previous kernel drains
+  int kept_chunks;   ///< How many of each thread's chunks wait in shared memory
+  Real per_column;   ///< 1 / width
   Real eps;
   NormProblem problem;
 };
@@ -216,9 +217,8 @@ __global__ void __launch_bounds__(Tile::max_threads)
   const Seat<Tile> seat(layout);
   NormForward<Tile> norm(parameters, seat);
   const std::int64_t row = parameters.first_row + std::int64_t{block_index()} * layout.rows;
-  // Counts a residual even where there is none, as twice the blocks were slower on an H100.
-  constexpr int thread_bytes = 2 * Tile::values * sizeof(typename Tile::Input);
-  join_stream(layout.threads * thread_bytes, [&] { norm.prefetch(row); });
+  if (block_index() < parameters.early_blocks) norm.prefetch(row);
+  join_stream();
   if constexpr (Tile::holds_rows) {
     norm.held_rows(row);
   } else {
