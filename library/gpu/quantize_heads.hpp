@@ -65,11 +65,14 @@ __global__ void __launch_bounds__(max_head_size / run_columns * Config::rows_at_
     stored[index] = StoredRun<Input>::read(row + column, 0, columns(index));
   }
   Run<> runs[runs_per_thread];
-  // Two at a time, as more would spill registers.
-  QK_UNROLL for (int index = 0; index < runs_per_thread; index += 2) {
-    runs[index] = stored[index].widened();
-    runs[index + 1] = stored[index + 1].widened();
-    rotate<2>(runs + index, problem.hadamard, column);
+  // Runs that rotate together share their signs. More would spill registers.
+  constexpr int together =
+      Config::Target::name == "sm_80" || Config::Target::name == "sm_89" ? 1 : 2;
+  QK_UNROLL for (int first = 0; first < runs_per_thread; first += together) {
+    QK_UNROLL for (int index = first; index < first + together; ++index) {
+      runs[index] = stored[index].widened();
+    }
+    rotate<together>(runs + first, problem.hadamard, column);
   }
   if (parameters.pass == HeadPass::sum_columns) {
     sum_columns(runs, lanes, problem.size,
