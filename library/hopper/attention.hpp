@@ -40,7 +40,7 @@ __global__ __launch_bounds__(Shape::threads, 1) void attention_kernel(
   } else {
     grow_registers<Shape::consumer_registers>();
     AttentionConsumer<Shape> consumer(parameters.problem, shared, warp / warpgroup_warps - 1);
-    shared.for_each_work(
+    shared.queue.for_each(
         [&](const AttentionWork& work, int key_tiles) { consumer.attend(work, key_tiles); });
   }
 }

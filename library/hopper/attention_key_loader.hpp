@@ -56,18 +56,19 @@ class KeyLoader {
 
   QK_DEVICE void run() {
     WorkFinder<Shape> finder(parameters_.problem, parameters_.schedule);
+    auto& queue = shared_.queue;
 #pragma unroll 1
     for (unsigned round = 0;; ++round) {
       const unsigned slot = round % Shape::work_stages;
       if (round % Shape::works_at_once == 0) {
         // Readers release in order, so the last of these slots speaks for all.
-        shared_.work_ring.wait_until_empty(round + Shape::works_at_once - 1);
-        finder.describe(&shared_.works[slot], static_cast<int>(round));
+        RingCursor(queue.ring, round + Shape::works_at_once - 1).wait_until_empty();
+        finder.describe(&queue.works[slot], static_cast<int>(round));
       }
-      AttentionWork& work = shared_.works[slot];
+      AttentionWork& work = queue.works[slot];
       const bool is_end = uniform(work.key_tiles) == 0;
       if (!is_end) finder.check_pages(work);
-      shared_.work_ring.filled[slot].arrive_as_warp();
+      queue.ring.filled[slot].arrive_as_warp();
       if (is_end) return;
       load(work);
     }

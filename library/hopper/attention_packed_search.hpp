@@ -2,7 +2,7 @@
 #pragma once
 
 #include "hopper/attention_schedule.hpp"
-#include "hopper/sync.hpp"
+#include "hopper/warp.hpp"
 
 namespace quantkernels::hopper {
 

@@ -7,6 +7,7 @@
 
 #include "hopper/attention_shape.hpp"
 #include "hopper/attention_work.hpp"
+#include "hopper/ring.hpp"
 
 namespace quantkernels::hopper {
 
@@ -29,10 +30,9 @@ struct AttentionShared {
   typename Shape::ArrivingTile arriving[Shape::arrival_stages];
   std::conditional_t<Shape::is_fp8, typename Shape::ValueTile, Nothing> transposed[Shape::stages];
 
-  AttentionWork works[Shape::work_stages];
   TileNote notes[Shape::stages][Shape::consumers];  ///< Travel with the keys.
 
-  Ring<Shape::work_stages> work_ring;
+  WorkQueue<AttentionWork, Shape::work_stages> queue;
   Ring<Shape::query_stages> query_ring;
   Ring<Shape::stages> key_ring;
   Ring<Shape::arrival_stages> arrival_ring;
@@ -56,31 +56,16 @@ struct AttentionShared {
   }
 
   QK_DEVICE void initialize() {
-    constexpr int consumer_warps = Shape::consumers * warpgroup_warps;
-    work_ring.initialize(arrivals_per_warp, consumer_warps + 1 + Shape::transposing_warps);
-    query_ring.initialize(1, consumer_warps);
-    key_ring.initialize(arrivals_per_warp, consumer_warps);
-    arrival_ring.initialize(arrivals_per_warp,
-                            Shape::is_fp8 ? Shape::transposing_warps : consumer_warps);
-    if constexpr (Shape::is_fp8) {
-      transposed_ring.initialize(Shape::transposing_warps * arrivals_per_warp, consumer_warps);
-    }
-    ragged_arrival.initialize(arrivals_per_warp);
+    constexpr int loader = arrivals_of_warps(1);
+    constexpr int transposers = arrivals_of_warps(Shape::transposing_warps);
+    constexpr int consumers = arrivals_of_warps(Shape::consumers * warpgroup_warps);
+    queue.ring.initialize(loader, loader + transposers + consumers);
+    query_ring.initialize(1, consumers);
+    key_ring.initialize(loader, consumers);
+    arrival_ring.initialize(loader, Shape::is_fp8 ? transposers : consumers);
+    if constexpr (Shape::is_fp8) transposed_ring.initialize(transposers, consumers);
+    ragged_arrival.initialize(loader);
     fence_async_proxy();
-  }
-
-  /// For a warp that follows the key loader: visits each work that it announces.
-  template <class Visit>
-  QK_DEVICE void for_each_work(Visit visit) {
-    RingCursor cursor(work_ring);
-#pragma unroll 1
-    while (true) {
-      const AttentionWork& work = works[cursor.wait_until_filled()];
-      const int key_tiles = uniform(work.key_tiles);
-      if (key_tiles == 0) return;
-      visit(work, key_tiles);
-      cursor.release();
-    }
   }
 };
 

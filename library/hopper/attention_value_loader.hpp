@@ -12,7 +12,7 @@ QK_DEVICE void load_values(const AttentionParameters& parameters, AttentionShare
   const AttentionProblem& problem = parameters.problem;
   RingCursor ring(shared.arrival_ring);
   std::uint32_t ragged_parity = 0;
-  shared.for_each_work([&](const AttentionWork& work, int key_tiles) {
+  shared.queue.for_each([&](const AttentionWork& work, int key_tiles) {
     TileCopies<Shape::keys> copies(parameters, work);
     // What lies past the tensor arrives as 0.
     const bool ends_tensor =
@@ -57,7 +57,7 @@ QK_DEVICE void transpose_values(AttentionShared<Shape>& shared, int warp) {
   }
   RingCursor arrivals(shared.arrival_ring);
   RingCursor values(shared.transposed_ring);
-  shared.for_each_work([&](const AttentionWork& /*work*/, int key_tiles) {
+  shared.queue.for_each([&](const AttentionWork& /*work*/, int key_tiles) {
 #pragma unroll 1
     for (int tile = 0; tile < key_tiles; ++tile) {
       const auto& from = shared.arriving[arrivals.wait_until_filled()];

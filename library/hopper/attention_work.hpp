@@ -23,6 +23,8 @@ struct AttentionWork {
   int first_key;  ///< Of its first tile.
   int key_tiles;  ///< At least 1, even if the mask hides it. 0 marks the end of the block's work.
   QueryStrip strips[max_tile_strips];
+
+  QK_DEVICE int length() const { return key_tiles; }
 };
 
 /// Beside the consumers a warp issues instructions slowly, so it describes several works at once,

@@ -33,7 +33,7 @@ __global__ __launch_bounds__(Shape::threads, 1) void gemm_kernel(
     wait_for_cluster();
     gpu::wait_for_previous_kernel();
     GemmConsumer<Shape> consumer(parameters, shared, warp / warpgroup_warps - 1);
-    shared.for_each_work([&](const GemmWork& work) { consumer.compute(work); });
+    shared.queue.for_each([&](const GemmWork& work, int steps) { consumer.compute(work, steps); });
   }
 }
 

@@ -19,8 +19,7 @@ class GemmConsumer {
         factors_(shared.factor_ring),
         output_(parameters, shared, index) {}
 
-  QK_DEVICE void compute(const GemmWork& work) {
-    const int steps = uniform(work.steps);
+  QK_DEVICE void compute(const GemmWork& work, int steps) {
     Strips sums{};
     if constexpr (Shape::summing == Summing::in_place) {
       sum_in_place(sums, steps);

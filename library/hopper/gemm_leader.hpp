@@ -71,7 +71,7 @@ class GemmLeader {
   QK_DEVICE GemmLeader(const GemmParameters& parameters, GemmShared<Shape>& shared)
       : parameters_(parameters),
         shared_(shared),
-        works_(shared.work_ring),
+        works_(shared.queue.ring),
         steps_(shared.step_ring) {}
 
   QK_DEVICE void run() {
@@ -101,7 +101,7 @@ class GemmLeader {
   }
 
   QK_DEVICE void announce(const GemmWork& work) {
-    shared_.works[works_.wait_until_empty()] = work;
+    shared_.queue.works[works_.wait_until_empty()] = work;
     works_.fill().arrive();
   }
 

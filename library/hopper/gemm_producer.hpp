@@ -27,7 +27,7 @@ QK_DEVICE void load_step_scales(const GemmParameters& parameters, GemmShared<Sha
     }
   };
   RingCursor ring(shared.step_ring);
-  shared.for_each_work([&](const GemmWork work) {
+  shared.queue.for_each([&](const GemmWork work, int steps) {
     if (lane_index() >= count) return;
     const int first_row = is_a ? work.first_row : work.first_column;
     const int last_row = (is_a ? problem.m : problem.n) - 1;
@@ -37,7 +37,7 @@ QK_DEVICE void load_step_scales(const GemmParameters& parameters, GemmShared<Sha
       from[share] = scales.address(work.group, min(row, last_row), work.first_step);
     });
 #pragma unroll 1
-    for (int step = 0; step < work.steps; ++step) {
+    for (int step = 0; step < steps; ++step) {
       float* const to = staged(ring.wait_until_empty());
       if (scales.data == nullptr) {
         for_each_share([&](int, int index) { to[index] = 1; });
@@ -89,7 +89,7 @@ QK_DEVICE void produce(const GemmParameters& parameters, GemmShared<Shape>& shar
   RingCursor factors(shared.factor_ring);
   if (warp == 1) {
     BoxSender<Shape> sender(parameters, shared);
-    shared.for_each_work([&](const GemmWork work) {
+    shared.queue.for_each([&](const GemmWork work, int /*steps*/) {
       // Step scales take the other two warps, but leave no factor except the bias.
       if (Shape::has_step_scales) load_factors(parameters.problem, work, shared, factors);
       sender.send(work);
@@ -98,8 +98,9 @@ QK_DEVICE void produce(const GemmParameters& parameters, GemmShared<Shape>& shar
     warp == 2 ? load_step_scales<Shape, true>(parameters, shared)
               : load_step_scales<Shape, false>(parameters, shared);
   } else if (warp == 2) {
-    shared.for_each_work(
-        [&](const GemmWork work) { load_factors(parameters.problem, work, shared, factors); });
+    shared.queue.for_each([&](const GemmWork work, int /*steps*/) {
+      load_factors(parameters.problem, work, shared, factors);
+    });
   }
 }
 

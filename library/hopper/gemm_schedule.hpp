@@ -18,6 +18,8 @@ struct GemmWork {
   int first_column;
   int first_step;
   int steps;
+
+  QK_DEVICE int length() const { return steps; }
 };
 
 /// A cluster's blocks take a rectangle of tiles, and each loads a part of the operands they share.

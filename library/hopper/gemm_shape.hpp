@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "hopper/gemm_schedule.hpp"
+#include "hopper/ring.hpp"
 #include "hopper/wgmma.hpp"
 
 namespace quantkernels::hopper {
@@ -124,20 +125,20 @@ struct GemmShared {
   Box boxes[Shape::own_boxes * Shape::consumers];
   StepScales<Shape> scales[Shape::has_step_scales ? Shape::stages : 1];
   TileFactors<Shape> factors[Shape::queued_factors];
-  GemmWork works[queued_works];
 
-  Ring<queued_works> work_ring;
+  WorkQueue<GemmWork, queued_works> queue;
   Ring<Shape::stages> step_ring;
   Ring<Shape::queued_factors> factor_ring;
   Ring<Shape::box_batches> box_ring;
 
   QK_DEVICE void initialize(int cluster_blocks) {
-    work_ring.initialize(1, Shape::consumer_warps + (Shape::has_step_scales ? 3 : 2));
+    constexpr int consumers = arrivals_of_warps(Shape::consumer_warps);
+    queue.ring.initialize(1, consumers + arrivals_of_warps(Shape::has_step_scales ? 3 : 2));
     // The thread that starts the copies, and each lane that fetches scales.
     step_ring.initialize(1 + (Shape::has_step_scales ? warp_size + Shape::b_scale_lanes : 0),
-                         cluster_blocks * Shape::consumer_warps);
-    factor_ring.initialize(warp_size, Shape::consumer_warps);
-    box_ring.initialize(Shape::consumer_warps * arrivals_per_warp, 1);
+                         cluster_blocks * consumers);
+    factor_ring.initialize(warp_size, consumers);
+    box_ring.initialize(consumers, arrivals_of_warps(1));
     publish_barriers();
   }
 
@@ -149,18 +150,6 @@ struct GemmShared {
                      ? reinterpret_cast<Box*>(&stages[slot]) + index * Shape::consumers
                      : boxes + (index - Shape::borrowed_boxes) * Shape::consumers;
     return reinterpret_cast<typename Shape::template OutBox<Element>&>(first[consumer]);
-  }
-
-  /// For the warps that follow the leader, whose last work has no steps.
-  template <class Visit>
-  QK_DEVICE void for_each_work(Visit visit) {
-    RingCursor queue(work_ring);
-    while (true) {
-      const GemmWork& work = works[queue.wait_until_filled()];
-      if (uniform(work.steps) == 0) return;
-      visit(work);
-      queue.release();
-    }
   }
 };
 

@@ -154,6 +154,12 @@ struct alignas(1024) SharedTile {
   unsigned char storage[bytes];
 };
 
+/// Starts a copy from global to shared memory. See `Barrier::arrive_after_words`.
+QK_DEVICE void copy_word(float& to, const float* from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(&to)), "l"(from)
+               : "memory");
+}
+
 /// Writes four 8 × 8 matrices of 16-bit values. Each lane gives the address of one row, and holds
 /// two values of each matrix as in an Accumulator.
 QK_DEVICE void store_matrices(std::uint32_t row_address, std::uint32_t a, std::uint32_t b,
