@@ -1,7 +1,6 @@
 #include "attention_options.hpp"
 
 #include <algorithm>
-#include <cctype>
 #include <stdexcept>
 
 #include "core/words.hpp"
@@ -33,17 +32,15 @@ std::vector<std::int64_t> read_lengths(const std::string& option,
     try {
       const Dims numbers = read_sizes(piece);
       const std::int64_t count = numbers.size() == 2 ? numbers[1] : 1;
-      const auto marks = std::ranges::count_if(
-          piece, [](char letter) { return std::isdigit(static_cast<unsigned char>(letter)) == 0; });
-      if (numbers.size() != marks + 1 || marks > 1 || numbers[0] > most_tokens || count == 0 ||
+      if (numbers.size() > 2 || numbers[0] > most_tokens || count == 0 ||
           count > most_sequences - std::ssize(lengths)) {
         throw std::invalid_argument(piece);
       }
       lengths.insert(lengths.end(), count, numbers[0]);
     } catch (const std::invalid_argument&) {
       throw std::invalid_argument(option + " has \"" + piece +
-                                  "\"; use up to 2^24 lengths of up to 2^29, as in 32768,512x63 "
-                                  "for one of 32768 and 63 of 512");
+                                  "\"; use up to 2^24 lengths of up to 2^29, without thousands "
+                                  "separators, as in 32768,512x63 for one of 32768 and 63 of 512");
     }
   }
   return lengths;
@@ -74,7 +71,7 @@ void AttentionOptions::declare(Options& options) {
 }
 
 void AttentionOptions::declare_sequences(Options& options) {
-  options.size("--batch", given_.batches, "Sequences, unless their lengths are listed");
+  options.size("--batch", batches_, "Sequences. Default: as many as have lengths listed, or 1");
   options.size("--queries", given_.queries, "Queries per sequence");
   options.size("--keys", keys_, "Keys per sequence. Default: its queries");
   options.texts("--query-lengths", query_lengths_,
@@ -144,6 +141,13 @@ void AttentionOptions::complete_sequences(AttentionCase& problem) const {
     throw std::invalid_argument("--query-lengths lists " + std::to_string(queries) +
                                 " sequences, but --key-lengths lists " + std::to_string(keys) +
                                 "; make them agree");
+  }
+  problem.batches = batches_.value_or(1);
+  if (batches_ && *batches_ != problem.sequences()) {
+    throw std::invalid_argument("--batch is " + std::to_string(*batches_) +
+                                ", but the lengths list " + std::to_string(problem.sequences()) +
+                                "; give one for each sequence, as in 4096x" +
+                                std::to_string(*batches_));
   }
   if (problem.packs_keys && problem.page_size != 0) {
     throw std::invalid_argument("--pack-keys is given with --page-size; leave one out");

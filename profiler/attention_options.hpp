@@ -35,6 +35,7 @@ class AttentionOptions {
                                   .q = {.headroom_octaves = 1},
                                   .k = {.headroom_octaves = 1},
                                   .v = {.headroom_octaves = 1}};
+  std::optional<std::int64_t> batches_;
   std::optional<std::int64_t> keys_;
   std::optional<std::int64_t> kv_heads_;
   std::optional<std::int64_t> value_size_;

@@ -63,6 +63,7 @@ class AppendKv : public TrialOperation<reference::AppendTrial, reference::Append
   }
 
   void complete() override {
+    if (problem.page_size == 0) throw std::invalid_argument("--page-size is 0; use 1 or more");
     problem.value_type = problem.query_type = problem.key_type;
     if (has_token_scales_) problem.cache_block = {1, 1, 1, 0};
   }

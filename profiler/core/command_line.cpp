@@ -78,7 +78,9 @@ void Options::device(const std::string& name, std::optional<Device>& value,
 void Options::texts(const std::string& name, std::vector<std::string>& values,
                     const std::string& help) {
   add(name, "TEXT,...", "", help, [&values](const std::string& text) {
-    for (const std::string& piece : split(text, ",; ")) values.push_back(piece);
+    const std::vector<std::string> pieces = split(text, ",; ");
+    if (pieces.empty()) throw std::invalid_argument("give a value, or leave the option out");
+    values.insert(values.end(), pieces.begin(), pieces.end());
   });
 }
 

@@ -30,13 +30,22 @@ std::int64_t read_size(std::string_view text) {
 }
 
 Dims read_sizes(std::string_view text) {
+  if (text.starts_with('[') && text.ends_with(']')) text = text.substr(1, text.size() - 2);
+  // A second kind of separator, as in 16,384x8, or a leading zero, as in 4,096, marks thousands.
+  const std::string list = lower_case(text);
+  const char separator = list.find('x') != std::string::npos ? 'x' : ',';
   Dims sizes;
-  for (const std::string& piece : split(text, ",xX[] ")) {
+  for (std::size_t start = 0; start <= list.size();) {
+    const std::size_t end = std::min(list.find(separator, start), list.size());
+    const std::vector<std::string> words = split(list.substr(start, end - start), " ");
     std::int64_t size = 0;
-    if (!read_number(piece, size) || sizes.size() == max_rank) {
-      throw std::invalid_argument("use up to 8 whole numbers, as in 4096,128 or 4096x128");
+    if (words.size() != 1 || !read_number(words[0], size) || words[0] != std::to_string(size) ||
+        sizes.size() == max_rank) {
+      throw std::invalid_argument(
+          "use 1 to 8 whole numbers without thousands separators, as in 4096,128 or 4096x128");
     }
     sizes.push_back(size);
+    start = end + 1;
   }
   return sizes;
 }

@@ -43,3 +43,19 @@ def test_a_bad_problem_is_named(options, fragment):
     result = run(f"quantize {options} --device cpu --list")
     assert result.returncode == 2
     assert fragment in result.stderr
+
+
+@pytest.mark.parametrize("shape", ["4096x8", "4096,8", "4096 X 8", "[4096, 8]"])
+def test_a_shape_is_read_as_it_is_typed(shape):
+    result = run(f"quantize --shape '{shape}' {type_options('quantize')} --device cpu --list")
+    assert result.stdout.startswith("quantize: 4096x8 ")
+
+
+@pytest.mark.parametrize(
+    "shape", ["4,096x8", "16,384x8", "4,096", "16 384x8", "16 384,8", "4096,,8", "4096x", ""]
+)
+def test_a_shape_with_another_reading_is_refused(shape):
+    result = run(f"quantize --shape '{shape}' --list")
+    assert result.returncode == 2
+    assert f'--shape is "{shape}"' in result.stderr
+    assert "thousands separators" in result.stderr
