@@ -48,7 +48,13 @@ Part part_of(const HeadArgument& input, const OperandArgument& output, const Hea
   require_equal("head size", output.values, values.head_size(), rows, input.head_size());
   Part part{input.view(), head_output(output, values, !values.is_packed()), input.heads(),
             input.head_size()};
-  part.output.computes_scales = !token_scales_given && has_own_scales(output, values, 1);
+  part.output.computes_scales = !token_scales_given && output.block[values.token_axis()] == 1;
+  if (part.output.computes_scales && !has_own_scales(output, values, 1)) {
+    fail(Status::unsupported,
+         "{}.block is {}; use {} to compute a scale per token and head, or set token_scales_given",
+         output.values.name(), listed(output.block),
+         values.is_packed() ? "[1, 1, 0]" : "[1, 1, 1, 0]");
+  }
   memory.writes({output.values});
   memory.uses(output.scales, part.output.computes_scales);
   return part;

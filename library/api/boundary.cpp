@@ -87,6 +87,12 @@ qk_context read_context(const qk_context* context) {
     fail(Status::invalid, "context.threads is {}; use 1 to {}, or 0 to follow OpenMP", ours.threads,
          max_threads);
   }
+  // The CPU is the default, and would be handed the GPU's pointers.
+  if (ours.stream != nullptr && ours.device.kind == QK_DEVICE_CPU) {
+    fail(Status::invalid,
+         "context.stream is given, but context.device is the CPU; name the stream's GPU, or leave "
+         "the stream out");
+  }
   return ours;
 }
 

@@ -33,7 +33,8 @@ void add_scales(const OperandArgument& output, const HeadArgument& values, bool 
   if (output.block_offsets.is_present()) {
     fail(Status::unsupported, "output has block_offsets; leave them out");
   }
-  if (!output.scales.is_present() || are_given) return;
+  if (are_given) return output.scales.require_present();
+  if (!output.scales.is_present()) return;
   if (problem.reach == ScaleReach::sequence) {
     problem.computes_wide_scales = !output.scales.is_empty();
     problem.scale_batches = problem.output.scales.batch_stride != 0 ? problem.batches : 1;

@@ -98,6 +98,10 @@ Argument::Argument(std::string_view name, const qk_tensor& tensor, std::string_v
   if (rank() < 0 || rank() > QK_MAX_RANK) {
     fail(Status::invalid, "{} has rank {}; use 0 to {}", this->name(), rank(), QK_MAX_RANK);
   }
+  if (rank() == 0 && tensor.shape[0] > 1) {
+    fail(Status::invalid, "{} has rank 0, but shape[0] is {}; set its rank", this->name(),
+         tensor.shape[0]);
+  }
   if (!is_aligned(data(), size_of(dtype()))) {
     fail(Status::invalid, "{} is at {}, but {} data must be aligned to {} bytes", this->name(),
          data(), dtype(), size_of(dtype()));
