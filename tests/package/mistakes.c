@@ -14,22 +14,25 @@ static void report(const char* name, qk_status status) {
 static qk_plan plan = {.struct_size = sizeof(plan)};
 
 static void scales_that_heads_share(void) {
-  const qk_append_kv_args good = {
-      .struct_size = sizeof(good),
-      .k = TENSOR(FP32, 5, 2, 64),
-      .slots = TENSOR(INT64, 5),
-      .k_cache = {TENSOR(E4M3, 3, 4, 2, 64), TENSOR(FP32, 3, 4, 2, 1), {1, 1, 1, 0}}};
+  const qk_append_kv_args good = {.struct_size = sizeof(good),
+                                  .k = TENSOR(FP32, 5, 2, 64),
+                                  .slots = TENSOR(INT64, 5),
+                                  .k_cache = {.values = TENSOR(E4M3, 3, 4, 2, 64),
+                                              .scales = TENSOR(FP32, 3, 4, 2, 1),
+                                              .block = {1, 1, 1, 0}}};
   report("cache", qk_append_kv_plan(&good, NULL, &plan));
 
   qk_append_kv_args args = good;
-  args.k_cache = (qk_operand){good.k_cache.values, TENSOR(FP32, 3, 4, 1, 1), {1, 1, 0, 0}};
+  args.k_cache = (qk_operand){
+      .values = good.k_cache.values, .scales = TENSOR(FP32, 3, 4, 1, 1), .block = {1, 1, 0, 0}};
   report("shared cache scales", qk_append_kv_plan(&args, NULL, &plan));
   args.token_scales_given = 1;
   report("given cache scales", qk_append_kv_plan(&args, NULL, &plan));
 
   args = good;
   args.q = TENSOR(FP32, 5, 4, 64);
-  args.q_out = (qk_operand){TENSOR(E4M3, 5, 4, 64), TENSOR(FP32, 5, 1, 1), {1, 0, 0}};
+  args.q_out = (qk_operand){
+      .values = TENSOR(E4M3, 5, 4, 64), .scales = TENSOR(FP32, 5, 1, 1), .block = {1, 0, 0}};
   report("shared query scales", qk_append_kv_plan(&args, NULL, &plan));
 }
 
