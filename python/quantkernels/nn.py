@@ -31,7 +31,7 @@ class Linear(torch.nn.Module):
             is 1 x 128 of x and 128 x 128 of the weight.
     """
 
-    codes: Tensor
+    weight_values: Tensor
     weight_scales: Tensor
     bias: Tensor | None
     _like_output: Tensor
@@ -63,7 +63,7 @@ class Linear(torch.nn.Module):
                 )
             bias = bias.detach().to(weight.dtype, copy=True)
         operand = quantize(weight.detach(), self.format, block=SCALE_MODES[self.scale_mode].weight)
-        self.register_buffer("codes", operand.values)
+        self.register_buffer("weight_values", operand.values)
         self.register_buffer("weight_scales", operand.scales)
         self.register_buffer("bias", bias)
         self.register_buffer("_like_output", weight.new_empty(0), persistent=False)
@@ -72,7 +72,7 @@ class Linear(torch.nn.Module):
     def quantized_weight(self) -> Quantized:
         """The weight as it is held."""
         block = SCALE_MODES[self.scale_mode].weight or (0, 0)
-        return assemble(self.codes, self.weight_scales, block, self.format)
+        return assemble(self.weight_values, self.weight_scales, block, self.format)
 
     @property
     def weight(self) -> Tensor:
@@ -99,16 +99,30 @@ class Linear(torch.nn.Module):
         )
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """`.to(dtype)` converts every floating-point buffer, so these two pass as integers."""
-        storage = self.codes.dtype
-        self.codes = self.codes.view(torch.uint8)
-        self.weight_scales = self.weight_scales.view(torch.int32)
-        try:
-            torch.nn.Module._apply(self, fn, recurse)
-        finally:
-            self.codes = self.codes.view(storage)
-            self.weight_scales = self.weight_scales.view(torch.float32)
+        """`.to(dtype)` and its like convert every buffer, but the weight may only change device."""
+
+        def convert(buffer: Tensor) -> Tensor:
+            if buffer is self.weight_values or buffer is self.weight_scales:
+                trial = fn(buffer.new_empty(0))
+                if trial.dtype != buffer.dtype:
+                    return buffer.to(trial.device)
+            return fn(buffer)
+
+        torch.nn.Module._apply(self, convert, recurse)
         return self
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:  # noqa: ANN401
+        """Loading would cast another format's values, which overflow this one."""
+        *_, errors = args
+        for name in ("weight_values", "weight_scales"):
+            saved, held = state_dict.get(prefix + name), self.get_buffer(name)
+            if isinstance(saved, Tensor) and saved.dtype != held.dtype:
+                errors.append(
+                    f"{prefix}{name} is {saved.dtype}, but the module holds {held.dtype}; quantise "
+                    "to the dtype that was saved, and do not convert the state_dict"
+                )
+                return
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
 
 class _Norm(torch.nn.Module):

@@ -28,15 +28,48 @@ def test_linear(name, scale_mode, device):
     assert linear(weight.new_empty(2, 0, 272)).shape == (2, 0, 144)
 
 
-def test_changing_a_linears_type_leaves_its_codes_and_scales(device):
-    linear = qk.nn.Linear(torch.randn(32, 48), torch.randn(32))
+CONVERSIONS = {
+    "to": lambda module, device: module.to(device, torch.bfloat16),
+    "bfloat16": lambda module, device: module.to(device).bfloat16(),
+    "type": lambda module, device: module.to(device).type(torch.bfloat16),
+}
+
+
+@pytest.mark.parametrize("convert", CONVERSIONS.values(), ids=CONVERSIONS)
+@pytest.mark.parametrize("name", ["e4m3", "int8"])
+def test_changing_a_linears_type_leaves_its_values_and_scales(name, convert, device):
+    linear = qk.nn.Linear(torch.randn(32, 48), torch.randn(32), dtype=name)
     x, before = torch.randn(4, 48).bfloat16(), linear.quantized_weight
     want = reference.real(linear(x))
-    linear.to(device, torch.bfloat16)
+    convert(torch.nn.Sequential(linear), device)
     reference.assert_identical(linear.quantized_weight, before)
     got = linear(x.to(device))
     assert got.dtype == linear.weight.dtype == torch.bfloat16
     assert reference.relative_error(got, want) < 5e-3
+
+
+def test_a_linear_made_without_memory_loads_a_state_dict():
+    weight, x = torch.randn(2, 32, 48)
+    saved, linear = qk.nn.Linear(weight), qk.nn.Linear(weight.to("meta"))
+    assert list(saved.state_dict()) == ["weight_values", "weight_scales"]
+    linear.to_empty(device="cpu").load_state_dict(saved.state_dict())
+    reference.assert_identical(linear(x), saved(x))
+
+
+@pytest.mark.parametrize("assign", [False, True])
+def test_a_state_dict_of_other_types_is_refused(assign):
+    saved = qk.nn.Linear(torch.randn(32, 48)).state_dict()
+    narrowed = saved | {"weight_scales": saved["weight_scales"].half()}
+    for name, state, cause in (
+        ("int8", saved, "weight_values is torch.float8_e4m3fn, but the module holds torch.int8"),
+        ("e4m3fnuz", saved, "the module holds torch.float8_e4m3fnuz"),
+        ("e4m3", narrowed, "weight_scales is torch.float16"),
+    ):
+        linear = qk.nn.Linear(torch.randn(32, 48), dtype=name)
+        before = linear.weight
+        with pytest.raises(RuntimeError, match=cause):
+            linear.load_state_dict(state, strict=False, assign=assign)
+        reference.assert_identical(linear.weight, before)
 
 
 @pytest.mark.parametrize("scale_mode", BLOCKS)
