@@ -4,11 +4,9 @@ from torch import Tensor
 
 from quantkernels import _native
 from quantkernels._arguments import read_flag
-from quantkernels._call import Call, OperandParts
+from quantkernels._call import Call
 from quantkernels._operator import Launch, operator
-from quantkernels._quantized import Quantized
-
-Operand = Quantized | Tensor
+from quantkernels._quantized import Operand, Quantized
 
 
 def append_kv(
@@ -32,7 +30,8 @@ def append_kv(
     """Quantises new keys and values into their slots of a cache, in one launch.
 
     Rows of q and k first get the rotary embedding, then the Hadamard rotation, and k's then lose
-    `k_mean`. Each destination has the inputs' type, or the call's one 8-bit type.
+    `k_mean`. Each destination has the inputs' type, or the call's one 8-bit type. No
+    input may require a gradient.
 
     Args:
         k: [tokens, kv heads, head size], in fp32, fp16 or bf16
@@ -58,8 +57,7 @@ def append_kv(
     if q is None and q_out is not None:
         raise ValueError("append_kv: q_out is given without q; give both")
     scales_given = read_flag("append_kv: token_scales_given", token_scales_given)
-    _append_kv(
-        call,
+    arguments = (
         call.tensor("k", k),
         call.optional("v", v),
         call.tensor("slots", slots),
@@ -78,6 +76,8 @@ def append_kv(
         call.optional("k_mean", k_mean),
         scales_given,
     )
+    call.require_no_gradient("the cache is written")
+    _append_kv(call, *arguments)
 
 
 def _destination(
@@ -86,8 +86,7 @@ def _destination(
     """Values, scales to read, scales to write, block and format."""
     if operand is None:
         return None, None, None, None, None
-    parts: OperandParts = call.operand(name, operand)
-    values, scales, block, dtype = parts
+    values, scales, block, dtype = call.operand(name, operand)
     call.written(name, operand.values if isinstance(operand, Quantized) else operand)
     if not scales_given and block is not None and len(block) >= 3 and block[-3] == 1:
         return values, None, scales, block, dtype

@@ -18,7 +18,7 @@ from quantkernels._arguments import (
 )
 from quantkernels._attention_operators import attention_into, plain_attention
 from quantkernels._call import Call
-from quantkernels._quantized import Quantized, assemble
+from quantkernels._quantized import Operand, Quantized
 
 _OUT_TYPES = {**REAL_TYPES, **{name: FORMATS[name] for name in ("e4m3", "e4m3fnuz", "int8")}}
 
@@ -43,9 +43,6 @@ class _Options(TypedDict, total=False):
     out_dtype: DType | None
     batch_invariant: bool
     fast_accumulate: bool
-
-
-Operand = Quantized | Tensor
 
 
 @overload
@@ -206,7 +203,7 @@ def attention(
     scales = None if out_scale is None else call.factor("out_scale", out_scale)
     shape = _out_shape(q_parts[0], operands[8], is_packed=cu_seqlens_q is not None)
     if out is not None:
-        dtype = _read_out(call, out, None if out_dtype is None else dtype)
+        dtype = call.out(out, None if out_dtype is None else dtype).dtype
     form = FORMAT_OF.get(dtype)
     scales, block = (None, None) if scales is None else _out_scales(scales, shape, dtype)
     written = out
@@ -218,12 +215,11 @@ def attention(
 
     arguments = (*operands, causal, top_left, softmax_scale, written, scales, block, form, lse)
     attention_into(call, *(arguments + options))
-    values = call.result(written if written.dtype == dtype else written.view(dtype))
-    output = (
-        values
-        if scales is None or block is None or form is None
-        else assemble(values, scales, tuple(block), form)
-    )
+    output: Operand
+    if scales is None or block is None or form is None:
+        output = call.result(written if written.dtype == dtype else written.view(dtype))
+    else:
+        output = call.quantized(written, scales, block, form)
     return output if lse is None else (output, call.result(lse))
 
 
@@ -267,15 +263,6 @@ def _out_shape(q: Tensor, v: Tensor, is_packed: bool) -> tuple[int, ...]:
     """With a wrong rank nothing is allocated, and the library names the operand."""
     rank = 3 if is_packed else 4
     return (*q.shape[:-1], v.shape[-1]) if q.dim() == rank and v.dim() in (3, 4) else (0,) * rank
-
-
-def _read_out(call: Call, out: Tensor, out_dtype: torch.dtype | None) -> torch.dtype:
-    call.written("out", out)
-    if call.sources:
-        raise ValueError("attention: out is given, but an input requires grad; use torch.no_grad()")
-    if out_dtype not in (None, out.dtype):
-        raise ValueError(f"attention: out_dtype is {out_dtype}, but out is {out.dtype}; give one")
-    return out.dtype
 
 
 def _out_scales(

@@ -16,7 +16,7 @@ from torch.compiler import is_dynamo_compiling
 
 from quantkernels._arguments import FORMAT_OF, FORMATS, read_positive
 from quantkernels._gradients import without_backward
-from quantkernels._quantized import Quantized, require_tensor
+from quantkernels._quantized import Operand, Quantized, assemble, require_tensor
 
 # How an operand crosses an operator: values, scales, block, and the format if the values are codes.
 OperandParts: TypeAlias = tuple[Tensor, Tensor | None, list[int] | None, str | None]
@@ -88,7 +88,24 @@ class Call:
             raise ValueError(f"{self.operation}: {name} is a negated view, but is written; copy it")
         return tensor
 
-    def operand(self, name: str, operand: Quantized | Tensor, packed: bool = False) -> OperandParts:
+    def out(self, out: Tensor, out_dtype: torch.dtype | None) -> Tensor:
+        """The caller's tensor for the result. Ask after the last input."""
+        self.written("out", out)
+        self.require_no_gradient("out is given")
+        if out_dtype is not None and out_dtype != out.dtype:
+            raise ValueError(
+                f"{self.operation}: out_dtype is {out_dtype}, but out is {out.dtype}; give one"
+            )
+        return out
+
+    def require_no_gradient(self, cause: str) -> None:
+        """A result in the caller's tensor would lose its gradient unnoticed."""
+        if self.sources:
+            raise ValueError(
+                f"{self.operation}: {cause}, but an input requires grad; use torch.no_grad()"
+            )
+
+    def operand(self, name: str, operand: Operand, packed: bool = False) -> OperandParts:
         """A Quantized or a plain tensor; `packed` says that the caller passes on `cu_seqlens`."""
         if not isinstance(operand, Quantized):
             values = self.tensor(name, operand)
@@ -111,6 +128,19 @@ class Call:
     def result(self, tensor: Tensor) -> Tensor:
         """An output, which refuses to pass a gradient back."""
         return without_backward(self.operation, tensor, self.sources) if self.sources else tensor
+
+    def quantized(
+        self,
+        codes: Tensor,
+        scales: Tensor,
+        block: list[int],
+        dtype: str,
+        cu_seqlens: Tensor | None = None,
+    ) -> Quantized:
+        """An 8-bit output. Its scales refuse a gradient too, since integers cannot."""
+        if codes.dtype is not FORMATS[dtype]:
+            codes = codes.view(FORMATS[dtype])
+        return assemble(self.result(codes), self.result(scales), tuple(block), dtype, cu_seqlens)
 
     def _take_device(self, name: str, tensor: Tensor) -> None:
         """Outputs are allocated like the first tensor."""

@@ -7,14 +7,14 @@ from quantkernels import _native
 from quantkernels._arguments import REAL_TYPES, WIDENED_TYPE, DType, read_flag, read_real_type
 from quantkernels._call import Call
 from quantkernels._operator import Launch, as_int32, operator
-from quantkernels._quantized import Quantized
+from quantkernels._quantized import Operand
 
 _OUT_TYPES = {**REAL_TYPES, "fp64": torch.float64, "int32": torch.int32}
 
 
 def gemm(
-    a: Quantized | Tensor,
-    b: Quantized | Tensor,
+    a: Operand,
+    b: Operand,
     *,
     bias: Tensor | None = None,
     out_dtype: DType | None = None,
@@ -59,11 +59,7 @@ def gemm(
         out_dtype = read_real_type("gemm: out_dtype", out_dtype, _OUT_TYPES)
     bias = call.optional("bias", bias)
     if out is not None:
-        out = call.written("out", out)
-        if call.sources:
-            raise ValueError("gemm: out is given, but an input requires grad; use torch.no_grad()")
-        if out_dtype is not None and out_dtype != out.dtype:
-            raise ValueError(f"gemm: out_dtype is {out_dtype}, but out is {out.dtype}; give one")
+        out = call.out(out, out_dtype)
     elif accumulate:
         raise ValueError("gemm: accumulate is set, but out is missing; give it a tensor")
     else:

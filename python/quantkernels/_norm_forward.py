@@ -115,8 +115,7 @@ def normalize(
     if is_in_place:
         if inputs[2] is None:
             raise ValueError(f"{name}: inplace is set, but residual is missing; give it a tensor")
-        if has_gradient:
-            raise ValueError(f"{name}: inplace is set, but an input requires grad; use no_grad()")
+        call.require_no_gradient("inplace is set")
         total = call.written("residual", inputs[2])
     elif residual is not None or (has_gradient and (input_bias is not None or drops_input)):
         total = new_like(x, x.dtype)

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from quantkernels import _native
 from quantkernels._arguments import (
-    FORMATS,
     Block,
     DType,
     read_flag,
@@ -19,7 +18,7 @@ from quantkernels._arguments import (
 from quantkernels._call import Call
 from quantkernels._gradients import straight_through
 from quantkernels._operator import Launch, as_int32, new_like, operator
-from quantkernels._quantized import Quantized, assemble
+from quantkernels._quantized import Operand, Quantized
 from quantkernels._scales import new_scales, read_scaling, swapped
 
 
@@ -82,7 +81,7 @@ def quantize(
         starts,
         *cast,
     )
-    return _result(call, outputs, dtype, sizes, given, cu_seqlens)
+    return call.quantized(outputs[0], outputs[1] if given is None else given, sizes, dtype, starts)
 
 
 def quantize_with_transpose(
@@ -135,12 +134,17 @@ def quantize_with_transpose(
         None,
         *cast,
     )
-    rows = _result(call, outputs, dtype, first[0], first[1])
-    scales = rows.scales.mT if _shares_scales(first[0], *second) else second[1]
-    return rows, _result(call, outputs[2 if scale is None else 1 :], dtype, second[0], scales)
+    scales, rest = (outputs[1], outputs[2:]) if first[1] is None else (first[1], outputs[1:])
+    copy_scales = rest[1] if len(rest) > 1 else second[1]
+    if copy_scales is None:
+        copy_scales = scales.mT
+    return (
+        call.quantized(outputs[0], scales, first[0], dtype),
+        call.quantized(rest[0], copy_scales, second[0], dtype),
+    )
 
 
-def dequantize(q: Quantized | Tensor, dtype: DType = torch.float32) -> Tensor:
+def dequantize(q: Operand, dtype: DType = torch.float32) -> Tensor:
     """Returns `values * scales` as fp32, fp16 or bf16.
 
     A plain 8-bit tensor has the scale 1. The gradient passes straight to `q.proxy`, and without
@@ -167,20 +171,6 @@ def _read_cast(
         0.0 if max_value is None else read_positive("quantize: max_value", max_value),
         read_word("quantize: activation", activation),
     )
-
-
-def _result(
-    call: Call,
-    outputs: list[Tensor],
-    dtype: str,
-    block: list[int],
-    scales: Tensor | None,
-    cu_seqlens: Tensor | None = None,
-) -> Quantized:
-    """`outputs` begins with the codes, and then has their scales unless those are known."""
-    values = call.result(outputs[0] if call.is_direct else outputs[0].view(FORMATS[dtype]))
-    scales = call.result(outputs[1] if scales is None else scales)
-    return assemble(values, scales, tuple(block), dtype, cu_seqlens)
 
 
 def _shares_scales(
@@ -271,5 +261,7 @@ def _dequantize(
     out_dtype: torch.dtype,
 ) -> list[Tensor]:
     out = _new_tokens(values, out_dtype, cu_seqlens)
+    if block and block[0] == 1 and scales is not None and scales.shape[:1] == values.shape[:1]:
+        cu_seqlens = None  # A row of scales for each token, as quantize_heads gives, has no gaps.
     launch(_native.dequantize, (values, scales, block, dtype), out, as_int32(cu_seqlens))
     return [out]

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from quantkernels import _native
-from quantkernels._arguments import FORMATS, Block, DType, read_flag, read_format
+from quantkernels._arguments import Block, DType, read_flag, read_format
 from quantkernels._call import Call
 from quantkernels._operator import Launch, new_like, operator
-from quantkernels._quantized import Quantized, assemble
+from quantkernels._quantized import Quantized
 from quantkernels._scales import new_scales, read_scaling
 
 
@@ -52,7 +52,7 @@ def quantize_heads(
         remove_mean: Finds each sequence's mean over its tokens, after the rotation, and takes it
             away. It is for keys; pass the mean to `attention` as `k_mean`.
         mean: A given mean to take away instead: fp32 [batch or 1, 1, heads, head size].
-        cu_seqlens: int32 [batch + 1]: each sequence's first token, and then the end.
+        cu_seqlens: int32 or int64 [batch + 1]: each sequence's first token, and then the end.
 
     Returns:
         The operand, or with `remove_mean` that and the mean.
@@ -77,10 +77,8 @@ def quantize_heads(
         mean,
         starts,
     )
-    values = call.result(outputs[0] if call.is_direct else outputs[0].view(FORMATS[dtype]))
-    scales = call.result(outputs[1] if given is None else given)
-    packing = None if sizes[:1] == [1] else cu_seqlens
-    operand = assemble(values, scales, tuple(sizes), dtype, packing)
+    scales = outputs[1] if given is None else given
+    operand = call.quantized(outputs[0], scales, sizes, dtype, starts)
     return (operand, call.result(outputs[-1])) if remove_mean else operand
 
 

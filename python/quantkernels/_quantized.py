@@ -1,6 +1,6 @@
 """8-bit values with their scales."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -82,6 +82,9 @@ class Quantized:
             f"Quantized({self.dtype}, shape={tuple(self.shape)}, block={self.block}, "
             f"device={self.device}{'' if self.cu_seqlens is None else ', packed'})"
         )
+
+
+Operand: TypeAlias = Quantized | Tensor
 
 
 def require_tensor(operation: str, name: str, value: object) -> None:

@@ -218,6 +218,21 @@ def test_forward_runs_and_backward_is_refused(operation, is_compiled):
         out.sum().backward()
 
 
+@pytest.mark.parametrize(
+    "to_int8",
+    [
+        lambda x: qk.attention(x, x, x, out_dtype="int8", out_scale=0.1),
+        lambda x: qk.quantize_heads(x, "int8", scale=0.1),
+        lambda x: qk.quantize_with_transpose(x, "int8", scale=0.1)[1],
+    ],
+    ids=["attention", "quantize_heads", "transposed"],
+)
+def test_integer_values_do_not_lose_a_gradient_unnoticed(to_int8):
+    x = sample("cpu", 5).requires_grad_()
+    with pytest.raises(NotImplementedError, match="has no backward"):
+        (qk.dequantize(to_int8(x)).sum() + x.sum()).backward()
+
+
 def test_an_operator_called_directly_refuses_too():
     args = torch.ones(3, dtype=torch.uint8), torch.ones(1, requires_grad=True), [0], "int8"
     (out,) = torch.ops.quantkernels.dequantize(*args, None, torch.float32)

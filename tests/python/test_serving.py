@@ -97,15 +97,7 @@ def test_rotation_and_mean_leave_packed_attention_as_it_was(device, block, compi
         options = {"block": block, "hadamard": True, "cu_seqlens": starts}
         q8 = qk.quantize_heads(q, "e4m3", **options)
         k8, mean = qk.quantize_heads(k, "e4m3", remove_mean=True, **options)
-        return qk.attention(
-            q8,
-            k8,
-            qk.quantize(v, "e4m3"),
-            k_mean=mean,
-            cu_seqlens_q=starts,
-            cu_seqlens_k=starts,
-            return_lse=True,
-        )
+        return qk.attention(q8, k8, qk.quantize(v, "e4m3"), k_mean=mean, return_lse=True)
 
     torch.compiler.reset()
     got, lse = (torch.compile(attend, backend="aot_eager", fullgraph=True) if compiled else attend)(
@@ -116,6 +108,19 @@ def test_rotation_and_mean_leave_packed_attention_as_it_was(device, block, compi
         assert relative_error(got[rows], want) < 7e-2
         # The shift that is restored is about 2, and carries q's rounding.
         assert (lse[:, rows] - want_lse).square().mean().sqrt() < 0.1
+
+
+@pytest.mark.parametrize("block", [None, (0, 1, 0), (128, 1, 0), (1, 1, 0)])
+def test_packed_heads_dequantise_as_those_of_quantize_do(device, block):
+    x = torch.randn(205, HEADS, SIZE, device=device)
+    starts = torch.tensor([0, 150, 150, 200], device=device)
+    got, want = (
+        qk.dequantize(cast(x, "e4m3", block=block, cu_seqlens=starts))
+        for cast in (qk.quantize_heads, qk.quantize)
+    )
+    assert relative_error(got[:200], x[:200].double()) < 3e-2 and not got[200:].any()
+    if block is not None:
+        assert torch.equal(got, want)
 
 
 def test_rotation_cuts_the_error_of_int8_with_outliers(device):
@@ -154,11 +159,13 @@ def test_mistakes_are_named():
         new_cache(1, (0, 0, 0, 0), "cpu"),
         torch.arange(2),
     )
+    trained = x.clone().requires_grad_()
     mistakes = {
         r"slots\[1\] is 16": lambda: qk.append_kv(x, None, cache, None, slots + 15),
         "v_cache is missing": lambda: qk.append_kv(x, x, cache, None, slots),
         "q_out is given without q": lambda: qk.append_kv(x, None, cache, None, slots, q_out=x),
         "k_cache is of type str": lambda: qk.append_kv(x, None, "cache", None, slots),
+        "an input requires grad": lambda: qk.append_kv(trained, None, cache, None, slots),
         "needs the 4 axes": lambda: qk.quantize_heads(x, "e4m3", remove_mean=True),
         "one is given": lambda: qk.quantize_heads(x[None], "e4m3", remove_mean=True, mean=x),
         "outs holds no parts": lambda: qk.merge_attention([], []),

@@ -9,8 +9,9 @@ from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.utils.output_capturing import _active_collector
 
-from quantkernels._attention import Operand, attention
+from quantkernels._attention import attention
 from quantkernels._quantize import quantize
+from quantkernels._quantized import Operand
 from quantkernels._scale_modes import SCALE_MODES
 from quantkernels.huggingface._mask import WindowMask, make_mask
 
