@@ -37,7 +37,7 @@ def quantize_model(
     *,
     scale_mode: str = "row",
     attention: bool = True,
-    skip: str | Iterable[str] = (),
+    skip: str | Iterable[str] | None = None,
 ) -> None:
     """Moves a model's linear layers, norms and attention to 8 bits in place, for inference.
 
@@ -63,7 +63,7 @@ def quantize_model(
     scale_mode = read_scale_mode("quantize_model: scale_mode", scale_mode)
     attention = read_flag("quantize_model: attention", attention)
 
-    skipped = _find_skipped(model, [skip] if isinstance(skip, str) else skip)
+    skipped = _find_skipped(model, _read_skip(skip))
     linears, norms = _choose_layers(model, skipped)
     # A type that this build lacks is refused here, before anything has changed.
     _replace_linear(model.get_submodule(linears[0][0]), dtype, scale_mode)
@@ -79,6 +79,19 @@ def quantize_model(
         _install(
             model, names, formula.replace(model.get_submodule(names[0]), quantize_to, scale_mode)
         )
+
+
+def _read_skip(skip: object) -> list[str]:
+    if skip is None:
+        return []
+    patterns = list(skip) if isinstance(skip, Iterable) and not isinstance(skip, str) else [skip]
+    for pattern in patterns:
+        if not isinstance(pattern, str):
+            raise ValueError(
+                f"quantize_model: skip has a value of type {type(pattern).__name__}; use modules' "
+                'names, such as "down_proj"'
+            )
+    return patterns
 
 
 def _find_skipped(model: Module, patterns: Iterable[str]) -> set[Module]:

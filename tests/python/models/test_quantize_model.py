@@ -114,6 +114,7 @@ def test_skip_keeps_layers_and_their_norms_in_the_models_type():
     assert quantizing_norms(model) == ["model.layers.1.input_layernorm"]
     assert relative_error(logits(model, inputs), logits(original, inputs)) < FP8_ERROR
     assert len(names(quantized(original, skip="down_proj"), qk.nn.Linear)) == 12
+    assert len(names(quantized(original, skip=None), qk.nn.Linear)) == 14
 
 
 def test_skip_keeps_attention_in_the_models_type():
@@ -185,6 +186,8 @@ def test_a_refusal_names_the_cause_and_changes_nothing():
         ("scale_mode is 'rows'; use one of tensor, row, block", llama, {"scale_mode": "rows"}),
         ("dtype is e5m2; use one of e4m3", llama, {"dtype": "e5m2"}),
         ("skip has 'dwon_proj', which names no module", llama, {"skip": ["mlp", "dwon_proj"]}),
+        ("skip has a value of type type; use modules' names", llama, {"skip": torch.nn.Linear}),
+        ("skip has a value of type LlamaMLP", llama, {"skip": [llama.model.layers[0].mlp]}),
         ("has no nn.Linear or Conv1D outside its head and skip", llama, {"skip": "layers"}),
         ("model.norm has a hook", hooked, {}),
         ("q_proj.weight is torch.float64 on cpu", tiny("llama").double(), {}),
