@@ -59,7 +59,7 @@ def layer_norm(
         dropout_seed: An int or one int64 on the device. By default PyTorch's generator draws it.
         dropout_offset: The same. Each value gives another mask from one seed.
         smoothing: Multiplies each column of the result, before any cast. It has no gradient.
-        scale: fp32 scales to use as they are.
+        scale: fp32 scales to use as they are. The result shares their memory.
         scale_strides: The layout of the computed scales; row-major by default.
         pow2: Rounds each computed scale up to a power of two.
         max_value: What a block's largest magnitude becomes, by default the format's largest value.
