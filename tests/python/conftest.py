@@ -9,6 +9,14 @@ def seeded():
 
 
 @pytest.fixture
+def poisoned():
+    """New tensors hold NaN or the largest integer, so that memory left unwritten shows."""
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture
 def gpu():
     if not torch.cuda.is_available():
         pytest.skip("PyTorch finds no GPU")

@@ -63,7 +63,7 @@ def test_out_is_overwritten_or_added_to_in_place(device):
     assert_identical(wide, torch.nn.functional.pad(2 * a @ b.T, (1, 2), value=7))
 
 
-def test_rows_in_no_group_are_zero_or_kept(device):
+def test_rows_in_no_group_are_zero_or_kept(device, poisoned):
     a, b = whole_numbers(9, 32, device=device), whole_numbers(3, 6, 32, device=device)
     offsets = indices(1, 4, 4, 7, device=device)
     want = torch.zeros(9, 6, device=device)
@@ -74,7 +74,7 @@ def test_rows_in_no_group_are_zero_or_kept(device):
     assert torch.equal(qk.gemm(a, b, group_offsets=offsets, out=torch.full_like(want, 5)), want)
 
 
-def test_batches_and_row_counts(device):
+def test_batches_and_row_counts(device, poisoned):
     a, b = whole_numbers(2, 3, 6, 32, device=device)
     assert torch.equal(qk.gemm(a, b[0]), a @ b[0].T)
     want = a @ b.mT

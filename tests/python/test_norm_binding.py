@@ -6,7 +6,7 @@ import pytest
 import quantkernels as qk
 import torch
 from torch.utils.checkpoint import checkpoint
-from torch_reference import assert_identical
+from torch_reference import assert_identical, relative_error
 
 # A gradient's error includes the rounding of the stored sum and of the gradient itself.
 BOUNDS = {torch.float64: 1e-13, torch.float32: 1e-5, torch.float16: 8e-4, torch.bfloat16: 6e-3}
@@ -27,11 +27,6 @@ def formula(norm, x, weight=None, bias=None, input_bias=None, residual=None, **o
         y = y * (weight + options.get("zero_centered_weight", False))
     y = y if bias is None else y + bias
     return (drop(y) if place else y) * options.get("smoothing", 1), z
-
-
-def error(got, want):
-    assert got.shape == want.shape
-    return ((got.double() - want).norm() / want.norm()).item()
 
 
 def seeded_mask(like, dropout, **counters):
@@ -81,18 +76,21 @@ def test_random_forms_and_their_gradients(device, dtype):
         got = norm(**tensors, **options)
         got = list(got) if "residual" in tensors else [got]
         if "quantize_to" in options:
-            assert error(qk.dequantize(got[0]), want[0]) < 4e-2, form
+            assert relative_error(qk.dequantize(got[0]), want[0]) < 4e-2, form
             got[0] = got[0].proxy
         else:
-            assert error(got[0], want[0]) < BOUNDS[dtype] / 2, form
-        assert all(error(total, want[1]) < BOUNDS[dtype] / 2 for total in got[1:]), form
+            assert relative_error(got[0], want[0]) < BOUNDS[dtype] / 2, form
+        assert all(relative_error(total, want[1]) < BOUNDS[dtype] / 2 for total in got[1:]), form
 
         incoming = [torch.randn_like(tensors["x"]) for _ in got]
         torch.autograd.backward(got, incoming)
         torch.autograd.backward(want[: len(got)], [one.double() for one in incoming])
         for name in trained:
             assert tensors[name].grad.dtype == tensors[name].dtype
-            assert error(tensors[name].grad, exact[name].grad) < BOUNDS[dtype], (name, form)
+            assert relative_error(tensors[name].grad, exact[name].grad) < BOUNDS[dtype], (
+                name,
+                form,
+            )
 
 
 @pytest.mark.parametrize("norm", [qk.layer_norm, qk.rms_norm])
@@ -150,15 +148,15 @@ def test_quantises_as_quantize_does_and_feeds_gemm(device, cast):
     assert got.scales.stride() == want.scales.stride()
     b = qk.quantize(weights, "e4m3", block=(128, 128) if cast.get("block") else None)
     exact = qk.dequantize(got).double() @ qk.dequantize(b).double().T
-    assert error(qk.gemm(got, b, out_dtype="fp32"), exact) < 1e-3
+    assert relative_error(qk.gemm(got, b, out_dtype="fp32"), exact) < 1e-3
 
 
 def test_statistics_and_amax(device):
     x = torch.randn(2, 3, 100, device=device) + 2
     amax = torch.full((1,), 100.0, device=device)
     _, mean, rstd = qk.layer_norm(x, return_statistics=True, amax_out=amax, accumulate_amax=True)
-    assert error(mean, x.double().mean(-1)) < 1e-6 and amax.item() == 100
-    assert error(rstd, (x.double().var(-1, correction=0) + 1e-5).rsqrt()) < 1e-6
+    assert relative_error(mean, x.double().mean(-1)) < 1e-6 and amax.item() == 100
+    assert relative_error(rstd, (x.double().var(-1, correction=0) + 1e-5).rsqrt()) < 1e-6
 
 
 @pytest.mark.parametrize("is_compiled", [False, True], ids=["eager", "compiled"])
@@ -177,7 +175,7 @@ def test_in_place(device, is_compiled):
 def test_views_and_empty_tensors(device):
     qkv = torch.randn(5, 3, 4, 32, device=device)
     for x in (qkv[:, 0], qkv.mT, qkv[0, 0, 0], qkv[:1].expand(4, -1, -1, -1)):
-        assert error(qk.layer_norm(x), formula(qk.layer_norm, x.double())[0]) < 1e-5
+        assert relative_error(qk.layer_norm(x), formula(qk.layer_norm, x.double())[0]) < 1e-5
     weight = torch.ones(32, device=device, requires_grad=True)
     qk.rms_norm(qkv[:0], weight).sum().backward()
     assert weight.grad.tolist() == [0] * 32
@@ -309,4 +307,7 @@ def test_a_function_sends_its_gradient_to_the_proxy():
     x8 = qk.rms_norm(x, quantize_to="e4m3", block=128)
     dx, dweight = torch.autograd.grad(Linear.apply(x8.proxy, weight, x8), (x, weight), dy)
     want = torch.autograd.grad(qk.rms_norm(x) @ weight.T, (x, weight), dy)
-    assert error(dx, want[0].double()) < 6e-3 and error(dweight, want[1].double()) < 4e-2
+    assert (
+        relative_error(dx, want[0].double()) < 6e-3
+        and relative_error(dweight, want[1].double()) < 4e-2
+    )

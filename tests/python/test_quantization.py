@@ -202,9 +202,8 @@ def test_quantized_is_saved_and_loaded():
     assert_identical(torch.load(file, weights_only=True), q)
 
 
-def test_tokens_outside_every_sequence_are_zero():
+def test_tokens_outside_every_sequence_are_zero(poisoned):
     starts = torch.tensor([0, 3, 5], dtype=torch.int32)
-    torch.full((9, 2, 64), 7.0)  # Leaves the allocator some memory that is not zero.
     q = qk.quantize(torch.ones(9, 2, 64), "e4m3", block=(128, 1, 0), cu_seqlens=starts)
     back = qk.dequantize(q)
     assert (back[:5] == 1).all() and (back[5:] == 0).all()

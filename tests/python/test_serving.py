@@ -3,6 +3,7 @@
 import pytest
 import quantkernels as qk
 import torch
+import torch_reference as reference
 from torch_reference import relative_error
 
 HEADS, KV_HEADS, SIZE, PAGE = 4, 2, 64, 16
@@ -10,13 +11,8 @@ HEADS, KV_HEADS, SIZE, PAGE = 4, 2, 64, 16
 
 def exact_attention(q, k, v, causal=False):
     """Of one sequence's [tokens, heads, size]; also returns the LSE."""
-    q, k, v = (x.double().transpose(0, 1) for x in (q, k, v))
-    k, v = (x.repeat_interleave(len(q) // len(x), 0) for x in (k, v))
-    logits = q @ k.mT / q.shape[-1] ** 0.5
-    if causal:
-        hidden = torch.ones_like(logits, dtype=torch.bool).triu(k.shape[1] - q.shape[1] + 1)
-        logits = logits.masked_fill(hidden, -torch.inf)
-    return (logits.softmax(-1) @ v).transpose(0, 1), logits.logsumexp(-1)
+    out, lse = reference.attention(q[None], k[None], v[None], len(k) - len(q) if causal else None)
+    return out[0], lse[0]
 
 
 def rotary(x, angles):
@@ -107,11 +103,11 @@ def test_rotation_and_mean_leave_packed_attention_as_it_was(device, block, compi
         want, want_lse = exact_attention(q[rows], k[rows], v[rows])
         assert relative_error(got[rows], want) < 7e-2
         # The shift that is restored is about 2, and carries q's rounding.
-        assert (lse[:, rows] - want_lse).square().mean().sqrt() < 0.1
+        assert (lse[:, rows].cpu() - want_lse).square().mean().sqrt() < 0.1
 
 
 @pytest.mark.parametrize("block", [None, (0, 1, 0), (128, 1, 0), (1, 1, 0)])
-def test_packed_heads_dequantise_as_those_of_quantize_do(device, block):
+def test_packed_heads_dequantise_as_those_of_quantize_do(device, block, poisoned):
     x = torch.randn(205, HEADS, SIZE, device=device)
     starts = torch.tensor([0, 150, 150, 200], device=device)
     got, want = (
@@ -150,7 +146,7 @@ def test_merging_parts_gives_the_whole(device, stacked):
         torch.compile(qk.merge_attention, backend="aot_eager", fullgraph=True),
     ):
         got, lse = merge(outs, lses)
-        assert relative_error(got[0], want) < 3e-3 and (lse[0] - want_lse).abs().max() < 2e-2
+        assert relative_error(got[0], want) < 3e-3 and (lse[0].cpu() - want_lse).abs().max() < 2e-2
 
 
 def test_mistakes_are_named():
