@@ -12,6 +12,9 @@ from benchmarks.timing import Tensors
 Function: TypeAlias = Callable[..., Tensors]
 Measure: TypeAlias = Callable[[Tensors], float]
 
+# What rounding the output to bf16 adds to an operation's error bound.
+BF16_OUTPUT_BOUND = 3e-3
+
 
 @dataclass(frozen=True)
 class Contender:

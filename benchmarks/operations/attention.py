@@ -9,7 +9,7 @@ import quantkernels as qk
 import torch
 
 from benchmarks.libraries import OURS
-from benchmarks.model import Case, Contender, Measure, normal
+from benchmarks.model import BF16_OUTPUT_BOUND, Case, Contender, Measure, normal
 from benchmarks.peers import attention as peers
 from benchmarks.reference.attention import measure_against
 from benchmarks.reference.quantize import quantize
@@ -41,7 +41,6 @@ CPU_SHAPES = [
 PER_TENSOR = (0, 0, 0, 0)
 PER_128_TOKENS = (1, 128, 1, 0)
 FP32_BOUND = 1e-5
-BF16_OUTPUT_BOUND = 3e-3
 BF16_BOUND = 3e-3 + BF16_OUTPUT_BOUND
 FP8_BOUND = 4e-2 + BF16_OUTPUT_BOUND
 

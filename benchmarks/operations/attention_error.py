@@ -5,12 +5,12 @@ from functools import partial
 
 import torch
 
-from benchmarks.model import Case
+from benchmarks.model import BF16_OUTPUT_BOUND, Case
 from benchmarks.operations import attention
 from benchmarks.timing import Tensors
 
 KEYS = (1024, 4096, 16384, 65536, 131072)
-FP8_BOUND = 1e-2 + attention.BF16_OUTPUT_BOUND
+FP8_BOUND = 1e-2 + BF16_OUTPUT_BOUND
 
 
 def qkv(keys: int, spread: float, device: torch.device) -> Tensors:

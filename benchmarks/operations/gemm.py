@@ -10,7 +10,7 @@ import quantkernels as qk
 import torch
 
 from benchmarks.libraries import CUBLAS, CUBLASLT, DEEPGEMM, EAGER, OURS
-from benchmarks.model import Case, Contender, normal
+from benchmarks.model import BF16_OUTPUT_BOUND, Case, Contender, normal
 from benchmarks.peers import gemm as peers
 from benchmarks.reference.gemm import measure_against
 from benchmarks.reference.quantize import quantize
@@ -38,7 +38,6 @@ GPU_SHAPES = [
 ]
 CPU_SHAPES = [Shape(2048, 2048, 2048), Shape(1, 14336, 4096)]
 MOST_DECODE_ROWS = 128
-BF16_OUTPUT_BOUND = 3e-3
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,14 @@ from torch import Tensor
 from torch.nn.functional import layer_norm, rms_norm
 
 from benchmarks.libraries import EAGER, OURS
-from benchmarks.model import Case, Contender, Function, Measure, normal
+from benchmarks.model import BF16_OUTPUT_BOUND, Case, Contender, Function, Measure, normal
 from benchmarks.operations import quantize
 from benchmarks.peers.compiled import pytorch_peer
 from benchmarks.reference import norm as define
 from benchmarks.reference.quantize import quantize as quantize_in_pytorch
 from benchmarks.timing import Tensors
 
-BOUND = 1e-5 + 3e-3
+BOUND = 1e-5 + BF16_OUTPUT_BOUND
 
 
 @dataclass(frozen=True)
