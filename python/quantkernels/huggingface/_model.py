@@ -84,13 +84,14 @@ def quantize_model(
 def _read_skip(skip: object) -> list[str]:
     if skip is None:
         return []
-    patterns = list(skip) if isinstance(skip, Iterable) and not isinstance(skip, str) else [skip]
-    for pattern in patterns:
+    patterns = []
+    for pattern in skip if isinstance(skip, Iterable) and not isinstance(skip, str) else [skip]:
         if not isinstance(pattern, str):
             raise ValueError(
                 f"quantize_model: skip has a value of type {type(pattern).__name__}; use modules' "
                 'names, such as "down_proj"'
             )
+        patterns.append(pattern)
     return patterns
 
 
