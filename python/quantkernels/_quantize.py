@@ -261,7 +261,8 @@ def _dequantize(
     out_dtype: torch.dtype,
 ) -> list[Tensor]:
     out = _new_tokens(values, out_dtype, cu_seqlens)
-    if block and block[0] == 1 and scales is not None and scales.shape[:1] == values.shape[:1]:
-        cu_seqlens = None  # A row of scales for each token, as quantize_heads gives, has no gaps.
+    is_packed_per_token = cu_seqlens is not None and block and block[0] == 1
+    if is_packed_per_token and scales is not None and scales.shape[:1] == values.shape[:1]:
+        cu_seqlens = None  # quantize_heads leaves no spare rows between the sequences' scales.
     launch(_native.dequantize, (values, scales, block, dtype), out, as_int32(cu_seqlens))
     return [out]
