@@ -13,10 +13,6 @@
 namespace quantkernels::cpu {
 namespace {
 
-bool is_ragged(const GemmProblem& problem) {
-  return problem.has_group_offsets || problem.has_row_counts;
-}
-
 void check_rows(const GemmProblem& problem) {
   for (int group = 0; problem.has_row_counts && group < problem.groups; ++group) {
     if (const int count = problem.row_counts[group]; count < 0 || count > problem.m) {
@@ -35,7 +31,7 @@ void check_rows(const GemmProblem& problem) {
 }
 
 int most_rows(const GemmProblem& problem) {
-  if (!is_ragged(problem)) return problem.m;
+  if (!problem.groups_differ()) return problem.m;
   int most = 1;
   for (int group = 0; group < problem.groups; ++group) {
     most = std::max(most, problem.rows_of(group).size());
@@ -44,7 +40,8 @@ int most_rows(const GemmProblem& problem) {
 }
 
 std::int64_t count_tile_rows(const GemmProblem& problem, int rows_each) {
-  if (!is_ragged(problem)) return std::int64_t{problem.groups} * ceil_div(problem.m, rows_each);
+  if (!problem.groups_differ())
+    return std::int64_t{problem.groups} * ceil_div(problem.m, rows_each);
   std::int64_t count = 0;
   for (int group = 0; group < problem.groups; ++group) {
     count += ceil_div(problem.rows_of(group).size(), rows_each);
@@ -115,7 +112,7 @@ GemmSchedule::GemmSchedule(const GemmProblem& problem, TileShape limit, int thre
   tiles_ = count_tile_rows(problem, shape_.rows) * ceil_div(problem.n, shape_.columns);
   workers_ = static_cast<int>(std::min<std::int64_t>(workers_, tiles_));
   std::int64_t end = 0;
-  for (int group = 0; is_ragged(problem) && group < problem.groups; ++group) {
+  for (int group = 0; problem.groups_differ() && group < problem.groups; ++group) {
     end += ceil_div(problem.rows_of(group).size(), shape_.rows);
     tile_row_ends_.push_back(end);
   }

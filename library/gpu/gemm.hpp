@@ -162,7 +162,7 @@ class TiledGemm {
 
   /// A split is at least two blocks of scales deep.
   static int most_splits(const Problem& problem) {
-    if (problem.batch_invariant || problem.has_group_offsets || problem.has_row_counts) return 1;
+    if (problem.batch_invariant || problem.groups_differ()) return 1;
     return std::clamp(problem.k / (2 * gemm_scale_block), 1, 32);
   }
 

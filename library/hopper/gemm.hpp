@@ -17,11 +17,12 @@ __global__ __launch_bounds__(Shape::threads, 1) void gemm_kernel(
     const __grid_constant__ GemmParameters parameters) {
   auto& shared = shared_storage<GemmShared<Shape>>();
   const int warp = warp_index();
-  if (warp == 1 && is_elected()) shared.initialize(parameters.schedule.cluster_blocks());
+  if (warp == 1 && is_elected()) shared.initialize(parameters.schedule.cluster.blocks());
   if (warp == 2 && is_elected()) {
-    prefetch(parameters.b.whole);
-    prefetch(parameters.a.whole);
-    prefetch(parameters.a.remainder);
+    const ClusterCopies& first = parameters.copies[parameters.schedule.turns ? 1 : 0];
+    prefetch(first.b.whole);
+    prefetch(first.a.whole);
+    prefetch(first.a.remainder);
   }
   arrive_at_cluster();
 
@@ -141,7 +142,7 @@ class Gemm {
 
   static bool is_b_streamed(const Problem& problem, const GemmSchedule& schedule) {
     constexpr double least_bytes = 16 << 20;
-    const bool is_read_once = problem.m <= Shape::rows * schedule.row_blocks &&
+    const bool is_read_once = problem.m <= Shape::rows * schedule.cluster.rows &&
                               (problem.groups == 1 || problem.b.group_stride != 0);
     return is_read_once &&
            1.0 * problem.groups * problem.n * problem.k * sizeof(typename Shape::B) >= least_bytes;
@@ -153,20 +154,24 @@ class Gemm {
     const bool streams_b = is_b_streamed(problem, schedule);
     // The narrowest tile comes back for the next 128 bytes soon enough.
     b.is_streamed = streams_b && Shape::columns > 32;
+    const TmaTensor a = operand("a", problem.a, problem.m, problem);
+    const auto copies_for = [&](Cluster cluster) {
+      return ClusterCopies{maps_of<typename Shape::ATile>(a, cluster.columns),
+                           maps_of<typename Shape::BTile>(b, cluster.rows), cluster};
+    };
     const GemmParameters parameters{
-        .a = maps_of<typename Shape::ATile>(operand("a", problem.a, problem.m, problem),
-                                            schedule.column_blocks),
-        .b = maps_of<typename Shape::BTile>(b, schedule.row_blocks),
+        .copies = {copies_for(schedule.cluster),
+                   schedule.turns ? copies_for(schedule.cluster.turned()) : ClusterCopies{}},
         .out = out.value_or(CUtensorMap{}),
         .problem = problem,
         .schedule = schedule,
         .has_out_map = out.has_value(),
         .streams_b = streams_b};
-    const gpu::Grid grid{.blocks = schedule.clusters * schedule.cluster_blocks(),
+    const gpu::Grid grid{.blocks = schedule.clusters * schedule.cluster.blocks(),
                          .threads = Shape::threads,
                          .shared_bytes = sizeof(GemmShared<Shape>),
                          .starts_early = true,
-                         .cluster_blocks = schedule.cluster_blocks()};
+                         .cluster_blocks = schedule.cluster.blocks()};
     gpu::launch<Target, gemm_kernel<Shape>>(grid, call, parameters);
   }
 };

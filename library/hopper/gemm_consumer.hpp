@@ -12,7 +12,7 @@ class GemmConsumer {
   QK_DEVICE GemmConsumer(const GemmParameters& parameters, GemmShared<Shape>& shared, int index)
       : shared_(shared),
         problem_(parameters.problem),
-        cluster_blocks_(parameters.schedule.cluster_blocks()),
+        cluster_blocks_(parameters.schedule.cluster.blocks()),
         index_(index),
         quad_(pinned((Shape::first_row(index) * 2 + gpu::thread_index() % warpgroup_size) / 4)),
         steps_(shared.step_ring),

@@ -10,16 +10,15 @@ struct Sharers {
   int own_place;
   unsigned mask;  ///< A bit for each block of the cluster.
 
-  QK_DEVICE static Sharers of_a(const GemmSchedule& schedule) {
-    const unsigned cluster = (1U << schedule.cluster_blocks()) - 1;
-    const unsigned row = schedule.row_blocks == 1 ? cluster : cluster & 0b0101U;
-    return {schedule.column_in_cluster(), row << schedule.row_in_cluster()};
+  QK_DEVICE static Sharers of_a(Cluster cluster) {
+    const unsigned all = (1U << cluster.blocks()) - 1;
+    const unsigned row = cluster.rows == 1 ? all : all & 0b0101U;
+    return {cluster.own_column(), row << cluster.own_row()};
   }
 
-  QK_DEVICE static Sharers of_b(const GemmSchedule& schedule) {
-    const unsigned column = (1U << schedule.row_blocks) - 1;
-    return {schedule.row_in_cluster(),
-            column << (schedule.column_in_cluster() * schedule.row_blocks)};
+  QK_DEVICE static Sharers of_b(Cluster cluster) {
+    const unsigned column = (1U << cluster.rows) - 1;
+    return {cluster.own_row(), column << (cluster.own_column() * cluster.rows)};
   }
 };
 
@@ -79,16 +78,16 @@ class GemmLeader {
     const GemmProblem& problem = parameters_.problem;
     // The previous kernel may still be writing the groups' sizes. Without them, every block has
     // a first work, which it can prepare early.
-    bool is_early = !problem.has_group_offsets && !problem.has_row_counts;
+    bool is_early = !problem.groups_differ();
     if (!is_early) wait_to_begin();
-    schedule.for_each<Shape>(problem, [&](const GemmWork& work) {
-      load(work, is_early);
+    schedule.for_each<Shape>(problem, [&](const GemmWork& work, bool is_turned) {
+      load(work, parameters_.copies[is_turned ? 1 : 0], is_early);
       is_early = false;
     });
     gpu::let_next_kernel_start();
     announce({});
     // A block stays until the others of its cluster have stopped signalling it.
-    for (int slot = 0; schedule.cluster_blocks() > 1 && slot < Shape::stages; ++slot) {
+    for (int slot = 0; schedule.cluster.blocks() > 1 && slot < Shape::stages; ++slot) {
       steps_.wait_until_empty();
       steps_.skip();
     }
@@ -105,7 +104,7 @@ class GemmLeader {
     works_.fill().arrive();
   }
 
-  QK_DEVICE void load(const GemmWork& work, bool is_early) {
+  QK_DEVICE void load(const GemmWork& work, const ClusterCopies& copies, bool is_early) {
     const GemmProblem& problem = parameters_.problem;
     const auto corner_in = [&](const Matrices& operand, int row) {
       return Corner{work.first_step * Shape::step_depth, row,
@@ -115,14 +114,14 @@ class GemmLeader {
     const int rows = problem.has_group_offsets
                          ? round_up(work.row_end - work.first_row, Shape::rows)
                          : problem.m - work.first_row;
-    const TileLoader<typename Shape::ATile> a(parameters_.a, Sharers::of_a(parameters_.schedule),
+    const TileLoader<typename Shape::ATile> a(copies.a, Sharers::of_a(copies.cluster),
                                               corner_in(problem.a, work.first_row), rows, false);
-    const TileLoader<typename Shape::BTile> b(parameters_.b, Sharers::of_b(parameters_.schedule),
+    const TileLoader<typename Shape::BTile> b(copies.b, Sharers::of_b(copies.cluster),
                                               corner_in(problem.b, work.first_column),
                                               problem.n - work.first_column, parameters_.streams_b);
     if (is_early) {
       // Enough to keep DRAM busy until this kernel may begin; more only delays the first step.
-      const int steps = min(512 / Shape::columns * parameters_.schedule.row_blocks, 10);
+      const int steps = min(512 / Shape::columns * copies.cluster.rows, 10);
       b.prefetch_steps(min(work.steps, steps));
       wait_to_begin();
     }

@@ -20,18 +20,18 @@ class GemmPlan {
         typical_rows_(std::max(problem.typical_rows(), 1)),
         height_(ceil_div(typical_rows_, Shape::rows)),
         width_(ceil_div(problem.n, Shape::columns)),
-        schedule_{.row_blocks = 1,
-                  .column_blocks = 1,
+        schedule_{.cluster = {1, 1},
+                  .turns = false,
                   .clusters = 0,
                   .splits = 1,
                   .steps = ceil_div(problem.k, Shape::step_depth)} {
     const GemmSchedule plain = schedule_;
     microseconds_ = microseconds_of(plain);
     consider_splits(plain);
-    consider_cluster(plain, 2, 1);
-    consider_cluster(plain, 1, 2);
-    consider_cluster(plain, 2, 2);
-    consider_cluster(plain, 1, 4);
+    consider_cluster(plain, {2, 1});
+    consider_cluster(plain, {1, 2});
+    consider_cluster(plain, {2, 2});
+    consider_cluster(plain, {1, 4});
   }
 
   int splits() const { return schedule_.splits; }
@@ -40,8 +40,8 @@ class GemmPlan {
   GemmSchedule schedule() const {
     GemmSchedule schedule = schedule_;
     const double units = 1.0 * problem_.groups * schedule.splits *
-                         ceil_div(problem_.m, Shape::rows * schedule.row_blocks) *
-                         ceil_div(width_, schedule.column_blocks);
+                         ceil_div(problem_.m, Shape::rows * schedule.cluster.rows) *
+                         ceil_div(width_, schedule.cluster.columns);
     schedule.clusters = static_cast<int>(std::min<double>(units, resident_clusters(schedule)));
     return schedule;
   }
@@ -70,18 +70,16 @@ class GemmPlan {
       Shape::rows * Shape::columns * (Shape::summing == Summing::fully_scaled ? 27e-6 : 17e-6) +
       (Shape::summing == Summing::in_place ? 0.015 : 0.057);
 
-  bool groups_differ() const { return problem_.has_group_offsets || problem_.has_row_counts; }
-
   /// A cluster lies within one of up to eight partitions, each with an even number of
   /// multiprocessors. So fours may leave two idle in each.
   int resident_clusters(const GemmSchedule& schedule) const {
-    const int idle = schedule.cluster_blocks() > 2 ? 16 : 0;
-    return std::max((multiprocessors_ - idle) / schedule.cluster_blocks(), 1);
+    const int idle = schedule.cluster.blocks() > 2 ? 16 : 0;
+    return std::max((multiprocessors_ - idle) / schedule.cluster.blocks(), 1);
   }
 
   double rounds_of(const GemmSchedule& schedule) const {
     return std::ceil(tiles_of(schedule) * schedule.splits /
-                     (resident_clusters(schedule) * schedule.cluster_blocks()));
+                     (resident_clusters(schedule) * schedule.cluster.blocks()));
   }
 
   void consider(const GemmSchedule& schedule) {
@@ -91,19 +89,20 @@ class GemmPlan {
     schedule_ = schedule;
   }
 
-  void consider_cluster(GemmSchedule schedule, int row_blocks, int column_blocks) {
-    if (row_blocks > 1 && groups_differ()) return;
+  void consider_cluster(GemmSchedule schedule, Cluster cluster) {
+    if (cluster.rows > 1 && problem_.groups_differ()) return;
     // The stores then set the pace, and a cluster's blocks would only wait for each other.
     if (schedule.steps == 1) return;
-    schedule.row_blocks = row_blocks;
-    schedule.column_blocks = column_blocks;
+    schedule.cluster = cluster;
+    schedule.turns = cluster.rows == 1 && cluster.columns == 2 && problem_.m > Shape::rows &&
+                     problem_.n > typical_rows_;
     // Over more rounds, fours never make up for the idle multiprocessors.
-    if (schedule.cluster_blocks() <= 2 || rounds_of(schedule) <= 2) consider(schedule);
+    if (cluster.blocks() <= 2 || rounds_of(schedule) <= 2) consider(schedule);
   }
 
   /// Splits never outnumber the multiprocessors, which bounds the workspace.
   void consider_splits(GemmSchedule schedule) {
-    if (groups_differ() || problem_.batch_invariant) return;
+    if (problem_.groups_differ() || problem_.batch_invariant) return;
     const int most =
         static_cast<int>(std::min<double>(multiprocessors_ / std::max(tiles_of(schedule), 1.0),
                                           std::min(schedule.steps, max_splits)));
@@ -114,8 +113,8 @@ class GemmPlan {
   double tiles_of(const GemmSchedule& schedule) const {
     const double height = problem_.has_group_offsets
                               ? std::max(1.0, 1.0 * typical_rows_ / Shape::rows + 0.5)
-                              : round_up(height_, schedule.row_blocks);
-    return groups_ * height * round_up(width_, schedule.column_blocks);
+                              : round_up(height_, schedule.cluster.rows);
+    return groups_ * height * round_up(width_, schedule.cluster.columns);
   }
 
   /// The longest time hides the others, the less well the nearer they come to it.
@@ -132,7 +131,7 @@ class GemmPlan {
         rounds_of(schedule) * (steps * step_time + rows * Shape::columns / epilogue_rate);
 
     const double rows_per_step =
-        rows / schedule.column_blocks + 1.0 * Shape::columns / schedule.row_blocks;
+        rows / schedule.cluster.columns + 1.0 * Shape::columns / schedule.cluster.rows;
     const double l2_time =
         tiles_of(schedule) * schedule.splits * steps * rows_per_step * step_bytes / l2_rate;
 
@@ -140,9 +139,9 @@ class GemmPlan {
     const double operand_rows = groups_ * (1.0 * typical_rows_ + problem_.n);
     const double memory_time =
         (operand_rows * schedule.steps * step_bytes + results * size_of(problem_.out_type)) /
-        memory_rate * (height_ > schedule.row_blocks ? 1 + reread_penalty : 1);
+        memory_rate * (height_ > schedule.cluster.rows ? 1 + reread_penalty : 1);
 
-    const double start_time = launch_time + (schedule.cluster_blocks() - 1) * cluster_time;
+    const double start_time = launch_time + (schedule.cluster.blocks() - 1) * cluster_time;
     const double summing_time =
         reduction_time + schedule.splits * (split_time + results / partial_sums_rate);
     return start_time + overlapped(compute_time, l2_time, memory_time) + load_penalty * l2_time +

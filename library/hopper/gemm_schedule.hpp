@@ -23,51 +23,65 @@ struct GemmWork {
 };
 
 /// A cluster's blocks take a rectangle of tiles, and each loads a part of the operands they share.
+struct Cluster {
+  int rows;     ///< The blocks that share b: 1 or 2.
+  int columns;  ///< Those that share a: 1, 2 or 4, with at most 4 in all.
+
+  QK_HOST_DEVICE int blocks() const { return rows * columns; }
+  QK_HOST_DEVICE Cluster turned() const { return {columns, rows}; }
+  QK_DEVICE int own_row() const { return gpu::block_index() & (rows - 1); }
+  QK_DEVICE int own_column() const {
+    return gpu::block_index() >> exponent_of(rows) & (columns - 1);
+  }
+};
+
 /// Clusters take units of work in rotation, group after group.
 struct GemmSchedule {
-  int row_blocks;     ///< Those that share b: 1 or 2.
-  int column_blocks;  ///< Those that share a: 1, 2 or 4, with at most 4 in the cluster.
+  Cluster cluster;
+  /// Whether a cluster of 1 × 2 turns to share b, in all but a group's odd last row of tiles.
+  /// Weights come from DRAM, and each further reader loads the link between L2's two halves.
+  bool turns;
   int clusters;
   int splits;
   int steps;  ///< In all of K.
 
-  QK_HOST_DEVICE int cluster_blocks() const { return row_blocks * column_blocks; }
-  QK_DEVICE int row_in_cluster() const { return gpu::block_index() & (row_blocks - 1); }
-  QK_DEVICE int column_in_cluster() const {
-    return gpu::block_index() >> exponent_of(row_blocks) & (column_blocks - 1);
-  }
-
+  /// `visit(work, is_turned)`
   template <class Shape, class Visit>
   QK_DEVICE void for_each(const GemmProblem& problem, Visit visit) const {
-    const unsigned unit_rows = Shape::rows * row_blocks;
-    const unsigned unit_columns = Shape::columns * column_blocks;
-    const unsigned width = units_in<Shape::columns>(problem.n, column_blocks);
-    const bool groups_differ = problem.has_group_offsets || problem.has_row_counts;
+    const unsigned width = units_in<Shape::columns>(problem.n, cluster.columns);
     // Counted from the group's first.
-    unsigned unit = gpu::block_index() >> exponent_of(cluster_blocks());
+    unsigned unit = gpu::block_index() >> exponent_of(cluster.blocks());
 #pragma unroll 1
     for (int group = 0; group < problem.groups;) {
       const RowRange rows = problem.rows_of(group);
-      const unsigned height = units_in<Shape::rows>(rows.size(), row_blocks);
+      const unsigned height = units_in<Shape::rows>(rows.size(), cluster.rows);
       const unsigned units = height * width * splits;
       if (unit >= units) {
-        const unsigned passed = groups_differ ? 1 : unit / units;
+        const unsigned passed = problem.groups_differ() ? 1 : unit / units;
         group += static_cast<int>(passed);
         unit -= passed * units;
         continue;
       }
       const unsigned split = splits > 1 ? unit / (height * width) : 0;
-      const auto [row, column] = place_in_bands(unit - split * height * width, height, width);
+      auto [row, column] = place_in_bands(unit - split * height * width, height, width);
+      const bool is_turned = turns && (row | 1U) < height;
+      // Two units that would lie one above the other then lie side by side.
+      if (is_turned) {
+        column = 2 * column + row % 2;
+        row /= 2;
+      }
+      const Cluster lying = is_turned ? cluster.turned() : cluster;
+      const int tile_row = static_cast<int>(row) * lying.rows + lying.own_row();
+      const int tile_column = static_cast<int>(column) * lying.columns + lying.own_column();
       const int first_step = first_step_of(split);
       visit(GemmWork{.group = group,
                      .split = static_cast<int>(split),
-                     .first_row = rows.begin + static_cast<int>(row * unit_rows) +
-                                  row_in_cluster() * Shape::rows,
+                     .first_row = rows.begin + tile_row * Shape::rows,
                      .row_end = rows.end,
-                     .first_column = static_cast<int>(column * unit_columns) +
-                                     column_in_cluster() * Shape::columns,
+                     .first_column = tile_column * Shape::columns,
                      .first_step = first_step,
-                     .steps = first_step_of(split + 1) - first_step});
+                     .steps = first_step_of(split + 1) - first_step},
+            is_turned);
       unit += clusters;
     }
   }

@@ -161,8 +161,13 @@ struct OperandMaps {
   int rows;  ///< In a whole copy.
 };
 
-struct GemmParameters {
+struct ClusterCopies {
   OperandMaps a, b;
+  Cluster cluster;
+};
+
+struct GemmParameters {
+  ClusterCopies copies[2];  ///< The second is for the cluster when it is turned.
   CUtensorMap out;
   /// With K split, out is the workspace, and holds each split's groups in turn.
   GemmProblem problem;

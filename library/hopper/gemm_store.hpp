@@ -160,7 +160,7 @@ class BoxSender {
       const bool ends_batch = (index + 1) % Shape::batch_boxes == 0;
       if (returns_stage || ends_batch) finish_stores<0>();
       if (returns_stage) {
-        shared_.step_ring.release_to(parameters_.schedule.cluster_blocks(), last_slot_,
+        shared_.step_ring.release_to(parameters_.schedule.cluster.blocks(), last_slot_,
                                      Shape::consumer_warps);
       }
       if (ends_batch) ring_.release();

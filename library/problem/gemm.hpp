@@ -89,6 +89,8 @@ struct GemmProblem {
   bool batch_invariant;
   bool allow_tf32;
 
+  QK_HOST_DEVICE bool groups_differ() const { return has_group_offsets || has_row_counts; }
+
   /// The rows of a and out that a group computes. A GPU cannot refuse offsets or counts that are
   /// out of range, so they are clamped.
   QK_HOST_DEVICE RowRange rows_of(int group) const {

@@ -289,6 +289,19 @@ TEST_P(GemmTile, GroupsByCounts) {
          {.m = 7, .counts = {0, 0}}});
 }
 
+// Enough work for clusters, which share b over pairs of rows of tiles and a over an odd last row.
+TEST_P(GemmTile, GroupsOfOddAndEvenHeight) {
+  if (!instance().kernel.starts_with("hopper")) skip("the kernel has no clusters");
+  const int n = 8 * columns + 8;
+  check({{.m = 3 * rows - 5, .n = 2 * n, .k = 2048},
+         {.m = 8 * rows,
+          .n = n,
+          .k = 2048,
+          .offsets = {1, rows, 2 * rows + 1, 2 * rows + 1, 4 * rows + 9, 8 * rows - 3},
+          .bias = per_group},
+         {.m = 2 * rows + 9, .n = n, .k = 2048, .counts = {rows + 1, 0, 2 * rows + 9, 3}}});
+}
+
 TEST_P(GemmTile, Batches) {
   check({{.m = rows + 1, .n = 24, .batch = 3, .bias = per_group, .placement = tight},
          {.m = 5, .n = columns + 1, .k = 32, .batch = 3, .shares_b = true, .bias = shared},
