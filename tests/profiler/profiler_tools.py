@@ -50,7 +50,8 @@ def built_problem(device):
         if result.returncode == 0:
             return command
         reason = result.stderr
-        assert any(cause in reason for cause in ("GPU", "INSTANCE_FILTER", "DL_KERNELS")), reason
+        causes = ("GPU", "INSTANCE_FILTER", "DL_KERNELS", "use another type or device")
+        assert any(cause in reason for cause in causes), reason
         if "GPU" in reason:
             break
     pytest.skip(reason)

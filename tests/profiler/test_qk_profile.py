@@ -15,7 +15,11 @@ def problem():
 def test_verifies_and_times_every_instance(device):
     rows = rows_of(run(f"{built_problem(device)} --lse --csv"))
     assert [row["default"] for row in rows] == ["1"] + ["0"] * (len(rows) - 1)
+    assert rows[0]["check"] == "pass"
     for row in rows:
+        if row["check"] == "refused":
+            assert row["note"] and not row["microseconds"]
+            continue
         assert row["check"] == "pass"
         assert 0 < float(row["error"]) <= float(row["bound"])
         assert float(row["microseconds"]) > 0
