@@ -123,7 +123,8 @@ void require_format(const Json& file) {
 std::vector<TunedProblem> entries_of(const Json& file) {
   require_format(file);
   std::vector<TunedProblem> entries;
-  for (const Json& object : Fields(file, "the top level", file_fields).get("entries", "array")) {
+  const Fields top(file, "the top level", file_fields);
+  for (const Json& object : top.get("entries", "array")) {
     const Fields entry(object, formatted("entry {}", entries.size() + 1), entry_fields);
     entries.push_back(
         {.device = entry.text("device"),

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -53,7 +54,7 @@ struct NormCase {
 
   std::int64_t width() const { return shape[shape.size() - 1]; }
   std::int64_t rows() const { return leading_shape().product(); }
-  Dims leading_shape() const { return std::vector(shape.begin(), shape.end() - 1); }
+  Dims leading_shape() const { return std::span(shape.begin(), shape.end() - 1); }
   std::uint64_t dropout_seed() const { return 0x9E3779B97F4A7C15U * seed; }
   std::uint64_t dropout_offset() const { return 0xFFFFFFFEU + seed; }
   std::string describe() const;
