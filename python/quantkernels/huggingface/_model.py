@@ -79,6 +79,16 @@ def quantize_model(
         _install(
             model, names, formula.replace(model.get_submodule(names[0]), quantize_to, scale_mode)
         )
+    for module in model.modules():
+        if isinstance(module, PreTrainedModel):
+            setattr(module, "save_pretrained", _refuse_to_save)  # noqa: B010
+
+
+def _refuse_to_save(*_arguments: object, **_options: object) -> None:
+    raise NotImplementedError(
+        "save_pretrained: from_pretrained would not read this model's 8-bit weights, and leave "
+        "those layers random; save before quantize_model, or save the state_dict"
+    )
 
 
 def _read_skip(skip: object) -> list[str]:

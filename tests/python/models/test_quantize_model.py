@@ -67,6 +67,14 @@ def test_generation_follows_the_unquantised_model(dtype, scale_mode, device):
         assert 1e-2 < relative_error(torch.stack(got), want) < FP8_ERROR
 
 
+def test_save_pretrained_is_refused_and_writes_nothing(tmp_path):
+    model = copy.deepcopy(quantized(tiny("llama")))
+    for saved in (model, model.base_model):
+        with pytest.raises(NotImplementedError, match="save before quantize_model"):
+            saved.save_pretrained(tmp_path / "model")
+    assert not any(tmp_path.iterdir())
+
+
 def test_beam_search_finds_what_the_quantised_model_scores_best(device):
     model, inputs = quantized(tiny("gpt2", device), attention=False), on(device, batch(None))
     found = model.generate(**inputs, max_new_tokens=2, num_beams=97, length_penalty=0.0)
