@@ -27,6 +27,7 @@ def microseconds(call: Callable[[], object], device: torch.device) -> float:
 def calls(device: torch.device) -> dict[str, Callable[[], object]]:
     x = torch.randn(2, 256, dtype=torch.bfloat16, device=device)
     blocks = qk.quantize(x, "e4m3", block=(1, 128))
+    weight = qk.quantize(x.repeat(64, 1), "e4m3", block=(128, 128))
     wide = x.view(1, 2, 2, 128)
     scaled = qk.quantize(wide, "e4m3", block=(1, 128, 1, 0))
     multiplier = torch.ones((), device=device)
@@ -36,9 +37,10 @@ def calls(device: torch.device) -> dict[str, Callable[[], object]]:
         "dequantize, 1x128": lambda: qk.dequantize(blocks, torch.bfloat16),
         "quant_max": lambda: qk.quant_max(x, multiplier, "e4m3"),
         "update_multipliers": lambda: qk.update_multipliers(history, multipliers, "e4m3"),
+        "rms_norm": lambda: qk.rms_norm(x),
         "attention, bf16": lambda: qk.attention(wide, wide, wide),
         "attention, blockscale": lambda: qk.attention(scaled, scaled, scaled),
-        "gemm, block scales": lambda: qk.gemm(blocks, blocks),
+        "gemm, block scales": lambda: qk.gemm(blocks, weight),
         "torch.add, for comparison": lambda: torch.add(x, x),
     }
 

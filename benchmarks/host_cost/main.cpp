@@ -91,6 +91,9 @@ void report_all(Stopwatch& watch) {
                qk::UpdateMultipliersArgs{.history = watch.zeros(DType::fp32, {4, 16}),
                                          .multipliers = watch.zeros(DType::fp32, {4}),
                                          .dtype = DType::e4m3});
+  watch.report("norm, RMS", qk::NormArgs{.kind = qk::NormKind::rms,
+                                         .input = x,
+                                         .output = watch.zeros(DType::bf16, rows)});
 
   const qk::Dims heads{1, 2, 2, 128};
   const qk::Tensor out = watch.zeros(DType::bf16, heads);
@@ -99,6 +102,9 @@ void report_all(Stopwatch& watch) {
   watch.report("attention, bf16", qk::AttentionArgs{.q = wide, .k = wide, .v = wide, .out = out});
   watch.report("attention, blockscale",
                qk::AttentionArgs{.q = scaled, .k = scaled, .v = scaled, .out = out});
+  watch.report("gemm, block scales", qk::GemmArgs{.a = blocks,
+                                                  .b = watch.e4m3({128, 256}, {128, 128}),
+                                                  .out = watch.zeros(DType::bf16, {2, 128})});
 }
 
 }  // namespace
