@@ -87,6 +87,7 @@ TEST(Pinning, AVeryLongNameIsCutFromTheMessage) {
   const std::string name(100000, 'x');
   call.context.instance = name.c_str();
   call.expect_refused(Status::not_built, {"pins \"xxx"});
+  EXPECT_LT(std::string_view(qk_last_error()).size(), name.size());
 }
 
 TEST(Pinning, AnEmptyNamePinsNothing) {

@@ -24,11 +24,7 @@ class AttentionInstance : public InstanceTest {
   /// softmax_scale.
   static bool is_general() { return !instance().kernel.starts_with("hopper"); }
 
-  static AttentionSubject subject() {
-    AttentionSubject pinned = AttentionSubject::of(instance());
-    pinned.context = context();
-    return pinned;
-  }
+  static AttentionSubject subject() { return AttentionSubject::of(instance(), context().device); }
 
   /// A whole tile and part of another along the queries, and two and a part along the keys.
   static AttentionCase ragged() {

@@ -5,20 +5,28 @@
 namespace quantkernels::test {
 namespace {
 
-class AttentionFast : public InstanceTest {};
+class AttentionFast : public InstanceTest {
+ protected:
+  static AttentionSubject subject() { return AttentionSubject::of(instance(), context().device); }
+
+  /// For data on which the documented error is up to 5%.
+  static void expect_roughly_right(const AttentionInputs& inputs, const HostTensor& out) {
+    reference::Accuracy accuracy = reference::AttentionReference(inputs).compare(out);
+    accuracy.bound = 8e-2;
+    expect_accurate(accuracy);
+  }
+};
 
 TEST_P(AttentionFast, ErrorStopsGrowingWithLength) {
-  AttentionSubject subject = AttentionSubject::of(instance());
-  subject.context = context();
   for (const std::int64_t keys : {4096, 5 * 4096 + 77}) {
+    SCOPED_TRACE(keys);
     AttentionCase problem{.queries = 16, .keys = keys, .heads = 1, .kv_heads = 1};
-    subject.check(problem);
+    subject().check(problem);
     problem.v.mean = 1;
-    const AttentionInputs inputs = subject.inputs(problem);
-    AttentionTensors tensors = subject.tensors(problem, inputs);
-    subject.run(tensors.args());
-    EXPECT_LT(reference::AttentionReference(inputs).compare(tensors.read().out).error, 8e-2)
-        << keys;
+    const AttentionInputs inputs = subject().inputs(problem);
+    AttentionTensors tensors = subject().tensors(problem, inputs);
+    subject().run(tensors.args());
+    expect_roughly_right(inputs, tensors.read().out);
 
     tensors.options.fast_accumulate = false;
     EXPECT_NE(plan(tensors.args(), context()).refusal.find("fast_accumulate is off"),
@@ -27,13 +35,11 @@ TEST_P(AttentionFast, ErrorStopsGrowingWithLength) {
 }
 
 TEST_P(AttentionFast, LseIsWithinATenth) {
-  AttentionSubject subject = AttentionSubject::of(instance());
-  subject.context = context();
-  const AttentionInputs inputs = subject.inputs(
+  const AttentionInputs inputs = subject().inputs(
       {.queries = 200, .keys = 200, .heads = 1, .kv_heads = 1, .mask = Mask::bottom_right});
   AttentionTensors tensors(context().device, inputs);
   tensors.options.fast_accumulate = true;
-  subject.run(tensors.args());
+  subject().run(tensors.args());
   const AttentionTensors exact(context().device, inputs);
   run_guarded(exact.args(), {.device = context().device});
   expect_accurate(inputs, exact.read());
@@ -45,15 +51,11 @@ TEST_P(AttentionFast, LseIsWithinATenth) {
 
 // Every tile outgrows the level of the one before, in one direction or the other.
 TEST_P(AttentionFast, LogitsThatRiseAndFallAlongTheKeys) {
-  AttentionSubject subject = AttentionSubject::of(instance());
-  subject.context = context();
   const AttentionCase problem{
       .queries = 64, .keys = 640, .heads = 1, .kv_heads = 1, .softmax_scale = 0.05F};
-  AttentionInputs inputs = subject.inputs(problem);
+  AttentionInputs inputs = subject().inputs(problem);
   make_logits_rise_and_fall(inputs);
-  AttentionTensors tensors = subject.tensors(problem, inputs);
-  subject.run(tensors.args());
-  EXPECT_LT(reference::AttentionReference(inputs).compare(tensors.read().out).error, 8e-2);
+  expect_roughly_right(inputs, subject().run(problem, inputs).out);
 }
 
 std::vector<Instance> fast_instances() {

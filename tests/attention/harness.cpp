@@ -97,13 +97,13 @@ AttentionResult AttentionTensors::read() const {
   return {out.read(), lse.read()};
 }
 
-AttentionSubject AttentionSubject::of(const Instance& instance) {
+AttentionSubject AttentionSubject::of(const Instance& instance, Device device) {
   const auto tile = [&](const char* field, int otherwise) {
     return instance.tile.contains(field) ? instance.tile.at(field) : otherwise;
   };
   const std::string& mode = instance.scale_mode;
   const int head_size = tile("head_size", 64);
-  return {.context = {.instance = instance.name},
+  return {.context = {.device = device, .instance = instance.name},
           .type = instance.types.at("input"),
           .value_type = instance.types.contains("value") ? instance.types.at("value") : DType::none,
           .scaling = mode == "blockscale"  ? Scaling::block

@@ -48,8 +48,8 @@ struct AttentionTensors {
 
 /// What is under test: a pinned instance or a device's default choice, for some types and scaling.
 struct AttentionSubject {
-  /// Pins the instance, and leaves the device to be filled in.
-  static AttentionSubject of(const Instance& instance);
+  /// Pins the instance.
+  static AttentionSubject of(const Instance& instance, Device device = Device::cpu());
 
   Context context{};
   DType type = DType::bf16;

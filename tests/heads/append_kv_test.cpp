@@ -135,6 +135,7 @@ TEST_P(AppendKvInstance, IndicesOutOfRangeTouchNothingElse) {
     return;
   }
   trial.positions.set_indices({0, 1, AppendTrial::table_rows, -1});
+  trial.q_out.values.contents.fill(0);  // Poison would be NaN already.
   PlacedTensors tensors(context().device, Arrangement::tight);
   run_guarded(trial.args(tensors.placement()), context());
   const std::vector<HostTensor> written = tensors.read_written();

@@ -60,6 +60,9 @@ TEST_P(MergeAttentionInstance, ANanLseIsNotHidden) {
   MergeTrial trial(usual());
   trial.draw();
   trial.part_lses[1].contents.set(0, NAN);
+  // Poison would be NaN already.
+  trial.out.contents.fill(0);
+  trial.lse.contents.fill(0);
   PlacedTensors tensors(context().device);
   run_guarded(trial.args(tensors.placement()), context());
   for (const HostTensor& result : tensors.read_written()) EXPECT_TRUE(std::isnan(result.get(0)));

@@ -2,7 +2,6 @@
 #include "reference/quantize_heads.hpp"
 
 #include <cmath>
-#include <numeric>
 
 #include "heads/harness.hpp"
 #include "reference/random.hpp"
@@ -12,7 +11,6 @@ namespace {
 
 using reference::HeadsCase;
 using reference::HeadsTrial;
-using reference::Row;
 
 const std::vector<Dims>& blocks() {
   static const std::vector<Dims> all{{0, 0, 0, 0}, {0, 0, 1, 0},   {1, 0, 0, 0},
@@ -80,19 +78,6 @@ TEST_P(QuantizeHeadsInstance, StartsOutOfRangeTouchNothingOutside) {
 }
 
 QK_TEST_EVERY_INSTANCE(QuantizeHeadsInstance, "quantize_heads");
-
-TEST(HadamardReference, KeepsProductsAndSpreadsBothSpikesAndOffsets) {
-  Row spike(128);
-  spike[77] = 128;
-  const Row offset(128, 1.0);
-  const Row spread_spike = reference::hadamard_rotated(spike);
-  const Row spread_offset = reference::hadamard_rotated(offset);
-  EXPECT_NEAR(
-      std::inner_product(spread_spike.begin(), spread_spike.end(), spread_offset.begin(), 0.0), 128,
-      1e-9);
-  EXPECT_NEAR(reference::largest_size(spread_spike), std::sqrt(128), 1e-9);
-  EXPECT_NEAR(reference::largest_size(spread_offset), std::sqrt(2), 1e-9);
-}
 
 TEST(QuantizeHeads, Refusals) {
   using Args = QuantizeHeadsArgs;

@@ -71,7 +71,9 @@ TEST_P(NormInstance, ManyRows) {
 TEST_P(NormInstance, TheWorkspaceBoundCoversSmallerProblems) {
   const auto plan_of = [](const Dims& shape) {
     const NormCase of = subject().fitted(usual_case(shape));
-    return NormCall(context().device, of, of.random_inputs()).plan(context());
+    const Plan found = NormCall(context().device, of, of.random_inputs()).plan(context());
+    EXPECT_TRUE(found) << found.refusal;
+    return found;
   };
   const std::size_t bound = plan_of({1100, 256}).max_workspace_bytes;
   for (const Dims& shape : {Dims{1, 256}, Dims{133, 256}, Dims{1100, 8}, Dims{1099, 136}}) {
@@ -81,9 +83,11 @@ TEST_P(NormInstance, TheWorkspaceBoundCoversSmallerProblems) {
 }
 
 TEST_P(NormInstance, ARowThatFitsInRegistersIsNotTakenInChunks) {
-  ++ran_;
   const bool holds_rows = tile("chunk_size", 0) == tile("sg_tile_n", 1);
-  if (!holds_rows || instance().name.find("_vectors_") == std::string::npos) return;
+  if (!holds_rows || instance().name.find("_vectors_") == std::string::npos) {
+    skip("the instance does not hold rows of vectors in registers");
+  }
+  ++ran_;
   const Context unpinned{.device = context().device};
   for (const std::int64_t quarters : {1, 2, 3, 4}) {
     const Tensor rows(nullptr, subject().type, {4096, tile_width() / 4 * quarters});

@@ -35,6 +35,7 @@ TEST_P(NormShapes, ManyRows) {
 }
 
 TEST_P(NormShapes, RowsBeyond32BitOffsets) {
+  skip_unless_enabled(DType::bf16);
   for (const NormSubject& subject : norm_subjects(device())) {
     if (subject.type != DType::bf16) continue;
     const Layout far{.strides = {std::int64_t{1} << 31, 1}};

@@ -189,7 +189,7 @@ int QuantizeSubject::check_quantize(const QuantizeCase& problem) const {
     if (want_copy.scales.is_present())
       expect_same_bits(on.copy_scales.read(), want_copy.scales, "the copy's scale");
     if (problem.transposed) expect_same_bits(on.copy.read(), want_copy.codes, "the copy's code");
-    EXPECT_TRUE(on.input.is_unchanged());
+    EXPECT_TRUE(on.input.is_unchanged() && on.up.is_unchanged());
   });
 }
 
@@ -240,6 +240,7 @@ int QuantizeSubject::check_quant_max(const QuantizeCase& problem) const {
     expect_same_bits(on.amax.read(), want_amax, "amax");
     if (want_scale.is_present()) expect_same_bits(on.scale.read(), want_scale, "the scale");
     if (problem.transposed) expect_same_bits(on.copy.read(), want_copy, "the copy's code");
+    EXPECT_TRUE(on.input.is_unchanged() && on.multiplier.is_unchanged());
   });
 }
 
@@ -273,6 +274,7 @@ int QuantizeSubject::check_dequantize(const QuantizeCase& problem) const {
   };
   return for_each_instance(context, make, [&](const Tensors& on) {
     expect_same_bits(on.output.read(), want, "the value");
+    EXPECT_TRUE(on.codes.is_unchanged() && on.scales.is_unchanged());
   });
 }
 

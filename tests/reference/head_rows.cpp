@@ -9,6 +9,7 @@
 #include <sstream>
 
 #include "reference/casts.hpp"
+#include "reference/excess_error.hpp"
 #include "reference/random.hpp"
 
 namespace quantkernels::reference {
@@ -29,11 +30,8 @@ bool is_rounding(double got, double low, double high, DType dtype) {
     };
     return got >= rounded(low) && got <= rounded(high);
   }
-  const int precision = dtype == DType::fp32 ? 24 : dtype == DType::fp16 ? 11 : 8;
-  const double smallest_normal = dtype == DType::fp16 ? 0x1p-14 : 0x1p-126;
-  const double half_step =
-      std::ldexp(1, std::ilogb(std::max(std::abs(got), smallest_normal)) - precision);
-  return got >= low - half_step && got <= high + half_step;
+  const double rounding = half_step(dtype, got);
+  return std::isfinite(got) && got >= low - rounding && got <= high + rounding;
 }
 
 std::string difference(const std::string& name, double got, double want) {

@@ -187,7 +187,9 @@ TEST_P(Fuzz, StructsAndPointersOfOperations) {
     for_each_seed(20, [&](Random& random) {
       Call call(operation, instances.front(), {.width = 64}, Features::none, random, arena);
       qk_plan found{};
-      if (call.plan(found) != QK_OK) return;
+      const qk_status planned = call.plan(found);
+      if (planned == QK_NOT_BUILT) return;
+      ASSERT_EQ(planned, QK_OK) << qk_last_error();
       const auto ignore = [](const qk_candidate*, void*) {};
       const auto expect_refused = [&](const void* args, const qk_context* with) {
         expect_answer(operation.name, false, [&] { return operation.run(args, with); });

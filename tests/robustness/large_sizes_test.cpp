@@ -118,7 +118,10 @@ TEST_P(LargeSizes, HostMemoryStaysProportionalAtTenTimesTheBenchmarkLengths) {
   if (device().kind == DeviceKind::gpu) skip("a GPU's only scratch is the workspace");
   Arena arena({.threads = 1}, 1 << 28);
   const auto run_capped = [&](Call& call) {
-    if (call.prepare() != QK_OK) return true;
+    if (const qk_status status = call.prepare(); status != QK_OK) {
+      EXPECT_TRUE(status == QK_NOT_BUILT || call.type("a") == DType::int8) << qk_last_error();
+      return true;
+    }
     arena.upload();
     const MemoryCap cap(arena.image().size() + (4 << 20));
     EXPECT_EQ(call.run(), QK_OK) << qk_last_error();
