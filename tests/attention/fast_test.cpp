@@ -42,7 +42,7 @@ TEST_P(AttentionFast, LseIsWithinATenth) {
   subject().run(tensors.args());
   const AttentionTensors exact(context().device, inputs);
   run_guarded(exact.args(), {.device = context().device});
-  expect_accurate(inputs, exact.read());
+  subject().verify(inputs, exact.read());
   const HostTensor got = tensors.read().lse;
   const HostTensor want = exact.read().lse;
   for (std::int64_t row = 0; row < want.size(); ++row)

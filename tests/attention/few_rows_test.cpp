@@ -20,7 +20,7 @@ TEST_P(Attention, FewRowsOfManyKeyHeadsWithAnyNumberOfThreads) {
     AttentionSubject threaded = subject();
     threaded.context.threads = 1;
     const AttentionResult first = threaded.run(problem, inputs);
-    expect_accurate(inputs, first);
+    subject().verify(inputs, first);
     for (const int threads : {3, 16}) {
       threaded.context.threads = threads;
       EXPECT_TRUE(threaded.run(problem, inputs) == first) << problem << " on " << threads;

@@ -6,8 +6,6 @@ namespace quantkernels::test {
 namespace {
 
 constexpr std::int64_t widest_plain_head = 256;
-/// The CPU multiplies every type in fp32, so it is held to much less than their bounds.
-constexpr double cpu_bound = 1e-4;
 
 Dims axes_of(const Dims& shape) {
   Dims order;
@@ -153,6 +151,25 @@ AttentionResult AttentionSubject::run(const AttentionCase& problem,
   return placed.read();
 }
 
+double AttentionSubject::bound(double on_gpu) const {
+  return context.device.kind == DeviceKind::cpu ? 1e-4 : on_gpu;
+}
+
+void AttentionSubject::verify(const AttentionInputs& inputs, const AttentionResult& result,
+                              double bound_on_gpu) const {
+  reference::Accuracy accuracy =
+      reference::AttentionReference(inputs).compare(result.out, result.lse);
+  accuracy.bound = std::min(
+      accuracy.bound, bound(bound_on_gpu) + reference::output_rounding_bound(result.out.dtype()));
+  expect_accurate(accuracy);
+  const HostTensor& starts = inputs.cu_seqlens_q;
+  if (!starts.is_present()) return;
+  const reference::Tokens batch{static_cast<std::int64_t>(starts.get(0)),
+                                static_cast<std::int64_t>(starts.get(starts.size() - 1))};
+  expect_unwritten_outside(result.out, 0, batch);
+  expect_unwritten_outside(result.lse, 1, batch);
+}
+
 void AttentionSubject::check(const AttentionCase& problem) const {
   check(problem, inputs(problem));
 }
@@ -160,8 +177,7 @@ void AttentionSubject::check(const AttentionCase& problem) const {
 void AttentionSubject::check(const AttentionCase& problem, const AttentionInputs& inputs) const {
   SCOPED_TRACE(testing::Message() << complete(problem));
   try {
-    expect_accurate(inputs, run(problem, inputs),
-                    context.device.kind == DeviceKind::cpu ? cpu_bound : INFINITY);
+    verify(inputs, run(problem, inputs));
   } catch (const Error& error) {
     // Caught here, where the trace still names the problem.
     ADD_FAILURE() << error.what();
@@ -220,21 +236,6 @@ void expect_accurate(const reference::Accuracy& accuracy) {
   EXPECT_TRUE(accuracy.passes()) << accuracy.describe();
   EXPECT_TRUE(accuracy.bound_applies() || accuracy.outputs == 0)
       << "the test has " << accuracy.outputs << " outputs, too few for the bound";
-}
-
-void expect_accurate(const AttentionInputs& inputs, const AttentionResult& result,
-                     double tighter_bound) {
-  reference::Accuracy accuracy =
-      reference::AttentionReference(inputs).compare(result.out, result.lse);
-  accuracy.bound = std::min(accuracy.bound,
-                            tighter_bound + reference::output_rounding_bound(result.out.dtype()));
-  expect_accurate(accuracy);
-  const HostTensor& starts = inputs.cu_seqlens_q;
-  if (!starts.is_present()) return;
-  const reference::Tokens batch{static_cast<std::int64_t>(starts.get(0)),
-                                static_cast<std::int64_t>(starts.get(starts.size() - 1))};
-  expect_unwritten_outside(result.out, 0, batch);
-  expect_unwritten_outside(result.lse, 1, batch);
 }
 
 }  // namespace quantkernels::test

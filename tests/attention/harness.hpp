@@ -71,7 +71,13 @@ struct AttentionSubject {
   void run(const AttentionArgs& args) const;
   AttentionResult run(const AttentionCase& problem, const AttentionInputs& inputs) const;
 
-  /// Runs the problem and holds it to the documented bounds.
+  /// The CPU multiplies every type in fp32, so it is held to much less than their bounds.
+  double bound(double on_gpu) const;
+  /// Holds a result to the documented bound or to `bound`, whichever is tighter. The rows outside
+  /// a packed batch must not have been written.
+  void verify(const AttentionInputs& inputs, const AttentionResult& result,
+              double bound_on_gpu = INFINITY) const;
+  /// Runs the problem and verifies it.
   void check(const AttentionCase& problem) const;
   void check(const AttentionCase& problem, const AttentionInputs& inputs) const;
 
@@ -88,8 +94,5 @@ void skip_if_its_code_is_shared(const Instance& instance,
                                 std::initializer_list<std::string_view> kept);
 
 void expect_accurate(const reference::Accuracy& accuracy);
-/// Also checks that the rows outside a packed batch were not written.
-void expect_accurate(const AttentionInputs& inputs, const AttentionResult& result,
-                     double tighter_bound = INFINITY);
 
 }  // namespace quantkernels::test

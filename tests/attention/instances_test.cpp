@@ -237,7 +237,7 @@ TEST_P(AttentionInstance, MoreTilesThanComputeUnits) {
     SCOPED_TRACE(testing::Message() << problem);
     const AttentionInputs inputs = subject().inputs(problem);
     const AttentionResult result = subject().run(problem, inputs);
-    expect_accurate(inputs, result);
+    subject().verify(inputs, result);
     EXPECT_TRUE(subject().run(problem, inputs) == result) << "a second run gave other bits";
   }
 }

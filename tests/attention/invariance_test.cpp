@@ -71,7 +71,7 @@ void expect_invariant(const AttentionSubject& subject, AttentionCase problem) {
   SCOPED_TRACE(testing::Message() << subject.complete(problem));
   const AttentionInputs whole = subject.inputs(problem);
   const AttentionResult together = subject.run(problem, whole);
-  expect_accurate(whole, together);
+  subject.verify(whole, together);
 
   const std::int64_t count = whole.batches();
   for (const Tokens sequences :

@@ -68,7 +68,7 @@ void check_faults(const AttentionSubject& subject, const AttentionCase& problem,
     AttentionResult result = subject.run(problem, inputs);
     ASSERT_NO_FATAL_FAILURE(
         expect_nan_and_mend(result, right, valid.sequence(fault.sequence).queries));
-    expect_accurate(valid, result);
+    subject.verify(valid, result);
   }
 }
 

@@ -33,7 +33,7 @@ TEST_P(AttentionServing, ErrorDoesNotGrowWithALongCache) {
                               .v = {.mean = 1, .headroom_octaves = 1}};
   if (!takes(problem)) return;
   const AttentionInputs inputs = subject().inputs(problem);
-  expect_accurate(inputs, subject().run(problem, inputs), 1e-2);
+  subject().verify(inputs, subject().run(problem, inputs), 1e-2);
 }
 
 // The pages before the window are not even in the table.

@@ -101,7 +101,7 @@ TEST_P(Attention, SlicesOfOneFusedTensor) {
     slice += part->values.shape()[2] * head_bytes;
   }
   subject().run(args);
-  expect_accurate(inputs, tensors.read());
+  subject().verify(inputs, tensors.read());
   EXPECT_TRUE(qkv.is_unchanged());
 }
 
@@ -123,7 +123,7 @@ TEST_P(Attention, OneUnalignedTensorAmongAlignedOnes) {
     if (name == 'v') tensors.v = {device(), inputs.v, {.offset = 3}};
     if (name == 'o') tensors.out = {device(), problem.out_type, inputs.out_shape(), {.offset = 3}};
     subject().run(tensors.args());
-    expect_accurate(inputs, tensors.read());
+    subject().verify(inputs, tensors.read());
   }
 }
 
@@ -138,7 +138,7 @@ TEST_P(Attention, KeysSharedByEveryBatchThroughAZeroStride) {
     host->values = placed->values.read();
   }
   subject().run(tensors.args());
-  expect_accurate(inputs, tensors.read());
+  subject().verify(inputs, tensors.read());
 }
 
 /// Strides that put the last index of one axis more than 2^32 elements from the first.
@@ -168,7 +168,7 @@ TEST_P(Attention, OffsetsPastTwoToThe32) {
         skip(error.what());
       }
       subject().run(tensors.args());
-      expect_accurate(inputs, tensors.read());
+      subject().verify(inputs, tensors.read());
     }
   }
 }

@@ -10,7 +10,8 @@ namespace {
 constexpr std::int64_t long_context = 131072;
 constexpr Distribution zeros{.spread = 0};  // Under scales of 1.
 
-/// NaN counts as infinitely far.
+/// Of any one element, for data that is not random and so has no documented bound. NaN counts as
+/// infinitely far.
 double worst_relative_distance(const HostTensor& out, double want) {
   double worst = 0;
   for (std::int64_t index = 0; index < out.size(); ++index) {
@@ -24,7 +25,7 @@ TEST_P(Attention, ConstantValuesComeBackAtAnyLength) {
   const AttentionCase problem{
       .keys = long_context, .heads = 1, .head_size = 128, .v = {.mean = 1, .spread = 0}};
   EXPECT_LT(worst_relative_distance(subject().run(problem, subject().inputs(problem)).out, 1),
-            1e-2);
+            subject().bound(1e-2));
 }
 
 TEST_P(Attention, ErrorDoesNotGrowWithLength) {
@@ -36,7 +37,7 @@ TEST_P(Attention, ErrorDoesNotGrowWithLength) {
                                 .v = {.mean = 1}};
     SCOPED_TRACE(testing::Message() << problem);
     const AttentionInputs inputs = subject().inputs(problem);
-    expect_accurate(inputs, subject().run(problem, inputs), 1e-2);
+    subject().verify(inputs, subject().run(problem, inputs), 1e-2);
   }
 }
 
@@ -55,7 +56,8 @@ TEST_P(Attention, LongTailBehindOneLargeLogit) {
     for (std::int64_t i = 0; i < subject().head_size; ++i)
       inputs.v.values.set_at({0, key, 0, i}, 0);
     const HostTensor out = subject().run(problem, inputs).out;
-    EXPECT_LT(worst_relative_distance(out, tail / (tail + std::exp(13))), 2e-2) << key;
+    EXPECT_LT(worst_relative_distance(out, tail / (tail + std::exp(13))), subject().bound(2e-2))
+        << key;
     inputs.k.values.set_at({0, key, 0, 0}, 0);
   }
 }
@@ -74,7 +76,8 @@ TEST_P(Attention, ConstantValuesComeBackBesideOneLargeLogit) {
   inputs.q.values.set(0, 1);
   for (const std::int64_t key : {std::int64_t{0}, problem.keys - 1}) {
     inputs.k.values.set_at({0, key, 0, 0}, 16);
-    EXPECT_LT(worst_relative_distance(subject().run(problem, inputs).out, 1), 3e-3) << key;
+    EXPECT_LT(worst_relative_distance(subject().run(problem, inputs).out, 1), subject().bound(3e-3))
+        << key;
     inputs.k.values.set_at({0, key, 0, 0}, 0);
   }
 }
@@ -145,7 +148,7 @@ TEST_P(Attention, NanReachesTheRowsThatSeeItAndNoOthers) {
         spoiled.values.set(index, NAN);
       }
       const AttentionResult result = subject().run(problem, inputs);
-      expect_accurate(inputs, result);
+      subject().verify(inputs, result);
       EXPECT_FALSE(has_poison(result.out)) << "an output is NaN because it was never written";
     }
   }
