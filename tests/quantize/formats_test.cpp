@@ -3,6 +3,8 @@
 
 #include <bit>
 #include <cmath>
+#include <cstring>
+#include <limits>
 
 #include "quantize/harness.hpp"
 #include "reference/defined_activation.hpp"
@@ -49,6 +51,37 @@ TYPED_TEST(ScalarFormat, EveryCodeHasItsValue) {
 
 TYPED_TEST(ScalarFormat, CastsToTheNearestValue) {
   expect_casts(Cast(dtype_of<TypeParam>), round_to<TypeParam>);
+}
+
+// The references round their 16-bit results with these casts, and decode them on their own.
+template <class Format>
+class HalfFormat : public testing::Test {
+ protected:
+  static double value_of(std::uint16_t code) {
+    HostTensor tensor(dtype_of<Format>, {1});
+    std::memcpy(tensor.bytes().data(), &code, sizeof(code));
+    return tensor.get(0);
+  }
+};
+using HalfFormats = testing::Types<Fp16, Bf16>;
+TYPED_TEST_SUITE(HalfFormat, HalfFormats);
+
+TYPED_TEST(HalfFormat, RoundsTiesToEvenAndOverflowsToInfinity) {
+  const auto code_of = [](float value) -> int { return TypeParam::from(value).bits; };
+  double step = 0;
+  for (int code = 0; std::isfinite(this->value_of(code)); ++code) {
+    const double value = this->value_of(code);
+    if (const double next = this->value_of(code + 1); std::isfinite(next)) step = next - value;
+    for (const int sign : {0, 0x8000}) {
+      const auto tie = static_cast<float>(sign == 0 ? value + step / 2 : -value - step / 2);
+      ASSERT_EQ(code_of(static_cast<float>(sign == 0 ? value : -value)), sign + code);
+      ASSERT_EQ(code_of(std::nextafter(tie, 0.0F)), sign + code);
+      ASSERT_EQ(code_of(tie), sign + code + code % 2);
+      ASSERT_EQ(code_of(std::nextafter(tie, 2 * tie)), sign + code + 1);
+    }
+  }
+  EXPECT_EQ(this->value_of(code_of(std::numeric_limits<float>::max())), INFINITY);
+  EXPECT_TRUE(std::isnan(this->value_of(code_of(std::numeric_limits<float>::signaling_NaN()))));
 }
 
 TEST(HiFloat8, HybridRounding) { expect_casts(Cast(DType::hif8, true), HiF8::from_hybrid); }
