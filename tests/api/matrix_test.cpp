@@ -10,6 +10,7 @@
 #include "quantkernels/formats.hpp"
 #include "quantkernels/matrix.hpp"
 #include "quantkernels/matrix_params.hpp"
+#include "support/refusals.hpp"
 
 namespace quantkernels {
 namespace {
@@ -22,7 +23,6 @@ inline constexpr DType dtype_of<UsersHalf> = DType::fp16;
 namespace {
 
 using std::int32_t, std::int8_t, std::uint8_t;
-using testing::IsSubstring;
 using enum matrix_target;
 
 template <class T>
@@ -125,16 +125,8 @@ TEST(MatrixCombinations, TakeNamesAsPeopleTypeThem) {
 TEST(MatrixCombinations, AnUnknownNameListsTheKnown) {
   for (const std::string& name :
        Texts{"", "sm_9", "sm_900", "gfx90", "{}", std::string(9999, 'x')}) {
-    try {
-      matrix_combinations(name);
-      ADD_FAILURE() << name;
-    } catch (const Error& error) {
-      EXPECT_EQ(error.status(), Status::invalid);
-      EXPECT_PRED_FORMAT2(IsSubstring, "target is \"" + name.substr(0, 50), error.what());
-      for (const char* known : {"sm_90", "gfx1201", "amx"}) {
-        EXPECT_PRED_FORMAT2(IsSubstring, known, error.what());
-      }
-    }
+    test::expect_error([&] { matrix_combinations(name); }, Status::invalid,
+                       {"target is \"" + name.substr(0, 50), "sm_90", "gfx1201", "amx"});
   }
 }
 
@@ -148,10 +140,10 @@ TEST(MatrixCombinations, ADeviceHasItsTargets) {
 
 TEST(MatrixCombinations, TheCApiRefusesNulls) {
   const auto never = [](const qk_matrix_combination*, void*) { ADD_FAILURE(); };
-  EXPECT_EQ(qk_target_matrix_combinations(nullptr, never, nullptr), QK_INVALID);
-  EXPECT_PRED_FORMAT2(IsSubstring, "target is null", qk_last_error());
-  EXPECT_EQ(qk_target_matrix_combinations("amx", nullptr, nullptr), QK_INVALID);
-  EXPECT_PRED_FORMAT2(IsSubstring, "visit is null", qk_last_error());
+  test::expect_failure(qk_target_matrix_combinations(nullptr, never, nullptr), Status::invalid,
+                       {"target is null"});
+  test::expect_failure(qk_target_matrix_combinations("amx", nullptr, nullptr), Status::invalid,
+                       {"visit is null"});
   EXPECT_EQ(qk_device_matrix_combinations({QK_DEVICE_CPU, 0}, nullptr, nullptr), QK_INVALID);
 }
 

@@ -10,8 +10,7 @@ using enum Status;
 using Args = qk_attention_args;
 
 /// Arguments are checked before the build is, so these hold under any DTYPES.
-void expect_refused(void (*spoil)(Args&), Status status,
-                    std::initializer_list<std::string_view> fragments) {
+void expect_refused(void (*spoil)(Args&), Status status, Fragments fragments) {
   SmallCall call({.type = DType::e4m3, .scaling = Scaling::block});
   spoil(call.args);
   call.expect_refused(status, fragments);
@@ -46,8 +45,7 @@ TEST(Refusal, MalformedTensors) {
 TEST(Refusal, ShapesThatDisagree) {
   SmallCall call({.type = DType::e4m3});
   const Args valid = call.args;
-  const auto expect = [&](qk_tensor& tensor, int axis, std::int64_t size,
-                          std::initializer_list<std::string_view> fragments) {
+  const auto expect = [&](qk_tensor& tensor, int axis, std::int64_t size, Fragments fragments) {
     tensor.shape[axis] = size;
     call.expect_refused(invalid, fragments);
     call.args = valid;

@@ -26,7 +26,6 @@ AttentionCase with_every_option(AttentionCase problem) {
 class ServingRefusal : public testing::Test {
  protected:
   using Spoil = void (*)(Args&);
-  using Fragments = std::initializer_list<std::string_view>;
 
   static void expect_paged(Spoil spoil, Status status, Fragments fragments) {
     expect({.page_size = 16}, spoil, status, fragments);

@@ -4,15 +4,6 @@
 
 namespace quantkernels::test {
 
-void expect_failure(qk_status got, Status want, std::initializer_list<std::string_view> fragments) {
-  const std::string message = got == QK_OK ? "" : qk_last_error();
-  EXPECT_EQ(static_cast<Status>(got), want) << message;
-  for (const std::string_view fragment : fragments) {
-    EXPECT_NE(message.find(fragment), std::string::npos)
-        << "'" << message << "' lacks '" << fragment << "'";
-  }
-}
-
 AttentionSubject built_subject() {
   for (const Instance& instance : instances_of("attention")) {
     if (cpu_runs(instance.target)) {
@@ -39,16 +30,14 @@ void SmallCall::expect_success() const {
   EXPECT_TRUE(tensors.out.read() == built_subject().run({}, inputs).out);
 }
 
-void SmallCall::expect_run_refused(Status status,
-                                   std::initializer_list<std::string_view> fragments) const {
+void SmallCall::expect_run_refused(Status status, Fragments fragments) const {
   expect_failure(run(), status, fragments);
   EXPECT_TRUE(std::string_view(qk_last_error()).starts_with("attention: ")) << qk_last_error();
   EXPECT_TRUE(tensors.out.is_unchanged() && tensors.lse.is_unchanged()) << "an output was written";
   tensors.read();
 }
 
-void SmallCall::expect_refused(Status status,
-                               std::initializer_list<std::string_view> fragments) const {
+void SmallCall::expect_refused(Status status, Fragments fragments) const {
   expect_run_refused(status, fragments);
   const std::string message = qk_last_error();
   qk_plan plan{sizeof(plan), "untouched", 0, 0};

@@ -1,15 +1,10 @@
 // A small, valid attention call on the CPU in the C API's terms, for a test to spoil.
 #pragma once
 
-#include <initializer_list>
-#include <string_view>
-
 #include "attention/harness.hpp"
+#include "support/refusals.hpp"
 
 namespace quantkernels::test {
-
-/// Expects that status, and a message from this thread that holds every fragment.
-void expect_failure(qk_status got, Status want, std::initializer_list<std::string_view> fragments);
 
 /// A type and scaling that this build has an instance for on this CPU. Skips if there is none.
 AttentionSubject built_subject();
@@ -22,9 +17,9 @@ struct SmallCall {
   qk_status run() const { return qk_attention(&args, &context); }
   void expect_success() const;
   /// Running fails, says why, and writes nothing.
-  void expect_run_refused(Status status, std::initializer_list<std::string_view> fragments) const;
+  void expect_run_refused(Status status, Fragments fragments) const;
   /// Planning fails too, in the same words.
-  void expect_refused(Status status, std::initializer_list<std::string_view> fragments) const;
+  void expect_refused(Status status, Fragments fragments) const;
 
   AttentionInputs inputs;
   AttentionTensors tensors;

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "attention/each_feature.hpp"
+#include "support/refusals.hpp"
 
 namespace quantkernels::test {
 namespace {
@@ -22,13 +23,7 @@ struct Fault {
 
 void expect_refusal(const AttentionSubject& subject, const AttentionTensors& tensors,
                     const std::string& message) {
-  try {
-    subject.run(tensors.args());
-    ADD_FAILURE() << "the call ran";
-  } catch (const Error& error) {
-    EXPECT_EQ(error.status(), Status::invalid);
-    EXPECT_NE(std::string(error.what()).find(message), std::string::npos) << error.what();
-  }
+  expect_error([&] { subject.run(tensors.args()); }, Status::invalid, {message});
   EXPECT_TRUE(tensors.out.is_unchanged() && tensors.lse.is_unchanged());
 }
 

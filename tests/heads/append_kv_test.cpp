@@ -154,8 +154,7 @@ TEST(AppendKv, Refusals) {
   constexpr Status unsupported = Status::unsupported;
   AppendTrial trial({.heads = 4, .pairs = 16, .means = 1});
   trial.draw();
-  const auto expect = [&](void (*spoil)(Args&), Status status,
-                          std::initializer_list<std::string_view> fragments) {
+  const auto expect = [&](void (*spoil)(Args&), Status status, Fragments fragments) {
     expect_refused(trial, spoil, status, fragments);
   };
   expect([](Args& a) { a.slots = {}; }, invalid, {"slots is missing"});

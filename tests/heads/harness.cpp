@@ -39,23 +39,10 @@ bool PlacedTensors::are_unchanged() const {
   return std::ranges::all_of(written_, &DeviceTensor::is_unchanged);
 }
 
-void expect_error(const Error& error, Status status,
-                  std::initializer_list<std::string_view> fragments) {
-  EXPECT_EQ(error.status(), status) << error.what();
-  for (const std::string_view fragment : fragments) {
-    EXPECT_NE(std::string_view(error.what()).find(fragment), std::string_view::npos)
-        << '"' << error.what() << "\" lacks \"" << fragment << '"';
-  }
-}
-
 Tensor resized(const Tensor& tensor, int axis, std::int64_t size) {
   qk_tensor view = tensor.to_c();
   view.shape[axis] = size;
   return Tensor(view);
-}
-
-Tensor retyped(const Tensor& tensor, DType dtype) {
-  return {tensor.data(), dtype, tensor.shape(), tensor.strides()};
 }
 
 }  // namespace quantkernels::test

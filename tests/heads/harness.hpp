@@ -3,13 +3,12 @@
 
 #include <gtest/gtest.h>
 
-#include <initializer_list>
-#include <string_view>
 #include <vector>
 
 #include "reference/head_rows.hpp"
 #include "support/device_tensor.hpp"
 #include "support/fixtures.hpp"
+#include "support/refusals.hpp"
 
 namespace quantkernels::test {
 
@@ -47,27 +46,17 @@ void check_trial(const Case& problem, const Context& context,
   expect_passes(trial.check(tensors.read_written()));
 }
 
-void expect_error(const Error& error, Status status,
-                  std::initializer_list<std::string_view> fragments);
-
 /// After `spoil` has changed the arguments, the call fails, says why, and writes nothing.
 template <class Trial, class Spoil>
-void expect_refused(const Trial& trial, const Spoil& spoil, Status status,
-                    std::initializer_list<std::string_view> fragments) {
+void expect_refused(const Trial& trial, const Spoil& spoil, Status status, Fragments fragments) {
   PlacedTensors tensors(Device::cpu());
   auto args = trial.args(tensors.placement());
   spoil(args);
-  try {
-    run(args);
-    ADD_FAILURE() << "a call that should say \"" << *fragments.begin() << "\" ran";
-  } catch (const Error& error) {
-    expect_error(error, status, fragments);
-  }
+  expect_error([&] { run(args); }, status, fragments);
   EXPECT_TRUE(tensors.are_unchanged());
 }
 
 /// A description of the tensor with one size changed.
 Tensor resized(const Tensor& tensor, int axis, std::int64_t size);
-Tensor retyped(const Tensor& tensor, DType dtype);
 
 }  // namespace quantkernels::test

@@ -74,8 +74,7 @@ TEST(MergeAttention, Refusals) {
   using Args = MergeAttentionArgs;
   MergeTrial trial({.out_type = DType::fp32});
   trial.draw();
-  const auto expect = [&](void (*spoil)(Args&), Status status,
-                          std::initializer_list<std::string_view> fragments) {
+  const auto expect = [&](void (*spoil)(Args&), Status status, Fragments fragments) {
     expect_refused(trial, spoil, status, fragments);
   };
   expect([](Args& a) { a.parts.clear(); }, Status::invalid, {"0 parts", "1 to 32"});

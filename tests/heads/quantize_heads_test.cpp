@@ -83,8 +83,7 @@ TEST(QuantizeHeads, Refusals) {
   using Args = QuantizeHeadsArgs;
   HeadsTrial trial({.size = 8, .has_mean = true});
   trial.draw();
-  const auto expect = [&](void (*spoil)(Args&), Status status,
-                          std::initializer_list<std::string_view> fragments) {
+  const auto expect = [&](void (*spoil)(Args&), Status status, Fragments fragments) {
     expect_refused(trial, spoil, status, fragments);
   };
   expect([](Args& a) { a.input = resized(a.input, 3, 257); }, Status::unsupported, {"1 to 256"});

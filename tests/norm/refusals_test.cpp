@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "norm/harness.hpp"
+#include "support/refusals.hpp"
 
 namespace quantkernels::test {
 namespace {
@@ -13,7 +14,6 @@ constexpr Status unsupported = Status::unsupported;
 Tensor reshaped(const Tensor& tensor, const Dims& shape) {
   return {tensor.data(), tensor.dtype(), shape};
 }
-Tensor retyped(const Tensor& tensor, DType dtype) { return {tensor.data(), dtype, tensor.shape()}; }
 
 /// Spoils a call with every option, on a [4, 256] input.
 template <class Args>
@@ -29,13 +29,7 @@ void expect_refused(Status status, const char* words, const std::function<void(A
     args = of.forward_args(call.views());
   }
   spoil(args);
-  try {
-    run(args, {});
-    ADD_FAILURE() << "not refused: " << words;
-  } catch (const Error& error) {
-    EXPECT_EQ(error.status(), status) << error.what();
-    EXPECT_PRED_FORMAT2(testing::IsSubstring, words, error.what());
-  }
+  expect_error([&] { run(args, {}); }, status, {words});
   EXPECT_TRUE(call.is_unchanged()) << words;
 }
 
@@ -129,12 +123,10 @@ TEST(NormRefusals, FieldsThatOnlyCCanSpoil) {
   const qk_norm_args valid = NormArgs{.input = row, .output = row}.to_c();
   qk_norm_args args = valid;
   args.dropout.reserved[3] = 1;
-  EXPECT_EQ(qk_norm(&args, nullptr), QK_UNSUPPORTED);
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, "dropout.reserved is not zero", qk_last_error());
+  expect_failure(qk_norm(&args, nullptr), unsupported, {"dropout.reserved is not zero"});
   args.dropout = valid.dropout;
   args.eps = 0.5;
-  EXPECT_EQ(qk_norm(&args, nullptr), QK_INVALID);
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, "eps is 0.5, but has_eps is 0", qk_last_error());
+  expect_failure(qk_norm(&args, nullptr), invalid, {"eps is 0.5, but has_eps is 0"});
 }
 
 TEST(Abi, NormFieldsStayPut) {

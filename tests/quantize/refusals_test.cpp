@@ -3,13 +3,12 @@
 #include <cmath>
 #include <functional>
 
-#include "api/small_call.hpp"
 #include "quantize/harness.hpp"
+#include "support/refusals.hpp"
 
 namespace quantkernels::test {
 namespace {
 
-using Fragments = std::initializer_list<std::string_view>;
 constexpr Status invalid = Status::invalid;
 constexpr Status unsupported = Status::unsupported;
 
@@ -30,9 +29,6 @@ class QuantizeRefusals : public DeviceTest {
 
   Tensor some_floats(const Dims& shape, int first = 0) const {
     return {static_cast<const float*>(floats.view().data()) + first, shape};
-  }
-  static Tensor retyped(const DeviceTensor& tensor, DType dtype) {
-    return {tensor.view().data(), dtype, tensor.view().shape()};
   }
 
   QuantizeArgs quantize_call() const {
@@ -71,9 +67,9 @@ TEST_P(QuantizeRefusals, Quantize) {
     expect_refused(quantize_call(), spoil, status, fragments);
   };
   refuses([](Args& a) { a.input = {}; }, invalid, {"quantize: input is missing"});
-  refuses([&](Args& a) { a.input = retyped(input, DType::int8); }, unsupported,
+  refuses([&](Args& a) { a.input = retyped(input.view(), DType::int8); }, unsupported,
           {"input is int8", "fp32, fp16, bf16"});
-  refuses([&](Args& a) { a.output.values = retyped(codes, DType::fp16); }, unsupported,
+  refuses([&](Args& a) { a.output.values = retyped(codes.view(), DType::fp16); }, unsupported,
           {"output is fp16", "e4m3"});
   refuses([&](Args& a) { a.output = copy.view(); }, invalid,
           {"output has shape [256, 4]", "[4, 256]"});
@@ -81,7 +77,8 @@ TEST_P(QuantizeRefusals, Quantize) {
           {"output.scales has shape [4, 2]", "[4, 4]"});
   refuses([&](Args& a) { a.output.scales = {floats.view().data(), DType::fp32, {4, 2}, {1, 1}}; },
           invalid, {"output.scales", "overlap"});
-  refuses([&](Args& a) { a.output.values = retyped(input, format); }, invalid, {"overlaps input"});
+  refuses([&](Args& a) { a.output.values = retyped(input.view(), format); }, invalid,
+          {"overlaps input"});
   refuses([](Args& a) { a.rounding = Rounding{9}; }, invalid, {"rounding is 9"});
   refuses(
       [&](Args& a) {
@@ -119,7 +116,7 @@ TEST_P(QuantizeRefusals, PackedBatches) {
   };
   refuses([&](Args& a) { a.output.scales = some_floats({2, 1}); }, invalid,
           {"of 2 sequences", "needs [4, 1]"});
-  refuses([&](Args& a) { a.cu_seqlens = retyped(starts, DType::int64); }, unsupported,
+  refuses([&](Args& a) { a.cu_seqlens = retyped(starts.view(), DType::int64); }, unsupported,
           {"cu_seqlens is int64", "int32"});
   refuses([](Args& a) { a.cu_seqlens = {nullptr, DType::int32, {0}}; }, invalid,
           {"cu_seqlens is empty"});
@@ -157,7 +154,7 @@ TEST_P(QuantizeRefusals, QuantMax) {
   refuses([](Args& a) { a.scale = a.multiplier; }, invalid, {"scale", "overlaps multiplier"});
   refuses(
       [&](Args& a) {
-        a.transposed = retyped(copy, format == DType::int8 ? DType::e4m3 : DType::int8);
+        a.transposed = retyped(copy.view(), format == DType::int8 ? DType::e4m3 : DType::int8);
       },
       unsupported, {"transposed is", "one type"});
 }
