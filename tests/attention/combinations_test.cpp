@@ -13,10 +13,6 @@ class Chooser : public reference::Random {
   using Random::Random;
 
   bool one_in(int chances) { return between(1, chances) == 1; }
-  template <class T>
-  T among(const std::vector<T>& choices) {
-    return choices[bits() % choices.size()];
-  }
   /// Often empty, tiny, or next to a tile's edge.
   std::int64_t length(std::int64_t most) {
     if (one_in(8)) return 0;

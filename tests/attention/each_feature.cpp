@@ -53,9 +53,8 @@ void AttentionFeature::SetUp() {
   subject_ = GetParam();
   Device& device = subject_.context.device;
   if (subject_.is_pinned()) {
-    static const std::vector<Instance> built = instances_of("attention");
     const Instance& instance =
-        *std::ranges::find(built, subject_.context.instance, &Instance::name);
+        *std::ranges::find(built_instances(), subject_.context.instance, &Instance::name);
     device = device_for(instance);
     skip_if_its_code_is_shared(instance, {"RandomCombinations"});
     return;

@@ -55,7 +55,7 @@ void check_faults(const AttentionSubject& subject, const AttentionCase& problem,
     AttentionInputs inputs = valid;
     HostTensor& list = inputs.*fault.list;
     if (!list.is_present()) continue;  // A 16-bit operand has no block offsets.
-    reference::set_index(list, list.index_of(fault.position), fault.value);
+    list.set_integer(list.index_of(fault.position), fault.value);
     if (subject.context.device.kind == DeviceKind::cpu) {
       expect_refusal(subject, subject.tensors(problem, inputs), fault.message);
       continue;

@@ -7,12 +7,7 @@ namespace quantkernels::test {
 namespace {
 
 using reference::AttentionReference;
-
-HostTensor tensor_of(DType dtype, const Dims& shape, const std::vector<float>& values) {
-  HostTensor tensor(dtype, shape);
-  tensor.write(0, values);
-  return tensor;
-}
+using reference::tensor_of;
 
 AttentionResult rounded(const AttentionInputs& inputs, const AttentionReference& exact) {
   AttentionResult result{{DType::fp32, inputs.out_shape()}, {DType::fp32, inputs.lse_shape()}};

@@ -181,7 +181,6 @@ AttentionCase random_case(std::uint64_t seed, Scaling finest) {
   const auto any_up_to = [&]<class Enum>(Enum last) {
     return static_cast<Enum>(random.between(0, static_cast<std::int64_t>(last)));
   };
-  const std::vector<DType> out_types = output_types();
   const std::int64_t kv_heads = random.between(1, 3);
   AttentionCase problem{.batches = random.between(1, 2),
                         .queries = random.between(1, random.coin() ? 20 : 200),
@@ -191,7 +190,7 @@ AttentionCase random_case(std::uint64_t seed, Scaling finest) {
                         .head_size = size(),
                         .value_size = random.coin() ? size() : 0,
                         .mask = any_up_to(Mask::top_left),
-                        .out_type = out_types[random.bits() % out_types.size()],
+                        .out_type = random.among(output_types()),
                         .has_lse = random.coin(),
                         .placement = any_up_to(Placement::tight),
                         .seed = seed};

@@ -52,28 +52,25 @@ TEST_P(AppendKvInstance, RandomCombinations) {
     SCOPED_TRACE(seed);
     reference::Random random(seed + 100 * static_cast<int>(usual().key_type) +
                              10000 * static_cast<int>(usual().type));
-    const auto any = [&](std::initializer_list<std::int64_t> choices) {
-      return choices.begin()[random.between(0, std::ssize(choices) - 1)];
-    };
     AppendCase problem = usual();
     problem.seed = seed;
-    problem.tokens = any({0, 1, 5, 19});
-    problem.heads = any({0, 1, 4});
-    problem.kv_heads = any({1, 3});
-    problem.head_size = any({2, 20, 64, 80, 96, 128, 192, 256, 300});
-    problem.value_size = any({0, 1, 64, 129, 512});
-    problem.page_size = any({1, 3, 16});
+    problem.tokens = random.among({0, 1, 5, 19});
+    problem.heads = random.among({0, 1, 4});
+    problem.kv_heads = random.among({1, 3});
+    problem.head_size = random.among({2, 20, 64, 80, 96, 128, 192, 256, 300});
+    problem.value_size = random.among({0, 1, 64, 129, 512});
+    problem.page_size = random.among({1, 3, 16});
     if (random.coin()) problem.value_type = problem.type;
     if (random.coin()) problem.query_type = problem.type;
     if (random.coin()) problem.cache_block = {1, 1, 1, 0};
     if (random.coin()) problem.query_block = {1, 1, 0};
     const std::int64_t half = problem.head_size / 2;
-    problem.pairs = any({0, half, half / 2, random.between(1, half)});
-    problem.rotary_offset = 2 * any({0, half - problem.pairs});
+    problem.pairs = random.among<std::int64_t>({0, half, half / 2, random.between(1, half)});
+    problem.rotary_offset = 2 * random.among<std::int64_t>({0, half - problem.pairs});
     problem.is_interleaved = random.coin();
     problem.has_fp32_table = random.coin();
     problem.hadamard = random.coin();
-    problem.means = any({0, 1, problem.tokens});
+    problem.means = random.among<std::int64_t>({0, 1, problem.tokens});
     problem.index_type = random.coin() ? DType::int32 : DType::int64;
     check(problem, static_cast<Arrangement>(seed % 3));
   }
@@ -110,7 +107,7 @@ TEST_P(AppendKvInstance, QueriesTurnInPlace) {
   trial.draw();
   trial.q_out.values = trial.q;
   PlacedTensors tensors(context().device);
-  AppendKvArgs args = trial.args(tensors.placement());
+  AppendKvArgs args = trial.args(tensors.placer());
   args.q = args.q_out.values;
   run_guarded(args, context());
   expect_passes(trial.check(tensors.read_written()));
@@ -137,7 +134,7 @@ TEST_P(AppendKvInstance, IndicesOutOfRangeTouchNothingElse) {
   trial.positions.set_indices({0, 1, AppendTrial::table_rows, -1});
   trial.q_out.values.contents.fill(0);  // Poison would be NaN already.
   PlacedTensors tensors(context().device, Arrangement::tight);
-  run_guarded(trial.args(tensors.placement()), context());
+  run_guarded(trial.args(tensors.placer()), context());
   const std::vector<HostTensor> written = tensors.read_written();
   EXPECT_EQ(written[0], trial.k_cache.values.contents);
   EXPECT_EQ(written[2], trial.v_cache.values.contents);

@@ -20,7 +20,7 @@ Layout layout_for(const Dims& shape, Arrangement arrangement) {
 
 }  // namespace
 
-reference::Placement PlacedTensors::placement() {
+reference::Placer PlacedTensors::placer() {
   return [this](const reference::TrialTensor& tensor, bool is_written) {
     auto& list = is_written ? written_ : inputs_;
     return list.emplace_back(device_, tensor.contents, layout_for(tensor.shape, arrangement_))

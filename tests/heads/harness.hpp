@@ -23,7 +23,7 @@ class PlacedTensors {
   explicit PlacedTensors(Device device, Arrangement arrangement = Arrangement::dense)
       : device_(device), arrangement_(arrangement) {}
 
-  reference::Placement placement();
+  reference::Placer placer();
   std::vector<HostTensor> read_written() const;
   bool are_unchanged() const;
 
@@ -42,7 +42,7 @@ void check_trial(const Case& problem, const Context& context,
   Trial trial(problem);
   trial.draw();
   PlacedTensors tensors(context.device, arrangement);
-  run_guarded(trial.args(tensors.placement()), context);
+  run_guarded(trial.args(tensors.placer()), context);
   expect_passes(trial.check(tensors.read_written()));
 }
 
@@ -50,7 +50,7 @@ void check_trial(const Case& problem, const Context& context,
 template <class Trial, class Spoil>
 void expect_refused(const Trial& trial, const Spoil& spoil, Status status, Fragments fragments) {
   PlacedTensors tensors(Device::cpu());
-  auto args = trial.args(tensors.placement());
+  auto args = trial.args(tensors.placer());
   spoil(args);
   expect_error([&] { run(args); }, status, fragments);
   EXPECT_TRUE(tensors.are_unchanged());

@@ -50,7 +50,7 @@ TEST_P(MergeAttentionInstance, IntoOneOfItsParts) {
   trial.out = trial.part_outs[1];
   trial.lse = trial.part_lses[1];
   PlacedTensors tensors(context().device);
-  MergeAttentionArgs args = trial.args(tensors.placement());
+  MergeAttentionArgs args = trial.args(tensors.placer());
   args.parts[1] = {args.out, args.lse};
   run_guarded(args, context());
   expect_passes(trial.check(tensors.read_written()));
@@ -64,7 +64,7 @@ TEST_P(MergeAttentionInstance, ANanLseIsNotHidden) {
   trial.out.contents.fill(0);
   trial.lse.contents.fill(0);
   PlacedTensors tensors(context().device);
-  run_guarded(trial.args(tensors.placement()), context());
+  run_guarded(trial.args(tensors.placer()), context());
   for (const HostTensor& result : tensors.read_written()) EXPECT_TRUE(std::isnan(result.get(0)));
 }
 

@@ -43,15 +43,12 @@ TEST_P(QuantizeHeadsInstance, RandomCombinations) {
     reference::Random random(seed + 100 * static_cast<int>(usual().codes) +
                              1000 * static_cast<int>(usual().type));
     SCOPED_TRACE(seed);
-    const auto any = [&](std::initializer_list<std::int64_t> choices) {
-      return choices.begin()[random.between(0, std::ssize(choices) - 1)];
-    };
     HeadsCase problem = usual();
-    problem.batches = any({0, 1, 2});
-    problem.tokens = any({0, 1, 33, 128, 129});
-    problem.heads = any({1, 2});
-    problem.size = any({1, 6, 12, 64, 80, 96, 128, 192, 256});
-    problem.block = blocks()[random.between(0, std::ssize(blocks()) - 1)];
+    problem.batches = random.among({0, 1, 2});
+    problem.tokens = random.among({0, 1, 33, 128, 129});
+    problem.heads = random.among({1, 2});
+    problem.size = random.among({1, 6, 12, 64, 80, 96, 128, 192, 256});
+    problem.block = random.among(blocks());
     problem.scales_given = random.between(0, 3) == 0;
     problem.hadamard = random.between(0, 3) != 0;
     problem.has_mean = random.coin();
@@ -73,7 +70,7 @@ TEST_P(QuantizeHeadsInstance, StartsOutOfRangeTouchNothingOutside) {
     return;
   }
   PlacedTensors tensors(context().device);
-  run_guarded(trial.args(tensors.placement()), context());
+  run_guarded(trial.args(tensors.placer()), context());
   EXPECT_FALSE(std::isnan(tensors.read_written()[2].get(0)));
 }
 

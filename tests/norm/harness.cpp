@@ -1,7 +1,6 @@
 #include "norm/harness.hpp"
 
 #include <algorithm>
-#include <array>
 #include <numeric>
 
 namespace quantkernels::test {
@@ -167,9 +166,8 @@ NormCase random_case(const Dims& shape, reference::Random& random) {
   }
   if (random.coin()) return of;
 
-  constexpr std::array formats{DType::e4m3, DType::e5m2, DType::e4m3fnuz, DType::e5m2fnuz,
-                               DType::int8};
-  of.format = formats.at(random.between(0, std::ssize(formats) - 1));
+  of.format =
+      random.among({DType::e4m3, DType::e5m2, DType::e4m3fnuz, DType::e5m2fnuz, DType::int8});
   if (random.between(0, 5) == 0) return of;
   of.block = row_block(shape, random.coin() ? 128 : 0);
   of.scales_given = random.between(0, 2) == 0;

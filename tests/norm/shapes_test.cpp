@@ -58,7 +58,7 @@ TEST_P(NormShapes, AnInputMayRepeatAlongAnAxis) {
   const HostTensor row = reference::random_tensor(subject.type, {48}, 3);
   HostTensor residual(subject.type, {4, 48});
   for (std::int64_t index = 0; index < residual.size(); ++index) {
-    reference::set_precisely(residual, index, row.get(index % 48));
+    residual.set(index, row.get(index % 48));
   }
   subject.check(fused_case({4, 48}), {.own = {{"residual", {.strides = {0, 1}}}}},
                 {{"residual", residual}});

@@ -211,15 +211,14 @@ Layout random_layout(Random& random, const Dims& shape) {
   const std::int64_t movable = shape.size() - (random.between(0, 3) == 0 ? 0 : 1);
   for (std::int64_t place = 1; place < movable; ++place)
     std::swap(order[place], order[random.between(0, place)]);
-  const std::int64_t padding = std::array{0, 0, 8, 3}[random.between(0, 3)];
+  const std::int64_t padding = random.among({0, 0, 8, 3});
   return {.strides = strides_for(shape, order, padding), .offset = padding};
 }
 
 Dims random_block(Random& random, const Dims& shape) {
   Dims block;
   for (const std::int64_t size : shape) {
-    block.push_back(std::array<std::int64_t, 7>{0, 1, 1, 8, 128, size,
-                                                random.between(1, size)}[random.between(0, 6)]);
+    block.push_back(random.among<std::int64_t>({0, 1, 1, 8, 128, size, random.between(1, size)}));
   }
   return block;
 }

@@ -115,7 +115,7 @@ void AppendTrial::draw() {
   positions.set_indices(rows);
 }
 
-AppendKvArgs AppendTrial::args(const Placement& place) const {
+AppendKvArgs AppendTrial::args(const Placer& place) const {
   return {.k = place(k, false),
           .v = place(v, false),
           .slots = place(slots, false),

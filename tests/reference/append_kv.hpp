@@ -36,7 +36,7 @@ struct AppendTrial {
 
   explicit AppendTrial(const AppendCase& described);
   void draw();
-  AppendKvArgs args(const Placement& place) const;
+  AppendKvArgs args(const Placer& place) const;
   Accuracy check(std::span<const HostTensor> written) const;
 
   AppendCase problem;

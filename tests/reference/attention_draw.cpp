@@ -27,10 +27,11 @@ void fill_lengths(const AttentionCase& problem, AttentionInputs& inputs) {
   std::int64_t query = problem.spare_tokens;
   std::int64_t key = problem.spare_tokens;
   for (std::int64_t index = 0; index <= problem.sequences(); ++index) {
-    if (inputs.cu_seqlens_q.is_present()) set_index(inputs.cu_seqlens_q, index, query);
-    if (inputs.cu_seqlens_k.is_present()) set_index(inputs.cu_seqlens_k, index, key);
+    if (inputs.cu_seqlens_q.is_present()) inputs.cu_seqlens_q.set_integer(index, query);
+    if (inputs.cu_seqlens_k.is_present()) inputs.cu_seqlens_k.set_integer(index, key);
     if (index == problem.sequences()) break;
-    if (inputs.kv_lengths.is_present()) set_index(inputs.kv_lengths, index, problem.keys_of(index));
+    if (inputs.kv_lengths.is_present())
+      inputs.kv_lengths.set_integer(index, problem.keys_of(index));
     query += problem.queries_of(index);
     key += problem.keys_of(index) + problem.spare_keys;
   }
@@ -62,8 +63,8 @@ void fill_page_table(const AttentionCase& problem, std::int64_t page_count, Rand
     const Tokens kept = kept_keys(problem, inputs, index);
     for (std::int64_t entry = 0; entry < table.shape()[1]; ++entry) {
       const bool is_live = kept.contains(entry * problem.page_size);
-      set_index(table, table.index_of({index, entry}),
-                is_live ? pages.back() : garbage.at(random.bits() % garbage.size()));
+      table.set_integer(table.index_of({index, entry}),
+                        is_live ? pages.back() : garbage.at(random.bits() % garbage.size()));
       if (is_live) pages.pop_back();
     }
   }
@@ -86,7 +87,7 @@ HostOperand draw_by_sequence(const Operand& like, std::span<const Tokens> sequen
     if (block == 1 && like.scales.shape()[0] == like.values.shape()[0]) first_row -= index;
     if (offsets.is_present()) {
       first_row = free_rows -= own.scales.shape()[0];
-      set_index(offsets, index, first_row);
+      offsets.set_integer(index, first_row);
     }
     copy_rows(own.values, packed.values, sequences[index].begin);
     copy_rows(own.scales, packed.scales, first_row);

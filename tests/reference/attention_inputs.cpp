@@ -1,7 +1,6 @@
 #include "reference/attention_inputs.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 namespace quantkernels::reference {
 namespace {
@@ -163,13 +162,6 @@ Operand first_columns(const Operand& k, std::int64_t size) {
   Operand v = k;
   v.values = {k.values.data(), k.values.dtype(), shape, k.values.strides()};
   return v;
-}
-
-void set_index(HostTensor& indices, std::int64_t place, std::int64_t index) {
-  const auto narrow = static_cast<std::int32_t>(index);
-  const std::size_t bytes = size_of(indices.dtype());
-  std::memcpy(&indices.bytes()[place * bytes],
-              bytes == sizeof(narrow) ? static_cast<const void*>(&narrow) : &index, bytes);
 }
 
 double broadcast_at(const HostTensor& tensor, const Dims& position) {

@@ -86,9 +86,6 @@ struct AttentionInputs {
 /// The operand that is a view of the first `size` columns of `k`.
 Operand first_columns(const Operand& k, std::int64_t size);
 
-/// Takes any int64 exactly, as `HostTensor::set` does not.
-void set_index(HostTensor& indices, std::int64_t place, std::int64_t index);
-
 /// Axes are matched from the last, and one of size 1 serves every index.
 double broadcast_at(const HostTensor& tensor, const Dims& position);
 

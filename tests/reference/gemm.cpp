@@ -79,8 +79,7 @@ HostOperand random_gemm_operand(DType dtype, const Dims& shape, const Dims& bloc
   if (dtype != DType::fp64) return operand;
   Random random(seed);
   for (std::int64_t index = 0; index < operand.values.size(); ++index) {
-    const double value = operand.values.get(index) * (1 + 0x1p-20 * random.fraction());
-    std::memcpy(&operand.values.bytes()[index * sizeof(value)], &value, sizeof(value));
+    operand.values.set(index, operand.values.get(index) * (1 + 0x1p-20 * random.fraction()));
   }
   return operand;
 }

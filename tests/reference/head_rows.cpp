@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cstring>
 #include <map>
 #include <numeric>
 #include <sstream>
@@ -59,11 +58,7 @@ void TrialTensor::draw_scales(std::uint64_t seed) {
 void TrialTensor::set_indices(const std::vector<std::int64_t>& indices) {
   if (!is_present()) return;
   contents = {dtype, shape};
-  // The low bytes come first.
-  const auto bytes = static_cast<std::size_t>(size_of(dtype));
-  for (std::size_t at = 0; at < indices.size(); ++at) {
-    std::memcpy(&contents.bytes()[at * bytes], &indices[at], bytes);
-  }
+  for (std::int64_t at = 0; at < std::ssize(indices); ++at) contents.set_integer(at, indices[at]);
 }
 
 void TrialTensor::poison() {
@@ -79,8 +74,8 @@ TrialOperand::TrialOperand(DType dtype, const Dims& shape, const Dims& scale_blo
   block = scale_block;
 }
 
-Operand TrialOperand::place(const Placement& placement) const {
-  return {placement(values, true), placement(scales, true), block};
+Operand TrialOperand::place(const Placer& placer) const {
+  return {placer(values, true), placer(scales, true), block};
 }
 
 Row row_of(const HostTensor& tensor, std::int64_t row) {

@@ -29,7 +29,7 @@ struct TrialTensor {
 
 /// Puts a tensor where a call will find it. A trial's `check` takes the written ones, absent or
 /// not, in the order that they were placed.
-using Placement = std::function<Tensor(const TrialTensor&, bool is_written)>;
+using Placer = std::function<Tensor(const TrialTensor&, bool is_written)>;
 
 struct TrialOperand {
   TrialOperand() = default;
@@ -37,7 +37,7 @@ struct TrialOperand {
   TrialOperand(DType dtype, const Dims& shape, const Dims& scale_block);
 
   /// The values and then the scales count as written.
-  Operand place(const Placement& placement) const;
+  Operand place(const Placer& placer) const;
 
   TrialTensor values;
   TrialTensor scales;

@@ -1,6 +1,8 @@
 #include "reference/host_tensor.hpp"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -16,7 +18,6 @@ namespace {
 struct Format {
   int exponent_bits;
   int mantissa_bits;
-  bool has_infinity;
 };
 
 double decode(Format format, int code) {
@@ -25,7 +26,7 @@ double decode(Format format, int code) {
   const int mantissa = code % mantissa_count;
   const int exponent = code / mantissa_count % (top_exponent + 1);
   const double sign = code / mantissa_count > top_exponent ? -1 : 1;
-  if (exponent == top_exponent && (format.has_infinity || mantissa == mantissa_count - 1)) {
+  if (exponent == top_exponent) {
     return mantissa == 0 ? sign * std::numeric_limits<double>::infinity() : std::nan("");
   }
   const int bias = top_exponent / 2;
@@ -53,10 +54,12 @@ void widen(const std::byte* elements, std::span<double> values) {
   for (std::size_t i = 0; i < values.size(); ++i) values[i] = load<Stored>(elements, i);
 }
 
-template <class Code, Format format>
-void look_up(const std::byte* elements, std::span<double> values) {
+template <Format format>
+void look_up_half(const std::byte* elements, std::span<double> values) {
   static const std::vector<double> table = every_value(format);
-  for (std::size_t i = 0; i < values.size(); ++i) values[i] = table[load<Code>(elements, i)];
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    values[i] = table[load<std::uint16_t>(elements, i)];
+  }
 }
 
 template <DType format>
@@ -66,8 +69,9 @@ void look_up_byte(const std::byte* elements, std::span<double> values) {
     for (int code = 0; code < 256; ++code) all[code] = code_value(format, code);
     return all;
   }();
-  for (std::size_t i = 0; i < values.size(); ++i)
+  for (std::size_t i = 0; i < values.size(); ++i) {
     values[i] = table[load<std::uint8_t>(elements, i)];
+  }
 }
 
 template <class Stored>
@@ -114,9 +118,9 @@ void HostTensor::read(std::int64_t first, std::span<double> values) const {
   const std::byte* elements = bytes_.data() + first * size_of(dtype_);
   switch (dtype_) {
     case DType::fp32: widen<float>(elements, values); break;
-    case DType::fp16: look_up<std::uint16_t, Format{5, 10, true}>(elements, values); break;
-    case DType::bf16: look_up<std::uint16_t, Format{8, 7, true}>(elements, values); break;
-    case DType::e4m3: look_up<std::uint8_t, Format{4, 3, false}>(elements, values); break;
+    case DType::fp16: look_up_half<Format{5, 10}>(elements, values); break;
+    case DType::bf16: look_up_half<Format{8, 7}>(elements, values); break;
+    case DType::e4m3: look_up_byte<DType::e4m3>(elements, values); break;
     case DType::e5m2: look_up_byte<DType::e5m2>(elements, values); break;
     case DType::e4m3fnuz: look_up_byte<DType::e4m3fnuz>(elements, values); break;
     case DType::e5m2fnuz: look_up_byte<DType::e5m2fnuz>(elements, values); break;
@@ -152,6 +156,17 @@ void HostTensor::write(std::int64_t first, std::span<const float> values) {
   }
 }
 
+void HostTensor::set(std::int64_t index, double value) {
+  const auto narrow = static_cast<float>(value);
+  if (dtype_ != DType::fp64) return write(index, {&narrow, 1});
+  std::memcpy(&bytes_[index * sizeof(value)], &value, sizeof(value));
+}
+
+void HostTensor::set_integer(std::int64_t index, std::int64_t value) {
+  static_assert(std::endian::native == std::endian::little);
+  std::memcpy(&bytes_[index * size_of(dtype_)], &value, size_of(dtype_));
+}
+
 void HostTensor::fill(float value) {
   if (bytes_.empty()) return;
   set(0, value);
@@ -161,6 +176,30 @@ void HostTensor::fill(float value) {
 }
 
 bool HostTensor::operator==(const HostTensor& other) const = default;
+
+std::vector<float> floats_of(const HostTensor& tensor) {
+  std::vector<float> values(tensor.size());
+  std::array<double, 4096> part{};
+  for (std::int64_t first = 0; first < tensor.size(); first += std::ssize(part)) {
+    const std::int64_t count = std::min(std::ssize(part), tensor.size() - first);
+    tensor.read(first, std::span(part).first(count));
+    std::copy_n(part.begin(), count, values.begin() + first);
+  }
+  return values;
+}
+
+HostTensor tensor_of(DType dtype, const Dims& shape, const std::vector<float>& values) {
+  HostTensor tensor(dtype, shape);
+  tensor.write(0, values);
+  return tensor;
+}
+
+HostTensor tensor_of(const std::vector<std::int32_t>& indices) {
+  if (indices.empty()) return {};
+  HostTensor tensor(DType::int32, {std::ssize(indices)});
+  std::memcpy(tensor.bytes().data(), indices.data(), tensor.bytes().size());
+  return tensor;
+}
 
 std::int64_t HostOperand::scale_index(std::int64_t index) const {
   Dims position = values.position_of(index);

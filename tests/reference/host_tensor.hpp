@@ -34,9 +34,11 @@ class HostTensor {
 
   /// These round to the element type.
   void write(std::int64_t first, std::span<const float> values);
-  void set(std::int64_t index, float value) { write(index, {&value, 1}); }
-  void set_at(const Dims& position, float value) { set(index_of(position), value); }
+  void set(std::int64_t index, double value);
+  void set_at(const Dims& position, double value) { set(index_of(position), value); }
   void fill(float value);
+  /// Exact, where the others go by way of fp32.
+  void set_integer(std::int64_t index, std::int64_t value);
 
   /// Bit for bit.
   bool operator==(const HostTensor& other) const;
@@ -46,6 +48,11 @@ class HostTensor {
   Dims shape_;
   std::vector<std::byte> bytes_;
 };
+
+std::vector<float> floats_of(const HostTensor& tensor);
+HostTensor tensor_of(DType dtype, const Dims& shape, const std::vector<float>& values);
+/// Absent if there are none.
+HostTensor tensor_of(const std::vector<std::int32_t>& indices);
 
 /// Stands for value × scale, as an Operand does. With scales, `block` has one size per axis.
 struct HostOperand {

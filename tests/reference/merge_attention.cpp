@@ -47,7 +47,7 @@ void MergeTrial::draw() {
   lse.poison();
 }
 
-MergeAttentionArgs MergeTrial::args(const Placement& place) const {
+MergeAttentionArgs MergeTrial::args(const Placer& place) const {
   MergeAttentionArgs args{.out = place(out, true), .lse = place(lse, true)};
   for (std::size_t part = 0; part < part_outs.size(); ++part) {
     args.parts.emplace_back(place(part_outs[part], false), place(part_lses[part], false));

@@ -23,7 +23,7 @@ struct MergeCase {
 struct MergeTrial {
   explicit MergeTrial(const MergeCase& described);
   void draw();
-  MergeAttentionArgs args(const Placement& place) const;
+  MergeAttentionArgs args(const Placer& place) const;
   Accuracy check(std::span<const HostTensor> written) const;
 
   MergeCase problem;

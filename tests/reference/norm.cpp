@@ -1,7 +1,5 @@
 #include "reference/norm.hpp"
 
-#include <cstring>
-
 #include "quantkernels/formats.hpp"
 #include "reference/excess_error.hpp"
 #include "reference/philox.hpp"
@@ -237,19 +235,14 @@ class Part {
 
 }  // namespace
 
-void set_precisely(HostTensor& tensor, std::int64_t index, double value) {
-  if (tensor.dtype() != DType::fp64) return tensor.set(index, static_cast<float>(value));
-  std::memcpy(&tensor.bytes()[index * sizeof(value)], &value, sizeof(value));
-}
-
 void set_statistics(const NormCase& of, NamedTensors& inputs) {
 #pragma omp parallel for if (of.shape.product() > 1 << 16)
   for (std::int64_t row = 0; row < of.rows(); ++row) {
     Row z(of.width());
     inputs.at("input").read(row * of.width(), z);
     const auto [mean, rstd] = statistics_of(of, z);
-    if (of.kind == NormKind::layer) set_precisely(inputs.at("mean"), row, mean);
-    set_precisely(inputs.at("rstd"), row, rstd);
+    if (of.kind == NormKind::layer) inputs.at("mean").set(row, mean);
+    inputs.at("rstd").set(row, rstd);
   }
 }
 

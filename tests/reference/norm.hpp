@@ -6,9 +6,6 @@
 
 namespace quantkernels::reference {
 
-/// For an fp32 or fp64 tensor.
-void set_precisely(HostTensor& tensor, std::int64_t index, double value);
-
 /// Gives a backward call's inputs the mean and rstd of their "input".
 void set_statistics(const NormCase& of, NamedTensors& inputs);
 

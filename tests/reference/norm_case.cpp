@@ -1,6 +1,5 @@
 #include "reference/norm_case.hpp"
 
-#include <cstring>
 #include <sstream>
 
 #include "quantkernels/formats.hpp"
@@ -53,8 +52,7 @@ Dropout dropout_of(const NormCase& of, const NamedViews& views) {
 
 HostTensor device_share(std::uint64_t whole) {
   HostTensor tensor(DType::int64, {1});
-  const std::uint64_t rest = whole - host_share;
-  std::memcpy(tensor.bytes().data(), &rest, sizeof(rest));
+  tensor.set_integer(0, static_cast<std::int64_t>(whole - host_share));
   return tensor;
 }
 
@@ -88,7 +86,7 @@ HostTensor random_input(const NormCase& of, const std::string& name, const Tenso
                                     {.mean = mean, .spread = is_factor ? 0.5F : 1});
   // Fills the mantissa, so that a detour through fp32 shows.
   for (std::int64_t index = 0; like.dtype() == DType::fp64 && index < tensor.size(); ++index) {
-    set_precisely(tensor, index, tensor.get(index) * (1 + 1e-7 * random.fraction()));
+    tensor.set(index, tensor.get(index) * (1 + 1e-7 * random.fraction()));
   }
   return tensor;
 }

@@ -85,30 +85,6 @@ Dims Blocking::scales_shape(const Dims& shape) const {
   return counts;
 }
 
-std::vector<float> floats_of(const HostTensor& tensor) {
-  std::vector<float> values(tensor.size());
-  std::array<double, 4096> part{};
-  for (std::int64_t first = 0; first < tensor.size(); first += std::ssize(part)) {
-    const std::int64_t count = std::min(std::ssize(part), tensor.size() - first);
-    tensor.read(first, std::span(part).first(count));
-    std::copy_n(part.begin(), count, values.begin() + first);
-  }
-  return values;
-}
-
-HostTensor tensor_of(DType dtype, const Dims& shape, const std::vector<float>& values) {
-  HostTensor tensor(dtype, shape);
-  tensor.write(0, values);
-  return tensor;
-}
-
-HostTensor tensor_of(const std::vector<std::int32_t>& indices) {
-  if (indices.empty()) return {};
-  HostTensor tensor(DType::int32, {std::ssize(indices)});
-  std::memcpy(tensor.bytes().data(), indices.data(), tensor.bytes().size());
-  return tensor;
-}
-
 HostTensor with_last_axes_swapped(const HostTensor& tensor) {
   Dims shape = tensor.shape();
   const std::int64_t rows = shape[shape.size() - 2];

@@ -21,9 +21,6 @@ struct Blocking {
   Dims scales_shape(const Dims& shape) const;
 };
 
-std::vector<float> floats_of(const HostTensor& tensor);
-HostTensor tensor_of(DType dtype, const Dims& shape, const std::vector<float>& values);
-HostTensor tensor_of(const std::vector<std::int32_t>& indices);
 HostTensor with_last_axes_swapped(const HostTensor& tensor);
 
 /// activation(gate) × up in float64, rounded to fp32. `up` may be absent.

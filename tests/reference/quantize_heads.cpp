@@ -94,7 +94,7 @@ void HeadsTrial::draw() {
   if (problem.mean_given) mean.draw_normal(problem.seed + 2);
 }
 
-QuantizeHeadsArgs HeadsTrial::args(const Placement& place) const {
+QuantizeHeadsArgs HeadsTrial::args(const Placer& place) const {
   return {.input = place(input, false),
           .output = output.place(place),
           .hadamard = problem.hadamard,

@@ -26,7 +26,7 @@ struct HeadsCase {
 struct HeadsTrial {
   explicit HeadsTrial(HeadsCase described);
   void draw();
-  QuantizeHeadsArgs args(const Placement& place) const;
+  QuantizeHeadsArgs args(const Placer& place) const;
   Accuracy check(std::span<const HostTensor> written) const;
 
   HeadsCase problem;

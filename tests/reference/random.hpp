@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
+#include <vector>
 
 #include "reference/host_tensor.hpp"
 
@@ -26,6 +28,14 @@ class Random {
     return low + static_cast<std::int64_t>(bits() % static_cast<std::uint64_t>(high - low + 1));
   }
   bool coin() { return bits() % 2 == 0; }
+  template <class T>
+  T among(const std::vector<T>& choices) {
+    return choices[bits() % choices.size()];
+  }
+  template <class T>
+  T among(std::initializer_list<T> choices) {
+    return choices.begin()[bits() % choices.size()];
+  }
 
  private:
   std::uint64_t state_;

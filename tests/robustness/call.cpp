@@ -29,12 +29,11 @@ std::vector<Instance> instances_on(Device device, const Operation& operation) {
 }
 
 Sizes Sizes::small(reference::Random& random) {
-  constexpr std::array widths{2, 18, 32, 64, 64, 128, 128, 144};
   return {.batch = random.between(1, 3),
           .rows = random.between(1, 20),
           .keys = random.between(1, 140),
           .heads = random.between(1, 2),
-          .width = widths.at(random.between(0, widths.size() - 1))};
+          .width = random.among({2, 18, 32, 64, 64, 128, 128, 144})};
 }
 
 Call::Call(const Operation& operation, const Instance& instance, const Sizes& sizes,

@@ -4,7 +4,6 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
-#include <initializer_list>
 #include <limits>
 
 #include "robustness/footprint.hpp"
@@ -13,16 +12,6 @@ namespace quantkernels::test {
 namespace {
 
 using reference::Random;
-
-template <class Range>
-auto& one_of(Random& random, Range& choices) {
-  return choices[random.between(0, std::ssize(choices) - 1)];
-}
-
-template <class T>
-T one_of(Random& random, std::initializer_list<T> choices) {
-  return choices.begin()[random.between(0, std::ssize(choices) - 1)];
-}
 
 template <class Integer>
 std::string change(Random& random, const std::string& name, Integer& field) {
@@ -38,7 +27,7 @@ void* shifted(void* data, std::int64_t bytes) {
 qk_tensor& some_tensor(Call& call) {
   qk_tensor* tensor = nullptr;
   for (int tries = 0; tries < 3 && (tensor == nullptr || tensor->dtype == 0); ++tries) {
-    tensor = one_of(call.random, call.tensors).tensor;
+    tensor = call.random.among(call.tensors).tensor;
   }
   return *tensor;
 }
@@ -105,9 +94,10 @@ std::string mutate_tensor(Call& call) {
 
 std::string mutate_operand(Call& call) {
   Random& random = call.random;
-  qk_operand& operand = *one_of(random, call.operands);
+  qk_operand& operand = *random.among(call.operands);
   if (random.between(0, 7) == 0)
-    return change(random, "reserved", one_of(random, operand.reserved));
+    return change(random, "reserved",
+                  operand.reserved[random.bits() % std::size(operand.reserved)]);
   const int axis = some_axis(random, operand.values);
   std::string done = change(random, "block[" + std::to_string(axis) + "]", operand.block[axis]);
   if (random.coin() || is_malformed(operand.values) || operand.block[axis] < 0) return done;
@@ -132,8 +122,8 @@ std::string mutate_scalar(Call& call) {
   if (offsets.empty()) return "unchanged";
 
   const std::size_t bytes = random.coin() ? 4 : 8;
-  const std::size_t offset = one_of(random, offsets) + (bytes == 4 && random.coin() ? 4 : 0);
-  const double real = one_of<double>(random, {NAN, INFINITY, -1, 0.5, 1e-44, 3e38, 1e-320, 1e308});
+  const std::size_t offset = random.among(offsets) + (bytes == 4 && random.coin() ? 4 : 0);
+  const double real = random.among<double>({NAN, INFINITY, -1, 0.5, 1e-44, 3e38, 1e-320, 1e308});
   const auto narrow = static_cast<float>(std::isfinite(real) ? std::min(real, 3e38) : real);
   const std::int64_t bits = random.between(0, 2) != 0 ? awkward_number(random, 0)
                             : bytes == 4              ? std::bit_cast<std::int32_t>(narrow)
@@ -150,10 +140,10 @@ std::string mutate_context(Call& call) {
     case 0: return change(random, "device.kind", context.device.kind);
     case 1: return change(random, "device.index", context.device.index);
     case 2:
-      context.threads = one_of<std::int64_t>(random, {INT64_MIN, -1, 1, 3, 4097, 1LL << 32U});
+      context.threads = random.among<std::int64_t>({INT64_MIN, -1, 1, 3, 4097, 1LL << 32U});
       return "threads = " + std::to_string(context.threads);
     case 3:
-      context.instance = one_of(random, {"", " ", "{}%s%n", "\xff", "gemm_fp32_fp32_generic"});
+      context.instance = random.among({"", " ", "{}%s%n", "\xff", "gemm_fp32_fp32_generic"});
       return "another instance";
     case 4:
       context.workspace_bytes =
@@ -169,11 +159,10 @@ std::string mutate_context(Call& call) {
 
 std::int64_t awkward_number(Random& random, std::int64_t usual) {
   const Wide power =
-      Wide{1} << one_of(random, {7, 8, 16, 17, 20, 24, 29, 30, 31, 32, 40, 56, 62, 63});
+      Wide{1} << random.among({7, 8, 16, 17, 20, 24, 29, 30, 31, 32, 40, 56, 62, 63});
   const Wide nudge = random.between(-1, 1);
   // The last two are `usual` again to code that narrows them.
-  return static_cast<std::int64_t>(one_of<Wide>(
-      random,
+  return static_cast<std::int64_t>(random.among<Wide>(
       {0, nudge, usual + nudge, random.between(-2, 14), Wide{usual} * 2, -Wide{usual},
        power + nudge, power + nudge, -power, usual + (Wide{1} << 32U), usual + (Wide{1} << 63U)}));
 }

@@ -1,8 +1,6 @@
 // What every operation promises alike: to older programs, to threads, and to partial builds.
 #include <algorithm>
 #include <cstring>
-#include <fstream>
-#include <iomanip>
 #include <set>
 #include <thread>
 
@@ -67,11 +65,8 @@ Outcome outcome_of(Call& call, const void* args) {
 class Promises : public DeviceTest {};
 
 TEST(Operations, AreAllListed) {
-  std::ifstream manifest(build_path("generated/manifest.json"));
   std::set<std::string> built;
-  for (std::string word; manifest >> word;) {
-    if (word == "\"operation\":" && manifest >> std::quoted(word)) built.insert(word);
-  }
+  for (const Instance& instance : built_instances()) built.insert(instance.operation);
   ASSERT_FALSE(built.empty());
   for (const Operation& operation : operations()) built.erase(operation.name);
   EXPECT_TRUE(built.empty()) << "add " << *built.begin() << " to robustness/operations.cpp";

@@ -28,11 +28,18 @@ Instance instance_from(const nlohmann::json& entry) {
   return instance;
 }
 
-nlohmann::json read_manifest() {
-  const std::string path = build_path("generated/manifest.json");
+std::vector<Instance> read_manifest() {
+  // Found from the executable, so that the build folder can be moved.
+  const auto build = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
+  const std::string path = build / "generated/manifest.json";
   std::ifstream file(path);
   if (!file) throw std::runtime_error("cannot read " + path + "; keep generated/ beside bin/");
-  return nlohmann::json::parse(file);
+  const nlohmann::json manifest = nlohmann::json::parse(file);
+  std::vector<Instance> instances;
+  for (const nlohmann::json& entry : manifest.at("instances")) {
+    instances.push_back(instance_from(entry));
+  }
+  return instances;
 }
 
 }  // namespace
@@ -41,18 +48,17 @@ std::ostream& operator<<(std::ostream& stream, const Instance& instance) {
   return stream << instance.name;
 }
 
-std::vector<Instance> instances_of(std::string_view operation) {
-  static const nlohmann::json manifest = read_manifest();
-  std::vector<Instance> instances;
-  for (const nlohmann::json& entry : manifest.at("instances")) {
-    Instance instance = instance_from(entry);
-    if (instance.operation == operation) instances.push_back(std::move(instance));
-  }
+const std::vector<Instance>& built_instances() {
+  static const std::vector<Instance> instances = read_manifest();
   return instances;
 }
 
-std::string build_path(std::string_view relative) {
-  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / relative;
+std::vector<Instance> instances_of(std::string_view operation) {
+  std::vector<Instance> instances;
+  for (const Instance& instance : built_instances()) {
+    if (instance.operation == operation) instances.push_back(instance);
+  }
+  return instances;
 }
 
 }  // namespace quantkernels::test

@@ -23,9 +23,7 @@ struct Instance {
 
 std::ostream& operator<<(std::ostream& stream, const Instance& instance);
 
+const std::vector<Instance>& built_instances();
 std::vector<Instance> instances_of(std::string_view operation);
-
-/// A path in the build folder, which is found from the executable so that it can be moved.
-std::string build_path(std::string_view relative);
 
 }  // namespace quantkernels::test
