@@ -1,6 +1,6 @@
 """library/gpu/decode.hpp"""
 
-from codegen.kernels.rules import HAS_MATRIX_UNITS, one_of, takes, with_dot_products
+from codegen.kernels.rules import FNUZ_IS_NATIVE, HAS_MATRIX_UNITS, one_of, takes, with_dot_products
 from codegen.matrix import Product, multiplies
 from codegen.model import Instance, Kernel, Rule
 
@@ -12,10 +12,6 @@ def matrix_products(instance: Instance) -> list[Product]:
     """An 8-bit cache is widened to fp16, and NVIDIA's 16 x 16 tile is two instructions."""
     element = "bf16" if instance.type_of("value").name == "bf16" else "fp16"
     return [multiplies(element, element, 16, 8 if instance.target.family == "nvidia" else 16, 16)]
-
-
-def target_reads_cache(instance: Instance) -> bool:
-    return instance.type_of("value").name != "e4m3fnuz" or instance.target.name == "gfx942"
 
 
 def target_has_stages(instance: Instance) -> bool:
@@ -39,7 +35,7 @@ def fits_shared_memory(instance: Instance) -> bool:
 
 RULES = (
     takes("input", "e4m3", "e4m3fnuz", "fp16", "bf16"),
-    Rule("only gfx942 reads e4m3fnuz", target_reads_cache),
+    FNUZ_IS_NATIVE,
     one_of("head_size", 64, 128, 256, LATENT_HEAD_SIZE),
     one_of("keys", 16, 32),
     one_of("waves", 1, 2, 4, 8, 16),

@@ -1,18 +1,8 @@
 """library/gpu/quantize_*.hpp, dequantize.hpp and update_multipliers.hpp"""
 
 from codegen.kernels.rules import multiple_of, one_of
+from codegen.kernels.untiled import gpu_kernel
 from codegen.model import Kernel, Rule
-
-
-def untiled(name: str, header: str, cpp: str) -> Kernel:
-    return Kernel(
-        name=name,
-        header=f"gpu/{header}",
-        cpp=f"gpu::{cpp}",
-        families=("nvidia", "amd"),
-        tile_fields=(),
-        tile_name=name,
-    )
 
 
 def spans(name: str, cpp: str) -> Kernel:
@@ -51,15 +41,15 @@ QUANTIZE = (
     spans("gated", "QuantizeGatedSpans"),
     tiles("tiles", "QuantizeTiles"),
     tiles("gated_tiles", "QuantizeGatedTiles"),
-    untiled("general", "quantize_general.hpp", "QuantizeGeneral"),
+    gpu_kernel("quantize_general.hpp", "QuantizeGeneral", "general"),
 )
 QUANT_MAX = (
     spans("spans", "QuantMaxSpans"),
     tiles("tiles", "QuantMaxTiles"),
-    untiled("general", "quantize_general.hpp", "QuantMaxGeneral"),
+    gpu_kernel("quantize_general.hpp", "QuantMaxGeneral", "general"),
 )
 DEQUANTIZE = (
-    untiled("vectors", "dequantize.hpp", "DequantizeVectors"),
-    untiled("general", "dequantize.hpp", "DequantizeGeneral"),
+    gpu_kernel("dequantize.hpp", "DequantizeVectors", "vectors"),
+    gpu_kernel("dequantize.hpp", "DequantizeGeneral", "general"),
 )
-UPDATE_MULTIPLIERS = untiled("general", "update_multipliers.hpp", "UpdateMultipliers")
+UPDATE_MULTIPLIERS = gpu_kernel("update_multipliers.hpp", "UpdateMultipliers", "general")

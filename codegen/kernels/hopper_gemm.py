@@ -3,20 +3,12 @@
 from dataclasses import replace
 from functools import partial
 
-from codegen.kernels.rules import one_of, runs_on, takes
+from codegen.kernels.rules import one_of, runs_on, scale_key, scales_depth, takes
 from codegen.matrix import Product, multiplies
 from codegen.model import Instance, Kernel, Rule
 
 FP8 = ("e4m3", "e5m2")
 NARROWEST = 32  # It has a single warpgroup.
-
-
-def scale_mode(instance: Instance) -> str:
-    return instance.scale_mode.key if instance.scale_mode else ""
-
-
-def scales_depth(instance: Instance) -> bool:
-    return scale_mode(instance) in ("blockscale", "groupwise")
 
 
 def own_columns(instance: Instance, is_fast: bool) -> int:
@@ -37,7 +29,7 @@ def narrowest_has_64_rows(instance: Instance) -> bool:
 
 
 def one_scale_covers_half(instance: Instance) -> bool:
-    return scale_mode(instance) != "blockscale" or 128 % own_columns(instance, False) == 0
+    return scale_key(instance) != "blockscale" or 128 % own_columns(instance, False) == 0
 
 
 def matrix_products(instance: Instance, is_fast: bool) -> list[Product]:

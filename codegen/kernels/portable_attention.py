@@ -3,7 +3,14 @@
 from dataclasses import dataclass
 
 from codegen.dtypes import DTYPES
-from codegen.kernels.rules import HAS_MATRIX_UNITS, multiple_of, one_of, takes, with_dot_products
+from codegen.kernels.rules import (
+    FNUZ_IS_NATIVE,
+    HAS_MATRIX_UNITS,
+    multiple_of,
+    one_of,
+    takes,
+    with_dot_products,
+)
 from codegen.matrix import Product, multiplies
 from codegen.model import Instance, Kernel, Rule
 
@@ -60,10 +67,6 @@ def matrix_products(instance: Instance) -> list[Product]:
     ]
 
 
-def fnuz_is_native(instance: Instance) -> bool:
-    return instance.target.name == "gfx942" or instance.type_of("value").name != "e4m3fnuz"
-
-
 def waves_share_queries(instance: Instance) -> bool:
     return instance.tile["queries"] / instance.tile["waves"] in (16, 32, 64)
 
@@ -97,11 +100,8 @@ def fits_shared_memory(instance: Instance) -> bool:
 
 RULES = (
     takes("input", "e4m3", "e4m3fnuz", "int8", "fp16", "bf16"),
-    Rule(
-        "types.value is one of e4m3, e4m3fnuz, int8, fp16, bf16",
-        lambda each: each.type_of("value").name in ("e4m3", "e4m3fnuz", "int8", "fp16", "bf16"),
-    ),
-    Rule("only gfx942 takes e4m3fnuz", fnuz_is_native),
+    takes("value", "e4m3", "e4m3fnuz", "int8", "fp16", "bf16"),
+    FNUZ_IS_NATIVE,
     multiple_of("head_size", 16),
     multiple_of("value_size", 16),
     one_of("keys", 16, 32, 64, 128),

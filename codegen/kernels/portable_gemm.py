@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from codegen.kernels.rules import HAS_MATRIX_UNITS, one_of, takes, with_dot_products
+from codegen.kernels.rules import HAS_MATRIX_UNITS, one_of, scales_depth, takes, with_dot_products
 from codegen.matrix import Product, find_combination, multiplies
 from codegen.model import Instance, Kernel, Rule
 from codegen.targets import Target
@@ -48,7 +48,7 @@ def element_size(instance: Instance) -> int:
 
 def sums_in_blocks(instance: Instance) -> bool:
     a, b = instance.types["a"], instance.types["b"]
-    if instance.scale_mode and instance.scale_mode.key in ("blockscale", "groupwise"):
+    if scales_depth(instance):
         return True
     if is_fp8(a.name):
         is_specialised = element_size(instance) == 1 and instance.tile["rows"] > 64

@@ -3,17 +3,30 @@
 from dataclasses import replace
 
 from codegen.matrix import COMBINATIONS
-from codegen.model import Kernel, Rule
+from codegen.model import Instance, Kernel, Rule
 
 HAS_MATRIX_UNITS = Rule(
     "the target has matrix units", lambda instance: bool(COMBINATIONS[instance.target.name])
 )
+FNUZ_IS_NATIVE = Rule(
+    "only gfx942 takes e4m3fnuz",
+    lambda each: each.type_of("value").name != "e4m3fnuz" or each.target.name == "gfx942",
+)
+
+
+def scale_key(instance: Instance) -> str:
+    return instance.scale_mode.key if instance.scale_mode else ""
+
+
+def scales_depth(instance: Instance) -> bool:
+    """Whether a GEMM's scales change along K."""
+    return scale_key(instance) in ("blockscale", "groupwise")
 
 
 def takes(role: str, *names: str) -> Rule:
     return Rule(
         f"types.{role} is one of {', '.join(names)}",
-        lambda instance: instance.types[role].name in names,
+        lambda instance: instance.type_of(role).name in names,
     )
 
 

@@ -3,19 +3,11 @@
 from dataclasses import replace
 
 from codegen.kernels.rules import one_of, takes
-from codegen.model import Kernel, Operation, Rule
+from codegen.kernels.untiled import cpu_kernel, gpu_kernel
+from codegen.model import Operation, Rule
 
 REAL = ("fp32", "fp16", "bf16")
 CODES = ("e4m3", "e4m3fnuz", "int8")
-
-
-def cpu_kernel(operation: str, cpp: str) -> Kernel:
-    return Kernel("cpu", f"cpu/{operation}.hpp", f"cpu::{cpp}", ("cpu",), (), "")
-
-
-def gpu_kernel(operation: str, cpp: str) -> Kernel:
-    return Kernel("gpu", f"gpu/{operation}.hpp", f"gpu::{cpp}", ("nvidia", "amd"), (), "")
-
 
 FILLS_WAVES = Rule(
     "tile.rows_at_once is at least half a wave",
@@ -33,7 +25,7 @@ APPEND_KV = Operation(
             lambda instance: "codes" not in instance.types or instance.types["codes"].name in CODES,
         ),
     ),
-    kernels=(cpu_kernel("append_kv", "AppendKv"), gpu_kernel("append_kv", "AppendKv")),
+    kernels=(cpu_kernel("append_kv.hpp", "AppendKv"), gpu_kernel("append_kv.hpp", "AppendKv")),
 )
 
 QUANTIZE_HEADS = Operation(
@@ -41,9 +33,9 @@ QUANTIZE_HEADS = Operation(
     roles=("input", "codes"),
     rules=(takes("input", *REAL), takes("codes", *CODES)),
     kernels=(
-        cpu_kernel("quantize_heads", "QuantizeHeads"),
+        cpu_kernel("quantize_heads.hpp", "QuantizeHeads"),
         replace(
-            gpu_kernel("quantize_heads", "QuantizeHeads"),
+            gpu_kernel("quantize_heads.hpp", "QuantizeHeads"),
             tile_fields=("rows_at_once",),
             tile_name="rows{rows_at_once}",
             rules=(one_of("rows_at_once", 16, 32), FILLS_WAVES),
@@ -56,7 +48,7 @@ MERGE_ATTENTION = Operation(
     roles=("input",),
     rules=(takes("input", *REAL),),
     kernels=(
-        cpu_kernel("merge_attention", "MergeAttention"),
-        gpu_kernel("merge_attention", "MergeAttention"),
+        cpu_kernel("merge_attention.hpp", "MergeAttention"),
+        gpu_kernel("merge_attention.hpp", "MergeAttention"),
     ),
 )

@@ -1,8 +1,8 @@
 """Layer norm and RMS norm. The kind, the fusions and the output's type are run-time arguments."""
 
-from codegen.kernels.cpu_quantize import cpu_kernel
 from codegen.kernels.gpu_norm import gpu_kernels
 from codegen.kernels.rules import takes
+from codegen.kernels.untiled import cpu_kernel
 from codegen.model import Operation
 
 NORM = Operation(

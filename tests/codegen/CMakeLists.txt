@@ -1,3 +1,2 @@
 add_test(NAME codegen
   COMMAND "${Python3_EXECUTABLE}" -B -m pytest -q -p no:cacheprovider "${CMAKE_CURRENT_SOURCE_DIR}")
-# The label marks tests whose result does not depend on this build's options.

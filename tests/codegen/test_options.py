@@ -7,9 +7,8 @@ import pytest
 
 def recorded(generator, variable, *arguments):
     generator.write(*arguments)
-    return re.search(rf'set\({variable} "(.*)"\)', (generator.output / "build.cmake").read_text())[
-        1
-    ]
+    settings = (generator.output / "build.cmake").read_text()
+    return re.search(rf'set\({variable} "(.*)"\)', settings)[1]
 
 
 @pytest.mark.parametrize(
