@@ -17,20 +17,12 @@ inline int byte_of(int word, int byte, bool is_signed) {
   return is_signed ? (bits ^ 0x80) - 0x80 : bits;
 }
 
-inline float bf16_value(short bits) {
-  return __builtin_bit_cast(float, static_cast<std::uint32_t>(bits) << 16U);
-}
-
 inline namespace builtins {
 
-// The transcendental instructions have no subnormals. The host's are more accurate than their 1
-// ulp.
+// The transcendental instructions have no subnormals. The host's are more accurate.
 inline float __builtin_amdgcn_exp2f(float x) { return flushed(__builtin_exp2f(x)); }
 inline float __builtin_amdgcn_logf(float x) { return __builtin_log2f(flushed(x)); }
 inline float __builtin_amdgcn_rcpf(float x) { return flushed(1 / flushed(x)); }
-inline float __builtin_amdgcn_sqrtf(float x) { return __builtin_sqrtf(flushed(x)); }
-inline float __builtin_amdgcn_rsqf(float x) { return 1 / __builtin_sqrtf(flushed(x)); }
-inline float __builtin_amdgcn_ldexpf(float x, int power) { return __builtin_ldexpf(x, power); }
 
 /// With a NaN among them, the least of the others.
 inline float __builtin_amdgcn_fmed3f(float a, float b, float c) {
@@ -55,14 +47,6 @@ inline unsigned __builtin_amdgcn_perm(unsigned high, unsigned low, unsigned sele
   return result;
 }
 
-inline unsigned __builtin_amdgcn_alignbit(unsigned high, unsigned low, unsigned bits) {
-  return static_cast<unsigned>((std::uint64_t{high} << 32U | low) >> bits % 32);
-}
-
-inline unsigned __builtin_amdgcn_alignbyte(unsigned high, unsigned low, unsigned bytes) {
-  return __builtin_amdgcn_alignbit(high, low, 8 * bytes);
-}
-
 inline float __builtin_amdgcn_fdot2(F16x2 a, F16x2 b, float sum, bool /*clamps*/) {
   F32x2 x = __builtin_convertvector(a, F32x2);
   F32x2 y = __builtin_convertvector(b, F32x2);
@@ -71,11 +55,6 @@ inline float __builtin_amdgcn_fdot2(F16x2 a, F16x2 b, float sum, bool /*clamps*/
   y = {flushed(y[0], 0x1p-14F), flushed(y[1], 0x1p-14F)};
 #endif
   return x[0] * y[0] + x[1] * y[1] + sum;
-}
-
-inline float __builtin_amdgcn_fdot2_f32_bf16(I16x2 a, I16x2 b, float sum, bool /*clamps*/) {
-  const auto value = [](short bits) { return flushed(bf16_value(bits)); };
-  return value(a[0]) * value(b[0]) + value(a[1]) * value(b[1]) + sum;
 }
 
 inline int __builtin_amdgcn_sudot4(bool is_a_signed, int a, bool is_b_signed, int b, int sum,

@@ -204,8 +204,6 @@ bool is_in_kernel() { return block != nullptr; }
 const Chip& chip() { return *block->dispatch.chip; }
 unsigned thread_id() { return block->running->id; }
 unsigned block_id() { return block->index; }
-unsigned block_size() { return block->dispatch.threads; }
-unsigned grid_size() { return block->dispatch.blocks; }
 int lane_id() { return block->running->lane; }
 
 void fault(const char* what) { block->abandon(what); }

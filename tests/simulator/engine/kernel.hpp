@@ -29,8 +29,6 @@ struct Chip {
 [[gnu::const]] const Chip& chip();
 [[gnu::const]] unsigned thread_id();
 [[gnu::const]] unsigned block_id();
-[[gnu::const]] unsigned block_size();
-[[gnu::const]] unsigned grid_size();
 [[gnu::const]] int lane_id();
 
 /// Ends the launch with an error that names the thread.
@@ -47,8 +45,6 @@ void issue(WaveInstruction instruction, void* operands);
 
 /// Valid until the lane next waits.
 struct Exchanged {
-  bool has(int lane) const { return (active >> lane & 1U) != 0; }
-
   std::uint64_t active;
   std::uint64_t values[64];  ///< Poison for a lane that is not active.
 };
