@@ -25,7 +25,7 @@ TEST_P(Attention, ConstantValuesComeBackAtAnyLength) {
   const AttentionCase problem{
       .keys = long_context, .heads = 1, .head_size = 128, .v = {.mean = 1, .spread = 0}};
   EXPECT_LT(worst_relative_distance(subject().run(problem, subject().inputs(problem)).out, 1),
-            subject().bound(is_scaled() ? 1e-2 : 3e-3));
+            subject().bound(size_of(subject().type) == 1 ? 1e-2 : 3e-3));
 }
 
 TEST_P(Attention, ErrorDoesNotGrowWithLength) {
@@ -57,7 +57,7 @@ TEST_P(Attention, LongTailBehindOneLargeLogit) {
       inputs.v.values.set_at({0, key, 0, i}, 0);
     const HostTensor out = subject().run(problem, inputs).out;
     EXPECT_LT(worst_relative_distance(out, tail / (tail + std::exp(13))),
-              subject().bound(is_scaled() ? 2e-2 : 3e-3))
+              subject().bound(size_of(subject().type) == 1 ? 2e-2 : 3e-3))
         << key;
     inputs.k.values.set_at({0, key, 0, 0}, 0);
   }
