@@ -66,8 +66,8 @@ struct Schedule {
         kv_heads(problem.kv_heads) {
     const bool is_decoding = problem.queries <= max_decode_queries;
     const int most_rows = group.value() * problem.queries;
-    const int most_tiles =
-        ceil_div(live_keys(problem, problem.queries, problem.keys), kernel.keys) + overhead_tiles;
+    const int most_keys = live_keys(problem, problem.queries, problem.keys);
+    const int most_tiles = ceil_div(most_keys, kernel.keys) + overhead_tiles;
     is_even = is_decoding && !problem.batch_invariant && most_tiles > least_even_share;
     side_tiles = ceil_div(group.value() * (is_even ? typical_queries(problem) : 1), kernel.rows);
     streams = DivisorOf<std::int32_t>(side_tiles * problem.kv_heads);
@@ -85,7 +85,7 @@ struct Schedule {
     }
     const auto affordable = most_sequence_floats / (std::int64_t{problem.heads} * row_floats);
     most_pieces = is_decoding ? std::clamp(static_cast<int>(affordable), 1, most_pieces_of_any) : 1;
-    const int pieces = own_pieces(problem.keys, 1);
+    const int pieces = own_pieces(most_keys, 1);
     const int slots = pieces > 1 ? std::min(pieces * problem.queries, most_pieces) : 0;
     shares = std::max(slots, passes);
     blocks = std::int64_t{problem.batches} * shares * streams.value();
