@@ -14,6 +14,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "gpu/arch/launch.hpp"
 #include "gpu/attention_output.hpp"
 #include "numerics/divisor.hpp"
 #include "numerics/integers.hpp"
@@ -68,7 +69,9 @@ struct Schedule {
     const int most_rows = group.value() * problem.queries;
     const int most_keys = live_keys(problem, problem.queries, problem.keys);
     const int most_tiles = ceil_div(most_keys, kernel.keys) + overhead_tiles;
-    is_even = is_decoding && !problem.batch_invariant && most_tiles > least_even_share;
+    // Even shares must all be in one launch. There are no more streams than heads.
+    is_even = is_decoding && !problem.batch_invariant && most_tiles > least_even_share &&
+              problem.heads <= max_blocks;
     side_tiles = ceil_div(group.value() * (is_even ? typical_queries(problem) : 1), kernel.rows);
     streams = DivisorOf<std::int32_t>(side_tiles * problem.kv_heads);
     const int passes = ceil_div(ceil_div(most_rows, kernel.rows), side_tiles);

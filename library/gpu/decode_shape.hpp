@@ -123,6 +123,7 @@ struct BlockShape {
 
   static_assert(wave_size == Target::wave_size);
   static_assert(sizeof(Shared) <= Target::shared_bytes, "the tiles must fit in shared memory");
+  static_assert(rows >= max_decode_queries, "a head's queries fit in one tile of rows");
   static_assert(keys <= wave_size, "a lane finds one key of a tile");
   static_assert(tiles_ahead == 1 || (tiles_ahead > 1 && has_async_copy));
 };
