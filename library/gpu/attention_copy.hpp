@@ -27,8 +27,8 @@ struct RowSource {
   bool in_chunks;  ///< Whether every row is made of aligned chunks of 16 bytes.
 };
 
-/// Calls `use(Format{})` for the 8-bit format that `type` names. Those that a kernel widens share
-/// it.
+/// Calls `use(Format{})` for the 8-bit format that `type` names, so that one kernel widens them
+/// all.
 template <class Use>
 QK_DEVICE void with_byte_format(DType type, Use use) {
   if constexpr (is_built<DType::int8>) {
@@ -42,8 +42,8 @@ QK_DEVICE void with_byte_format(DType type, Use use) {
 
 enum class CopyKind {
   zero_padded,  ///< Columns past the source's are 0.
-  as_rows,      ///< They are 0 or repeat others, which takes no test. The same holds below.
-  transposed,
+  as_rows,      ///< They are 0 or repeat others, which takes no test.
+  transposed,   ///< Padded like `as_rows`.
 };
 
 /// It has two halves, so that work between them hides its latency. The tile must be out of use from

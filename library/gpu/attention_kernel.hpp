@@ -187,8 +187,9 @@ QK_DEVICE void store_rows(const Sums& sums, typename Shape::Shared& shared,
       const int row = index / row_runs;
       const int column = index % row_runs * OutputRun::size;
       OutputRun run;
-      QK_UNROLL for (int i = 0; i < OutputRun::size; ++i) run.at[i] =
-          shared.output.at[row][column + i];
+      QK_UNROLL for (int i = 0; i < OutputRun::size; ++i) {
+        run.at[i] = shared.output.at[row][column + i];
+      }
       store_output(problem, tile.sequence, {tile.first + row, tile.head}, first + column, run);
     }
   }

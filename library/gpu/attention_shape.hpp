@@ -59,7 +59,7 @@ struct AttentionShape {
   static constexpr bool holds_queries = is_amd && has_matrix_unit && query_registers <= 64 &&
                                         query_registers + output_registers <= 128;
   /// Two waves on each of CDNA's SIMDs leave each 256 registers, none of them an accumulator that
-  /// other instructions cannot reach. Without the 1, nvcc gives up registers for an occupancy that
+  /// other instructions cannot reach. Unless told 1, nvcc gives up registers for an occupancy that
   /// it does not reach.
   static constexpr int least_occupancy = Target::wave_size == 64 ? 2 : 1;
 

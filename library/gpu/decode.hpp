@@ -86,7 +86,6 @@ class Decode {
             has_aligned_runs(problem.k, problem.value_type, problem.head_size, chunk) &&
             (Shape::is_latent ||
              has_aligned_runs(problem.v, problem.value_type, problem.value_size, chunk)),
-
         .reads_cache_once =
             group_of(problem) * decode::Schedule::typical_queries(problem) <= Shape::rows,
         .has_fine_scales =

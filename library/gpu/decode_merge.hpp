@@ -13,7 +13,7 @@ struct PartialResult {
   RowWeight weight{lowest_float, 0};
   PartialRun values{};
 
-  /// This one's values are weighted sums. The other's become such when multiplied by `unit`.
+  /// This one's values are weighted sums, and so are the other's times `unit`.
   QK_DEVICE void add(const PartialResult& other, float unit) {
     const float origin = __builtin_fmaxf(weight.origin, other.weight.origin);
     const float decay = fast_exp2(weight.origin - origin);
@@ -27,8 +27,9 @@ struct PartialResult {
   /// The whole wave calls it.
   QK_DEVICE void add_lane(int mask) {
     PartialResult other{{shuffle_xor(weight.origin, mask), shuffle_xor(weight.sum, mask)}};
-    QK_UNROLL for (int j = 0; j < OutputRun::size; ++j) other.values.at[j] =
-        shuffle_xor(values.at[j], mask);
+    QK_UNROLL for (int j = 0; j < OutputRun::size; ++j) {
+      other.values.at[j] = shuffle_xor(values.at[j], mask);
+    }
     add(other, 1);
   }
 };

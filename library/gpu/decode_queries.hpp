@@ -156,8 +156,9 @@ class QueryReader {
       for (int column = Shape::lane(); column < problem_.head_size; column += Shape::wave_size) {
         sum += widen(shared.queries().at[row][place_of(column)]) * mean[column];
       }
-      QK_UNROLL for (int mask = 1; mask < Shape::wave_size; mask *= 2) sum +=
-          shuffle_xor(sum, mask);
+      QK_UNROLL for (int mask = 1; mask < Shape::wave_size; mask *= 2) {
+        sum += shuffle_xor(sum, mask);
+      }
       if (Shape::lane() == 0) shared.row[row].mean_product = sum;
     }
   }

@@ -12,7 +12,7 @@ struct RowWeight {
   float origin;  ///< The logit whose weight is 1, in base 2.
   float sum;     ///< Of the weights. 0 if it saw no key, and NaN for an invalid sequence.
 
-  /// Of weighted values that count in `unit`. Without a key it is 0, even if hidden ones were NaN.
+  /// `weighted` counts in `unit`. A row that saw no key gets 0, even if hidden values were NaN.
   QK_DEVICE PartialRun scaled(PartialRun weighted, float factor, float unit) const {
     QK_UNROLL for (float& value : weighted.at) value = sum == 0 ? 0 : value * factor * unit;
     return weighted;

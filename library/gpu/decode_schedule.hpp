@@ -22,7 +22,7 @@
 
 namespace quantkernels::gpu::decode {
 
-/// What a partial row is made of. Its first holds its origin and sum, and the others its means.
+/// A partial row is one of these with its origin and sum, and then its weighted means of V.
 struct alignas(16) PartialRun : OutputRun {};
 
 /// What a schedule needs to know of a kernel.
@@ -101,7 +101,7 @@ struct Schedule {
     return problem.most_queries <= max_decode_queries ? 1 : problem.typical().queries;
   }
 
-  /// How many of a sequence's keys its queries see.
+  /// A sequence's queries see at most this many of its keys.
   QK_HOST_DEVICE static int live_keys(const AttentionProblem& problem, int queries, int keys) {
     return std::min(keys,
                     queries + (problem.is_top_left ? problem.window_right : problem.window_left));
@@ -126,7 +126,8 @@ struct Schedule {
     if (problem.batch_invariant) {
       const std::int64_t rows =
           std::min<std::int64_t>(heads * most_pieces_of_any, most_sequence_floats);
-      const auto bytes = std::min<std::int64_t>(rows * row_bytes, most_sequence_floats * 4);
+      const auto bytes =
+          std::min<std::int64_t>(rows * row_bytes, most_sequence_floats * sizeof(float));
       const bool splits = problem.keys >= 2 * least_piece_keys;
       return splits ? problem.batches * (bytes + rows * sizeof(Partials)) : 0;
     }
@@ -162,7 +163,7 @@ struct Parameters {
   bool has_aligned_queries;
   bool has_aligned_cache;
   bool reads_cache_once;  ///< Whether a typical sequence has one tile of rows.
-  bool has_fine_scales;   ///< Whether a scale of K or V changes along a sequence.
+  bool has_fine_scales;   ///< Whether a scale of K or V may change along a sequence.
 
   QK_HOST_DEVICE Partials* partials() const { return static_cast<Partials*>(workspace); }
   QK_HOST_DEVICE PartialRun* partial_row(std::int64_t row) const {

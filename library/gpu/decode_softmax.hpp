@@ -45,8 +45,9 @@ class Logits {
       });
     }
     const auto row_of = [&](int i) { return row(i).where; };
-    if (problem_.adjusts_logits())
+    if (problem_.adjusts_logits()) {
       adjust_logits(scores, problem_, piece_.sequence, first_key, row_of);
+    }
     if (first_key < seen_by_all_.begin || first_key + Shape::keys > seen_by_all_.end) {
       mask_logits(scores, problem_, piece_.sequence, first_key, row_of);
     }
@@ -118,7 +119,7 @@ class Softmax {
 
   QK_DEVICE void store(Shape::Shared& shared) const {
     if (Shape::wave() != 0 || Scores::first_column() != 0) return;
-    QK_UNROLL for (int i = 0; i < lane_rows; ++i) { shared.total[Scores::row(i)] = total_[i]; }
+    QK_UNROLL for (int i = 0; i < lane_rows; ++i) shared.total[Scores::row(i)] = total_[i];
   }
 
  private:

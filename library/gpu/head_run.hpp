@@ -59,8 +59,9 @@ struct StoredRun {
   QK_DEVICE static StoredRun read(const T* from, int begin, int end) {
     if (begin <= 0 && end >= count && is_aligned(from, alignof(Whole))) return read(from);
     Elements elements;
-    QK_UNROLL for (int at = 0; at < count; ++at) elements.at[at] =
-        at >= begin && at < end ? from[at] : T{};
+    QK_UNROLL for (int at = 0; at < count; ++at) {
+      elements.at[at] = at >= begin && at < end ? from[at] : T{};
+    }
     return {detail::bit_cast<Whole>(elements)};
   }
 

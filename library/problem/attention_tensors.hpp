@@ -89,8 +89,9 @@ struct HeadScales {
   /// What a sequence passes as `batch`, or −1 if its block offset is out of range.
   QK_HOST_DEVICE int first_row(int sequence, int first_token, int tokens) const {
     if (!has_packed_blocks || tokens == 0) return sequence;
-    if (!block_offsets.is_present())
+    if (!block_offsets.is_present()) {
       return (first_token >> token_shift) + (has_spare_rows ? sequence : 0);
+    }
     const std::int64_t row = block_offsets.at(sequence);
     return row >= 0 && row < rows - ((tokens - 1) >> token_shift) ? static_cast<int>(row) : -1;
   }

@@ -19,6 +19,7 @@ AttentionArgs plain_args(Call& call, const TorchOperand& q, const TorchOperand& 
           .softmax_scale = softmax_scale};
 }
 
+/// The usual call, which need not pay for converting the other options.
 void attention(const TorchOperand& q, const TorchOperand& k, const TorchOperand& v, TorchTensor out,
                TorchTensor lse, bool causal, bool top_left, std::optional<float> softmax_scale) {
   Call call("attention");
@@ -30,7 +31,6 @@ void attention(const TorchOperand& q, const TorchOperand& k, const TorchOperand&
 void attention_into(const TorchOperand& q, const TorchOperand& k, const TorchOperand& v,
                     const TorchOperand& out, TorchTensor lse, bool causal, bool top_left,
                     std::optional<float> softmax_scale, const FourTensors& sequences,
-
                     std::pair<std::int64_t, std::int64_t> max_seqlens,
                     std::pair<std::int64_t, std::int64_t> window, float softcap,
                     const FourTensors& logits, bool batch_invariant, bool fast_accumulate) {
