@@ -123,7 +123,7 @@ GemmTile GemmSchedule::tile(std::int64_t index) const {
   const int first_column = static_cast<int>(index % across) * shape_.columns;
   std::int64_t tile_row = index / across;
   int group = 0;
-  if (is_ragged(problem_)) {
+  if (problem_.groups_differ()) {
     group = static_cast<int>(std::ranges::upper_bound(tile_row_ends_, tile_row) -
                              tile_row_ends_.begin());
     if (group > 0) tile_row -= tile_row_ends_[group - 1];
