@@ -21,10 +21,6 @@ QK_DEVICE float load_row_scale(const GemmProblem& problem, int group, int row) {
   return scales_sums(problem) ? problem.a_scales.at(group, row) : 1.0F;
 }
 
-QK_DEVICE float load_column_scale(const GemmProblem& problem, int group, int column) {
-  return scales_sums(problem) ? problem.b_scales.at(group, column) : 1.0F;
-}
-
 /// 0 without a bias. `Value` is int32 or double for an out of that type.
 template <class Value = float>
 QK_DEVICE Value load_bias(const GemmProblem& problem, int group, int column) {
@@ -143,8 +139,6 @@ class OutColumns {
   QK_DEVICE static Run<Out, count> round(const Value (&values)[count]) {
     if constexpr (!is_half) {
       return detail::bit_cast<Run<Out, count>>(values);
-    } else if constexpr (count == 1) {
-      return {{narrow<Out>(values[0])}};
     } else {
       std::uint32_t pairs[count / 2];
       QK_UNROLL for (int i = 0; i < count / 2; ++i) pairs[i] = pack<Out>(&values[2 * i]);
@@ -159,14 +153,5 @@ class OutColumns {
   float scales_[count];
   Value biases_[count]{};
 };
-
-/// Finishes and writes one element, which must exist.
-template <class Sum>
-QK_DEVICE void store_result(const GemmProblem& problem, int group, int row, int column, Sum sum) {
-  with_out_type<Sum>(problem, [&]<class Out>(Out) {
-    OutColumns<Out, 1>(problem, group, column)
-        .store(row, load_row_scale(problem, group, row), Run<Sum, 1>{{sum}});
-  });
-}
 
 }  // namespace quantkernels::gpu
