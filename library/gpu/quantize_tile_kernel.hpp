@@ -21,7 +21,7 @@ struct TileParameters {
 };
 
 /// A Tile without a constructor, as shared memory needs.
-struct SharedTile {
+struct PlainTile {
   int rows;
   int columns;
   std::int64_t real;
@@ -51,7 +51,7 @@ class TileBlock {
         Config::rows / Vector::size * Maxima::vectors_per_patch_column;
     static constexpr int squares = std::max(2, Config::columns / Config::rows);
 
-    SharedTile tiles[2];
+    PlainTile tiles[2];
     TileSlots slots[2];
     union {
       Vector maxima[task == Task::quant_max ? 1 : squares * maxima_per_output];
