@@ -1,10 +1,10 @@
 // The second half of a GEMM whose K was split: adds the partial sums and writes out.
 #pragma once
 
-#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 
-#include "gpu/arch/launch.hpp"
+#include "gpu/early_launch.hpp"
 #include "gpu/gemm_epilogue.hpp"
 #include "numerics/integers.hpp"
 #include "problem/gemm.hpp"
@@ -68,8 +68,7 @@ __global__ void __launch_bounds__(split_reduction_threads)
     return sums;
   };
 
-  let_next_kernel_start();
-  wait_for_previous_kernel();
+  join_stream_and_pass_on();
   if (stacked_row >= rows) return;
   with_out_type<Sum>(problem, [&]<class Out>(Out) {
     // The scales and the bias load while the sums do.
@@ -103,14 +102,9 @@ template <class Target, class Sum>
 void reduce_splits(const GemmProblem& problem, int splits, const Launch& call) {
   const std::int64_t runs =
       std::int64_t{problem.groups} * problem.m * ceil_div(problem.n, split_run<Sum>);
-  const std::int64_t blocks = ceil_div(runs, split_reduction_threads);
-  for (std::int64_t first = 0; first < blocks; first += max_blocks) {
-    const Grid grid{.blocks = static_cast<int>(std::min<std::int64_t>(blocks - first, max_blocks)),
-                    .threads = split_reduction_threads,
-                    .starts_early = true};
-    launch<Target, reduce_splits_kernel<Target, Sum>>(
-        grid, call, SplitReduction{problem, call.workspace, splits, first});
-  }
+  SplitReduction reduction{problem, call.workspace, splits, 0};
+  launch_blocks<Target, reduce_splits_kernel<Target, Sum>>(
+      ceil_div(runs, split_reduction_threads), split_reduction_threads, call, reduction);
 }
 
 }  // namespace quantkernels::gpu

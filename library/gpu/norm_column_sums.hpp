@@ -4,8 +4,8 @@
 
 #include <cstdint>
 
+#include "gpu/early_launch.hpp"
 #include "gpu/norm_share.hpp"
-#include "gpu/quantize_launch.hpp"
 
 namespace quantkernels::gpu {
 

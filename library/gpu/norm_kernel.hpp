@@ -6,8 +6,8 @@
 #include <functional>
 
 #include "gpu/arch/square_root.hpp"
+#include "gpu/early_launch.hpp"
 #include "gpu/norm_output.hpp"
-#include "gpu/quantize_launch.hpp"
 
 namespace quantkernels::gpu {
 

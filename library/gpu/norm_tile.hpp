@@ -41,7 +41,7 @@ struct LayoutWishes {
 ///   wg_tile_m   the rows of that width that a block works on at once
 ///   sg_tile_n   the most columns that fall to one sub-group
 ///   sg_tile_m   the rows that a sub-group works on at once
-///   wg_num_m    the most blocks in a launch, which then take the rows in turn
+///   wg_num_m    the most blocks in a launch
 ///   wg_num_n    the blocks that share a row
 ///   chunk_size  the columns that a sub-group holds in registers
 ///

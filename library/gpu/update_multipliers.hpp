@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "gpu/arch/maximum.hpp"
-#include "gpu/quantize_launch.hpp"
+#include "gpu/early_launch.hpp"
 #include "problem/update_multipliers.hpp"
 
 namespace quantkernels::gpu {
