@@ -252,7 +252,9 @@ struct Norm {
                      maxima[worker] = rows.run(first, end, worker);
                    });
     if (!problem.has_amax) return;
-    if (problem.accumulates_amax) maxima.back() = magnitude_of(*problem.amax);
+    if (problem.accumulates_amax && !std::signbit(*problem.amax)) {
+      maxima.back() = bits_of(*problem.amax);
+    }
     *problem.amax = with_canonical_nan(float_of(std::ranges::max(maxima)));
   }
 };
