@@ -5,8 +5,8 @@
 #include <cstdint>
 
 #include "gpu/append_kv_pairs.hpp"
+#include "gpu/early_launch.hpp"
 #include "gpu/head_run.hpp"
-#include "gpu/quantize_launch.hpp"
 #include "problem/append_kv.hpp"
 
 namespace quantkernels::gpu {

@@ -102,15 +102,9 @@ class Attention {
         .v_scales_vary = varies_within_tile(problem, problem.v_scales, Config::keys),
         .changes_logits = problem.adjusts_logits() || problem.restores_mean(),
         .first_block = 0};
-    const std::int64_t blocks = parameters.schedule.blocks(problem);
-    for (; parameters.first_block < blocks; parameters.first_block += max_blocks) {
-      const std::int64_t count =
-          std::min<std::int64_t>(blocks - parameters.first_block, max_blocks);
-      const Grid grid{.blocks = static_cast<int>(count),
-                      .threads = Shape::threads,
-                      .shared_bytes = sizeof(typename Shape::Shared)};
-      launch<Target, attention_kernel<Shape>>(grid, call, parameters);
-    }
+    const Grid grid{.threads = Shape::threads, .shared_bytes = sizeof(typename Shape::Shared)};
+    launch_in_parts<Target, attention_kernel<Shape>>(parameters.schedule.blocks(problem), grid,
+                                                     call, parameters);
   }
 };
 

@@ -75,7 +75,7 @@ class Decode {
 
   static void run(const Problem& problem, const Launch& call) {
     constexpr int chunk = 16 / sizeof(Cache);
-    const decode::Parameters parameters{
+    decode::Parameters parameters{
         .problem = problem,
         .schedule = schedule_of(problem, call.device),
         .workspace = call.workspace,
@@ -92,13 +92,14 @@ class Decode {
             is_fine(problem, problem.k_scales) || is_fine(problem, problem.v_scales)};
     // Started early, the blocks would settle among another kernel's registers, and leave gaps too
     // small for the last ones. Those would then run after all the others.
-    launch_all<decode::decode_kernel<Shape>>(
-        {.blocks = 0, .threads = Shape::threads, .shared_bytes = sizeof(typename Shape::Shared)},
-        call, parameters);
+    launch_in_parts<Target, decode::decode_kernel<Shape>>(
+        parameters.schedule.blocks,
+        {.threads = Shape::threads, .shared_bytes = sizeof(typename Shape::Shared)}, call,
+        parameters);
     if (parameters.schedule.splits()) {
       constexpr int threads = std::max(Shape::value_size / 2, 64);
-      launch_all<decode::merge_pieces_kernel<Target, Shape::value_size, threads>>(
-          {.blocks = 0, .threads = threads, .starts_early = true}, call, parameters);
+      launch_in_parts<Target, decode::merge_pieces_kernel<Target, Shape::value_size, threads>>(
+          parameters.schedule.blocks, {.threads = threads, .starts_early = true}, call, parameters);
     }
   }
 
@@ -122,16 +123,6 @@ class Decode {
   /// Goes by the scale mode, since the strides of a short cache's blocks are 0.
   static bool is_fine(const Problem& problem, const HeadScales& scales) {
     return problem.scale_mode == AttentionQuantScale::BLOCKSCALE && scales.data != nullptr;
-  }
-
-  /// Gives the grid the schedule's blocks, in as many launches as they need.
-  template <auto kernel>
-  static void launch_all(Grid grid, const Launch& call, decode::Parameters parameters) {
-    const std::int64_t blocks = parameters.schedule.blocks;
-    for (std::int64_t& first = parameters.first_block; first < blocks; first += max_blocks) {
-      grid.blocks = static_cast<int>(std::min<std::int64_t>(blocks - first, max_blocks));
-      launch<Target, kernel>(grid, call, parameters);
-    }
   }
 };
 

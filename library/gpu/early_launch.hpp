@@ -1,7 +1,6 @@
 // Launching a kernel while the previous one drains, and the wait that keeps the two in order.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 
 #include "gpu/arch/cache_hints.hpp"
@@ -9,15 +8,11 @@
 
 namespace quantkernels::gpu {
 
-/// Launches `blocks` blocks, in several grids if need be. `parameters.first_block` numbers them.
+/// `launch_in_parts`, for a kernel that starts early and has no dynamic shared memory.
 template <class Target, auto kernel, class Parameters>
 void launch_blocks(std::int64_t blocks, int threads, const Launch& call, Parameters& parameters) {
-  for (std::int64_t first = 0; first < blocks; first += max_blocks) {
-    parameters.first_block = first;
-    const auto count = static_cast<int>(std::min<std::int64_t>(blocks - first, max_blocks));
-    launch<Target, kernel>({.blocks = count, .threads = threads, .starts_early = true}, call,
-                           parameters);
-  }
+  launch_in_parts<Target, kernel>(blocks, {.threads = threads, .starts_early = true}, call,
+                                  parameters);
 }
 
 /// For a number that is not negative, which so widens for free.

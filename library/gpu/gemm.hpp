@@ -121,16 +121,11 @@ class TiledGemm {
     const auto [splits, split_depth] = split(problem, call.device);
     GemmParameters<Schedule> parameters{splits > 1 ? partial_sums_of<Sum>(problem, call) : problem,
                                         Schedule(problem, splits, split_depth), 0};
-    const std::int64_t blocks = parameters.schedule.blocks();
-    for (std::int64_t first = 0; first < blocks; first += max_blocks) {
-      const Grid grid{
-          .blocks = static_cast<int>(std::min<std::int64_t>(blocks - first, max_blocks)),
-          .threads = Shape::threads,
-          .shared_bytes = sizeof(typename Shape::Shared),
-          .starts_early = true};
-      parameters.first_block = first;
-      launch<Target, gemm_kernel<Shape>>(grid, call, parameters);
-    }
+    const Grid grid{.threads = Shape::threads,
+                    .shared_bytes = sizeof(typename Shape::Shared),
+                    .starts_early = true};
+    launch_in_parts<Target, gemm_kernel<Shape>>(parameters.schedule.blocks(), grid, call,
+                                                parameters);
     if (splits > 1) reduce_splits<Target, Sum>(problem, splits, call);
   }
 

@@ -5,8 +5,8 @@
 #include <numbers>
 
 #include "gpu/arch/exponential.hpp"
+#include "gpu/early_launch.hpp"
 #include "gpu/head_run.hpp"
-#include "gpu/quantize_launch.hpp"
 #include "problem/chosen_type.hpp"
 #include "problem/merge_attention.hpp"
 

@@ -16,7 +16,7 @@ namespace quantkernels::gpu {
 inline constexpr int max_blocks = (1 << 22) - 1;
 
 struct Grid {
-  int blocks;
+  int blocks = 0;
   int threads;
   int shared_bytes = 0;  ///< The same in every launch of one kernel, or see below.
   /// From sm_90, starts while the previous kernel drains. See `wait_for_previous_kernel`.
@@ -82,5 +82,16 @@ void launch(const Grid& grid, const Launch& call, const Parameters& parameters) 
 }
 
 #endif
+
+/// Gives the grid any number of blocks, in several launches if need be. `parameters.first_block`
+/// numbers them.
+template <class Target, auto kernel, class Parameters>
+void launch_in_parts(std::int64_t blocks, Grid grid, const Launch& call, Parameters& parameters) {
+  for (std::int64_t first = 0; first < blocks; first += max_blocks) {
+    parameters.first_block = first;
+    grid.blocks = static_cast<int>(std::min<std::int64_t>(blocks - first, max_blocks));
+    launch<Target, kernel>(grid, call, parameters);
+  }
+}
 
 }  // namespace quantkernels::gpu
