@@ -120,6 +120,6 @@ def _quantize_heads(
         outputs[-1] if remove_mean else mean,
         cu_seqlens,
         scale is not None,
-        not remove_mean,
+        mean is not None,
     )
     return outputs

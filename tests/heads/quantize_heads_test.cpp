@@ -90,6 +90,8 @@ TEST(QuantizeHeads, Refusals) {
          Status::unsupported, {"output is e5m2", "e4m3"});
   expect([](Args& a) { a.mean = resized(a.mean, 0, 1); }, Status::invalid,
          {"shared by 2 sequences", "mean_given"});
+  expect([](Args& a) { a = {.input = a.input, .output = a.output, .mean_given = true}; },
+         Status::invalid, {"mean_given is set, but mean is missing"});
   expect(
       [](Args& a) { a.output = {a.output.values, resized(a.output.scales, 2, 1), {1, 128, 0, 0}}; },
       Status::unsupported, {"output.block is [1, 128, 0, 0]", "own scales"});
