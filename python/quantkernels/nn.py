@@ -233,7 +233,7 @@ def _activation_scaling(x: Tensor, scale_mode: str) -> dict[str, Any]:
     # GEMM reads block scales fastest when those of neighbouring rows are adjacent.
     strides = [1]
     for size in reversed(x.shape[:-1]):
-        strides.insert(0, strides[0] * torch.sym_max(size, 1))
+        strides.insert(0, strides[0] * max(size, 1))
     return {"block": block, "scale_strides": (*strides[1:], strides[0])}
 
 
