@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <ranges>
 
 #include "dispatch/devices.hpp"
 #include "dispatch/messages.hpp"
@@ -13,11 +14,11 @@
 namespace quantkernels::dispatch {
 namespace {
 
-// Nothing of an instance is called unless this holds: its code may need instructions that the
-// processor lacks.
-template <class InstanceOrOmission>
-bool applies(const InstanceOrOmission& entry, const Request& request) {
-  return entry.key == request.key && runs_on(request.device, entry.target);
+// Nothing of another instance is called: its code may need instructions that the processor lacks.
+auto candidates(const Request& request) {
+  return std::views::filter(request.registry.with_key(request.key), [&](const Instance& instance) {
+    return runs_on(request.device, instance.target);
+  });
 }
 
 double cost_of(const Instance& instance, const Request& request) {
@@ -76,7 +77,7 @@ void require_built(const Request& request) {
     refusals += formatted("\n  {}: {}", verdict.instance->name, verdict.refusal);
   }
   for (const Omission& omission : request.registry.omissions) {
-    if (!applies(omission, request)) continue;
+    if (omission.key != request.key || !runs_on(request.device, omission.target)) continue;
     const std::string fix = omission.option == Option::dl_kernels
                                 ? "reconfigure with DL_KERNELS=ON"
                                 : "widen INSTANCE_FILTER (\"" QK_INSTANCE_FILTER "\")";
@@ -124,8 +125,8 @@ const Instance& choose(const Request& request, std::string_view pinned_name) {
   if (!pinned_name.empty()) return pinned(request, pinned_name);
   const Instance* best = nullptr;
   double best_cost = 0;
-  for (const Instance& instance : request.registry.instances) {
-    if (!applies(instance, request) || instance.check(request.problem, request.device)) continue;
+  for (const Instance& instance : candidates(request)) {
+    if (instance.check(request.problem, request.device)) continue;
     const double cost = cost_of(instance, request);
     if (best == nullptr || cost < best_cost) {
       best = &instance;
@@ -139,8 +140,7 @@ const Instance& choose(const Request& request, std::string_view pinned_name) {
 std::vector<Verdict> rank(const Request& request) {
   require_built(request);
   std::vector<Verdict> verdicts;
-  for (const Instance& instance : request.registry.instances) {
-    if (!applies(instance, request)) continue;
+  for (const Instance& instance : candidates(request)) {
     verdicts.push_back({&instance, text_of(instance.check(request.problem, request.device))});
   }
   std::ranges::stable_sort(verdicts, {}, [&](const Verdict& verdict) {
@@ -152,8 +152,7 @@ std::vector<Verdict> rank(const Request& request) {
 
 std::size_t max_workspace_bytes(const Request& request) {
   std::size_t bytes = 0;
-  for (const Instance& instance : request.registry.instances) {
-    if (!applies(instance, request)) continue;
+  for (const Instance& instance : candidates(request)) {
     bytes = std::max(bytes, instance.max_workspace_bytes(request.problem, request.device));
   }
   return bytes;

@@ -1,5 +1,7 @@
 #include "dispatch/instance.hpp"
 
+#include <algorithm>
+
 namespace quantkernels::dispatch {
 
 Registry Registry::of(std::string_view operation) {
@@ -8,7 +10,13 @@ Registry Registry::of(std::string_view operation) {
   const auto is_other = [&](const auto& entry) { return entry.operation != operation; };
   std::erase_if(registry.instances, is_other);
   std::erase_if(registry.omissions, is_other);
+  // Stable, as the earlier of two instances of equal cost is chosen.
+  std::ranges::stable_sort(registry.instances, {}, &Instance::key);
   return registry;
+}
+
+std::span<const Instance> Registry::with_key(const InstanceKey& key) const {
+  return std::ranges::equal_range(instances, key, {}, &Instance::key);
 }
 
 void Registry::add(const Instance& instance) { instances.push_back(instance); }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -66,8 +67,10 @@ struct Registry {
   std::vector<Instance> instances;
   std::vector<Omission> omissions;
 
-  /// One operation's part of this build's registry.
+  /// One operation's part of this build's registry, in order of key.
   static Registry of(std::string_view operation);
+  /// For a registry from `of`. A search of all its hundreds would be much of a call's host time.
+  std::span<const Instance> with_key(const InstanceKey& key) const;
 
   template <class Kernel>
   void add(const char* name, std::string_view target, InstanceKey key) {

@@ -14,6 +14,7 @@
 #pragma once
 
 #include <array>
+#include <compare>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -76,7 +77,7 @@ struct InstanceKey {
   InstanceKey(std::array<DType, 3> by_role, ScaleMode mode)
       : types(by_role), scale_mode(static_cast<int>(mode)) {}
 
-  bool operator==(const InstanceKey&) const = default;
+  auto operator<=>(const InstanceKey&) const = default;
 };
 
 }  // namespace quantkernels
