@@ -13,11 +13,15 @@ def chart_name(grid: Grid) -> str:
     return f"{grid.results[0].device_kind}-{grid.slug}.png"
 
 
+def _period(days: set[str]) -> str:
+    return f"on {min(days)}" if len(days) == 1 else f"from {min(days)} to {max(days)}"
+
+
 def markdown(measured: Sequence[Result], chart_folder: str) -> str:
     dates: dict[str, set[str]] = {}
     for result in measured:
         dates.setdefault(result.software, set()).add(result.date)
-    runs = [f"{software}, on {' and '.join(sorted(days))}" for software, days in dates.items()]
+    runs = [f"{software}, {_period(days)}" for software, days in dates.items()]
     blocks = [tables.escape(f"{measured[0].device}. Measured with {'; and '.join(runs)}.")]
     for grid in grids(measured):
         title = tables.escape(grid.title)
