@@ -56,12 +56,8 @@ void add_scales(NormProblem& problem, const qk_norm_args& args, const NormInput&
   const bool is_given = args.scales_given != 0;
   problem.rule = scale_rule(args.max_value, args.pow2 != 0, problem.output_type,
                             scales.is_present() && !is_given);
-  if (!scales.is_present()) {
-    if (is_given) {
-      fail(Status::invalid, "scales_given is set, but output.scales is missing; give it a tensor");
-    }
-    return;
-  }
+  scales.require_present_if(is_given, "scales_given");
+  if (!scales.is_present()) return;
   check_block(output, is_given);
   if (scales.is_empty()) return;
   problem.scale_source = is_given ? NormScales::given : NormScales::computed;
@@ -75,10 +71,8 @@ void add_scales(NormProblem& problem, const qk_norm_args& args, const NormInput&
 void add_amax(NormProblem& problem, const qk_norm_args& args, MemoryUse& memory) {
   const Argument amax("amax", args.amax);
   problem.accumulates_amax = args.accumulate_amax != 0;
-  if (!amax.is_present()) {
-    if (!problem.accumulates_amax) return;
-    fail(Status::invalid, "accumulate_amax is set, but amax is missing; give it a tensor");
-  }
+  amax.require_present_if(problem.accumulates_amax, "accumulate_amax");
+  if (!amax.is_present()) return;
   amax.require_type({DType::fp32});
   if (amax.span_bytes() != sizeof(float)) {
     amax.require_shape(std::array<std::int64_t, 1>{1}, "a single number");

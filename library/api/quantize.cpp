@@ -29,14 +29,9 @@ RealSource source_of(qk_activation activation, const Argument& input, const Argu
 }
 
 ScaleSource scale_source_of(const qk_quantize_args& args, const Argument& scales) {
-  if (scales.is_present()) {
-    return args.scales_given != 0 ? ScaleSource::given : ScaleSource::computed;
-  }
-  if (args.scales_given != 0) {
-    fail(Status::invalid, "scales_given is set, but {} is missing; give it a tensor",
-         scales.name());
-  }
-  return ScaleSource::none;
+  scales.require_present_if(args.scales_given != 0, "scales_given");
+  if (!scales.is_present()) return ScaleSource::none;
+  return args.scales_given != 0 ? ScaleSource::given : ScaleSource::computed;
 }
 
 void use_scales(MemoryUse& memory, const QuantizedOutput& output, const Argument& scales) {

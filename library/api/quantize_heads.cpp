@@ -81,9 +81,7 @@ struct QuantizeHeads {
                problem);
 
     problem.mean = mean_of(mean, "batch", problem.batches, problem.heads, problem.size);
-    if (args.mean_given != 0 && !mean.is_present()) {
-      fail(Status::invalid, "mean_given is set, but mean is missing; give it a tensor");
-    }
+    mean.require_present_if(args.mean_given != 0, "mean_given");
     problem.computes_mean = mean.is_present() && args.mean_given == 0;
     if (problem.computes_mean && mean.size(0) != problem.batches) {
       fail(Status::invalid, "{} is shared by {} sequences; give each its own, or set mean_given",

@@ -146,6 +146,11 @@ void Argument::require_present() const {
   if (!is_present()) fail(Status::invalid, "{} is missing; give it a tensor", name());
 }
 
+void Argument::require_present_if(bool is_set, std::string_view flag) const {
+  if (!is_set || is_present()) return;
+  fail(Status::invalid, "{} is set, but {} is missing; give it a tensor", flag, name());
+}
+
 void Argument::require_rank(int rank, std::string_view axes) const {
   if (this->rank() == rank) return;
   fail(Status::invalid, "{} has shape {}, but needs the {} {} {}", name(), listed(shape()), rank,

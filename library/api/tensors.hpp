@@ -40,6 +40,8 @@ class Argument {
   bool is_same_view(const Argument& other) const;
 
   void require_present() const;
+  /// For a tensor that is optional unless the named flag is set.
+  void require_present_if(bool is_set, std::string_view flag) const;
   /// `axes` names them: "[batch, keys, heads, head size]".
   void require_rank(int rank, std::string_view axes) const;
   void require_type(std::initializer_list<DType> allowed) const;
