@@ -14,7 +14,7 @@
 namespace quantkernels::dispatch {
 namespace {
 
-// Nothing of another instance is called: its code may need instructions that the processor lacks.
+// Only these may be called: other targets' code may need instructions that the processor lacks.
 auto candidates(const Request& request) {
   return std::views::filter(request.registry.with_key(request.key), [&](const Instance& instance) {
     return runs_on(request.device, instance.target);
