@@ -31,9 +31,9 @@ if(SKBUILD)
 else()
   # Links, so that an edit to the Python sources needs no build.
   file(MAKE_DIRECTORY "${package}")
-  file(GLOB modules CONFIGURE_DEPENDS quantkernels/*.py quantkernels/*.pyi quantkernels/py.typed)
-  foreach(path IN LISTS modules
-      ITEMS "${CMAKE_CURRENT_SOURCE_DIR}/quantkernels/huggingface" "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}")
+  file(GLOB modules CONFIGURE_DEPENDS LIST_DIRECTORIES true quantkernels/*)
+  list(FILTER modules EXCLUDE REGEX "__pycache__$")
+  foreach(path IN LISTS modules ITEMS "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}")
     cmake_path(GET path FILENAME name)
     file(CREATE_LINK "${path}" "${package}/${name}" SYMBOLIC)
   endforeach()

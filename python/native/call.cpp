@@ -72,7 +72,7 @@ std::string attribute_text(nb::handle tensor, const char* attribute) {
 }  // namespace
 
 void import_torch() {
-  const nb::module_ host = nb::module_::import_("quantkernels._host");
+  const nb::module_ host = nb::module_::import_("quantkernels._core.host");
   const auto find = [&](const char* name) { return nb::getattr(host, name).release(); };
   torch() = {.to_dlpack = find("to_dlpack"),
              .current_stream = find("current_stream"),

@@ -5,18 +5,22 @@ A call runs on its tensors' device and PyTorch's current stream. Invalid argumen
 """
 
 from quantkernels import nn
-from quantkernels._append_kv import append_kv
-from quantkernels._attention import attention
-from quantkernels._build import BuildInfo, DeviceInfo, build_info, cmake_dir, devices
-from quantkernels._delayed_scaling import quant_max, quant_max_with_transpose, update_multipliers
-from quantkernels._gemm import gemm
-from quantkernels._matrix import MatrixCombination, matrix_combinations
-from quantkernels._merge_attention import merge_attention
-from quantkernels._norm import layer_norm, rms_norm
-from quantkernels._quantize import dequantize, quantize, quantize_with_transpose
-from quantkernels._quantize_heads import quantize_heads
-from quantkernels._quantized import Quantized
-from quantkernels._tuning import TuningEntry, clear_tuning, load_tuning
+from quantkernels._core.build import BuildInfo, DeviceInfo, build_info, cmake_dir, devices
+from quantkernels._core.matrix import MatrixCombination, matrix_combinations
+from quantkernels._core.quantized import Quantized
+from quantkernels._core.tuning import TuningEntry, clear_tuning, load_tuning
+from quantkernels._ops.append_kv import append_kv
+from quantkernels._ops.attention import attention
+from quantkernels._ops.delayed_scaling import (
+    quant_max,
+    quant_max_with_transpose,
+    update_multipliers,
+)
+from quantkernels._ops.gemm import gemm
+from quantkernels._ops.merge_attention import merge_attention
+from quantkernels._ops.norm import layer_norm, rms_norm
+from quantkernels._ops.quantize import dequantize, quantize, quantize_with_transpose
+from quantkernels._ops.quantize_heads import quantize_heads
 
 __version__ = build_info().version
 

@@ -9,11 +9,11 @@ from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.utils.output_capturing import _active_collector
 
-from quantkernels._attention import attention
-from quantkernels._quantize import quantize
-from quantkernels._quantized import Operand
-from quantkernels._scale_modes import SCALE_MODES
+from quantkernels._core.quantized import Operand
+from quantkernels._ops.attention import attention
+from quantkernels._ops.quantize import quantize
 from quantkernels.huggingface._mask import WindowMask, make_mask
+from quantkernels.nn._scale_modes import SCALE_MODES
 
 NAME = "quantkernels"
 MODEL_FORMATS = ("e4m3", "e4m3fnuz", "int8")

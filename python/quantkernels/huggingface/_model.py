@@ -9,10 +9,10 @@ from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from quantkernels import nn
-from quantkernels._arguments import REAL_TYPES, DType, read_flag, read_format
-from quantkernels._scale_modes import read_scale_mode
+from quantkernels._core.arguments import REAL_TYPES, DType, read_flag, read_format
 from quantkernels.huggingface._attention import MODEL_FORMATS, SKIPPED, implementation_name
 from quantkernels.huggingface._norms import Formula, recognize
+from quantkernels.nn._scale_modes import read_scale_mode
 
 _LLAMA = {"input_layernorm": "self_attn", "post_attention_layernorm": "mlp"}
 _GEMMA2 = {"input_layernorm": "self_attn", "pre_feedforward_layernorm": "mlp"}

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from quantkernels import _native
-from quantkernels._arguments import FORMATS, DType, read_flag, read_format, read_word
-from quantkernels._call import Call
-from quantkernels._operator import Launch, new_like, operator
-from quantkernels._scales import swapped
+from quantkernels._core.arguments import FORMATS, DType, read_flag, read_format, read_word
+from quantkernels._core.call import Call
+from quantkernels._core.operator import Launch, new_like, operator
+from quantkernels._core.scales import swapped
 
 
 def quant_max(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from quantkernels import _native
-from quantkernels._build import _words
+from quantkernels._core.build import _words
 
 
 @dataclass(frozen=True)

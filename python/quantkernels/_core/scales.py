@@ -6,9 +6,9 @@ from typing import TypeAlias, TypeVar
 import torch
 from torch import Tensor
 
-from quantkernels._arguments import Block, read_block, read_sizes
-from quantkernels._call import Call
-from quantkernels._operator import new_float32
+from quantkernels._core.arguments import Block, read_block, read_sizes
+from quantkernels._core.call import Call
+from quantkernels._core.operator import new_float32
 
 T = TypeVar("T")
 

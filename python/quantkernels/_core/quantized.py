@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from quantkernels._arguments import FORMAT_OF, FORMATS, Block, DType, read_block, read_format
+from quantkernels._core.arguments import FORMAT_OF, FORMATS, Block, DType, read_block, read_format
 
 
 class Quantized:

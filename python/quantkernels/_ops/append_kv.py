@@ -3,10 +3,10 @@
 from torch import Tensor
 
 from quantkernels import _native
-from quantkernels._arguments import read_flag
-from quantkernels._call import Call
-from quantkernels._operator import Launch, operator
-from quantkernels._quantized import Operand, Quantized
+from quantkernels._core.arguments import read_flag
+from quantkernels._core.call import Call
+from quantkernels._core.operator import Launch, operator
+from quantkernels._core.quantized import Operand, Quantized
 
 
 def append_kv(

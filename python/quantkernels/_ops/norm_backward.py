@@ -7,9 +7,9 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from quantkernels import _native
-from quantkernels._call import Call
-from quantkernels._dropout import DROPOUT_SCHEMA
-from quantkernels._operator import Launch, new_like, operator
+from quantkernels._core.call import Call
+from quantkernels._core.operator import Launch, new_like, operator
+from quantkernels._ops.dropout import DROPOUT_SCHEMA
 
 
 class Settings(NamedTuple):

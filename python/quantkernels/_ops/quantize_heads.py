@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from quantkernels import _native
-from quantkernels._arguments import Block, DType, read_flag, read_format
-from quantkernels._call import Call
-from quantkernels._operator import Launch, new_like, operator
-from quantkernels._quantized import Quantized
-from quantkernels._scales import new_scales, read_scaling
+from quantkernels._core.arguments import Block, DType, read_flag, read_format
+from quantkernels._core.call import Call
+from quantkernels._core.operator import Launch, new_like, operator
+from quantkernels._core.quantized import Quantized
+from quantkernels._core.scales import new_scales, read_scaling
 
 
 class _Options(TypedDict, total=False):

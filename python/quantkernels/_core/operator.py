@@ -8,9 +8,9 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
 import torch
 from torch import Tensor
 
-from quantkernels._arguments import FORMAT_OF
-from quantkernels._call import Call
-from quantkernels._gradients import without_backward
+from quantkernels._core.arguments import FORMAT_OF
+from quantkernels._core.call import Call
+from quantkernels._core.gradients import without_backward
 
 P = ParamSpec("P")
 R = TypeVar("R")

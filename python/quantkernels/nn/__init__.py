@@ -7,12 +7,12 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from quantkernels._arguments import REAL_TYPES, DType, read_format
-from quantkernels._gemm import gemm
-from quantkernels._norm import layer_norm, rms_norm
-from quantkernels._quantize import dequantize, quantize
-from quantkernels._quantized import Quantized, assemble, require_tensor
-from quantkernels._scale_modes import SCALE_MODES, read_scale_mode
+from quantkernels._core.arguments import REAL_TYPES, DType, read_format
+from quantkernels._core.quantized import Quantized, assemble, require_tensor
+from quantkernels._ops.gemm import gemm
+from quantkernels._ops.norm import layer_norm, rms_norm
+from quantkernels._ops.quantize import dequantize, quantize
+from quantkernels.nn._scale_modes import SCALE_MODES, read_scale_mode
 
 __all__ = ["LayerNorm", "Linear", "RMSNorm"]
 

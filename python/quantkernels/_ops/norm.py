@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 
 from torch import Tensor
 
-from quantkernels._arguments import Block, DType
-from quantkernels._norm_forward import normalize
+from quantkernels._core.arguments import Block, DType
+from quantkernels._ops.norm_forward import normalize
 
 # A Tensor or a Quantized, alone or first in a tuple, as the options decide.
 Result: TypeAlias = Any

@@ -5,7 +5,7 @@ from typing import Literal, TypedDict, Unpack, cast, overload
 import torch
 from torch import Tensor
 
-from quantkernels._arguments import (
+from quantkernels._core.arguments import (
     FORMAT_OF,
     FORMATS,
     REAL_TYPES,
@@ -16,9 +16,9 @@ from quantkernels._arguments import (
     read_real_type,
     read_word,
 )
-from quantkernels._attention_operators import attention_into, plain_attention
-from quantkernels._call import Call
-from quantkernels._quantized import Operand, Quantized
+from quantkernels._core.call import Call
+from quantkernels._core.quantized import Operand, Quantized
+from quantkernels._ops.attention_operators import attention_into, plain_attention
 
 _OUT_TYPES = {**REAL_TYPES, **{name: FORMATS[name] for name in ("e4m3", "e4m3fnuz", "int8")}}
 

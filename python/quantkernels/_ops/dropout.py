@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from quantkernels._arguments import read_number
-from quantkernels._call import Call
+from quantkernels._core.arguments import read_number
+from quantkernels._core.call import Call
 
 # The probability, the mask, and the seed and offset on the host and then on the device.
 Dropout: TypeAlias = tuple[float, Tensor | None, int, int, Tensor | None, Tensor | None]

@@ -53,4 +53,4 @@ def devices() -> list[DeviceInfo]:
 
 def cmake_dir() -> Path:
     """The installed package's value for `quantkernels_DIR`, to build C and C++ against it."""
-    return Path(__file__).parent / "lib" / "cmake" / "quantkernels"
+    return Path(__file__).parents[1] / "lib" / "cmake" / "quantkernels"

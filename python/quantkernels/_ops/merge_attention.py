@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from quantkernels import _native
-from quantkernels._arguments import DType, read_real_type
-from quantkernels._call import Call
-from quantkernels._operator import Launch, new_like, operator
+from quantkernels._core.arguments import DType, read_real_type
+from quantkernels._core.call import Call
+from quantkernels._core.operator import Launch, new_like, operator
 
 
 def merge_attention(

@@ -14,9 +14,9 @@ from torch._C._autograd import _profiler_enabled
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
-from quantkernels._arguments import FORMAT_OF, FORMATS, read_positive
-from quantkernels._gradients import without_backward
-from quantkernels._quantized import Operand, Quantized, assemble, require_tensor
+from quantkernels._core.arguments import FORMAT_OF, FORMATS, read_positive
+from quantkernels._core.gradients import without_backward
+from quantkernels._core.quantized import Operand, Quantized, assemble, require_tensor
 
 # How an operand crosses an operator: values, scales, block, and the format if the values are codes.
 OperandParts: TypeAlias = tuple[Tensor, Tensor | None, list[int] | None, str | None]

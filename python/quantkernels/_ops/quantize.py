@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from quantkernels import _native
-from quantkernels._arguments import (
+from quantkernels._core.arguments import (
     Block,
     DType,
     read_flag,
@@ -15,11 +15,11 @@ from quantkernels._arguments import (
     read_real_type,
     read_word,
 )
-from quantkernels._call import Call
-from quantkernels._gradients import straight_through
-from quantkernels._operator import Launch, as_int32, new_like, operator
-from quantkernels._quantized import Operand, Quantized
-from quantkernels._scales import new_scales, read_scaling, swapped
+from quantkernels._core.call import Call
+from quantkernels._core.gradients import straight_through
+from quantkernels._core.operator import Launch, as_int32, new_like, operator
+from quantkernels._core.quantized import Operand, Quantized
+from quantkernels._core.scales import new_scales, read_scaling, swapped
 
 
 def quantize(

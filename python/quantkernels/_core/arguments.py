@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import torch
 
-from quantkernels._build import build_info
+from quantkernels._core.build import build_info
 
 DType: TypeAlias = str | torch.dtype
 Block: TypeAlias = Sequence[int] | int | None

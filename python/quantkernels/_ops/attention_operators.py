@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from quantkernels import _native
-from quantkernels._operator import Launch, operator
+from quantkernels._core.operator import Launch, operator
 
 _OPERANDS = (
     "Tensor q, Tensor? q_scales, int[]? q_block, str? q_dtype,"

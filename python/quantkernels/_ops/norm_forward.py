@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from quantkernels import _native
-from quantkernels._arguments import (
+from quantkernels._core.arguments import (
     FORMATS,
     Block,
     DType,
@@ -16,14 +16,14 @@ from quantkernels._arguments import (
     read_number,
     read_positive,
 )
-from quantkernels._call import Call
-from quantkernels._dropout import DROPOUT_SCHEMA, read_dropout
-from quantkernels._gradients import without_backward
-from quantkernels._norm_backward import Differentiable, Settings
-from quantkernels._operator import Launch, new_like, operator
-from quantkernels._quantize import quantize
-from quantkernels._quantized import Quantized, assemble
-from quantkernels._scales import new_scales, read_scaling
+from quantkernels._core.call import Call
+from quantkernels._core.gradients import without_backward
+from quantkernels._core.operator import Launch, new_like, operator
+from quantkernels._core.quantized import Quantized, assemble
+from quantkernels._core.scales import new_scales, read_scaling
+from quantkernels._ops.dropout import DROPOUT_SCHEMA, read_dropout
+from quantkernels._ops.norm_backward import Differentiable, Settings
+from quantkernels._ops.quantize import quantize
 
 # x, input_bias, residual, weight and bias, which are what has a gradient.
 _Inputs: TypeAlias = tuple[Tensor, Tensor | None, Tensor | None, Tensor | None, Tensor | None]

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from quantkernels._arguments import read_word
+from quantkernels._core.arguments import read_word
 
 
 class Blocks(NamedTuple):

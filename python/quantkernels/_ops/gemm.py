@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from quantkernels import _native
-from quantkernels._arguments import REAL_TYPES, WIDENED_TYPE, DType, read_flag, read_real_type
-from quantkernels._call import Call
-from quantkernels._operator import Launch, as_int32, operator
-from quantkernels._quantized import Operand
+from quantkernels._core.arguments import REAL_TYPES, WIDENED_TYPE, DType, read_flag, read_real_type
+from quantkernels._core.call import Call
+from quantkernels._core.operator import Launch, as_int32, operator
+from quantkernels._core.quantized import Operand
 
 _OUT_TYPES = {**REAL_TYPES, "fp64": torch.float64, "int32": torch.int32}
 

@@ -1,0 +1,1 @@
+"""The operations: each public function with its PyTorch operator."""
