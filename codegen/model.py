@@ -23,6 +23,7 @@ class Kernel:
     name: str
     header: str
     cpp: str
+    """Its name in the namespace of the header's folder."""
     families: tuple[Family, ...]
     tile_fields: tuple[str, ...]
     """The positive integers that a row gives. Each becomes a constant in the config struct."""
@@ -33,6 +34,10 @@ class Kernel:
     matrix_products: Callable[["Instance"], Iterable[Product]] | None = None
     """The matrix instructions that an instance issues, asked once `rules` hold. The instance is
     legal only if its target has them all, and the capability query reports them as used."""
+
+    @property
+    def qualified_name(self) -> str:
+        return "::".join([*self.header.split("/")[:-1], self.cpp])
 
 
 @dataclass(frozen=True)

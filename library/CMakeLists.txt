@@ -8,13 +8,13 @@ target_include_directories(qk_internal_headers INTERFACE
   . "${PROJECT_BINARY_DIR}" "${PROJECT_SOURCE_DIR}/include" "${PROJECT_BINARY_DIR}/include")
 
 # The profiler shares these, and the library exports only its API.
-set(tuning_file_sources dispatch/messages.cpp dispatch/tuning_file.cpp)
+set(tuning_file_sources base/messages.cpp dispatch/tuning_file.cpp)
 add_library(qk_tuning_file OBJECT ${tuning_file_sources})
 target_link_libraries(qk_tuning_file
   PUBLIC qk_internal_headers PRIVATE fmt::fmt-header-only nlohmann_json::nlohmann_json)
 target_compile_options(qk_tuning_file PRIVATE $<$<CONFIG:Release>:-O1>)
 
-file(GLOB host_sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}"
+file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}"
   api/*.cpp cpu/*.cpp dispatch/*.cpp)
 list(REMOVE_ITEM host_sources ${tuning_file_sources})
 add_library(quantkernels SHARED

@@ -14,6 +14,7 @@ foreach(folder_list IN LISTS folder_lists)
 endforeach()
 
 add_executable(qk-tests ${sources})
+target_include_directories(qk-tests PRIVATE .)
 target_link_libraries(qk-tests PRIVATE
   qk_reference qk_test_stream GTest::gtest nlohmann_json::nlohmann_json)
 # The time goes into the kernels and the references, so more would only slow the build.

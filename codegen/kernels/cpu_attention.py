@@ -1,4 +1,4 @@
-"""library/cpu/attention.hpp"""
+"""library/cpu/attention/attention.hpp"""
 
 from codegen.kernels.rules import multiple_of, one_of, takes
 from codegen.model import Kernel
@@ -6,8 +6,8 @@ from codegen.model import Kernel
 KERNELS = (
     Kernel(
         name="cpu",
-        header="cpu/attention.hpp",
-        cpp="cpu::Attention",
+        header="cpu/attention/attention.hpp",
+        cpp="Attention",
         families=("cpu",),
         tile_fields=("queries", "keys"),
         tile_name="{queries}x{keys}",

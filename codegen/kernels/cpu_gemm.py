@@ -1,4 +1,4 @@
-"""library/cpu/gemm.hpp, gemm_vnni.hpp and gemm_amx.hpp"""
+"""library/cpu/gemm/"""
 
 from dataclasses import replace
 
@@ -11,8 +11,8 @@ TILE_RULES = (multiple_of("rows", 32), multiple_of("columns", 64))
 
 CPU = Kernel(
     name="cpu",
-    header="cpu/gemm.hpp",
-    cpp="cpu::Gemm",
+    header="cpu/gemm/gemm.hpp",
+    cpp="Gemm",
     families=("cpu",),
     tile_fields=("rows", "columns"),
     tile_name="{rows}x{columns}",
@@ -21,15 +21,15 @@ CPU = Kernel(
 VNNI = replace(
     CPU,
     name="vnni",
-    header="cpu/gemm_vnni.hpp",
-    cpp="cpu::VnniGemm",
+    header="cpu/gemm/int8.hpp",
+    cpp="VnniGemm",
     rules=(runs_on("vnni"), takes("a", "int8"), *TILE_RULES),
 )
 AMX = replace(
     CPU,
     name="amx",
-    header="cpu/gemm_amx.hpp",
-    cpp="cpu::AmxGemm",
+    header="cpu/gemm/int8.hpp",
+    cpp="AmxGemm",
     rules=(runs_on("amx"), takes("a", "int8"), *TILE_RULES),
     matrix_products=lambda _: [multiplies("int8", "int8", 16, 16, 64)],
 )

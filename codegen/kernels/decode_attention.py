@@ -1,4 +1,4 @@
-"""library/gpu/decode.hpp"""
+"""library/gpu/portable/decode/decode.hpp"""
 
 from codegen.kernels.rules import FNUZ_IS_NATIVE, HAS_MATRIX_UNITS, one_of, takes, with_dot_products
 from codegen.matrix import Product, multiplies
@@ -46,8 +46,8 @@ RULES = (
 
 DECODE = Kernel(
     name="decode",
-    header="gpu/decode.hpp",
-    cpp="gpu::Decode",
+    header="gpu/portable/decode/decode.hpp",
+    cpp="Decode",
     families=("nvidia", "amd"),
     tile_fields=("head_size", "keys", "waves", "stages"),
     tile_name="d{head_size}_16x{keys}_decode",
@@ -58,7 +58,7 @@ DECODE = Kernel(
 DL = with_dot_products(
     DECODE,
     name="decode_dl",
-    cpp="gpu::DlDecode",
+    cpp="DlDecode",
     tile_name="d{head_size}_16x{keys}_decodedl",
 )
 

@@ -45,8 +45,8 @@ def gpu_kernels(header: str, cpp: str) -> tuple[Kernel, Kernel]:
     def kernel(name: str, *rules: Rule) -> Kernel:
         return Kernel(
             name=name,
-            header=f"gpu/{header}",
-            cpp=f"gpu::{cpp}{name.capitalize()}",
+            header=f"gpu/portable/{header}",
+            cpp=f"{cpp}{name.capitalize()}",
             families=("nvidia", "amd"),
             tile_fields=TILE_FIELDS,
             tile_name=f"{{wg_tile_m}}x{{wg_tile_n}}_sg{{sg_tile_n}}_chunk{{chunk_size}}_{name}",

@@ -1,4 +1,4 @@
-"""library/gpu/quantize_*.hpp, dequantize.hpp and update_multipliers.hpp"""
+"""library/gpu/portable/quantize/"""
 
 from codegen.kernels.rules import multiple_of, one_of
 from codegen.kernels.untiled import gpu_kernel
@@ -8,8 +8,8 @@ from codegen.model import Kernel, Rule
 def spans(name: str, cpp: str) -> Kernel:
     return Kernel(
         name=name,
-        header="gpu/quantize_spans.hpp",
-        cpp=f"gpu::{cpp}",
+        header="gpu/portable/quantize/spans.hpp",
+        cpp=cpp,
         families=("nvidia", "amd"),
         tile_fields=("threads", "elements"),
         tile_name=f"{{threads}}x{{elements}}_{name}",
@@ -20,8 +20,8 @@ def spans(name: str, cpp: str) -> Kernel:
 def tiles(name: str, cpp: str) -> Kernel:
     return Kernel(
         name=name,
-        header="gpu/quantize_tiles.hpp",
-        cpp=f"gpu::{cpp}",
+        header="gpu/portable/quantize/tiles.hpp",
+        cpp=cpp,
         families=("nvidia", "amd"),
         tile_fields=("rows", "columns"),
         tile_name=f"{{rows}}x{{columns}}_{name}",
@@ -41,15 +41,15 @@ QUANTIZE = (
     spans("gated", "QuantizeGatedSpans"),
     tiles("tiles", "QuantizeTiles"),
     tiles("gated_tiles", "QuantizeGatedTiles"),
-    gpu_kernel("quantize_general.hpp", "QuantizeGeneral", "general"),
+    gpu_kernel("quantize/general.hpp", "QuantizeGeneral", "general"),
 )
 QUANT_MAX = (
     spans("spans", "QuantMaxSpans"),
     tiles("tiles", "QuantMaxTiles"),
-    gpu_kernel("quantize_general.hpp", "QuantMaxGeneral", "general"),
+    gpu_kernel("quantize/general.hpp", "QuantMaxGeneral", "general"),
 )
 DEQUANTIZE = (
-    gpu_kernel("dequantize.hpp", "DequantizeVectors", "vectors"),
-    gpu_kernel("dequantize.hpp", "DequantizeGeneral", "general"),
+    gpu_kernel("quantize/dequantize.hpp", "DequantizeVectors", "vectors"),
+    gpu_kernel("quantize/dequantize.hpp", "DequantizeGeneral", "general"),
 )
-UPDATE_MULTIPLIERS = gpu_kernel("update_multipliers.hpp", "UpdateMultipliers", "general")
+UPDATE_MULTIPLIERS = gpu_kernel("quantize/update_multipliers.hpp", "UpdateMultipliers", "general")

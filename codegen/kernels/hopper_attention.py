@@ -1,4 +1,4 @@
-"""library/hopper/attention.hpp"""
+"""library/gpu/hopper/attention/attention.hpp"""
 
 from dataclasses import replace
 from functools import partial
@@ -59,8 +59,8 @@ def matrix_products(instance: Instance, is_fast: bool = False) -> list[Product]:
 
 HOPPER = Kernel(
     name="hopper",
-    header="hopper/attention.hpp",
-    cpp="hopper::Attention",
+    header="gpu/hopper/attention/attention.hpp",
+    cpp="Attention",
     families=("nvidia",),
     tile_fields=("head_size", "value_size", "queries", "keys", "stages"),
     tile_name="d{head_size}_{queries}x{keys}",
@@ -83,14 +83,14 @@ HOPPER = Kernel(
 ADJUSTING = replace(
     HOPPER,
     name="hopper_adjusting",
-    cpp="hopper::AdjustingAttention",
+    cpp="AdjustingAttention",
     tile_name="d{head_size}_{queries}x{keys}_adjusting",
 )
 
 FAST = replace(
     HOPPER,
     name="hopper_fast",
-    cpp="hopper::FastAttention",
+    cpp="FastAttention",
     tile_name="d{head_size}_{queries}x{keys}_fast",
     rules=(*HOPPER.rules, takes("input", "e4m3")),
     matrix_products=partial(matrix_products, is_fast=True),

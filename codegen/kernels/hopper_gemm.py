@@ -1,4 +1,4 @@
-"""library/hopper/gemm.hpp"""
+"""library/gpu/hopper/gemm/gemm.hpp"""
 
 from dataclasses import replace
 from functools import partial
@@ -39,8 +39,8 @@ def matrix_products(instance: Instance, is_fast: bool) -> list[Product]:
 
 HOPPER = Kernel(
     name="hopper",
-    header="hopper/gemm.hpp",
-    cpp="hopper::Gemm",
+    header="gpu/hopper/gemm/gemm.hpp",
+    cpp="Gemm",
     families=("nvidia",),
     tile_fields=("rows", "columns"),
     tile_name="{rows}x{columns}",
@@ -61,7 +61,7 @@ KERNELS = (
     replace(
         HOPPER,
         name="hopper_fast",
-        cpp="hopper::FastGemm",
+        cpp="FastGemm",
         tile_name="{rows}x{columns}_fast",
         rules=(
             *HOPPER.rules,

@@ -1,4 +1,4 @@
-"""library/gpu/attention.hpp"""
+"""library/gpu/portable/attention/attention.hpp"""
 
 from dataclasses import dataclass
 
@@ -114,8 +114,8 @@ RULES = (
 
 PORTABLE = Kernel(
     name="portable",
-    header="gpu/attention.hpp",
-    cpp="gpu::Attention",
+    header="gpu/portable/attention/attention.hpp",
+    cpp="Attention",
     families=("nvidia", "amd"),
     tile_fields=("head_size", "value_size", "queries", "keys", "waves", "stages"),
     tile_name="d{head_size}_{queries}x{keys}_portable",
@@ -126,7 +126,7 @@ PORTABLE = Kernel(
 DL = with_dot_products(
     PORTABLE,
     name="dl",
-    cpp="gpu::DlAttention",
+    cpp="DlAttention",
     tile_name="d{head_size}_{queries}x{keys}_dl",
 )
 

@@ -1,4 +1,4 @@
-"""library/gpu/gemm.hpp, whose GemmTypes these rules follow."""
+"""library/gpu/portable/gemm/gemm.hpp, whose GemmTypes these rules follow."""
 
 from dataclasses import replace
 
@@ -131,8 +131,8 @@ RULES = (
 
 PORTABLE = Kernel(
     name="portable",
-    header="gpu/gemm.hpp",
-    cpp="gpu::Gemm",
+    header="gpu/portable/gemm/gemm.hpp",
+    cpp="Gemm",
     families=("nvidia", "amd"),
     tile_fields=("rows", "columns", "depth", "waves_down", "waves_across", "stages"),
     tile_name="{rows}x{columns}x{depth}_portable",
@@ -143,7 +143,7 @@ PORTABLE = Kernel(
 TF32 = replace(
     PORTABLE,
     name="portable_tf32",
-    cpp="gpu::Tf32Gemm",
+    cpp="Tf32Gemm",
     tile_name="{rows}x{columns}x{depth}_tf32_portable",
     rules=(takes("a", "fp32"), *RULES),
 )
@@ -151,7 +151,7 @@ TF32 = replace(
 DL = with_dot_products(
     PORTABLE,
     name="dl",
-    cpp="gpu::DlGemm",
+    cpp="DlGemm",
     tile_name="{rows}x{columns}x{depth}_dl",
 )
 

@@ -7,7 +7,7 @@ def cpu_kernel(header: str, cpp: str) -> Kernel:
     return Kernel(
         name="cpu",
         header=f"cpu/{header}",
-        cpp=f"cpu::{cpp}",
+        cpp=cpp,
         families=("cpu",),
         tile_fields=(),
         tile_name="",
@@ -18,8 +18,8 @@ def gpu_kernel(header: str, cpp: str, name: str = "") -> Kernel:
     """A name tells it from the operation's other GPU kernels, in tables and in instances' names."""
     return Kernel(
         name=name or "gpu",
-        header=f"gpu/{header}",
-        cpp=f"gpu::{cpp}",
+        header=f"gpu/portable/{header}",
+        cpp=cpp,
         families=("nvidia", "amd"),
         tile_fields=(),
         tile_name=name,

@@ -25,7 +25,10 @@ APPEND_KV = Operation(
             lambda instance: "codes" not in instance.types or instance.types["codes"].name in CODES,
         ),
     ),
-    kernels=(cpu_kernel("append_kv.hpp", "AppendKv"), gpu_kernel("append_kv.hpp", "AppendKv")),
+    kernels=(
+        cpu_kernel("heads/append_kv.hpp", "AppendKv"),
+        gpu_kernel("heads/append_kv.hpp", "AppendKv"),
+    ),
 )
 
 QUANTIZE_HEADS = Operation(
@@ -33,9 +36,9 @@ QUANTIZE_HEADS = Operation(
     roles=("input", "codes"),
     rules=(takes("input", *REAL), takes("codes", *CODES)),
     kernels=(
-        cpu_kernel("quantize_heads.hpp", "QuantizeHeads"),
+        cpu_kernel("heads/quantize_heads.hpp", "QuantizeHeads"),
         replace(
-            gpu_kernel("quantize_heads.hpp", "QuantizeHeads"),
+            gpu_kernel("heads/quantize_heads.hpp", "QuantizeHeads"),
             tile_fields=("rows_at_once",),
             tile_name="rows{rows_at_once}",
             rules=(one_of("rows_at_once", 16, 32), FILLS_WAVES),
@@ -48,7 +51,7 @@ MERGE_ATTENTION = Operation(
     roles=("input",),
     rules=(takes("input", *REAL),),
     kernels=(
-        cpu_kernel("merge_attention.hpp", "MergeAttention"),
-        gpu_kernel("merge_attention.hpp", "MergeAttention"),
+        cpu_kernel("heads/merge_attention.hpp", "MergeAttention"),
+        gpu_kernel("heads/merge_attention.hpp", "MergeAttention"),
     ),
 )

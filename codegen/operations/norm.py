@@ -9,7 +9,7 @@ NORM = Operation(
     name="norm",
     roles=("input",),
     rules=(takes("input", "fp32", "fp16", "bf16", "fp64"),),
-    kernels=(cpu_kernel("norm.hpp", "Norm"), *gpu_kernels("norm.hpp", "Norm")),
+    kernels=(cpu_kernel("norm/norm.hpp", "Norm"), *gpu_kernels("norm/norm.hpp", "Norm")),
 )
 
 NORM_BACKWARD = Operation(
@@ -17,7 +17,7 @@ NORM_BACKWARD = Operation(
     roles=NORM.roles,
     rules=NORM.rules,
     kernels=(
-        cpu_kernel("norm_backward.hpp", "NormBackward"),
-        *gpu_kernels("norm_backward.hpp", "NormBackward"),
+        cpu_kernel("norm/backward.hpp", "NormBackward"),
+        *gpu_kernels("norm/backward.hpp", "NormBackward"),
     ),
 )

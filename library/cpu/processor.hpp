@@ -1,7 +1,7 @@
 // What this processor can run.
 #pragma once
 
-#include "problem/kernel.hpp"
+#include "base/kernel.hpp"
 
 namespace quantkernels::cpu {
 

@@ -5,7 +5,7 @@
 #include <memory>
 #include <new>
 
-#include "numerics/integers.hpp"
+#include "base/integers.hpp"
 
 namespace quantkernels::cpu {
 

@@ -6,10 +6,10 @@
 #include <limits>
 #include <ranges>
 
+#include "base/messages.hpp"
 #include "dispatch/devices.hpp"
-#include "dispatch/messages.hpp"
+#include "formats/built_types.hpp"
 #include "generated/targets.hpp"
-#include "problem/built_types.hpp"
 
 namespace quantkernels::dispatch {
 namespace {

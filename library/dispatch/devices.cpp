@@ -5,10 +5,10 @@
 #include <utility>
 #include <vector>
 
+#include "base/messages.hpp"
 #include "cpu/processor.hpp"
-#include "dispatch/messages.hpp"
+#include "formats/built_types.hpp"
 #include "gpu/arch/runtime.hpp"
-#include "problem/built_types.hpp"
 #include "quantkernels/matrix_table.hpp"
 
 namespace quantkernels::dispatch {

@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "problem/kernel.hpp"
+#include "base/kernel.hpp"
 #include "quantkernels/core.h"
 
 namespace quantkernels::dispatch {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "problem/kernel.hpp"
+#include "base/kernel.hpp"
 
 namespace quantkernels::dispatch {
 

@@ -10,10 +10,10 @@
 #include <shared_mutex>
 #include <unordered_map>
 
+#include "base/messages.hpp"
 #include "dispatch/devices.hpp"
 #include "dispatch/instance.hpp"
 #include "dispatch/log.hpp"
-#include "dispatch/messages.hpp"
 #include "gpu/arch/runtime.hpp"
 
 namespace quantkernels::dispatch {

@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/kernel.hpp"
 #include "dispatch/tuning_file.hpp"
-#include "problem/kernel.hpp"
 
 namespace quantkernels::dispatch {
 

@@ -10,7 +10,7 @@
 #include <sstream>
 #include <system_error>
 
-#include "dispatch/messages.hpp"
+#include "base/messages.hpp"
 
 namespace quantkernels::dispatch {
 namespace {

@@ -10,7 +10,7 @@
 #include "quantkernels/formats.hpp"
 #include "quantkernels/quantize.hpp"
 
-namespace quantkernels {
+namespace quantkernels::inline numerics {
 
 struct ScalarMath {
   using Value = float;
@@ -85,4 +85,4 @@ struct Activations {
   }
 };
 
-}  // namespace quantkernels
+}  // namespace quantkernels::inline numerics

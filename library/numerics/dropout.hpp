@@ -3,10 +3,10 @@
 
 #include <cstdint>
 
-#include "numerics/integers.hpp"
+#include "base/integers.hpp"
 #include "quantkernels/formats.hpp"
 
-namespace quantkernels {
+namespace quantkernels::inline numerics {
 
 /// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011): 128 random bits from a counter and a key.
 struct Philox {
@@ -64,4 +64,4 @@ struct DropoutStream {
   }
 };
 
-}  // namespace quantkernels
+}  // namespace quantkernels::inline numerics

@@ -7,7 +7,7 @@
 
 #include "quantkernels/formats.hpp"
 
-namespace quantkernels {
+namespace quantkernels::inline numerics {
 
 struct Hadamard {
   static constexpr int largest_order = 256;
@@ -33,4 +33,4 @@ struct Hadamard {
   float gain = 1;
 };
 
-}  // namespace quantkernels
+}  // namespace quantkernels::inline numerics

@@ -3,12 +3,12 @@
 
 #include <cstdint>
 
-#include "numerics/divisor.hpp"
+#include "base/divisor.hpp"
+#include "base/kernel.hpp"
 #include "numerics/hadamard.hpp"
 #include "problem/head_output.hpp"
-#include "problem/kernel.hpp"
 
-namespace quantkernels {
+namespace quantkernels::inline problem {
 
 struct RotaryTable {
   const void* data;
@@ -87,4 +87,4 @@ struct AppendKvProblem {
   bool is_empty() const { return elements() == 0; }
 };
 
-}  // namespace quantkernels
+}  // namespace quantkernels::inline problem

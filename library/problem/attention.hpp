@@ -4,11 +4,11 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "numerics/divisor.hpp"
+#include "base/divisor.hpp"
+#include "base/kernel.hpp"
 #include "problem/attention_tensors.hpp"
-#include "problem/kernel.hpp"
 
-namespace quantkernels {
+namespace quantkernels::inline problem {
 
 inline constexpr int max_head_size = 256;
 /// Latent attention, whose values are the first columns of its keys, may be wider.
@@ -249,4 +249,4 @@ struct AttentionProblem {
   }
 };
 
-}  // namespace quantkernels
+}  // namespace quantkernels::inline problem

@@ -6,7 +6,7 @@
 #include "quantkernels/attention_scale.hpp"
 #include "quantkernels/formats.hpp"
 
-namespace quantkernels {
+namespace quantkernels::inline problem {
 
 /// A [batch, token, head, element] tensor whose elements are adjacent. Strides count elements, and
 /// are 0 along an axis of size 1. A packed tensor is one batch, and a paged one has a batch per
@@ -134,4 +134,4 @@ struct LogitBias {
   }
 };
 
-}  // namespace quantkernels
+}  // namespace quantkernels::inline problem

@@ -3,11 +3,11 @@
 
 #include <cstdint>
 
-#include "problem/kernel.hpp"
+#include "base/kernel.hpp"
 #include "quantkernels/formats.hpp"
 #include "quantkernels/gemm_scale.hpp"
 
-namespace quantkernels {
+namespace quantkernels::inline problem {
 
 /// The most that M, N, K or G may be. It leaves room to round up in an int.
 inline constexpr int max_gemm_extent = 1 << 30;
@@ -112,4 +112,4 @@ struct GemmProblem {
   bool is_empty() const { return groups == 0 || m == 0 || n == 0; }
 };
 
-}  // namespace quantkernels
+}  // namespace quantkernels::inline problem

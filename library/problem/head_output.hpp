@@ -3,10 +3,10 @@
 
 #include <cstdint>
 
-#include "numerics/scales.hpp"
+#include "formats/scales.hpp"
 #include "problem/attention_tensors.hpp"
 
-namespace quantkernels {
+namespace quantkernels::inline problem {
 
 struct HeadOutput {
   HeadTensor values;
@@ -26,4 +26,4 @@ struct HeadOutput {
   }
 };
 
-}  // namespace quantkernels
+}  // namespace quantkernels::inline problem

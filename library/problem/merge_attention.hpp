@@ -3,12 +3,12 @@
 
 #include <cstdint>
 
-#include "numerics/divisor.hpp"
+#include "base/divisor.hpp"
+#include "base/kernel.hpp"
 #include "problem/attention_tensors.hpp"
-#include "problem/kernel.hpp"
 #include "quantkernels/merge_attention.h"
 
-namespace quantkernels {
+namespace quantkernels::inline problem {
 
 struct RowPlace {
   int batch;
@@ -61,4 +61,4 @@ struct MergeAttentionProblem {
   bool is_empty() const { return rows == 0; }
 };
 
-}  // namespace quantkernels
+}  // namespace quantkernels::inline problem

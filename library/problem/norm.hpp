@@ -7,13 +7,13 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "base/kernel.hpp"
+#include "formats/scales.hpp"
 #include "numerics/dropout.hpp"
-#include "numerics/scales.hpp"
-#include "problem/kernel.hpp"
 #include "problem/norm_tensors.hpp"
 #include "quantkernels/norm.h"
 
-namespace quantkernels {
+namespace quantkernels::inline problem {
 
 template <class Input>
 using NormReal = std::conditional_t<std::is_same_v<Input, double>, double, float>;
@@ -116,4 +116,4 @@ struct NormBackwardProblem : NormRows {
   bool is_empty() const { return width == 0 || (rows == 0 && column_sums() == 0); }
 };
 
-}  // namespace quantkernels
+}  // namespace quantkernels::inline problem

@@ -3,10 +3,10 @@
 
 #include <cstdint>
 
-#include "numerics/integers.hpp"
+#include "base/integers.hpp"
 #include "quantkernels/formats.hpp"
 
-namespace quantkernels {
+namespace quantkernels::inline problem {
 
 /// Where each row of one tensor starts. Axes that continue each other are merged, so most tensors
 /// have no inner axes; the heads of a fused QKV tensor have one. An absent tensor's data is null.
@@ -56,4 +56,4 @@ struct ColumnVector {
   bool is_fp32 = false;  ///< Otherwise it has the input's type.
 };
 
-}  // namespace quantkernels
+}  // namespace quantkernels::inline problem

@@ -5,12 +5,12 @@
 #include <cstdint>
 #include <span>
 
-#include "numerics/scales.hpp"
-#include "problem/kernel.hpp"
+#include "base/kernel.hpp"
+#include "formats/scales.hpp"
 #include "problem/quantize_layout.hpp"
 #include "quantkernels/quantize.hpp"
 
-namespace quantkernels {
+namespace quantkernels::inline problem {
 
 /// The values to quantise: `input`, or activation(input), or that times `up`.
 struct RealSource {
@@ -124,4 +124,4 @@ struct DequantizeProblem {
   bool is_empty() const { return layout.elements() == 0; }
 };
 
-}  // namespace quantkernels
+}  // namespace quantkernels::inline problem

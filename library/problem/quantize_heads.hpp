@@ -4,12 +4,12 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/integers.hpp"
+#include "base/kernel.hpp"
 #include "numerics/hadamard.hpp"
-#include "numerics/integers.hpp"
 #include "problem/head_output.hpp"
-#include "problem/kernel.hpp"
 
-namespace quantkernels {
+namespace quantkernels::inline problem {
 
 /// Up to 128 tokens of one sequence. With a head, it is a unit of work.
 struct TokenTile {
@@ -142,4 +142,4 @@ struct QuantizeHeadsProblem {
   }
 };
 
-}  // namespace quantkernels
+}  // namespace quantkernels::inline problem

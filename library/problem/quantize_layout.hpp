@@ -7,7 +7,7 @@
 #include "quantkernels/core.h"
 #include "quantkernels/formats.hpp"
 
-namespace quantkernels {
+namespace quantkernels::inline problem {
 
 /// One count of elements per tensor: the strides of an axis, or the offsets of a place.
 struct Offsets {
@@ -78,4 +78,4 @@ struct BlockLayout {
   }
 };
 
-}  // namespace quantkernels
+}  // namespace quantkernels::inline problem

@@ -3,10 +3,10 @@
 
 #include <cstdint>
 
-#include "numerics/scales.hpp"
-#include "problem/kernel.hpp"
+#include "base/kernel.hpp"
+#include "formats/scales.hpp"
 
-namespace quantkernels {
+namespace quantkernels::inline problem {
 
 struct StridedFloats {
   float* data;  ///< Null for an absent tensor.
@@ -43,4 +43,4 @@ struct UpdateMultipliersProblem {
   bool is_empty() const { return tensors == 0; }
 };
 
-}  // namespace quantkernels
+}  // namespace quantkernels::inline problem

@@ -1,5 +1,5 @@
 // The portable GEMM's permutations, against the rules that the vendors give for their hardware.
-#include "gpu/gemm_swizzle.hpp"
+#include "gpu/portable/gemm/swizzle.hpp"
 
 #include <gtest/gtest.h>
 
@@ -8,7 +8,7 @@
 
 #include "gpu/arch/matrix_layouts.hpp"
 
-namespace quantkernels::gpu {
+namespace quantkernels::gpu::portable::gemm {
 namespace {
 
 /// Shared memory serves a wave's reads of 16 bytes in phases, of as many lanes as span its banks.
@@ -97,4 +97,4 @@ TEST(GemmSwizzle, AChipletTakesNeighbouringBlocks) {
 }
 
 }  // namespace
-}  // namespace quantkernels::gpu
+}  // namespace quantkernels::gpu::portable::gemm

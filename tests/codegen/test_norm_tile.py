@@ -48,13 +48,13 @@ def set_row(generator, operation, kernel, tile):
 def compiler_errors(tile):
     fields = ", ".join(f"{name} = {size}" for name, size in tile.items())
     source = f"""
-        #include "gpu/norm_tile.hpp"
+        #include "gpu/portable/norm/tile.hpp"
         struct Config {{
           struct Target {{ static constexpr int wave_size = 64; }};
           using Input = float;
           static constexpr int {fields};
         }};
-        template struct quantkernels::gpu::NormTile<Config, 4>;
+        template struct quantkernels::gpu::portable::norm::NormTile<Config, 4>;
     """
     flags = ["-std=c++20", "-fsyntax-only", f"-I{ROOT / 'include'}", f"-I{ROOT / 'library'}"]
     result = subprocess.run(

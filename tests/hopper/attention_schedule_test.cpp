@@ -1,5 +1,5 @@
 // The order in which Hopper's persistent blocks take attention's tiles.
-#include "hopper/attention_schedule.hpp"
+#include "gpu/hopper/attention/schedule.hpp"
 
 #include <gtest/gtest.h>
 
@@ -7,7 +7,7 @@
 #include <random>
 #include <vector>
 
-namespace quantkernels::hopper {
+namespace quantkernels::gpu::hopper::attention {
 namespace {
 
 struct Batch {
@@ -87,4 +87,4 @@ TEST(AttentionSchedule, KeepsACausalLoadWithinHalfATileOfTheMean) {
 }
 
 }  // namespace
-}  // namespace quantkernels::hopper
+}  // namespace quantkernels::gpu::hopper::attention

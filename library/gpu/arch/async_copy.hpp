@@ -5,7 +5,7 @@
 
 #include "gpu/arch/thread.hpp"
 
-namespace quantkernels::gpu {
+namespace quantkernels::gpu::inline arch {
 
 #if defined(QK_HIP)
 
@@ -61,4 +61,4 @@ QK_DEVICE void wait_for_copy_groups() {
 
 #endif
 
-}  // namespace quantkernels::gpu
+}  // namespace quantkernels::gpu::inline arch

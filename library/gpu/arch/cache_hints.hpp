@@ -5,7 +5,7 @@
 
 #include "gpu/arch/memory.hpp"
 
-namespace quantkernels::gpu {
+namespace quantkernels::gpu::inline arch {
 
 /// Reads 16 aligned bytes of a line whose other bytes are read next, and then no more.
 QK_DEVICE Words<4> load_briefly_cached(const void* from) {
@@ -42,4 +42,4 @@ struct ScatteredAtomics : GlobalAtomics {
 #endif
 };
 
-}  // namespace quantkernels::gpu
+}  // namespace quantkernels::gpu::inline arch

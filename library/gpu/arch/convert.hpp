@@ -8,7 +8,7 @@
 #include "gpu/arch/thread.hpp"
 #include "quantkernels/formats.hpp"
 
-namespace quantkernels::gpu {
+namespace quantkernels::gpu::inline arch {
 
 template <class T>
 inline constexpr int per_word = 4 / sizeof(T);
@@ -320,4 +320,4 @@ QK_DEVICE T narrow(float value) {
   }
 }
 
-}  // namespace quantkernels::gpu
+}  // namespace quantkernels::gpu::inline arch

@@ -5,7 +5,7 @@
 
 #include "gpu/arch/convert.hpp"
 
-namespace quantkernels::gpu {
+namespace quantkernels::gpu::inline arch {
 
 /// Multiplies two fp16 numbers by 256. Subnormal inputs are kept.
 QK_DEVICE std::uint32_t fp16_pair_times_256(std::uint32_t pair) {
@@ -33,4 +33,4 @@ QK_DEVICE std::uint32_t e4m3_pair_to_fp16(std::uint16_t pair) {
 #endif
 }
 
-}  // namespace quantkernels::gpu
+}  // namespace quantkernels::gpu::inline arch

@@ -4,7 +4,7 @@
 
 #include "gpu/arch/thread.hpp"
 
-namespace quantkernels::gpu {
+namespace quantkernels::gpu::inline arch {
 
 #if defined(QK_HIP)
 
@@ -31,4 +31,4 @@ QK_DEVICE float fast_reciprocal(float x) {
 
 #endif
 
-}  // namespace quantkernels::gpu
+}  // namespace quantkernels::gpu::inline arch

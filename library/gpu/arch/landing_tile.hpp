@@ -7,7 +7,7 @@
 #include "gpu/arch/async_copy.hpp"
 #include "gpu/arch/matrix.hpp"
 
-namespace quantkernels::gpu {
+namespace quantkernels::gpu::inline arch {
 
 /// The same column of eight rows must lie in different banks. Padding does that, but slows NVIDIA's
 /// asynchronous copies by 6%. There, each row's chunks of 16 bytes change places instead.
@@ -57,4 +57,4 @@ class alignas(has_async_copy ? 128 : 16) LandingTile {
   Element elements_[rows * pitch];
 };
 
-}  // namespace quantkernels::gpu
+}  // namespace quantkernels::gpu::inline arch

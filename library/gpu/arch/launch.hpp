@@ -6,11 +6,11 @@
 #include <atomic>
 #include <cstdint>
 
+#include "base/kernel.hpp"
 #include "gpu/arch/thread.hpp"
 #include "gpu/arch/vendor.hpp"
-#include "problem/kernel.hpp"
 
-namespace quantkernels::gpu {
+namespace quantkernels::gpu::inline arch {
 
 /// HIP counts a launch's threads in 32 bits. A kernel with more work than this loops over it.
 inline constexpr int max_blocks = (1 << 22) - 1;
@@ -94,4 +94,4 @@ void launch_in_parts(std::int64_t blocks, Grid grid, const Launch& call, Paramet
   }
 }
 
-}  // namespace quantkernels::gpu
+}  // namespace quantkernels::gpu::inline arch

@@ -26,7 +26,7 @@
 #include "gpu/arch/matrix_mma_sync.hpp"
 #endif
 
-namespace quantkernels::gpu {
+namespace quantkernels::gpu::inline arch {
 
 /// What the DL kernels use.
 template <class Target, class T>
@@ -93,4 +93,4 @@ QK_DEVICE float reduce_across_row(float value, Combine combine) {
   }
 }
 
-}  // namespace quantkernels::gpu
+}  // namespace quantkernels::gpu::inline arch

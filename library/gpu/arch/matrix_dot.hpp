@@ -8,7 +8,7 @@
 #include "gpu/arch/matrix_fragment.hpp"
 #include "gpu/arch/matrix_layouts.hpp"
 
-namespace quantkernels::gpu {
+namespace quantkernels::gpu::inline arch {
 
 /// Adds the dot product of two packed pairs to `sum`.
 template <class T>
@@ -93,4 +93,4 @@ struct DotProducts : PlainLoads {
   }
 };
 
-}  // namespace quantkernels::gpu
+}  // namespace quantkernels::gpu::inline arch

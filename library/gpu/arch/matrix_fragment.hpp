@@ -7,7 +7,7 @@
 #include "gpu/arch/memory.hpp"
 #include "gpu/arch/thread.hpp"
 
-namespace quantkernels::gpu {
+namespace quantkernels::gpu::inline arch {
 
 /// 16 bytes that move as one. clang would take a struct apart, and then split its loads.
 #if defined(QK_HIP)
@@ -143,4 +143,4 @@ struct PlainLoads {
   }
 };
 
-}  // namespace quantkernels::gpu
+}  // namespace quantkernels::gpu::inline arch

@@ -4,7 +4,7 @@
 // (row(lane, i), column(lane, j)). The columns come in aligned runs of `run` adjacent ones.
 #pragma once
 
-namespace quantkernels::gpu {
+namespace quantkernels::gpu::inline arch {
 
 /// 16 × `width` on 32 lanes: A of mma.sync, and two of its B or C tiles side by side.
 template <int width>
@@ -121,4 +121,4 @@ struct ShortDotLayouts {
   };
 };
 
-}  // namespace quantkernels::gpu
+}  // namespace quantkernels::gpu::inline arch

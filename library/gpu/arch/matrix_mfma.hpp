@@ -7,7 +7,7 @@
 #include "gpu/arch/matrix_fragment.hpp"
 #include "gpu/arch/matrix_layouts.hpp"
 
-namespace quantkernels::gpu {
+namespace quantkernels::gpu::inline arch {
 
 /// The depth of a type's instruction. gfx90a has half of it for int8.
 template <class T>
@@ -139,4 +139,4 @@ struct Mfma : PlainLoads {
   }
 };
 
-}  // namespace quantkernels::gpu
+}  // namespace quantkernels::gpu::inline arch

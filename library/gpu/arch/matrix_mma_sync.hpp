@@ -8,7 +8,7 @@
 #include "gpu/arch/matrix_fragment.hpp"
 #include "gpu/arch/matrix_layouts.hpp"
 
-namespace quantkernels::gpu {
+namespace quantkernels::gpu::inline arch {
 
 /// Two m16n8 instructions side by side, which gives A and B one layout, and with 16 bits C too.
 /// Every type's operands are 32 bytes deep, and have their words in the same lanes.
@@ -162,4 +162,4 @@ struct MmaSync<double> : PlainLoads {
   }
 };
 
-}  // namespace quantkernels::gpu
+}  // namespace quantkernels::gpu::inline arch

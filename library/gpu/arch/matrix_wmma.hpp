@@ -7,7 +7,7 @@
 #include "gpu/arch/matrix_fragment.hpp"
 #include "gpu/arch/matrix_layouts.hpp"
 
-namespace quantkernels::gpu {
+namespace quantkernels::gpu::inline arch {
 
 template <class T, int generation, class TB = T>
 struct Wmma : PlainLoads {
@@ -86,4 +86,4 @@ struct Wmma : PlainLoads {
   }
 };
 
-}  // namespace quantkernels::gpu
+}  // namespace quantkernels::gpu::inline arch

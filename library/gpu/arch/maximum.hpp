@@ -5,7 +5,7 @@
 
 #include "gpu/arch/thread.hpp"
 
-namespace quantkernels::gpu {
+namespace quantkernels::gpu::inline arch {
 
 QK_DEVICE std::uint32_t larger(std::uint32_t a, std::uint32_t b) { return a > b ? a : b; }
 
@@ -42,4 +42,4 @@ QK_DEVICE std::uint32_t largest_in_block(std::uint32_t value, int threads) {
   return largest_in_lanes<wave_size>(lane * wave_size < threads ? by_wave[lane] : 0, wave_size);
 }
 
-}  // namespace quantkernels::gpu
+}  // namespace quantkernels::gpu::inline arch

@@ -5,7 +5,7 @@
 
 #include "gpu/arch/thread.hpp"
 
-namespace quantkernels::gpu {
+namespace quantkernels::gpu::inline arch {
 
 template <int count>
 struct alignas(4 * count) Words {
@@ -95,4 +95,4 @@ QK_DEVICE void raise_shared(std::uint32_t& place, std::uint32_t value) {
 #endif
 }
 
-}  // namespace quantkernels::gpu
+}  // namespace quantkernels::gpu::inline arch

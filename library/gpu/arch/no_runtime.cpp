@@ -2,7 +2,7 @@
 #include "gpu/arch/runtime.hpp"
 #include "quantkernels/error.hpp"
 
-namespace quantkernels::gpu {
+namespace quantkernels::gpu::inline arch {
 namespace {
 
 [[noreturn]] void refuse_gpu() { throw Error(Status::not_built, inventory().why_none); }
@@ -25,4 +25,4 @@ void copy_async(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/, void*
 }
 void synchronize(void* /*stream*/) { refuse_gpu(); }
 
-}  // namespace quantkernels::gpu
+}  // namespace quantkernels::gpu::inline arch

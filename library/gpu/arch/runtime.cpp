@@ -2,7 +2,7 @@
 
 #include "gpu/arch/vendor.hpp"
 
-namespace quantkernels::gpu {
+namespace quantkernels::gpu::inline arch {
 namespace {
 
 #if defined(QK_HIP)
@@ -73,4 +73,4 @@ void synchronize(void* stream) {
   check(QK_GPU(StreamSynchronize)(static_cast<Stream>(stream)), "finish the stream's work");
 }
 
-}  // namespace quantkernels::gpu
+}  // namespace quantkernels::gpu::inline arch

@@ -5,9 +5,9 @@
 #include <cstddef>
 #include <string>
 
-#include "problem/kernel.hpp"
+#include "base/kernel.hpp"
 
-namespace quantkernels::gpu {
+namespace quantkernels::gpu::inline arch {
 
 struct Inventory {
   int count;
@@ -42,4 +42,4 @@ void release(void* memory);
 void copy_async(void* to, const void* from, std::size_t bytes, void* stream);
 void synchronize(void* stream);
 
-}  // namespace quantkernels::gpu
+}  // namespace quantkernels::gpu::inline arch

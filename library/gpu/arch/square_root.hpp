@@ -3,7 +3,7 @@
 
 #include "gpu/arch/thread.hpp"
 
-namespace quantkernels::gpu {
+namespace quantkernels::gpu::inline arch {
 
 #if defined(QK_HIP)
 QK_DEVICE float inverse_square_root(float value) { return 1 / __builtin_sqrtf(value); }
@@ -13,4 +13,4 @@ QK_DEVICE float inverse_square_root(float value) { return rsqrtf(value); }
 QK_DEVICE double inverse_square_root(double value) { return rsqrt(value); }
 #endif
 
-}  // namespace quantkernels::gpu
+}  // namespace quantkernels::gpu::inline arch

@@ -5,7 +5,7 @@
 
 #include "gpu/arch/async_copy.hpp"
 
-namespace quantkernels::gpu {
+namespace quantkernels::gpu::inline arch {
 
 /// Data that is read once is the first to leave the cache, which so keeps everything else.
 class StreamingCopy {
@@ -36,4 +36,4 @@ class StreamingCopy {
 #endif
 };
 
-}  // namespace quantkernels::gpu
+}  // namespace quantkernels::gpu::inline arch

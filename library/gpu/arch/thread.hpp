@@ -18,7 +18,7 @@
 /// Comes before a loop that indexes registers, which only constants can do.
 #define QK_UNROLL _Pragma("unroll")
 
-namespace quantkernels::gpu {
+namespace quantkernels::gpu::inline arch {
 
 #if defined(QK_HIP)
 
@@ -101,4 +101,4 @@ QK_DEVICE T& shared_memory() {
   return *reinterpret_cast<T*>(dynamic_shared);
 }
 
-}  // namespace quantkernels::gpu
+}  // namespace quantkernels::gpu::inline arch

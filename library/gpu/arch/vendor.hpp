@@ -13,7 +13,7 @@
 
 #include "quantkernels/error.hpp"
 
-namespace quantkernels::gpu {
+namespace quantkernels::gpu::inline arch {
 
 using Stream = QK_GPU(Stream_t);
 
@@ -25,4 +25,4 @@ inline void check(QK_GPU(Error_t) result, const char* action) {
               std::string("failed to ") + action + ": " + QK_GPU(GetErrorString)(result));
 }
 
-}  // namespace quantkernels::gpu
+}  // namespace quantkernels::gpu::inline arch

@@ -7,7 +7,7 @@
 #include "gpu/arch/convert.hpp"
 #include "gpu/arch/e4m3_to_fp16.hpp"
 
-namespace quantkernels::gpu {
+namespace quantkernels::gpu::inline arch {
 
 /// Four E4M3 codes as the E4M3Fnuz codes of half their values. With a bias that is greater by one,
 /// those are the same bits, but for -0, which is NaN there, and NaN, which is 240.
@@ -99,4 +99,4 @@ QK_DEVICE std::uint32_t widen_pair(std::uint32_t word) {
   }
 }
 
-}  // namespace quantkernels::gpu
+}  // namespace quantkernels::gpu::inline arch

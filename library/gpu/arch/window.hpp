@@ -12,7 +12,7 @@
 #define QK_HAS_BUFFER_BUILTINS
 #endif
 
-namespace quantkernels::gpu {
+namespace quantkernels::gpu::inline arch {
 
 /// Past the end of every window, even with an offset inside one added.
 inline constexpr std::uint32_t outside_window = 1U << 31U;
@@ -104,4 +104,4 @@ QK_DEVICE void keep_instruction_order() {
 #endif
 }
 
-}  // namespace quantkernels::gpu
+}  // namespace quantkernels::gpu::inline arch

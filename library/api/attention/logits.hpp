@@ -1,0 +1,13 @@
+// Validates what shapes attention's logits: their scale, the mask, and what is added to them.
+#pragma once
+
+#include "api/core/memory_use.hpp"
+#include "problem/attention.hpp"
+#include "quantkernels/attention.h"
+
+namespace quantkernels::api::attention {
+
+/// Fills those parts of a problem whose sizes and lengths are known.
+void add_logit_options(const qk_attention_args& args, AttentionProblem& problem, MemoryUse& memory);
+
+}  // namespace quantkernels::api::attention

@@ -1,0 +1,88 @@
+#include "api/core/operation.hpp"
+
+#include "base/integers.hpp"
+#include "base/messages.hpp"
+#include "cpu/processor.hpp"
+#include "gpu/arch/runtime.hpp"
+
+namespace quantkernels::api::inline core {
+
+using dispatch::Instance;
+using dispatch::Request;
+
+namespace {
+
+const Instance& choose(const Request& request, const qk_context& context) {
+  return dispatch::choose(request, context.instance != nullptr ? context.instance : "");
+}
+
+std::size_t workspace_bytes_of(const qk_context& context) {
+  return context.workspace != nullptr ? context.workspace_bytes : 0;
+}
+
+}  // namespace
+
+const Instance& choose_to_run(const Request& request, const qk_context& context) {
+  const Instance& best = choose(request, context);
+  if (request.tuned.empty() ||
+      best.workspace_bytes(request.problem, request.device) <= workspace_bytes_of(context)) {
+    return best;
+  }
+  return choose({request.registry, request.device, request.problem, request.key}, context);
+}
+
+qk_plan make_plan(const Request& request, const qk_context& context) {
+  const Instance& instance = choose(request, context);
+  return {.struct_size = sizeof(qk_plan),
+          .instance = instance.name,
+          .workspace_bytes = instance.workspace_bytes(request.problem, request.device),
+          .max_workspace_bytes = dispatch::max_workspace_bytes(request)};
+}
+
+void visit_candidates(const Request& request, qk_candidate_visitor visit, void* user_data) {
+  require_pointer("visit", reinterpret_cast<const void*>(visit));
+  for (const auto& [instance, refusal] : dispatch::rank(request)) {
+    const qk_candidate candidate{
+        .struct_size = sizeof(qk_candidate),
+        .instance = instance->name,
+        .refusal = refusal.empty() ? nullptr : refusal.c_str(),
+        .workspace_bytes = instance->workspace_bytes(request.problem, request.device)};
+    visit(&candidate, user_data);
+  }
+}
+
+qk_tensor claim_workspace(const Instance& instance, const Request& request,
+                          const qk_context& context) {
+  const std::size_t needed = instance.workspace_bytes(request.problem, request.device);
+  if (needed == 0) return {};
+  const std::size_t given = workspace_bytes_of(context);
+  if (given < needed) {
+    fail(
+        Status::workspace_too_small,
+        "the context has {} bytes of workspace, but {} needs {}; plan() gives the size to allocate",
+        given, instance.name, needed);
+  }
+  if (!is_aligned(context.workspace, 16)) {
+    fail(Status::invalid, "context.workspace is at {}; align it to 16 bytes", context.workspace);
+  }
+  const auto size = static_cast<std::int64_t>(needed);
+  return qk_dense_tensor(context.workspace, QK_DTYPE_INT8, 1, &size);
+}
+
+void launch(const Instance& instance, const Request& request, const qk_context& context) {
+  const gpu::DeviceScope scope(request.device);
+  const bool uses_default_threads = context.threads == 0 && !request.device.is_gpu;
+  const int threads =
+      uses_default_threads ? cpu::default_threads() : static_cast<int>(context.threads);
+  instance.run(request.problem, {request.device, context.stream, context.workspace, threads});
+}
+
+void log_choice(const Instance& instance, const Request& request,
+                const std::string& profile_options) {
+  const std::string device =
+      request.device.is_gpu ? formatted("gpu:{}", request.device.index) : "cpu";
+  dispatch::log(formatted("qk-profile {} --device {} {} --instance {}", instance.operation, device,
+                          profile_options, instance.name));
+}
+
+}  // namespace quantkernels::api::inline core

@@ -1,0 +1,266 @@
+// Turns GEMM's arguments into a GemmProblem.
+#include "problem/gemm.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "api/core/operation.hpp"
+#include "base/messages.hpp"
+
+namespace quantkernels::api::gemm {
+namespace {
+
+// A matrix's axes are its tensor's last two.
+int row_axis(const Argument& matrix) { return matrix.rank() - 2; }
+int column_axis(const Argument& matrix) { return matrix.rank() - 1; }
+bool is_stack(const Argument& matrix) { return matrix.rank() == 3; }
+std::int64_t rows_of(const Argument& matrix) { return matrix.size(row_axis(matrix)); }
+std::int64_t columns_of(const Argument& matrix) { return matrix.size(column_axis(matrix)); }
+
+bool is_half(DType type) { return type == DType::fp16 || type == DType::bf16; }
+bool is_fp8(DType type) { return type == DType::e4m3 || type == DType::e5m2; }
+bool is_fnuz(DType type) { return type == DType::e4m3fnuz || type == DType::e5m2fnuz; }
+
+void check_operand(const Argument& matrix, std::string_view rows) {
+  if (matrix.rank() != 2 && matrix.rank() != 3) {
+    fail(Status::invalid, "{} has shape {}, but needs [{}, K] or [G, {}, K]", matrix.name(),
+         listed(matrix.shape()), rows, rows);
+  }
+  if (std::ranges::max(matrix.shape()) > max_gemm_extent) {
+    fail(Status::unsupported, "{} has an axis longer than {}; split the call", matrix.described(),
+         max_gemm_extent);
+  }
+  const bool may_be_transposed =
+      size_of(matrix.dtype()) > 1 && (rows_of(matrix) == 1 || matrix.stride(row_axis(matrix)) == 1);
+  if (!may_be_transposed) matrix.require_adjacent_last_axis();
+}
+
+void check_types(DType a, DType b) {
+  const bool is_weight_only = is_half(a) && (b == DType::e4m3 || b == DType::int8);
+  const bool is_uniform =
+      a == b && (is_half(a) || a == DType::int8 || a == DType::fp32 || a == DType::fp64);
+  if (is_uniform || is_weight_only || (is_fp8(a) && is_fp8(b)) || (is_fnuz(a) && is_fnuz(b))) {
+    return;
+  }
+  fail(Status::unsupported,
+       "a is {} and b is {}; use FP8 for both, int8, fp16, bf16, fp32 or fp64 for both, or a "
+       "16-bit a with an e4m3 or int8 b",
+       a, b);
+}
+
+void check_indices(const Argument& indices, std::int64_t count, const Argument& b) {
+  indices.require_type({DType::int32});
+  if (indices.rank() != 1 || indices.size(0) != count) {
+    indices.require_shape(std::array{count}, b.described());
+  }
+  indices.require_adjacent_last_axis();
+}
+
+/// Returns G.
+std::int64_t check_groups(const Argument& a, const Argument& b, const Argument& offsets,
+                          const Argument& counts) {
+  if (offsets.is_present() && counts.is_present()) {
+    fail(Status::invalid, "group_offsets and row_counts are both given; leave one out");
+  }
+  if (offsets.is_present()) {
+    a.require_rank(2, "[M, K], with group_offsets");
+    b.require_rank(3, "[G, N, K], with group_offsets");
+    check_indices(offsets, b.size(0) + 1, b);
+  } else if (is_stack(b) && (!is_stack(a) || a.size(0) != b.size(0))) {
+    fail(Status::invalid, "{} holds {} matrices, but a has shape {}; give it as many, or give {}",
+         b.described(), b.size(0), listed(a.shape()), "group_offsets");
+  }
+  if (counts.is_present()) {
+    a.require_rank(3, "[G, capacity, K], with row_counts");
+    check_indices(counts, a.size(0), a);
+  }
+  return is_stack(a) ? a.size(0) : is_stack(b) ? b.size(0) : 1;
+}
+
+/// How one operand is scaled.
+struct Scaling {
+  bool exists = false;
+  std::int64_t row_block = 0;  ///< 0, 1 or `gemm_scale_block`.
+  bool splits_depth = false;
+};
+
+// A block of 1 or 128 counts as such even if it spans the axis, so that M does not change the mode.
+Scaling scaling_of(const OperandArgument& operand) {
+  if (!operand.scales.is_present()) return {};
+  const Argument& values = operand.values;
+  if (size_of(values.dtype()) != 1) {
+    fail(Status::unsupported, "{} is {} with scales; only 8-bit types take them", values.name(),
+         values.dtype());
+  }
+  const auto spans = [&](int axis) {
+    return operand.block[axis] == 0 || operand.block[axis] >= values.size(axis);
+  };
+  const std::int64_t row_block = operand.block[row_axis(values)];
+  const bool splits_rows = row_block == 1 || row_block == gemm_scale_block;
+  const bool splits_depth = operand.block[column_axis(values)] == gemm_scale_block;
+  if ((!is_stack(values) || operand.block[0] == 1 || spans(0)) &&
+      (splits_rows || spans(row_axis(values))) && (splits_depth || spans(column_axis(values)))) {
+    return {true, splits_rows ? row_block : 0, splits_depth};
+  }
+  fail(Status::unsupported,
+       "{0}.block is {1}; use 0, 1 or {2} along rows, 0 or {2} along K, and 0 or 1 along G",
+       values.name(), listed(operand.block), gemm_scale_block);
+}
+
+GemmQuantScale scale_mode_of(const Scaling& a, const Scaling& b) {
+  if (a.splits_depth || b.splits_depth) {
+    return b.row_block == 1 ? GemmQuantScale::GROUPWISE : GemmQuantScale::BLOCKSCALE;
+  }
+  if (a.row_block != 0 || b.row_block != 0) return GemmQuantScale::ROWWISE;
+  return a.exists || b.exists ? GemmQuantScale::PERTENSOR : GemmQuantScale::NO_SCALE;
+}
+
+void check_out(const OperandArgument& out, const Argument& a, const Argument& b,
+               GemmQuantScale mode) {
+  const std::array shape{a.size(0), rows_of(a), rows_of(b)};
+  const auto needed = std::span(shape).last(a.rank());
+  if (!std::ranges::equal(out.values.shape(), needed)) {
+    out.values.require_shape(needed, formatted("{} times {}", a.described(), b.described()));
+  }
+  out.values.require_adjacent_last_axis();
+  if (a.dtype() == DType::fp64) {
+    out.values.require_type({DType::fp64});
+  } else if (a.dtype() == DType::int8 && mode == GemmQuantScale::NO_SCALE) {
+    out.values.require_type({DType::int32, DType::fp32, DType::fp16, DType::bf16});
+  } else {
+    out.values.require_type({DType::fp32, DType::fp16, DType::bf16});
+  }
+  out.values.require_built_type();
+  if (out.scales.is_present()) {
+    fail(Status::unsupported, "out has scales; leave them out, and quantize the result");
+  }
+}
+
+void check_bias(const Argument& bias, const Argument& out, std::int64_t groups) {
+  if (!bias.is_present()) return;
+  if (bias.rank() == 2) {
+    bias.require_shape(std::array{groups, columns_of(out)}, "[G, N]");
+  } else {
+    bias.require_shape(std::array{columns_of(out)}, "[N]");
+  }
+  if (is_half(out.dtype())) {
+    bias.require_type({out.dtype(), DType::fp32});
+  } else {
+    bias.require_type({out.dtype()});
+  }
+}
+
+Matrices matrices(const Argument& tensor, bool keeps_lone_row_stride = false) {
+  const int rows = row_axis(tensor);
+  const bool has_columns = columns_of(tensor) > 1 && !tensor.is_empty();
+  const std::int64_t column_stride = has_columns ? tensor.stride(column_axis(tensor)) : 1;
+  return {tensor.data(), is_stack(tensor) ? tensor.stride(0) : 0,
+          keeps_lone_row_stride ? tensor.strides()[rows] : tensor.stride(rows), column_stride};
+}
+
+Matrices bias_rows(const Argument& bias) {
+  if (!bias.is_present()) return {};
+  return {bias.data(), bias.rank() == 2 ? bias.stride(0) : 0, 0, bias.stride(bias.rank() - 1)};
+}
+
+MatrixScales matrix_scales(const OperandArgument& operand, const Scaling& scaling) {
+  const Argument& scales = operand.scales;
+  return {.data = static_cast<const float*>(scales.data()),
+          .group_stride = is_stack(operand.values) ? scales.stride(0) : 0,
+          .row_stride = scales.stride(row_axis(operand.values)),
+          .depth_stride = scales.stride(column_axis(operand.values)),
+          .row_shift = scaling.row_block > 1 ? std::countr_zero(unsigned{gemm_scale_block}) : 0};
+}
+
+struct Gemm {
+  using Args = qk_gemm_args;
+  using Problem = GemmProblem;
+
+  static Problem validate(const Args& args, MemoryUse& memory) {
+    const OperandArgument a("a", args.a);
+    const OperandArgument b("b", args.b);
+    const OperandArgument out("out", args.out);
+    const Argument bias("bias", args.bias);
+    const Argument offsets("group_offsets", args.group_offsets);
+    const Argument counts("row_counts", args.row_counts);
+
+    check_operand(a.values, "M");
+    check_operand(b.values, "N");
+    const std::int64_t depth = columns_of(a.values);
+    if (columns_of(b.values) != depth) {
+      fail(Status::invalid, "{} has K = {}, but {} has K = {}; both have K last",
+           a.values.described(), depth, b.values.described(), columns_of(b.values));
+    }
+    check_types(a.values.dtype(), b.values.dtype());
+    const std::int64_t groups = check_groups(a.values, b.values, offsets, counts);
+    const Scaling a_scaling = scaling_of(a);
+    const Scaling b_scaling = scaling_of(b);
+    const GemmQuantScale mode = scale_mode_of(a_scaling, b_scaling);
+    if (a.values.dtype() == DType::int8 && !scales_depth(mode) && depth > max_int8_depth) {
+      fail(Status::unsupported,
+           "K is {}, and past {} an int8 sum might overflow; split K and use accumulate", depth,
+           max_int8_depth);
+    }
+    check_out(out, a.values, b.values, mode);
+    check_bias(bias, out.values, groups);
+    memory.reads({a.values, a.scales, b.values, b.scales, bias, offsets, counts});
+    memory.writes({out.values});
+
+    // A row stride's alignment can decide the instance, so a lone row must be judged like many.
+    const bool batch_invariant = args.batch_invariant != 0;
+    return {.groups = static_cast<int>(groups),
+            .m = static_cast<int>(rows_of(a.values)),
+            .n = static_cast<int>(rows_of(b.values)),
+            .k = static_cast<int>(depth),
+            .a_type = a.values.dtype(),
+            .b_type = b.values.dtype(),
+            .out_type = out.values.dtype(),
+            .bias_type = bias.dtype(),
+            .scale_mode = mode,
+            .a = matrices(a.values, batch_invariant),
+            .b = matrices(b.values),
+            .out = matrices(out.values),
+            .bias = bias_rows(bias),
+            .a_scales = matrix_scales(a, a_scaling),
+            .b_scales = matrix_scales(b, b_scaling),
+            .group_offsets = static_cast<const std::int32_t*>(offsets.data()),
+            .row_counts = static_cast<const std::int32_t*>(counts.data()),
+            .has_group_offsets = offsets.is_present(),
+            .has_row_counts = counts.is_present(),
+            .accumulate = args.accumulate != 0,
+            .fast_accumulate = args.fast_accumulate != 0,
+            .batch_invariant = batch_invariant,
+            .allow_tf32 = args.allow_tf32 != 0};
+  }
+
+  static std::string profile_options(const Args& /*args*/, const Problem& problem) {
+    const auto flag = [](bool is_set, const char* text) { return is_set ? text : ""; };
+    const bool is_scaled = problem.scale_mode != GemmQuantScale::NO_SCALE;
+    const bool shares_b =
+        problem.groups > 1 && !problem.has_group_offsets && problem.b.group_stride == 0;
+    const auto is_row_major = [](const MatrixScales& scales) {
+      return scales.row_shift == 0 && scales.depth_stride == 1 && scales.row_stride > 1;
+    };
+    return formatted(
+        "--m {} --n {} --k {} --groups {} --type {} --b-type {} --scale {} --out-type {}"
+        "{}{}{}{}{}{}{}{}{}{}{}",
+        problem.m, problem.n, problem.k, problem.groups, problem.a_type, problem.b_type,
+        is_scaled ? to_string(problem.scale_mode) : "no_scale", problem.out_type,
+        flag(problem.has_group_offsets, " --offsets"), flag(problem.has_row_counts, " --counts"),
+        flag(shares_b, " --shared-b"),
+        flag(is_row_major(problem.a_scales) || is_row_major(problem.b_scales),
+             " --row-major-scales"),
+        flag(problem.a.is_transposed(), " --transpose-a"),
+        flag(problem.b.is_transposed(), " --transpose-b"),
+        flag(problem.bias_type != DType::none, " --bias"),
+        flag(problem.accumulate, " --accumulate"),
+        flag(problem.fast_accumulate, " --fast-accumulate"),
+        flag(problem.batch_invariant, " --batch-invariant"), flag(problem.allow_tf32, " --tf32"));
+  }
+};
+
+}  // namespace
+}  // namespace quantkernels::api::gemm
+
+QK_DEFINE_ENTRY_POINTS(gemm, gemm::Gemm)

@@ -1,0 +1,83 @@
+// What a kernel is given, and what it answers. A kernel is a class template over one config struct:
+//
+//   using Problem = ...;
+//   static Refusal check(const Problem&, const DeviceProperties&);
+//   static double cost(const Problem&, const DeviceProperties&);
+//   static std::size_t workspace_bytes(const Problem&, const DeviceProperties&);  // optional
+//   static std::size_t max_workspace_bytes(const Problem&, const DeviceProperties&);  // optional
+//   static void run(const Problem&, const Launch&);
+//
+// `cost` estimates microseconds; the cheapest instance that does not refuse is chosen.
+// `max_workspace_bytes` is enough for every smaller problem too; without it, `workspace_bytes` must
+// be. Both are also asked about problems that `check` refuses. Only `run` is spared empty problems
+// and null pointers.
+#pragma once
+
+#include <array>
+#include <compare>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <vector>
+
+#include "quantkernels/dtype.hpp"
+
+namespace quantkernels::inline base {
+
+struct DeviceProperties {
+  bool is_gpu = false;
+  int index = 0;
+  std::string name;
+  std::vector<std::string> targets;  ///< Those whose code it runs, best first.
+  int compute_units = 0;             ///< Multiprocessors, or the CPU's default number of threads.
+};
+
+/// A call's resources. On a GPU, its device is the current one.
+struct Launch {
+  const DeviceProperties& device;
+  void* stream;
+  void* workspace;
+  int threads;  ///< On the CPU, at least 1.
+};
+
+/// Why a kernel cannot run a problem; empty when it can. It is formatted only if someone asks.
+struct Refusal {
+  /// Fills one `{}` of the format.
+  struct Value {
+    Value() = default;
+    Value(const char* literal) : text(literal) {}
+    template <std::integral Integer>
+    Value(Integer integer) : number(static_cast<std::int64_t>(integer)) {}
+
+    const char* text = nullptr;
+    std::int64_t number = 0;
+  };
+
+  const char* format = nullptr;
+  std::array<Value, 4> values{};
+
+  explicit operator bool() const { return format != nullptr; }
+};
+
+/// `refuse("q has head size {}, and this instance takes at most {}", size, limit)`
+template <class... Values>
+Refusal refuse(const char* format, Values... values) {
+  return {format, {values...}};
+}
+
+/// The types and scale mode that an instance is compiled for, and that a problem must match.
+struct InstanceKey {
+  std::array<DType, 3> types{};  ///< In the order of the operation's roles; then `none`.
+  int scale_mode = 0;
+
+  explicit InstanceKey(std::array<DType, 3> by_role) : types(by_role) {}
+  template <class ScaleMode>
+  InstanceKey(std::array<DType, 3> by_role, ScaleMode mode)
+      : types(by_role), scale_mode(static_cast<int>(mode)) {}
+
+  auto operator<=>(const InstanceKey&) const = default;
+};
+
+}  // namespace quantkernels::inline base

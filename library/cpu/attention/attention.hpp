@@ -1,0 +1,218 @@
+// Attention forward on the CPU, in fp32 whatever the input type.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <utility>
+
+#include "cpu/attention/block.hpp"
+#include "cpu/attention/keys.hpp"
+#include "cpu/attention/logits.hpp"
+#include "cpu/attention/lookahead.hpp"
+#include "cpu/attention/schedule.hpp"
+#include "cpu/attention/tiles.hpp"
+#include "cpu/scratch.hpp"
+#include "cpu/threads.hpp"
+#include "planning/attention_cost.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace quantkernels::cpu::attention {
+inline namespace HWY_NAMESPACE {
+
+/// What every piece of a call shares.
+struct AttentionCall {
+  const AttentionProblem& problem;
+  AttentionFormats formats;
+  int tile_keys;
+  int block_rows;
+};
+
+/// Computes one piece, on one thread.
+template <class Tile>
+class AttentionWorker {
+ public:
+  AttentionWorker(const AttentionCall& call, const AttentionPiece& piece, Arena& arena)
+      : problem_(call.problem),
+        formats_(call.formats),
+        piece_(piece),
+        tile_keys_(std::min(call.tile_keys, Tile::max_keys)),
+        block_(problem_, call.block_rows, arena),
+        tile_(problem_, formats_, piece.rows_per_kv_head, arena),
+        logits_(problem_, piece.sequence) {}
+
+  void attend(const BlockTotals& totals) {
+    block_.load(problem_, formats_.q, piece_);
+    for (int row = 0; row < piece_.rows(); ++row) totals[row].clear();
+    if (piece_.keys.begin == piece_.keys.end) return;
+
+    const Places blank{{problem_.k, problem_.k_scales, formats_.k.bytes},
+                       {problem_.v, problem_.v_scales, formats_.v.bytes}};
+    std::array<Places, 2> both{blank, blank};
+    Places* now = both.data();
+    Places* next = now + 1;
+    // A tile starts where it would for any other rows of the sequence.
+    find(*now, std::max(piece_.keys.begin / tile_keys_ * tile_keys_,
+                        problem_.live_keys(piece_.sequence).begin));
+    block_.clear_sums();
+    for (; now->keys.count() > 0; std::swap(now, next)) {
+      const int end = now->keys.keys().end;
+      find(*next, end);
+      look_ahead(*next);
+      for (int head = 0; head < piece_.kv_heads; ++head) attend_to_tile(*now, head);
+      if (end % piece_.span_keys == 0 || end == piece_.keys.end) {
+        block_.add_sums_to(totals);
+        block_.clear_sums();
+      }
+    }
+  }
+
+ private:
+  struct Places {
+    TilePlaces keys;
+    TilePlaces values;
+  };
+
+  void find(Places& places, int first_key) const {
+    const Sequence& sequence = piece_.sequence;
+    const KeyRange keys{first_key, std::min(round_up(first_key + 1, tile_keys_), piece_.keys.end)};
+    places.keys.find(problem_, sequence, sequence.k_scale_row, keys);
+    places.values.find(problem_, sequence, sequence.v_scale_row, keys);
+  }
+
+  void look_ahead(const Places& places) {
+    next_keys_ = {places.keys, piece_.first_kv_head, piece_.kv_heads,
+                  problem_.head_size * formats_.k.bytes};
+    next_values_ = {places.values, piece_.first_kv_head, piece_.kv_heads,
+                    problem_.value_size * formats_.v.bytes};
+  }
+
+  /// `head` counts from the piece's first key head.
+  void attend_to_tile(const Places& places, int head) {
+    const int kv_head = piece_.first_kv_head + head;
+    tile_.load({places.keys.rows(kv_head), places.values.rows(kv_head), places.keys.count()});
+    places.keys.read_scales(kv_head, formats_.k.factor, key_scales_);
+    places.values.read_scales(kv_head, formats_.v.factor, value_scales_);
+    const Rows<float> scores{scores_.data(), Tile::max_keys};
+    std::array<float, Tile::max_rows> largest{};
+    std::array<float, Tile::max_rows> decay{};
+
+    const int row_end = (head + 1) * piece_.rows_per_kv_head;
+    for (int first = row_end - piece_.rows_per_kv_head; first < row_end; first += Tile::max_rows) {
+      RowState* const states = block_.states + first;
+      const int rows = std::min(Tile::max_rows, row_end - first);
+      KeyRange keys = places.keys.keys();
+      keys.end = std::min(keys.end, states[rows - 1].logits.seen.end);
+      if (keys.end <= std::max(keys.begin, states[0].logits.seen.begin)) continue;
+
+      const GroupShape group{rows, keys.end - keys.begin};
+      tile_.score(group, block_.queries.from(first), scores, next_keys_);
+      for (int row = 0; row < rows; ++row) {
+        largest[row] = logits_.make(states[row].logits, keys, key_scales_.data(), scores[row]);
+      }
+      for (int row = 0; row < rows; ++row) {
+        decay[row] =
+            states[row].softmax.update(scores[row], group.keys, largest[row], value_scales_.data());
+      }
+      tile_.accumulate(group, scores, {block_.sums.from(first), decay.data()}, next_values_);
+    }
+  }
+
+  HWY_ALIGN std::array<float, std::size_t{Tile::max_rows} * Tile::max_keys> scores_{};
+  HWY_ALIGN PerKey<float> key_scales_{};
+  HWY_ALIGN PerKey<float> value_scales_{};
+  const AttentionProblem& problem_;
+  const AttentionFormats& formats_;
+  const AttentionPiece& piece_;
+  int tile_keys_;
+  RowBlock block_;
+  Tile tile_;
+  LogitMaker logits_;
+  Lookahead next_keys_;
+  Lookahead next_values_;
+};
+
+inline void run_attention(const AttentionCall& call, const AttentionSchedule& schedule,
+                          int threads) {
+  const AttentionProblem& problem = call.problem;
+  Arena worker_size;
+  Arena partials_size;
+  BlockTotals(problem, call.block_rows, worker_size);
+  AttentionWorker<PackedTile>(call, schedule.piece(0), worker_size);
+  BlockTotals(problem, schedule.partial_rows(), partials_size);
+  const Scratch for_workers(worker_count(schedule.pieces(), threads), worker_size.used());
+  const Scratch for_partials(1, partials_size.used());
+  Arena partials_arena = for_partials.arena(0);
+  const BlockTotals partials(problem, schedule.partial_rows(), partials_arena);
+
+  parallel_for(schedule.pieces(), threads, [&](std::int64_t index, int worker) HWY_ATTR {
+    const AttentionPiece piece = schedule.piece(index);
+    Arena arena = for_workers.arena(worker);
+    const BlockTotals totals = piece.parts > 1 ? partials.from(piece.first_partial_row)
+                                               : BlockTotals(problem, call.block_rows, arena);
+    if (DirectTile::suits(problem, piece)) {
+      AttentionWorker<DirectTile>(call, piece, arena).attend(totals);
+    } else {
+      AttentionWorker<PackedTile>(call, piece, arena).attend(totals);
+    }
+    if (piece.parts == 1) write_results(problem, piece, totals);
+  });
+
+  const auto& blocks = schedule.split_blocks();
+  parallel_for(std::ssize(blocks), threads, [&](std::int64_t block, int /*worker*/) HWY_ATTR {
+    const AttentionPiece piece = schedule.piece(blocks[block]);
+    const BlockTotals totals = partials.from(piece.first_partial_row);
+    for (std::int64_t part = 1; part < piece.parts; ++part) {
+      const BlockTotals later = totals.from(part * piece.partial_stride);
+      for (int row = 0; row < piece.rows(); ++row) totals[row].add(later[row]);
+    }
+    write_results(problem, piece, totals);
+  });
+}
+
+}  // namespace HWY_NAMESPACE
+}  // namespace quantkernels::cpu::attention
+HWY_AFTER_NAMESPACE();
+
+// Dispatch may ask any instance for its verdict, so this part keeps to the baseline instructions.
+namespace quantkernels::cpu::attention {
+inline namespace HWY_NAMESPACE {
+
+/// Config gives `Input`, `Value`, and the most `queries` and `keys` in a tile. A query counts once
+/// for each head of its group. Scales are read at run time, so the modes share their code.
+template <class Config>
+struct Attention {
+  static_assert(Config::queries % rows_per_group == 0);
+  static_assert(max_tile_keys % Config::keys == 0);
+
+  using Problem = AttentionProblem;
+
+  static Refusal check(const Problem& /*problem*/, const DeviceProperties& /*device*/) {
+    return {};
+  }
+
+  static double cost(const Problem& problem, const DeviceProperties& device) {
+    // A core does about 1.6 vector multiply-adds a cycle, at 3 GHz.
+    constexpr double products_per_microsecond = 4800.0 * (QK_HAS_VECTORS ? lanes : 1);
+    // Converting a tile costs as much as this many more rows.
+    constexpr double conversion = 8.0;
+    const auto [batches, queries, keys] = problem.typical();
+    const double keys_seen = typical_rounds(problem, Config::queries, 1).keys;
+    const double products = 1.0 * batches * problem.heads * queries *
+                            (1 + conversion / Config::queries) * (keys_seen + Config::keys) *
+                            (problem.head_size + problem.value_size);
+    return products / products_per_microsecond / std::max(device.compute_units, 1);
+  }
+
+  static void run(const Problem& problem, const Launch& launch) {
+    const AttentionSchedule schedule(problem, Config::queries, launch.threads);
+    if (schedule.pieces() == 0) return;
+    const AttentionFormats formats{format_of<typename Config::Input>, format_of<KeyTypeOf<Config>>,
+                                   format_of<typename Config::Value>};
+    run_attention({problem, formats, Config::keys, schedule.block_rows()}, schedule,
+                  launch.threads);
+  }
+};
+
+}  // namespace HWY_NAMESPACE
+}  // namespace quantkernels::cpu::attention

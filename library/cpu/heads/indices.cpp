@@ -1,0 +1,25 @@
+#include "cpu/heads/indices.hpp"
+
+#include "base/messages.hpp"
+#include "quantkernels/append_kv.h"
+
+namespace quantkernels::cpu::heads {
+
+void check_slots_and_positions(const AppendKvProblem& problem) {
+  const RotaryEmbedding& rotary = problem.rotary;
+  const bool has_queries = problem.parts[AppendKvProblem::queries].heads > 0;
+  for (int token = 0; token < problem.tokens; ++token) {
+    const std::int64_t slot = problem.slots.at(token);
+    if (slot < QK_NO_SLOT || slot >= problem.slot_count) {
+      fail(Status::invalid, "slots[{}] is {}, but the cache has {} slots; use one, or -1 to skip",
+           token, slot, problem.slot_count);
+    }
+    const bool turns = rotary.positions.is_present() && (has_queries || slot != QK_NO_SLOT);
+    if (turns && rotary.position_of(token) < 0) {
+      fail(Status::invalid, "positions[{}] is {}, but cos and sin have {} rows; use one of them",
+           token, rotary.positions.at(token), rotary.table_rows);
+    }
+  }
+}
+
+}  // namespace quantkernels::cpu::heads

@@ -1,0 +1,50 @@
+// How a largest magnitude becomes a scale or a multiplier, on every back end.
+#pragma once
+
+#include <cstdint>
+
+#include "quantkernels/formats.hpp"
+
+namespace quantkernels::inline formats {
+
+/// The bits of an fp32 number without its sign. As integers they order like the numbers, with NaN
+/// above infinity, so an integer maximum hides no fault and does not depend on the order.
+using MagnitudeBits = std::uint32_t;
+
+QK_HOST_DEVICE inline std::uint32_t bits_of(float value) {
+  return detail::bit_cast<std::uint32_t>(value);
+}
+
+QK_HOST_DEVICE inline float float_of(std::uint32_t bits) { return detail::bit_cast<float>(bits); }
+
+QK_HOST_DEVICE inline MagnitudeBits magnitude_of(float value) {
+  return bits_of(value) & ~detail::fp32_sign;
+}
+
+/// Processors differ in which NaN their arithmetic gives.
+QK_HOST_DEVICE inline float with_canonical_nan(float value) {
+  return magnitude_of(value) > detail::fp32_infinity ? float_of(detail::fp32_nan) : value;
+}
+
+struct ScaleRule {
+  float max_value;
+  bool pow2;
+
+  QK_HOST_DEVICE float scale_for(MagnitudeBits amax) const {
+    if (amax == 0) return 1.0F;
+    if (amax >= detail::fp32_infinity) return float_of(detail::fp32_nan);
+    const float ratio = float_of(amax) / max_value;
+    const float scale = ratio > 0x1p-126F ? ratio : 0x1p-126F;
+    return pow2 ? float_of((bits_of(scale) + 0x7FFFFFU) & detail::fp32_infinity) : scale;
+  }
+};
+
+/// Delayed scaling's step. `target` is what `amax` should be multiplied up to.
+QK_HOST_DEVICE inline float next_multiplier(float previous, MagnitudeBits amax, float target) {
+  if (amax == 0 || amax >= detail::fp32_infinity) return previous;
+  constexpr float largest_fp32 = 0x1.fffffep127F;
+  const float ratio = target / float_of(amax);
+  return ratio < largest_fp32 ? ratio : largest_fp32;
+}
+
+}  // namespace quantkernels::inline formats

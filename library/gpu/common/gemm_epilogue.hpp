@@ -1,0 +1,157 @@
+// What turns a GEMM's sums into elements of out: scales, bias, accumulation and one rounding.
+// A `Sum` is float, std::int32_t or double.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "base/integers.hpp"
+#include "formats/built_types.hpp"
+#include "gpu/arch/convert.hpp"
+#include "problem/gemm.hpp"
+
+namespace quantkernels::gpu::inline common {
+
+/// Whether scales apply after the sum. Those that change along K are part of it.
+QK_DEVICE bool scales_sums(const GemmProblem& problem) {
+  return problem.k > 0 && !scales_depth(problem.scale_mode);
+}
+
+QK_DEVICE float load_row_scale(const GemmProblem& problem, int group, int row) {
+  return scales_sums(problem) ? problem.a_scales.at(group, row) : 1.0F;
+}
+
+/// 0 without a bias. `Value` is int32 or double for an out of that type.
+template <class Value = float>
+QK_DEVICE Value load_bias(const GemmProblem& problem, int group, int column) {
+  const Matrices& bias = problem.bias;
+  if constexpr (std::is_same_v<Value, float> && is_built<DType::fp16>) {
+    if (problem.bias_type == DType::fp16) return widen(*bias.at<Fp16>(group, 0, column));
+  }
+  if constexpr (std::is_same_v<Value, float> && is_built<DType::bf16>) {
+    if (problem.bias_type == DType::bf16) return widen(*bias.at<Bf16>(group, 0, column));
+  }
+  return problem.bias_type == dtype_of<Value> ? *bias.at<Value>(group, 0, column) : Value{};
+}
+
+/// Fused by hand, so that every kernel and path rounds alike.
+QK_DEVICE float scale_and_add(float sum, float row_scale, float column_scale, float bias) {
+  return __builtin_fmaf(sum * row_scale, column_scale, bias);
+}
+
+/// Calls `use(Out{})` with out's type.
+template <class Sum, class Use>
+QK_DEVICE void with_out_type(const GemmProblem& problem, Use use) {
+  if constexpr (std::is_same_v<Sum, double>) {
+    use(double{});
+  } else {
+    if constexpr (std::is_same_v<Sum, std::int32_t>) {
+      if (problem.out_type == DType::int32) return use(std::int32_t{});
+    }
+    if constexpr (is_built<DType::bf16>) {
+      if (problem.out_type == DType::bf16) return use(Bf16{});
+    }
+    if constexpr (is_built<DType::fp16>) {
+      if (problem.out_type == DType::fp16) return use(Fp16{});
+    }
+    use(float{});
+  }
+}
+
+/// Elements that move together, in as few accesses as their size allows.
+template <class T, int count>
+struct alignas(count * sizeof(T) < 16 ? count * sizeof(T) : 16) Run {
+  T at[count];
+};
+
+/// `count` adjacent columns of one group's out. The first must exist; those past N are left alone.
+template <class Out, int count>
+class OutColumns {
+  static constexpr bool is_integer = std::is_same_v<Out, std::int32_t>;
+  static constexpr bool is_half = sizeof(Out) == 2;
+  using Value = std::conditional_t<is_half, float, Out>;
+
+ public:
+  QK_DEVICE OutColumns(const GemmProblem& problem, int group, int first)
+      : top_(problem.out.at<Out>(group, 0, first)),
+        row_stride_(problem.out.row_stride),
+        columns_left_(problem.n - first),
+        accumulates_(problem.accumulate) {
+    // Each choice is made once for all the columns, so that their loads overlap.
+    const auto fill = [&](auto& values, auto load) {
+      QK_UNROLL for (int i = 0; i < count; ++i) values[i] =
+          load(i < columns_left_ ? first + i : first);
+    };
+    if (scales_sums(problem) && problem.b_scales.data != nullptr) {
+      fill(scales_, [&](int column) { return *problem.b_scales.address(group, column); });
+    } else {
+      fill(scales_, [](int /*column*/) { return 1.0F; });
+    }
+    if (problem.bias_type == dtype_of<Value>) {
+      fill(biases_, [&](int column) { return *problem.bias.at<Value>(group, 0, column); });
+    } else if (is_half && problem.bias_type == dtype_of<Out>) {
+      fill(biases_, [&](int column) { return widen(*problem.bias.at<Out>(group, 0, column)); });
+    }
+  }
+
+  template <class Sum>
+  QK_DEVICE void store(int row, float row_scale, const Run<Sum, count>& sums) const {
+    Out* out = top_ + row * row_stride_;
+    Value values[count];
+    QK_UNROLL for (int i = 0; i < count; ++i) values[i] = finish(sums.at[i], row_scale, i);
+    if (accumulates_) {
+      QK_UNROLL for (int i = 0; i < count; ++i) {
+        if (i < columns_left_) values[i] = add(values[i], out[i]);
+      }
+    }
+
+    const Run<Out, count> results = round(values);
+    if (count <= columns_left_ && is_aligned(out, alignof(Run<Out, count>))) {
+      *reinterpret_cast<Run<Out, count>*>(out) = results;
+    } else {
+      QK_UNROLL for (int i = 0; i < count; ++i) {
+        if (i < columns_left_) out[i] = results.at[i];
+      }
+    }
+  }
+
+ private:
+  template <class Sum>
+  QK_DEVICE Value finish(Sum sum, float row_scale, int i) const {
+    if constexpr (std::is_same_v<Value, float>) {
+      return scale_and_add(static_cast<float>(sum), row_scale, scales_[i], biases_[i]);
+    } else {
+      return add(sum, biases_[i]);
+    }
+  }
+
+  QK_DEVICE static Value add(Value value, Out other) {
+    if constexpr (is_integer) {  // Wraps.
+      return static_cast<Value>(static_cast<std::uint32_t>(value) +
+                                static_cast<std::uint32_t>(other));
+    } else if constexpr (is_half) {
+      return value + widen(other);
+    } else {
+      return value + other;
+    }
+  }
+
+  QK_DEVICE static Run<Out, count> round(const Value (&values)[count]) {
+    if constexpr (!is_half) {
+      return detail::bit_cast<Run<Out, count>>(values);
+    } else {
+      std::uint32_t pairs[count / 2];
+      QK_UNROLL for (int i = 0; i < count / 2; ++i) pairs[i] = pack<Out>(&values[2 * i]);
+      return detail::bit_cast<Run<Out, count>>(pairs);
+    }
+  }
+
+  Out* top_;
+  std::int64_t row_stride_;
+  int columns_left_;
+  bool accumulates_;
+  float scales_[count];
+  Value biases_[count]{};
+};
+
+}  // namespace quantkernels::gpu::inline common

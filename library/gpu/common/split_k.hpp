@@ -1,0 +1,110 @@
+// The second half of a GEMM whose K was split: adds the partial sums and writes out.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/integers.hpp"
+#include "gpu/common/gemm_epilogue.hpp"
+#include "gpu/common/pdl.hpp"
+#include "problem/gemm.hpp"
+
+namespace quantkernels::gpu::inline common {
+
+inline constexpr int split_reduction_threads = 128;
+
+/// The adjacent sums that one thread takes.
+template <class Sum>
+inline constexpr int split_run = 16 / sizeof(Sum);
+
+struct SplitReduction {
+  GemmProblem problem;
+  const void* partial_sums;
+  int splits;
+  std::int64_t first_block;  ///< This launch's.
+};
+
+/// Adds `splits` runs that lie `stride` apart, in order. `load` reads one.
+template <int in_flight, class Sum, class Load>
+QK_DEVICE auto add_splits(const Sum* first, std::int64_t stride, int splits, Load load) {
+  using Sums = Run<Sum, split_run<Sum>>;
+  Sums total{};
+#pragma unroll 1
+  for (int done = 0; done < splits; done += in_flight) {
+    Sums parts[in_flight]{};
+    QK_UNROLL for (int i = 0; i < in_flight; ++i) {
+      if (done + i < splits) parts[i] = load(first + (done + i) * stride);
+    }
+    QK_UNROLL for (const Sums& part : parts) {
+      QK_UNROLL for (int j = 0; j < split_run<Sum>; ++j) total.at[j] += part.at[j];
+    }
+  }
+  return total;
+}
+
+template <class Target, class Sum>
+__global__ void __launch_bounds__(split_reduction_threads)
+    reduce_splits_kernel(const SplitReduction reduction) {
+  constexpr int run = split_run<Sum>;
+  using Sums = Run<Sum, run>;
+  const GemmProblem& problem = reduction.problem;
+  const int row_runs = ceil_div(problem.n, run);
+  const std::int64_t index =
+      (reduction.first_block + block_index()) * split_reduction_threads + thread_index();
+  const std::int64_t rows = std::int64_t{problem.groups} * problem.m;
+  const std::int64_t stacked_row = index / row_runs;
+  const auto group = static_cast<int>(stacked_row / problem.m);
+  const auto row = static_cast<int>(stacked_row % problem.m);
+  const auto column = static_cast<int>(index % row_runs) * run;
+  const Sum* first =
+      static_cast<const Sum*>(reduction.partial_sums) + stacked_row * problem.n + column;
+
+  const auto load_run = [](const Sum* from) { return *reinterpret_cast<const Sums*>(from); };
+  const auto load_elements = [&](const Sum* from) {
+    Sums sums{};
+    QK_UNROLL for (int j = 0; j < run; ++j) {
+      if (column + j < problem.n) sums.at[j] = from[j];
+    }
+    return sums;
+  };
+
+  join_stream_and_pass_on();
+  if (stacked_row >= rows) return;
+  with_out_type<Sum>(problem, [&]<class Out>(Out) {
+    // The scales and the bias load while the sums do.
+    const OutColumns<Out, run> out(problem, group, column);
+    const float row_scale = load_row_scale(problem, group, row);
+    const std::int64_t stride = rows * problem.n;
+    out.store(row, row_scale,
+              problem.n % run == 0 ? add_splits<16>(first, stride, reduction.splits, load_run)
+                                   : add_splits<4>(first, stride, reduction.splits, load_elements));
+  });
+}
+
+template <class Sum>
+std::size_t partial_sums_bytes(const GemmProblem& problem, int splits) {
+  return splits > 1 ? sizeof(Sum) * splits * problem.groups * problem.m * problem.n : 0;
+}
+
+/// The problem that writes bare sums to the workspace, and leaves the epilogue to the reduction.
+template <class Sum>
+GemmProblem partial_sums_of(GemmProblem problem, const Launch& call) {
+  problem.out = {call.workspace, std::int64_t{problem.m} * problem.n, problem.n, 1};
+  problem.out_type = dtype_of<Sum>;
+  problem.bias_type = DType::none;
+  problem.accumulate = false;
+  if (!scales_depth(problem.scale_mode)) problem.a_scales = problem.b_scales = {};
+  return problem;
+}
+
+/// The workspace holds Sum[splits][G][M][N]. Not for problems with group_offsets or row_counts.
+template <class Target, class Sum>
+void reduce_splits(const GemmProblem& problem, int splits, const Launch& call) {
+  const std::int64_t runs =
+      std::int64_t{problem.groups} * problem.m * ceil_div(problem.n, split_run<Sum>);
+  SplitReduction reduction{problem, call.workspace, splits, 0};
+  launch_blocks<Target, reduce_splits_kernel<Target, Sum>>(
+      ceil_div(runs, split_reduction_threads), split_reduction_threads, call, reduction);
+}
+
+}  // namespace quantkernels::gpu::inline common

@@ -1,0 +1,126 @@
+// How a block's specialised warps wait for each other and for the copy engine.
+#pragma once
+
+#include <cstdint>
+
+#include "gpu/hopper/async/warp.hpp"
+
+namespace quantkernels::gpu::hopper::inline async {
+
+/// Orders this thread's shared memory accesses before those of wgmma and the copy engine.
+QK_DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+/// Shows the cluster the barriers that this thread has initialised, when it next arrives.
+QK_DEVICE void publish_barriers() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+/// It orders no other writes, which would take a slow fence.
+QK_DEVICE void arrive_at_cluster() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+
+/// Until every thread of the cluster has arrived.
+QK_DEVICE void wait_for_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+/// Waits for that many warpgroups, in a kernel that has no Turns.
+template <int warpgroups>
+QK_DEVICE void barrier_of() {
+  asm volatile("bar.sync 1, %0;" ::"n"(warpgroups * warpgroup_size) : "memory");
+}
+
+/// One lane arrives at a barrier for its whole warp. A race checker does not follow that.
+#if defined(QK_EVERY_LANE_ARRIVES)
+inline constexpr int arrivals_per_warp = warp_size;
+#else
+inline constexpr int arrivals_per_warp = 1;
+#endif
+
+constexpr int arrivals_of_warps(int warps) { return warps * arrivals_per_warp; }
+
+/// An mbarrier. A phase ends when its arrivals, and any bytes that they announced, have come.
+class Barrier {
+ public:
+  QK_DEVICE void initialize(int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals)
+                 : "memory");
+  }
+
+  QK_DEVICE void arrive() {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
+  }
+
+  /// `count` times at this barrier's twin in a block of the cluster. A branch in place of
+  /// `arrives` would make ptxas doubt that what follows is uniform.
+  QK_DEVICE void arrive_in(int block, int count, bool arrives = true) {
+    asm volatile(
+        "{ .reg .b32 twin; .reg .pred arrives; setp.ne.u32 arrives, %3, 0;\n"
+        "mapa.shared::cluster.u32 twin, %0, %1;\n"
+        "@arrives mbarrier.arrive.shared::cluster.b64 _, [twin], %2; }" ::"r"(address()),
+        "r"(block), "r"(count), "r"(arrives ? 1 : 0)
+        : "memory");
+  }
+
+  /// Once this thread's calls to `copy_word` so far have landed.
+  QK_DEVICE void arrive_after_words() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address())
+                 : "memory");
+  }
+
+  QK_DEVICE void arrive_expecting(int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()),
+                 "r"(bytes)
+                 : "memory");
+  }
+
+  /// For a whole warp, which counts as `arrivals_of_warps(1)`.
+  QK_DEVICE void arrive_as_warp(int expected_bytes = 0) {
+    __syncwarp();
+    if (is_elected()) {
+      expected_bytes > 0 ? arrive_expecting(expected_bytes) : arrive();
+    } else if constexpr (arrivals_per_warp > 1) {
+      arrive();
+    }
+  }
+
+  QK_DEVICE void wait(std::uint32_t parity) {
+    asm volatile(
+        "{ .reg .pred done;\n"
+        "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+        "@!done bra again; }" ::"r"(address()),
+        "r"(parity)
+        : "memory");
+  }
+
+  QK_DEVICE std::uint32_t address() { return shared_address(&state_); }
+
+ private:
+  std::uint64_t state_;
+};
+
+/// Makes warpgroups take the tensor cores in rotation, so that one's arithmetic runs under
+/// another's products. Each must take as many turns as the others.
+template <int warpgroups>
+class Turns {
+ public:
+  QK_DEVICE explicit Turns(int warpgroup) : warpgroup_(warpgroup) {
+    if (warpgroup == warpgroups - 1) pass();
+  }
+
+  QK_DEVICE void wait() const {
+    if constexpr (warpgroups > 1) {
+      asm volatile("bar.sync %0, %1;" ::"r"(first_id + warpgroup_), "n"(2 * warpgroup_size));
+    }
+  }
+
+  QK_DEVICE void pass() const {
+    if constexpr (warpgroups > 1) {
+      const int next = warpgroup_ + 1 == warpgroups ? 0 : warpgroup_ + 1;
+      asm volatile("bar.arrive %0, %1;" ::"r"(first_id + next), "n"(2 * warpgroup_size));
+    }
+  }
+
+ private:
+  static constexpr int first_id = 1;  // Barrier 0 is the whole block's.
+  int warpgroup_;
+};
+
+}  // namespace quantkernels::gpu::hopper::inline async

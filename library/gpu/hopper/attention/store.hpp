@@ -1,0 +1,133 @@
+// Normalising a warpgroup's rows and writing them out.
+#pragma once
+
+#include <numbers>
+
+#include "formats/chosen_type.hpp"
+#include "gpu/arch/convert.hpp"
+#include "gpu/hopper/attention/logits.hpp"
+
+namespace quantkernels::gpu::hopper::attention {
+
+/// A thread stores this many adjacent columns at once.
+inline constexpr int store_width = 4;
+
+template <class Output>
+QK_DEVICE void store_columns(Output* to, float a, float b, float c, float d) {
+  if constexpr (sizeof(Output) == 4) {
+    *reinterpret_cast<float4*>(to) = {a, b, c, d};
+  } else if constexpr (sizeof(Output) == 2) {
+    *reinterpret_cast<uint2*>(to) = {pack<Output>(a, b), pack<Output>(c, d)};
+  } else {
+    *reinterpret_cast<std::uint32_t*>(to) = pack<Output>(a, b, c, d);
+  }
+}
+
+/// Between neighbouring lanes: the even one ends with both lows, and the odd one with both highs.
+template <class Word>
+QK_DEVICE void trade(Word& low, Word& high) {
+  const bool is_odd = quad_lane() % 2 == 1;
+  const Word other = __shfl_xor_sync(~0U, is_odd ? low : high, 1);
+  low = is_odd ? other : low;
+  high = is_odd ? high : other;
+}
+
+/// Its constructor needs no sums, and so can run under the last product.
+template <class Shape>
+class RowStore {
+ public:
+  /// `means` are the logits that K's mean took away.
+  QK_DEVICE RowStore(const QueryRows& rows, PerRow means)
+      : rows_(rows),
+        // A soft cap has restored them already.
+        means_(rows.problem.softcap == 0 ? means : PerRow{}),
+        fault_(rows.sequence.is_valid ? 0.0F : NAN) {
+    const AttentionProblem& problem = rows.problem;
+    if (problem.sinks.is_present) sink_ = log2_e * problem.sinks.at(0, rows.strip.head);
+    // Of every 16 columns a thread stores four, so that a quad fills whole 32-byte sectors.
+    const int first_column =
+        4 * (Shape::is_fp8 ? quad_lane() : quad_lane() / 2 + quad_lane() % 2 * 2);
+    QK_UNROLL
+    for (int row = 0; row < thread_rows; ++row) {
+      columns_left_[row] = rows.exists(row) ? problem.value_size - first_column : 0;
+      offsets_[row] = rows.offset_in(problem.out, row) + first_column;
+    }
+  }
+
+  /// Adds the sink, restores K's mean, and writes the output and LSE.
+  template <class Sums>
+  QK_DEVICE void finish(Sums& sums) const {
+    const PerRow weights = sums.denominators();
+    auto& values = sums.rows().values;
+    normalize(values, per_row([&](int row) {
+                const float sink_weight = fast_exp2(sink_ - means_[row] - sums.rows().levels[row]);
+                return fmaf(sink_weight, Sums::unit_weight, weights[row]) + fault_;
+              }));
+    with_built_type<Bf16, Fp16, float, E4M3, std::int8_t>(
+        rows_.problem.out_type, [&]<class Output>() { store_values<Output>(values); });
+    if (rows_.problem.lse.data != nullptr) store_lse(sums.log_sum_exp());
+  }
+
+ private:
+  template <int columns>
+  QK_DEVICE void normalize(Accumulator<columns>& values, PerRow denominators) const {
+    const PerRow factors = per_row([&](int row) { return __fdividef(1.0F, denominators[row]); });
+    values.for_each([&](float& value, int row, int) { value *= factors[row]; });
+    // Such a row's sums may hold a NaN from the keys of its neighbours.
+    const auto is_zero = [&](int row) { return denominators[row] == 0 || factors[row] == 0; };
+    const PerHead& scales = rows_.problem.out_scales;
+    if (in_any_lane(is_zero(0) | is_zero(1) | scales.is_present)) [[unlikely]] {
+      const float inverse = scales.is_present ? 1.0F / scales.at(0, rows_.strip.head) : 1.0F;
+      values.for_each(
+          [&](float& value, int row, int) { value = (is_zero(row) ? 0 : value) * inverse; });
+    }
+  }
+
+  template <class Output, int columns>
+  QK_DEVICE void store_values(Accumulator<columns>& values) const {
+    QK_UNROLL
+    for (int row = 0; row < thread_rows; ++row) {
+      Output* out = static_cast<Output*>(rows_.problem.out.data) + offsets_[row];
+      QK_UNROLL
+      for (int column = 0; column < Shape::value_size; column += 16) {
+        const auto item = [&](int index) { return values.at(row, column / 4 + index); };
+        store_items(out + column, column < columns_left_[row], item(0), item(1), item(2), item(3));
+      }
+    }
+  }
+
+  template <class Output>
+  QK_DEVICE static void store_items(Output* to, bool exists, float a, float b, float c, float d) {
+    if constexpr (Shape::is_fp8) {
+      if (exists) store_columns(to, a, c, b, d);  // The order in which `transpose` left them.
+    } else if constexpr (sizeof(Output) == 2) {
+      uint2 words{pack<Output>(a, b), pack<Output>(c, d)};
+      trade(words.x, words.y);
+      if (exists) *reinterpret_cast<uint2*>(to) = words;
+    } else {
+      trade(a, c);
+      trade(b, d);
+      if (exists) store_columns(to, a, b, c, d);
+    }
+  }
+
+  QK_DEVICE void store_lse(PerRow logits) const {
+    const PerRow base_2 =
+        per_row([&](int row) { return log_of_sum(logits[row] + means_[row], sink_) + fault_; });
+    // The first two lanes of a quad take one row each.
+    const int row = quad_lane();
+    if (row >= thread_rows || !rows_.exists(row)) return;
+    const HeadTensor& lse = rows_.problem.lse;
+    static_cast<float*>(lse.data)[rows_.offset_in(lse, row)] =
+        (row == 0 ? base_2[0] : base_2[1]) * std::numbers::ln2_v<float>;
+  }
+
+  QueryRows rows_;
+  PerRow means_;
+  float fault_;
+  float sink_ = -INFINITY;
+  int columns_left_[thread_rows];
+  std::int64_t offsets_[thread_rows];
+};
+
+}  // namespace quantkernels::gpu::hopper::attention

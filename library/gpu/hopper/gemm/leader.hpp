@@ -1,0 +1,145 @@
+// The thread that leads a GEMM's block: it follows the schedule and loads the operands.
+#pragma once
+
+#include "gpu/hopper/gemm/shape.hpp"
+
+namespace quantkernels::gpu::hopper::gemm {
+
+/// The blocks of a cluster that need the same tile of an operand.
+struct Sharers {
+  int own_place;
+  unsigned mask;  ///< A bit for each block of the cluster.
+
+  QK_DEVICE static Sharers of_a(Cluster cluster) {
+    const unsigned all = (1U << cluster.blocks()) - 1;
+    const unsigned row = cluster.rows == 1 ? all : all & 0b0101U;
+    return {cluster.own_column(), row << cluster.own_row()};
+  }
+
+  QK_DEVICE static Sharers of_b(Cluster cluster) {
+    const unsigned column = (1U << cluster.rows) - 1;
+    return {cluster.own_row(), column << (cluster.own_column() * cluster.rows)};
+  }
+};
+
+/// A block's share in loading one operand's tile. Rows that are left out reach no stored result.
+template <class Tile>
+class TileLoader {
+ public:
+  /// `corner` is the tile's at the first step. `rows` may be more than the tile's, or none.
+  QK_DEVICE TileLoader(const OperandMaps& maps, Sharers sharers, Corner corner, int rows,
+                       bool is_streamed)
+      : first_row_(sharers.own_place * maps.rows),
+        receivers_(rows > first_row_ ? sharers.mask : 0),
+        bytes_(min(max(rows, 0), Tile::rows) * Tile::row_bytes),
+        map_(rows - first_row_ < maps.rows ? maps.remainder : maps.whole),
+        corner_(corner),
+        policy_(cache_policy(is_streamed)) {}
+
+  /// That arrive in each step, from any block.
+  QK_DEVICE int bytes() const { return bytes_; }
+
+  QK_DEVICE void load(Tile& tile, int step, Barrier& arrival) const {
+    tile.from_row(first_row_).load_for(receivers_, map_, corner_of(step), arrival, policy_);
+  }
+
+  /// L2 stays coherent, so these can be on their way while the previous kernel drains.
+  QK_DEVICE void prefetch_steps(int steps) const {
+    if (receivers_ == 0) return;
+#pragma unroll 1
+    for (int step = 0; step < steps; ++step) prefetch(map_, corner_of(step));
+  }
+
+ private:
+  QK_DEVICE Corner corner_of(int step) const {
+    return {corner_.column + step * Tile::columns, corner_.row + first_row_, corner_.second};
+  }
+
+  int first_row_;
+  std::uint16_t receivers_;
+  int bytes_;
+  const CUtensorMap& map_;
+  Corner corner_;
+  CachePolicy policy_;
+};
+
+/// It tells the other warps of each work, so that they need not work out the schedule.
+template <class Shape>
+class GemmLeader {
+ public:
+  QK_DEVICE GemmLeader(const GemmParameters& parameters, GemmShared<Shape>& shared)
+      : parameters_(parameters),
+        shared_(shared),
+        works_(shared.queue.ring),
+        steps_(shared.step_ring) {}
+
+  QK_DEVICE void run() {
+    const GemmSchedule& schedule = parameters_.schedule;
+    const GemmProblem& problem = parameters_.problem;
+    // The previous kernel may still be writing the groups' sizes. Without them, every block has
+    // a first work, which it can prepare early.
+    bool is_early = !problem.groups_differ();
+    if (!is_early) wait_to_begin();
+    schedule.for_each<Shape>(problem, [&](const GemmWork& work, bool is_turned) {
+      load(work, parameters_.copies[is_turned ? 1 : 0], is_early);
+      is_early = false;
+    });
+    let_next_kernel_start();
+    announce({});
+    // A block stays until the others of its cluster have stopped signalling it.
+    for (int slot = 0; schedule.cluster.blocks() > 1 && slot < Shape::stages; ++slot) {
+      steps_.wait_until_empty();
+      steps_.skip();
+    }
+  }
+
+ private:
+  QK_DEVICE static void wait_to_begin() {
+    wait_for_cluster();
+    wait_for_previous_kernel();
+  }
+
+  QK_DEVICE void announce(const GemmWork& work) {
+    shared_.queue.works[works_.wait_until_empty()] = work;
+    works_.fill().arrive();
+  }
+
+  QK_DEVICE void load(const GemmWork& work, const ClusterCopies& copies, bool is_early) {
+    const GemmProblem& problem = parameters_.problem;
+    const auto corner_in = [&](const Matrices& operand, int row) {
+      return Corner{work.first_step * Shape::step_depth, row,
+                    operand.group_stride != 0 ? work.group : 0};
+    };
+    // A group ends at any row, which the map of the last rows does not suit.
+    const int rows = problem.has_group_offsets
+                         ? round_up(work.row_end - work.first_row, Shape::rows)
+                         : problem.m - work.first_row;
+    const TileLoader<typename Shape::ATile> a(copies.a, Sharers::of_a(copies.cluster),
+                                              corner_in(problem.a, work.first_row), rows, false);
+    const TileLoader<typename Shape::BTile> b(copies.b, Sharers::of_b(copies.cluster),
+                                              corner_in(problem.b, work.first_column),
+                                              problem.n - work.first_column, parameters_.streams_b);
+    if (is_early) {
+      // Enough to keep DRAM busy until this kernel may begin; more only delays the first step.
+      const int steps = min(512 / Shape::columns * copies.cluster.rows, 10);
+      b.prefetch_steps(min(work.steps, steps));
+      wait_to_begin();
+    }
+    announce(work);
+#pragma unroll 1
+    for (int step = 0; step < work.steps; ++step) {
+      auto& stage = shared_.stages[steps_.wait_until_empty()];
+      Barrier& arrival = steps_.fill();
+      b.load(stage.b, step, arrival);
+      a.load(stage.a, step, arrival);
+      arrival.arrive_expecting(a.bytes() + b.bytes());
+    }
+  }
+
+  const GemmParameters& parameters_;
+  GemmShared<Shape>& shared_;
+  RingCursor<queued_works> works_;
+  RingCursor<Shape::stages> steps_;
+};
+
+}  // namespace quantkernels::gpu::hopper::gemm

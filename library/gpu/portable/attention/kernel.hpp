@@ -1,0 +1,235 @@
+// The portable attention kernel. A block takes one tile of queries, and a wave some of its rows.
+#pragma once
+
+#include <cstdint>
+
+#include "gpu/common/attention_output.hpp"
+#include "gpu/common/logit_transform.hpp"
+#include "gpu/portable/attention/copy.hpp"
+#include "gpu/portable/attention/keys.hpp"
+#include "gpu/portable/attention/products.hpp"
+#include "gpu/portable/attention/rows.hpp"
+#include "gpu/portable/attention/schedule.hpp"
+#include "problem/attention.hpp"
+
+namespace quantkernels::gpu::portable::attention {
+
+struct AttentionParameters {
+  AttentionProblem problem;
+  AttentionSchedule schedule;
+  RowSource q, k, v;
+  bool k_scales_vary;  ///< Within a tile
+  bool v_scales_vary;
+  bool changes_logits;
+  std::int64_t first_block;
+};
+
+/// Turns a wave's products of queries and keys into logits.
+template <class Shape>
+class WaveLogits {
+  using Logits = Shape::Logits;
+  using Shared = Shape::Shared;
+
+ public:
+  /// The whole block calls this. A barrier must follow before the first tile.
+  QK_DEVICE WaveLogits(Shared& shared, const AttentionProblem& problem, const QueryTile& tile) {
+    QK_UNROLL for (int i = 0; i < Logits::lane_rows; ++i) {
+      const int query = tile.query(Shape::first_row_of_wave() + Logits::row(i));
+      row_scales_[i] = (Shape::has_scales ? problem.q_scale(tile.sequence, query, tile.head) : 1) *
+                       (problem.softmax_scale * log2_e);
+    }
+    if (problem.restores_mean()) find_mean_logits(shared, problem, tile);
+  }
+
+  template <class Products>
+  QK_DEVICE Logits of(const Products& products, Shared& shared,
+                      const AttentionParameters& parameters, int first_key,
+                      const float* key_scales) const {
+    const AttentionProblem& problem = parameters.problem;
+    const bool scales_vary = Shape::has_scales && parameters.k_scales_vary;
+    const float first_scale = Shape::has_scales ? key_scales[0] : 1.0F;
+    const float key_scale = scales_vary ? 1.0F : first_scale;
+    Logits logits;
+    QK_UNROLL for (int i = 0; i < Logits::lane_rows; ++i) {
+      QK_UNROLL for (int j = 0; j < Logits::lane_columns; ++j) {
+        logits(i, j) = static_cast<float>(products(i, j)) * (row_scales_[i] * key_scale);
+      }
+    }
+    if (scales_vary) {
+      const float* own = key_scales + Logits::first_column();
+      for_each_logit(logits, [&](float& logit, int, int column) { logit *= own[column]; });
+    }
+
+    const QueryTile& tile = shared.tile;
+    if (parameters.changes_logits) {
+      const TileRows rows{tile};
+      if (problem.restores_mean()) {
+        for_each_logit(
+            logits, [&](float& logit, int i, int) { logit += shared.mean_logits[rows.place(i)]; });
+      }
+      adjust_logits(logits, problem, tile.sequence, first_key, rows);
+    }
+    if (first_key < tile.common_keys.begin || first_key + Shape::keys > tile.common_keys.end) {
+      mask_logits(logits, problem, tile.sequence, first_key, TileRows{tile});
+    }
+    return logits;
+  }
+
+ private:
+  /// A lane's rows, worked out in the branch that needs them.
+  struct TileRows {
+    QK_DEVICE int place(int i) const {
+      constexpr int wave_size = Shape::LogitInstruction::wave_size;
+      return thread / wave_size * Shape::wave_queries + Logits::row(i, thread % wave_size);
+    }
+    QK_DEVICE LogitRow operator()(int i) const { return {tile.query(place(i)), tile.head}; }
+
+    const QueryTile& tile;
+    int thread = unhoisted_thread_index();
+  };
+
+  QK_DEVICE static void find_mean_logits(Shared& shared, const AttentionProblem& problem,
+                                         const QueryTile& tile) {
+#pragma unroll 1
+    for (int row = thread_index(); row < Shape::queries; row += Shape::threads) {
+      const auto find = [&]<class Input>(Input) {
+        shared.mean_logits[row] =
+            problem.mean_logit<Input>(tile.sequence, tile.query(row), tile.head) * log2_e;
+      };
+      if (!Shape::may_widen_queries || problem.input_type == DType::fp16) {
+        find(typename Shape::KeyElement{});
+      } else if constexpr (Shape::may_widen_queries) {
+        with_byte_format(problem.input_type, find);
+      }
+    }
+  }
+
+  float row_scales_[Logits::lane_rows];
+};
+
+struct KeyOffsets {
+  QK_DEVICE std::int64_t operator()(int own, int more) const { return offsets[own + more]; }
+  const std::int64_t* offsets;
+};
+
+template <class Shape>
+QK_DEVICE auto start_keys(typename Shape::Shared& shared, const RowSource& source, int step) {
+  return start_copy<Shape::key_bytes, Shape::threads, CopyKind::as_rows>(
+      shared.keys_of(step), source, KeyOffsets{shared.table.of(step).k_offsets});
+}
+
+template <class Shape>
+QK_DEVICE auto start_values(typename Shape::Shared& shared, const RowSource& source, int step) {
+  constexpr CopyKind kind = Shape::transposes_values ? CopyKind::transposed : CopyKind::as_rows;
+  const std::int64_t* offsets = shared.table.of(step).v_offsets;
+  return start_copy<Shape::value_bytes, Shape::threads, kind>(
+      shared.values_of(step), source, [=](int own, int more) {
+        return offsets[WaveWeights<Shape>::key_at(own) + WaveWeights<Shape>::key_at(more)];
+      });
+}
+
+/// Goes through the tiles of keys that the block's rows see. There must be one.
+template <class Shape>
+QK_DEVICE void attend(RunningRows<Shape>& rows, typename Shape::Shared& shared,
+                      const AttentionParameters& parameters, const QueryTile& tile) {
+  const AttentionProblem& problem = parameters.problem;
+  int step = static_cast<unsigned>(tile.keys.begin) / Shape::keys;
+  KeyWalk<Shape::keys, Shape::has_scales, Shape::threads> walk(problem, tile, step);
+#pragma unroll 1
+  for (int ahead = 0; ahead < 2; ++ahead) {
+    walk.advance(shared.table, problem, shared.tile, step + ahead);
+  }
+  const WaveLogits<Shape> logits(shared, problem, tile);
+  const WaveQueries<Shape> queries(shared, problem, parameters.q, tile);
+
+  // With one stage, V loads while K is in use, and the next K while V is. With two, V too is a
+  // tile ahead, and one barrier is enough.
+  constexpr int values_ahead = Shape::stages - 1;
+  auto keys = start_keys<Shape>(shared, parameters.k, step);
+  if constexpr (values_ahead > 0) start_values<Shape>(shared, parameters.v, step).finish();
+
+  do {
+    keys.finish();
+    block_barrier();
+    walk.advance(shared.table, problem, shared.tile, step + 2);
+    const auto values = start_values<Shape>(shared, parameters.v, step + values_ahead);
+    const auto products = queries.times(shared, shared.keys_of(step));
+    // clang would move gfx11's products past the copy's branches, away from their operands' reads.
+    if constexpr (!Shape::has_bulky_operands) values.finish();
+    const auto& scales = shared.table.of(step);
+    const auto tile_logits =
+        logits.of(products, shared, parameters, step * Shape::keys, scales.k_scales);
+    if constexpr (Shape::has_bulky_operands) values.finish();
+
+    if constexpr (values_ahead == 0) block_barrier();
+    keys = start_keys<Shape>(shared, parameters.k, step + 1);
+    rows.add(tile_logits, shared.values_of(step), problem, scales.v_scales,
+             parameters.v_scales_vary);
+  } while (++step * Shape::keys < shared.tile.keys.end);
+  if constexpr (has_async_copy) wait_for_async_copies();
+}
+
+/// By way of shared memory, so that neighbouring threads write neighbouring elements.
+template <class Shape, class Sums>
+QK_DEVICE void store_rows(const Sums& sums, typename Shape::Shared& shared,
+                          const AttentionProblem& problem, const QueryTile& tile) {
+  constexpr int width = Shape::OutputTile::columns;
+  constexpr int row_runs = width / OutputRun::size;
+#pragma unroll 1
+  for (int first = 0; first < problem.value_size; first += width) {
+    block_barrier();
+    QK_UNROLL for (int column = 0; column < Shape::value_size; column += width) {
+      if (column == first) sums.store(shared.output, Shape::first_row_of_wave(), column);
+    }
+    block_barrier();
+#pragma unroll 1
+    for (int index = thread_index(); index < tile.rows * row_runs; index += Shape::threads) {
+      const int row = index / row_runs;
+      const int column = index % row_runs * OutputRun::size;
+      OutputRun run;
+      QK_UNROLL for (int i = 0; i < OutputRun::size; ++i) {
+        run.at[i] = shared.output.at[row][column + i];
+      }
+      store_output(problem, tile.sequence, {tile.first + row, tile.head}, first + column, run);
+    }
+  }
+}
+
+/// Puts the tile in shared memory, and says whether its sequence is valid.
+template <class Shape>
+QK_DEVICE bool share_tile(typename Shape::Shared& shared, const AttentionProblem& problem,
+                          const QueryTile& tile) {
+  if (thread_index() == 0) {
+    shared.tile = tile;
+    shared.has_bad_page = 0;
+  }
+  block_barrier();
+  if (!problem.is_paged()) return tile.sequence.is_valid;
+  if (problem.finds_bad_page(tile.sequence, thread_index(), Shape::threads)) {
+    raise_shared(shared.has_bad_page, 1);
+  }
+  block_barrier();
+  return tile.sequence.is_valid && shared.has_bad_page == 0;
+}
+
+template <class Shape>
+__global__ void __launch_bounds__(Shape::threads, Shape::least_occupancy)
+    attention_kernel(const AttentionParameters parameters) {
+  const AttentionProblem& problem = parameters.problem;
+  auto& shared = shared_memory<typename Shape::Shared>();
+  const QueryTile tile =
+      parameters.schedule.tile<Shape::queries>(problem, parameters.first_block + block_index());
+  if (tile.rows == 0) return;
+
+  RunningRows<Shape> rows;
+  if (!share_tile<Shape>(shared, problem, tile)) {
+    rows.spoil();
+  } else if (tile.keys.begin < tile.keys.end) {
+    attend<Shape>(rows, shared, parameters, tile);
+  }
+  const QueryTile reread = shared.tile;
+  store_rows<Shape>(rows.finish(problem, reread, Shape::first_row_of_wave()), shared, problem,
+                    reread);
+}
+
+}  // namespace quantkernels::gpu::portable::attention

@@ -1,0 +1,213 @@
+// A wave's two products: its queries times a tile of keys, and its weights times their values.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "gpu/arch/widen.hpp"
+#include "gpu/portable/attention/copy.hpp"
+#include "gpu/portable/attention/schedule.hpp"
+#include "gpu/portable/attention/tiles.hpp"
+
+namespace quantkernels::gpu::portable::attention {
+
+/// The left side of the first product. It stays in shared memory if the registers have no room, and
+/// otherwise passes through it some columns at a time.
+template <class Shape>
+class WaveQueries {
+  using Instruction = Shape::LogitInstruction;
+  using Products = WaveTile<Instruction, Shape::wave_queries, Shape::keys>;
+  using Shared = Shape::Shared;
+  static constexpr int slices = Shape::depth / slice_depth<Instruction>;
+
+ public:
+  /// The whole block calls this, and it ends with a barrier.
+  QK_DEVICE WaveQueries(Shared& shared, const AttentionProblem& problem, const RowSource& source,
+                        const QueryTile& tile) {
+    const auto offset_of = [&](int own, int step) {
+      return problem.q.batch_stride * tile.sequence.index + problem.q.head_stride * tile.head +
+             problem.q.token_stride * (tile.sequence.query_offset + tile.query(own + step));
+    };
+    if constexpr (Shape::holds_queries) {
+      constexpr int width = Shape::PassingQueries::columns;
+      constexpr int arriving = width / slice_depth<Instruction>;
+#pragma unroll 1
+      for (int column = 0; column < Shape::depth; column += width) {
+        copy(shared.passing_queries, source, offset_of, column);
+        block_barrier();
+        // Only constants can index registers, so the slices move up as others arrive.
+        QK_UNROLL for (int down = 0; down < Products::down; ++down) {
+          QK_UNROLL for (int slice = 0; slice < slices; ++slice) {
+            if (slice + arriving < slices) {
+              held_[down][slice] = held_[down][slice + arriving];
+            } else {
+              held_[down][slice] = read(shared.passing_queries, down, slice + arriving - slices);
+            }
+          }
+        }
+        block_barrier();
+      }
+    } else {
+      copy(shared.tiles.q, source, offset_of, 0);
+      block_barrier();
+    }
+  }
+
+  QK_DEVICE Products times(Shared& shared, Shape::KeyTile& keys) const {
+    constexpr int unrolled = Shape::has_bulky_operands && !Shape::holds_queries ? 1 : slices;
+    Products products;
+#pragma unroll unrolled
+    for (int slice = 0; slice < slices; ++slice) {
+      Slice own[Products::down];
+      QK_UNROLL for (int down = 0; down < Products::down; ++down) {
+        if constexpr (Shape::holds_queries) {
+          own[down] = held_[down][slice];
+        } else {
+          own[down] = read(shared.tiles.q, down, slice);
+        }
+      }
+      QK_UNROLL for (int across = 0; across < Products::across; ++across) {
+        const auto key = read_slice<Instruction, typename Instruction::B>(
+            keys, 0, {across * Instruction::n, slice * slice_depth<Instruction>});
+        QK_UNROLL for (int part = 0; part < slice_parts<Instruction>; ++part) {
+          QK_UNROLL for (int down = 0; down < Products::down; ++down) {
+            Instruction::mma(products.parts[down][across], own[down].part(part), key.part(part));
+          }
+        }
+      }
+    }
+    return products;
+  }
+
+ private:
+  using Slice = SliceOf<Instruction, typename Instruction::A>;
+
+  template <class Tile>
+  QK_DEVICE static Slice read(Tile& tile, int down, int slice) {
+    return read_slice<Instruction, typename Instruction::A>(
+        tile, Shape::first_row_of_wave(),
+        {down * Instruction::m, slice * slice_depth<Instruction>});
+  }
+
+  template <int stored_bytes = sizeof(typename Instruction::Element), class Tile, class OffsetOf>
+  QK_DEVICE static void copy(Tile& tile, const RowSource& source, OffsetOf offset_of, int column) {
+    if constexpr (stored_bytes == 2 && Shape::may_widen_queries) {
+      if (source.type != DType::fp16) return copy<1>(tile, source, offset_of, column);
+    }
+    start_copy<stored_bytes, Shape::threads, CopyKind::zero_padded>(tile, source, offset_of, column)
+        .finish();
+  }
+
+  Slice held_[Products::down][Shape::holds_queries ? slices : 1]{};
+};
+
+/// A tile's weights, rounded, as the left side of the second product.
+template <class Shape>
+class WaveWeights {
+  using Instruction = Shape::ValueInstruction;
+  using Element = Instruction::Element;
+  using A = Instruction::A;
+  using B = Instruction::B;
+  using Source = WaveTile<Instruction, Shape::wave_queries, Shape::keys>;
+  using SumLayout = Source::Layout;
+  static constexpr int steps = Shape::keys / Instruction::k;
+  /// Whether a lane's share of A is as large as its share of the same sums. Then its own weights
+  /// serve as they lie, and V's keys take their order.
+  static constexpr bool needs_no_shuffle =
+      A::Layout::columns * Instruction::n == SumLayout::columns * Instruction::k;
+
+ public:
+  /// The part of a product that one instruction spans.
+  using Strip = WaveTile<Instruction, Shape::wave_queries, Instruction::n>;
+
+  /// The key that belongs at a place along the depth of V's tile. Bits move independently.
+  QK_DEVICE static constexpr int key_at(int place) {
+    if constexpr (!needs_no_shuffle || !Shape::transposes_values) {
+      return place;
+    } else {
+      constexpr int depth = slice_depth<Instruction>;
+      constexpr int run = A::Layout::run * slice_parts<Instruction>;
+      constexpr int sharers = Instruction::k / A::Layout::columns;
+      constexpr int lanes_apart = SumLayout::row(1, 0) == SumLayout::row(0, 0) ? 1 : 16;
+      const int own = place % depth / (run * sharers) * run + place % run;
+      return place / depth * depth + own / SumLayout::columns * Instruction::n +
+             SumLayout::column(place / run % sharers * lanes_apart, own % SumLayout::columns);
+    }
+  }
+
+  QK_DEVICE explicit WaveWeights(const Source& weights) {
+    QK_UNROLL for (int down = 0; down < Source::down; ++down) {
+      QK_UNROLL for (int step = 0; step < steps; ++step) {
+        if constexpr (needs_no_shuffle) {
+          parts_[down][step] = round<A>(weights, down, step);
+        } else {
+          parts_[down][step] =
+              Instruction::as_operand(round<Fragment<Element, SumLayout>>(weights, down, step));
+        }
+      }
+    }
+  }
+
+  /// These weights times the values' columns from `column` on.
+  QK_DEVICE Strip times(Shape::ValueTile& values, int column) const {
+    Strip product;
+    QK_UNROLL for (int step = 0; step < steps; step += slice_parts<Instruction>) {
+      if constexpr (Shape::transposes_values) {
+        const auto slice = read_slice<Instruction, B>(values, 0, {column, step * Instruction::k});
+        QK_UNROLL for (int part = 0; part < slice_parts<Instruction>; ++part) {
+          accumulate(product, step + part, slice.part(part));
+        }
+      } else {
+        accumulate(
+            product, step,
+            Instruction::template load_transposed<B>(&values.at[step * Instruction::k][column],
+                                                     values.pitch, lane_index<Instruction>()));
+      }
+    }
+    return product;
+  }
+
+  /// These weights times a matrix of ones: every column holds the rows' sums.
+  QK_DEVICE Strip row_sums() const {
+    const std::uint32_t one = Element::from(1.0F).bits;
+    B ones;
+    QK_UNROLL for (auto& row : ones.words) {
+      QK_UNROLL for (auto& word : row) word = one * (sizeof(Element) == 1 ? 0x01010101U : 0x10001U);
+    }
+    Strip sums;
+    QK_UNROLL for (int step = 0; step < steps; ++step) accumulate(sums, step, ones);
+    return sums;
+  }
+
+ private:
+  template <class Rounded>
+  QK_DEVICE static Rounded round(const Source& weights, int down, int step) {
+    Rounded rounded;
+    QK_UNROLL for (int i = 0; i < SumLayout::rows; ++i) {
+      QK_UNROLL for (int word = 0; word < Rounded::row_words; ++word) {
+        const int first = step * Rounded::Layout::columns + word * per_word<Element>;
+        const auto at = [&](int j) { return weights(down * SumLayout::rows + i, first + j); };
+        if constexpr (sizeof(Element) == 1) {
+          rounded.words[i][word] = pack_in_range<Element>(at(0), at(1), at(2), at(3));
+        } else if constexpr (Shape::is_amd) {
+          // Truncation is one instruction for both. Adding what it takes on average centres it.
+          constexpr float centre = std::is_same_v<Element, Bf16> ? 1 + 0x1.7p-9F : 1.0F;
+          rounded.words[i][word] = pack_exactly<Element>(at(0) * centre, at(1) * centre);
+        } else {
+          rounded.words[i][word] = pack<Element>(at(0), at(1));
+        }
+      }
+    }
+    return rounded;
+  }
+
+  QK_DEVICE void accumulate(Strip& product, int step, const B& right) const {
+    QK_UNROLL for (int down = 0; down < Source::down; ++down) {
+      Instruction::mma(product.parts[down][0], parts_[down][step], right);
+    }
+  }
+
+  A parts_[Source::down][steps];
+};
+
+}  // namespace quantkernels::gpu::portable::attention

@@ -1,0 +1,132 @@
+// Attention for a few queries of each sequence, whose speed is that of reading the cache, and
+// latent attention for any number. For any GPU, at any size and alignment.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "gpu/arch/launch.hpp"
+#include "gpu/arch/matrix.hpp"
+#include "gpu/portable/decode/kernel.hpp"
+#include "gpu/portable/decode/merge.hpp"
+
+namespace quantkernels::gpu::portable::decode {
+
+template <class Config, class Instruction = MatrixInstruction<typename Config::Target,
+                                                              WidenedCache<typename Config::Value>>>
+class Decode {
+  using Target = Config::Target;
+  using Cache = Config::Value;
+  using Shape = BlockShape<Target, Cache, Instruction, Config::head_size, Config::keys,
+                           Config::waves, Config::stages>;
+
+ public:
+  using Problem = AttentionProblem;
+
+  static Refusal check(const Problem& problem, const DeviceProperties& /*device*/) {
+    if (problem.head_size > Shape::head_size || problem.value_size > Shape::value_size) {
+      return refuse("q and v have head sizes {} and {}, and this instance takes at most {} and {}",
+                    problem.head_size, problem.value_size, Shape::head_size, Shape::value_size);
+    }
+    if (Shape::is_latent && !problem.values_are_keys()) {
+      return refuse("v is not a view of k's first columns, which this instance needs");
+    }
+    if (!problem.is_empty() && group_of(problem) * problem.queries > 1 << 30) {
+      return refuse(
+          "{} queries of {} heads share a key head, which is over 2^30 rows; split the call",
+          problem.queries, group_of(problem));
+    }
+    return {};
+  }
+
+  static double cost(const Problem& problem, const DeviceProperties& device) {
+    constexpr double launch_microseconds = 4;
+    // Per multiprocessor of an H100.
+    constexpr double bytes_per_microsecond = 2.8e4;
+    constexpr double flops_per_microsecond = Instruction::has_matrix_unit ? 6e6 : 1e5;
+    constexpr double key_microseconds =
+        sizeof(typename Shape::Stage) / (Shape::keys * bytes_per_microsecond) +
+        2.0 * Shape::rows * (Shape::head_size + Shape::value_size) / flops_per_microsecond;
+    if (problem.is_empty()) return launch_microseconds;
+
+    const TypicalSizes typical = problem.typical();
+    const int queries = Schedule::typical_queries(problem);
+    const double row_tiles = 1.0 * typical.batches * problem.kv_heads *
+                             ceil_div(group_of(problem) * queries, Shape::rows);
+    const double steps = Schedule::live_keys(problem, queries, typical.keys) + Shape::keys;
+    const double microseconds = launch_microseconds + row_tiles * steps * key_microseconds /
+                                                          std::max(device.compute_units, 1);
+    // Prefill is for other kernels wherever there is one. A sequence's bits are invariant only if
+    // it comes here whether or not others in its batch are prefilling.
+    constexpr double decisive = 1e6;
+    if (problem.queries > max_decode_queries) return microseconds * decisive;
+    return problem.batch_invariant ? microseconds / decisive : microseconds;
+  }
+
+  static std::size_t workspace_bytes(const Problem& problem, const DeviceProperties& device) {
+    if (problem.is_empty() || check(problem, device)) return 0;
+    return schedule_of(problem, device).workspace_bytes();
+  }
+
+  static std::size_t max_workspace_bytes(const Problem& problem, const DeviceProperties& device) {
+    if (problem.is_empty() || (Shape::is_latent && !problem.values_are_keys())) return 0;
+    return Schedule::max_workspace_bytes(problem, sizes_on(device));
+  }
+
+  static void run(const Problem& problem, const Launch& call) {
+    constexpr int chunk = 16 / sizeof(Cache);
+    Parameters parameters{
+        .problem = problem,
+        .schedule = schedule_of(problem, call.device),
+        .workspace = call.workspace,
+        .first_block = 0,
+        .has_aligned_queries =
+            has_aligned_runs(problem.q, problem.input_type, problem.head_size, 8),
+        .has_aligned_cache =
+            has_aligned_runs(problem.k, problem.value_type, problem.head_size, chunk) &&
+            (Shape::is_latent ||
+             has_aligned_runs(problem.v, problem.value_type, problem.value_size, chunk)),
+        .reads_cache_once = group_of(problem) * Schedule::typical_queries(problem) <= Shape::rows,
+        .has_fine_scales =
+            is_fine(problem, problem.k_scales) || is_fine(problem, problem.v_scales)};
+    // Started early, the blocks would settle among another kernel's registers, and leave gaps too
+    // small for the last ones. Those would then run after all the others.
+    launch_in_parts<Target, decode_kernel<Shape>>(
+        parameters.schedule.blocks,
+        {.threads = Shape::threads, .shared_bytes = sizeof(typename Shape::Shared)}, call,
+        parameters);
+    if (parameters.schedule.splits()) {
+      constexpr int threads = std::max(Shape::value_size / 2, 64);
+      launch_in_parts<Target, merge_pieces_kernel<Target, Shape::value_size, threads>>(
+          parameters.schedule.blocks, {.threads = threads, .starts_early = true}, call, parameters);
+    }
+  }
+
+ private:
+  static std::int64_t group_of(const Problem& problem) { return problem.heads / problem.kv_heads; }
+
+  static KernelSizes sizes_on(const DeviceProperties& device) {
+    return {Shape::rows, Shape::keys, Shape::value_size,
+            Shape::resident_blocks * std::max(device.compute_units, 1)};
+  }
+  static Schedule schedule_of(const Problem& problem, const DeviceProperties& device) {
+    return {problem, sizes_on(device)};
+  }
+
+  static bool has_aligned_runs(const HeadTensor& tensor, DType type, int size, int run) {
+    const std::int64_t sizes =
+        tensor.batch_stride | tensor.token_stride | tensor.head_stride | size;
+    return is_aligned(tensor.data, run * size_of(type)) && sizes % run == 0;
+  }
+
+  /// Goes by the scale mode, since the strides of a short cache's blocks are 0.
+  static bool is_fine(const Problem& problem, const HeadScales& scales) {
+    return problem.scale_mode == AttentionQuantScale::BLOCKSCALE && scales.data != nullptr;
+  }
+};
+
+template <class Config>
+using DlDecode =
+    Decode<Config, DotInstruction<typename Config::Target, WidenedCache<typename Config::Value>>>;
+
+}  // namespace quantkernels::gpu::portable::decode

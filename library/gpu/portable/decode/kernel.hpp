@@ -1,0 +1,65 @@
+// The decode kernel. A block streams a piece of the cache past the few rows that share a key head.
+#pragma once
+
+#include "gpu/portable/decode/cache.hpp"
+#include "gpu/portable/decode/partitions.hpp"
+#include "gpu/portable/decode/products.hpp"
+#include "gpu/portable/decode/queries.hpp"
+#include "gpu/portable/decode/results.hpp"
+#include "gpu/portable/decode/softmax.hpp"
+
+namespace quantkernels::gpu::portable::decode {
+
+template <class Shape>
+QK_DEVICE void attend(const Parameters& parameters, const Piece& piece) {
+  const AttentionProblem& problem = parameters.problem;
+  auto& shared = shared_memory<typename Shape::Shared>();
+
+  CacheReader<Shape> cache(parameters, shared, piece);
+  float key_scale = 1;
+  float value_scale = 1;
+  if (Shape::has_scales && !parameters.has_fine_scales && cache.tiles() > 0) {
+    key_scale = problem.k_scales.at(piece.sequence.k_scale_row, 0, piece.place.kv_head);
+    value_scale = problem.v_scales.at(piece.sequence.v_scale_row, 0, piece.place.kv_head);
+  }
+  if (thread_index() == 0) {
+    shared.place = piece.place;
+    shared.is_valid = piece.sequence.is_valid;
+  }
+  QueryReader<Shape>(parameters, piece).read(shared);
+  block_barrier();
+
+  const WaveQueries<Shape> queries(shared.queries());
+  const Logits<Shape> logits(parameters, shared, piece, key_scale);
+  Softmax<Shape> softmax(parameters.has_fine_scales, value_scale);
+  WeightedValues<Shape> output;
+#pragma unroll 1
+  for (int tile = 0; tile < cache.tiles(); ++tile) {
+    auto& stage = cache.wait(tile);
+    auto scores = queries.times(stage.k(), shared);
+    logits.apply(scores, piece.keys.begin + tile * Shape::keys, cache.scales(tile));
+    output.add(softmax.update(scores, cache.scales(tile)), stage.v());
+  }
+
+  // By way of shared memory, so that every thread has columns of a row that exists.
+  block_barrier();
+  output.store(shared);
+  softmax.store(shared);
+  if (Shape::wave() == 0 && cache.found_bad_page() && Shape::lane() == 0) shared.is_valid = false;
+  block_barrier();
+  store_piece<Shape>(parameters, shared);
+}
+
+template <class Shape>
+__global__ void __launch_bounds__(Shape::threads, 1) decode_kernel(const Parameters parameters) {
+  let_next_kernel_start();
+  BlockPieces<Shape> pieces(parameters);
+  const bool keeps_records = parameters.schedule.splits() && thread_index() == 0;
+  if (keeps_records) parameters.partials()[pieces.block()] = {};
+  for (Piece piece{}; pieces.next(piece);) {
+    if (keeps_records && piece.place.rank > 0) parameters.partials()[pieces.block()] = piece.place;
+    attend<Shape>(parameters, piece);
+  }
+}
+
+}  // namespace quantkernels::gpu::portable::decode

@@ -1,0 +1,133 @@
+// A block's copies of a GEMM's operands and scales to shared memory, one step along K after
+// another, which run ahead of the products.
+#pragma once
+
+#include <cstdint>
+
+#include "base/integers.hpp"
+#include "gpu/arch/window.hpp"
+#include "gpu/portable/gemm/operand.hpp"
+#include "problem/gemm.hpp"
+
+namespace quantkernels::gpu::portable::gemm {
+
+/// Copies a panel whose rows are made of whole, aligned chunks, with zeros past its edges. In each
+/// of a step's passes, a thread moves one chunk.
+template <class Tile, int threads>
+class ChunkCopy {
+  using Panel = OperandPanel<typename Tile::Input>;
+  static constexpr int input_bytes = sizeof(typename Tile::Input);
+  static constexpr int row_chunks = Tile::row_input_chunks;
+  static constexpr int rows_per_pass = threads / row_chunks;
+
+ public:
+  /// Otherwise the chunks wait in registers, one step ahead of shared memory.
+  static constexpr bool is_async = has_async_copy && !Tile::widens;
+  static constexpr int passes = ceil_div(Tile::rows, rows_per_pass);
+  static_assert(threads % (2 * row_chunks) == 0);
+  static_assert(passes == 1 || Tile::rows % rows_per_pass == 0);
+
+  QK_DEVICE static bool takes(const Panel& panel) {
+    // Offsets stay inside 2 GiB: half of that for the rows, and half for the depth.
+    constexpr int most = (1 << 30) / input_bytes;
+    return is_aligned(panel.corner, 16) && panel.depth_stride == 1 &&
+           panel.row_stride % Tile::input_chunk == 0 && panel.depth % Tile::input_chunk == 0 &&
+           static_cast<std::uint64_t>(panel.row_stride) < most / (passes * rows_per_pass) &&
+           panel.depth < most;
+  }
+
+  QK_DEVICE explicit ChunkCopy(const Panel& panel)
+      : row_bytes_(static_cast<std::uint32_t>(panel.row_stride) * input_bytes),
+        depth_bytes_(panel.depth * input_bytes),
+        window_(panel.corner, (panel.rows - 1) * row_bytes_ + depth_bytes_),
+        type_(panel.type),
+        next_byte_(own_chunk() * 16) {
+    if constexpr (!is_async) {
+      QK_UNROLL for (int pass = 0; pass < passes; ++pass) load(pass);
+    }
+  }
+
+  /// Call it for each pass of each step, in order. Other threads see the chunks after the wait for
+  /// their copy group and a barrier.
+  QK_DEVICE void fill(Tile& tile, int first_pass = 0, int count = passes) {
+    // A small tile has fewer chunks than the block has threads.
+    const bool is_in_tile = rows_per_pass <= Tile::rows || own_row() < Tile::rows;
+    QK_UNROLL for (int pass = first_pass; pass < first_pass + count; ++pass) {
+      const int row = own_row() + pass * rows_per_pass;
+      if constexpr (is_async) {
+        const std::uint32_t from = offset(pass);
+        if (is_in_tile) window_.copy_async(tile.at(row, own_chunk()), from);
+      } else if (is_in_tile) {
+        tile.store(row, own_chunk(), staged_[pass], type_);
+      }
+    }
+    if constexpr (!is_async) {
+      QK_UNROLL for (int pass = first_pass; pass < first_pass + count; ++pass) load(pass);
+    }
+  }
+
+ private:
+  /// Eight lanes store at once. Widened chunks are 32 bytes apart, so in long rows the eight take
+  /// two rows, where they meet no bank twice.
+  static constexpr bool pairs_rows = Tile::widens && row_chunks > 4;
+
+  QK_DEVICE static int own_row() {
+    const int thread = thread_index();
+    return pairs_rows ? thread / (2 * row_chunks) * 2 + thread / 4 % 2 : thread / row_chunks;
+  }
+  QK_DEVICE static int own_chunk() {
+    const int thread = thread_index();
+    return (pairs_rows ? thread / 8 * 4 + thread % 4 : thread) % row_chunks;
+  }
+
+  QK_DEVICE void load(int pass) {
+    staged_[pass] = window_.load(offset(pass));
+    keep_instruction_order();  // Waits count the loads, so each step must issue them alike.
+  }
+
+  /// Pass 0 begins the next step.
+  QK_DEVICE std::uint32_t offset(int pass) {
+    if (pass == 0) {
+      first_offset_ =
+          next_byte_ < depth_bytes_ ? own_row() * row_bytes_ + next_byte_ : outside_window;
+      next_byte_ += row_chunks * 16;
+    }
+    return first_offset_ + pass * rows_per_pass * row_bytes_;
+  }
+
+  std::uint32_t row_bytes_;
+  std::uint32_t depth_bytes_;
+  GlobalWindow window_;
+  DType type_;
+  std::uint32_t next_byte_;  ///< Along this thread's row.
+  std::uint32_t first_offset_ = 0;
+  WholeChunk staged_[passes];
+};
+
+/// An operand's scales that change along K, one for each row of a tile. Any others count as 1.
+template <int tile_rows>
+class ScaleCopy {
+ public:
+  QK_DEVICE ScaleCopy(const MatrixScales& scales, GemmQuantScale mode, int group, int first_row,
+                      int rows)
+      : depth_stride_(scales.depth_stride) {
+    if (scales_depth(mode) && scales.data != nullptr && thread_index() < rows) {
+      first_ = scales.address(group, first_row + thread_index());
+    }
+  }
+
+  QK_DEVICE void start(unsigned depth) {
+    if (first_ != nullptr) staged_ = first_[depth / gemm_scale_block * depth_stride_];
+  }
+
+  QK_DEVICE void finish(float (&scales)[tile_rows]) const {
+    if (thread_index() < tile_rows) scales[thread_index()] = staged_;
+  }
+
+ private:
+  const float* first_ = nullptr;
+  std::int64_t depth_stride_;
+  float staged_ = 1;
+};
+
+}  // namespace quantkernels::gpu::portable::gemm

@@ -1,0 +1,115 @@
+// An operand of the portable GEMM: in global memory as it is given, and one step of it in shared
+// memory, as the matrix instruction takes it.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "formats/built_types.hpp"
+#include "gpu/arch/matrix_fragment.hpp"
+#include "gpu/arch/widen.hpp"
+#include "gpu/portable/gemm/swizzle.hpp"
+#include "problem/gemm.hpp"
+
+namespace quantkernels::gpu::portable::gemm {
+
+/// A byte whose format the problem names. Formats that differ in nothing else so share one kernel.
+template <class... Formats>
+struct AnyOf {
+  std::uint8_t bits;
+};
+
+/// Calls `use(Format{})` for the format that `type` names.
+template <class First, class... Others, class Use>
+QK_DEVICE void with_format(AnyOf<First, Others...> /*formats*/, DType type, Use use) {
+  if constexpr (is_built<dtype_of<First>>) {
+    if (sizeof...(Others) == 0 || type == dtype_of<First>) return use(First{});
+  }
+  if constexpr (sizeof...(Others) > 0) with_format(AnyOf<Others...>{}, type, use);
+}
+
+/// The part of an operand that one block multiplies. Strides count elements.
+template <class Input>
+struct OperandPanel {
+  using Bits =
+      std::conditional_t<sizeof(Input) <= 2,
+                         std::conditional_t<sizeof(Input) == 1, std::uint8_t, std::uint16_t>,
+                         std::conditional_t<sizeof(Input) == 4, std::uint32_t, std::uint64_t>>;
+
+  QK_DEVICE static OperandPanel of(const Matrices& operand, DType type, int group, int first_row,
+                                   int rows) {
+    return {.corner = operand.at<const Bits>(group, first_row, 0),
+            .row_stride = operand.row_stride,
+            .depth_stride = sizeof(Input) == 1 ? 1 : operand.column_stride,
+            .rows = rows,
+            .type = type};
+  }
+
+  QK_DEVICE OperandPanel part(int first, int count) const {
+    return {corner + first * depth_stride, row_stride, depth_stride, rows, count, type};
+  }
+
+  const Bits* corner;
+  std::int64_t row_stride;
+  std::int64_t depth_stride;
+  int rows;
+  int depth = 0;
+  DType type;
+};
+
+/// Rows that run along K, in chunks of 16 bytes.
+template <class InputType, class Element, int row_count, int tile_depth>
+class OperandTile {
+ public:
+  using Input = InputType;
+  static constexpr int rows = row_count;
+  static constexpr int depth = tile_depth;
+  static constexpr int row_chunks = depth * sizeof(Element) / 16;
+  static constexpr bool widens = sizeof(Input) < sizeof(Element);
+  static constexpr bool is_halved =
+      std::is_same_v<Input, E4M3> && std::is_same_v<Element, E4M3Fnuz>;
+
+  /// The elements in 16 bytes of the input, and how many of those a row takes.
+  static constexpr int input_chunk = 16 / sizeof(Input);
+  static constexpr int row_input_chunks = depth / input_chunk;
+
+  /// `first_row` is a multiple of 16, and costs nothing if it is a constant.
+  QK_DEVICE const WholeChunk& at(int first_row, int row, int chunk) const {
+    return (chunks_ + index(row, chunk))[first_row * row_chunks];
+  }
+  QK_DEVICE WholeChunk& at(int row, int chunk) {
+    return (chunks_ + index(row % 16U, chunk))[row / 16U * 16 * row_chunks];
+  }
+
+  /// Converts and writes one of a row's chunks of the input.
+  QK_DEVICE void store(int row, int chunk, WholeChunk inputs, DType type) {
+    const auto word = [&](int index) { return word_of(inputs, index); };
+    if constexpr (widens) {
+      with_format(Input{}, type, [&]<class Format>(Format) {
+        at(row, 2 * chunk) = widened<Format>(word(0), word(1));
+        at(row, 2 * chunk + 1) = widened<Format>(word(2), word(3));
+      });
+    } else if constexpr (is_halved) {
+      const auto halved = [&](int index) { return e4m3_halved_as_fnuz(word(index)); };
+      at(row, chunk) = WholeChunk{halved(0), halved(1), halved(2), halved(3)};
+    } else {
+      at(row, chunk) = inputs;
+    }
+  }
+
+ private:
+  QK_DEVICE static unsigned index(unsigned row, unsigned chunk) {
+    return row * row_chunks + swizzled_chunk<row_chunks>(row, chunk);
+  }
+
+  template <class Format>
+  QK_DEVICE static WholeChunk widened(std::uint32_t low, std::uint32_t high) {
+    return WholeChunk{
+        widen_pair<Format, Element, false>(low), widen_pair<Format, Element, true>(low),
+        widen_pair<Format, Element, false>(high), widen_pair<Format, Element, true>(high)};
+  }
+
+  WholeChunk chunks_[rows * row_chunks];
+};
+
+}  // namespace quantkernels::gpu::portable::gemm

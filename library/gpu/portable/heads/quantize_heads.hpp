@@ -1,0 +1,176 @@
+// quantize_heads on any GPU. A block holds 128 tokens of one head in its registers.
+#pragma once
+
+#include <cstdint>
+
+#include "gpu/common/pdl.hpp"
+#include "gpu/portable/heads/fragment.hpp"
+#include "problem/attention.hpp"
+#include "problem/quantize_heads.hpp"
+
+namespace quantkernels::gpu::portable::heads {
+
+inline constexpr int finish_threads = 256;
+
+struct HeadsParameters {
+  std::int64_t first_block;
+  HeadPass pass;
+  RowLanes lanes;
+  Divisor heads;
+  void* scratch;
+  QuantizeHeadsProblem problem;
+};
+
+/// Over the block's rows, in a fixed order.
+template <int runs_per_thread>
+QK_DEVICE void sum_columns(const Run<> (&runs)[runs_per_thread], RowLanes lanes, int size,
+                           float* sums) {
+  constexpr int rows_at_once = QuantizeHeadsProblem::tile_tokens / runs_per_thread;
+  __shared__ float by_row[rows_at_once][max_head_size];
+  QK_UNROLL for (int at = 0; at < run_columns; ++at) {
+    float sum = 0;
+    QK_UNROLL for (const Run<>& run : runs) sum += run.at[at];
+    by_row[lanes.row()][lanes.column() + at] = sum;
+  }
+  block_barrier();
+  if (thread_index() >= size) return;
+  float sum = 0;
+  for (const auto& row : by_row) sum += row[thread_index()];
+  sums[thread_index()] = sum;
+}
+
+template <class Config>
+__global__ void __launch_bounds__(max_head_size / run_columns * Config::rows_at_once)
+    pass_over_heads(const HeadsParameters parameters) {
+  constexpr int wave_size = Config::Target::wave_size;
+  constexpr int rows_at_once = Config::rows_at_once;
+  constexpr int runs_per_thread = QuantizeHeadsProblem::tile_tokens / rows_at_once;
+  const QuantizeHeadsProblem& problem = parameters.problem;
+  const RowLanes lanes = parameters.lanes;
+  const std::int64_t unit = parameters.first_block + block_index();
+  const std::int64_t tile_index = parameters.heads.divide(unit).quotient;
+  const int head = static_cast<int>(parameters.heads.divide(unit).remainder);
+  const int column = lanes.column();
+  join_stream();
+  const TokenTile tile = problem.tile(tile_index);
+  const auto token = [&](int index) { return tile.first + index * rows_at_once + lanes.row(); };
+  const auto columns = [&](int index) {
+    return token(index) < tile.first + tile.tokens ? problem.size - column : 0;
+  };
+
+  using Input = typename Config::Input;
+  StoredRun<Input> stored[runs_per_thread];
+  QK_UNROLL for (int index = 0; index < runs_per_thread; ++index) {
+    const Input* row = problem.input.row<const Input>(tile.sequence, token(index), head);
+    stored[index] = StoredRun<Input>::read(row + column, 0, columns(index));
+  }
+  Run<> runs[runs_per_thread];
+  // Runs that rotate together share their signs. More would spill registers.
+  constexpr int together =
+      Config::Target::name == "sm_80" || Config::Target::name == "sm_89" ? 1 : 2;
+  QK_UNROLL for (int first = 0; first < runs_per_thread; first += together) {
+    QK_UNROLL for (int index = first; index < first + together; ++index) {
+      runs[index] = stored[index].widened();
+    }
+    rotate<together>(runs + first, problem.hadamard, column);
+  }
+  if (parameters.pass == HeadPass::sum_columns) {
+    sum_columns(runs, lanes, problem.size,
+                static_cast<float*>(parameters.scratch) + unit * problem.size);
+    return;
+  }
+
+  if (problem.mean.is_present) {
+    // A column at a time, since a whole run of means would not fit the registers.
+    const float* means = problem.mean.address(tile.sequence, head) + column;
+    QK_UNROLL for (int at = 0; at < run_columns; ++at) {
+      const float mean = at < columns(0) ? means[at] : 0.0F;
+      QK_UNROLL for (int index = 0; index < runs_per_thread; ++index) {
+        if (columns(index) > 0) runs[index].at[at] -= mean;
+      }
+    }
+  }
+  const bool is_per_token = problem.reach == ScaleReach::token;
+  const bool computes_shared = problem.output.computes_scales && !is_per_token;
+  MagnitudeBits amax = 0;
+  if (computes_shared || parameters.pass == HeadPass::find_amax) {
+    QK_UNROLL for (const Run<>& run : runs) amax = larger(amax, amax_of(run));
+    amax = largest_in_block<wave_size>(amax, rows_at_once << lanes.shift);
+  }
+  if (parameters.pass == HeadPass::find_amax) {
+    if (thread_index() == 0) static_cast<MagnitudeBits*>(parameters.scratch)[unit] = amax;
+    return;
+  }
+
+  float multiplier = 0;
+  if (computes_shared || (!is_per_token && tile.tokens > 0)) {
+    multiplier = problem.multiplier(tile_index, tile, tile.first, head, amax, thread_index() == 0);
+  }
+  QK_UNROLL for (int index = 0; index < runs_per_thread; ++index) {
+    if (is_per_token) amax = largest_in_lanes<wave_size>(amax_of(runs[index]), lanes.lanes());
+    if (columns(index) <= 0) continue;
+    if (is_per_token) {
+      multiplier = problem.multiplier(tile_index, tile, token(index), head, amax, column == 0);
+    }
+    auto* to = problem.output.values.row<typename Config::Codes>(tile.sequence, token(index), head);
+    store_run(to + column, runs[index], columns(index), multiplier);
+  }
+}
+
+/// Turns what a pass left into means, or into one wide scale.
+template <class Target>
+__global__ void __launch_bounds__(finish_threads) finish_pass(const HeadsParameters parameters) {
+  const QuantizeHeadsProblem& problem = parameters.problem;
+  const std::int64_t block = parameters.first_block + block_index();
+  join_stream();
+  if (parameters.pass == HeadPass::sum_columns) {
+    const std::int64_t index = block * finish_threads + thread_index();
+    if (index < problem.mean_count()) {
+      problem.finish_mean(index, static_cast<const float*>(parameters.scratch));
+    }
+    return;
+  }
+  const MagnitudeBits share = problem.wide_amax(
+      block, static_cast<const MagnitudeBits*>(parameters.scratch), thread_index(), finish_threads);
+  const MagnitudeBits amax = largest_in_block<Target::wave_size>(share, finish_threads);
+  if (thread_index() == 0) problem.finish_wide_scale(block, amax);
+}
+
+template <class Config>
+struct QuantizeHeads {
+  using Problem = QuantizeHeadsProblem;
+  using Target = typename Config::Target;
+  static_assert(Config::rows_at_once == 16 || Config::rows_at_once == 32);
+  static_assert(2 * Config::rows_at_once % Target::wave_size == 0, "blocks are whole waves");
+
+  static Refusal check(const Problem&, const DeviceProperties&) { return {}; }
+  static double cost(const Problem& problem, const DeviceProperties&) {
+    return 2 + problem.elements() / 1e6;
+  }
+  static std::size_t workspace_bytes(const Problem& problem, const DeviceProperties&) {
+    return problem.scratch_words() * sizeof(float);
+  }
+
+  static void run(const Problem& problem, const Launch& call) {
+    HeadsParameters parameters{.first_block = 0,
+                               .pass = {},
+                               .lanes = RowLanes(problem.size),
+                               .heads = Divisor(std::max(problem.heads, 1)),
+                               .scratch = call.workspace,
+                               .problem = problem};
+    const auto run_pass = [&](HeadPass pass, std::int64_t finishing_blocks) {
+      parameters.pass = pass;
+      launch_blocks<Target, pass_over_heads<Config>>(
+          problem.units(), Config::rows_at_once << parameters.lanes.shift, call, parameters);
+      launch_blocks<Target, finish_pass<Target>>(finishing_blocks, finish_threads, call,
+                                                 parameters);
+    };
+    if (problem.computes_mean) {
+      run_pass(HeadPass::sum_columns, ceil_div(problem.mean_count(), finish_threads));
+    }
+    if (problem.computes_wide_scales) run_pass(HeadPass::find_amax, problem.wide_scale_count());
+    run_pass(HeadPass::write_codes, 0);
+  }
+};
+
+}  // namespace quantkernels::gpu::portable::heads

@@ -1,0 +1,126 @@
+// append_kv's usual case: aligned rows, given scales, and nothing but the rotary embedding.
+// A thread holds the two runs that turn into each other, and so needs no other thread.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+
+#include "gpu/portable/heads/fragment.hpp"
+#include "problem/append_kv.hpp"
+
+namespace quantkernels::gpu::portable::heads {
+
+inline constexpr int paired_columns = 2 * run_columns;
+/// A thread takes this many heads of a token, which share their slot and their angles.
+inline constexpr int paired_heads = 2;
+
+inline bool has_paired_runs(const AppendKvProblem& problem) {
+  const auto is_whole = [](const void* data, int element_bytes, std::int64_t strides) {
+    return is_aligned(data, run_columns * element_bytes) && strides % run_columns == 0;
+  };
+  const auto has_whole_rows = [&](const HeadTensor& tensor, DType type) {
+    return is_whole(tensor.data, size_of(type),
+                    tensor.batch_stride | tensor.token_stride | tensor.head_stride);
+  };
+  for (const auto& [input, output, heads, size] : problem.parts) {
+    if (heads == 0) continue;
+    if (size % paired_columns != 0 || output.computes_scales ||
+        !has_whole_rows(input, problem.input_type) ||
+        !has_whole_rows(output.values,
+                        output.has_codes ? problem.codes_type : problem.input_type)) {
+      return false;
+    }
+  }
+  if (problem.hadamard.rotates() || problem.k_mean.is_present) return false;
+  const RotaryEmbedding& rotary = problem.rotary;
+  const int table_bytes = size_of(rotary.is_fp32 ? DType::fp32 : problem.input_type);
+  return !rotary.positions.is_present() ||
+         ((rotary.first_column | 2 * rotary.pairs) % paired_columns == 0 &&
+          is_whole(rotary.cos.data, table_bytes, rotary.cos.stride) &&
+          is_whole(rotary.sin.data, table_bytes, rotary.sin.stride));
+}
+
+template <class Input>
+QK_DEVICE Run<> load_angles(const RotaryEmbedding& rotary, const RotaryTable& table,
+                            std::int64_t position, int pair) {
+  return rotary.is_fp32 ? StoredRun<float>::read(table.row<float>(position) + pair).widened()
+                        : StoredRun<Input>::read(table.row<Input>(position) + pair).widened();
+}
+
+QK_DEVICE void turn_pair(float& x, float& y, float cos, float sin) {
+  const float old_x = x;
+  x = x * cos - y * sin;
+  y = y * cos + old_x * sin;
+}
+
+QK_DEVICE void turn_runs(Run<> (&runs)[2], const Run<>& cos, const Run<>& sin,
+                         bool is_interleaved) {
+  if (is_interleaved) {
+    QK_UNROLL for (int pair = 0; pair < run_columns; ++pair) {
+      float* const at = runs[2 * pair / run_columns].at + 2 * pair % run_columns;
+      turn_pair(at[0], at[1], cos.at[pair], sin.at[pair]);
+    }
+  } else {
+    QK_UNROLL for (int pair = 0; pair < run_columns; ++pair) {
+      turn_pair(runs[0].at[pair], runs[1].at[pair], cos.at[pair], sin.at[pair]);
+    }
+  }
+}
+
+/// `start` counts `paired_columns` for each earlier thread of the row.
+template <class Config>
+QK_DEVICE void append_pairs(const AppendKvProblem& problem, int role, int token, int first_head,
+                            int start) {
+  using Input = typename Config::Input;
+  const AppendKvProblem::Part& part = problem.parts[role];
+  const RotaryEmbedding& rotary = problem.rotary;
+  const bool has_position = role != AppendKvProblem::values && rotary.positions.is_present();
+  const int pair = (start - rotary.first_column) / 2;
+  const bool turns = has_position && pair >= 0 && pair < rotary.pairs;
+  const bool takes_halves = turns && !rotary.is_interleaved;
+  const int column = takes_halves ? rotary.first_column + pair : start;
+  const int distance = takes_halves ? rotary.pairs : run_columns;
+  // An odd last head is done twice.
+  const auto head = [&](int index) { return std::min(first_head + index, part.heads - 1); };
+
+  StoredRun<Input> stored[paired_heads][2];
+  QK_UNROLL for (int index = 0; index < paired_heads; ++index) {
+    const Input* from = part.input.row<const Input>(0, token, head(index)) + column;
+    stored[index][0] = StoredRun<Input>::read(from);
+    stored[index][1] = StoredRun<Input>::read(from + distance);
+  }
+  const std::int64_t position = has_position ? rotary.position_of(token) : 0;
+  const auto [batch, place] = problem.destination(role, token);
+  if (batch < 0) return;
+
+  Run<> cos{};
+  Run<> sin{};
+  if (turns && position >= 0) {
+    cos = load_angles<Input>(rotary, rotary.cos, position, pair);
+    sin = load_angles<Input>(rotary, rotary.sin, position, pair);
+  }
+  const HeadOutput& output = part.output;
+  float scales[paired_heads];
+  QK_UNROLL for (int index = 0; index < paired_heads; ++index) {
+    scales[index] = output.scales.at(batch, place, head(index));
+  }
+
+  QK_UNROLL for (int index = 0; index < paired_heads; ++index) {
+    Run<> runs[2] = {stored[index][0].widened(), stored[index][1].widened()};
+    if (turns) turn_runs(runs, cos, sin, rotary.is_interleaved);
+    // A position that is out of range makes the row NaN.
+    const float multiplier = position < 0 ? NAN : 1.0F / scales[index];
+    const auto store = [&]<class T>(T* row) {
+      store_words(row + column, StoredRun<T>::of(runs[0], multiplier).words);
+      store_words(row + column + distance, StoredRun<T>::of(runs[1], multiplier).words);
+    };
+    if (output.has_codes) {
+      store(output.values.row<typename Config::Codes>(batch, place, head(index)));
+    } else {
+      store(output.values.row<Input>(batch, place, head(index)));
+    }
+  }
+}
+
+}  // namespace quantkernels::gpu::portable::heads

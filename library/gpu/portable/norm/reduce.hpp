@@ -1,0 +1,68 @@
+// Sums and maxima over the threads that share a row, in a fixed order.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+#include "gpu/arch/maximum.hpp"
+#include "gpu/portable/norm/share.hpp"
+
+namespace quantkernels::gpu::portable::norm {
+
+/// Over each aligned group of `lanes`, a power of two up to 32. The whole wave calls it.
+template <class T, class Combine>
+QK_DEVICE T reduce_in_lanes(T value, int lanes, const Combine& combine) {
+  QK_UNROLL
+  for (int mask = 1; mask < sub_group_lanes; mask *= 2) {
+    if (mask >= lanes) continue;
+    auto words = detail::bit_cast<Registers<std::uint32_t, sizeof(T) / 4>>(value);
+    QK_UNROLL
+    for (std::uint32_t& word : words.at) word = shuffle_xor(word, mask);
+    value = combine(value, detail::bit_cast<T>(words));
+  }
+  return value;
+}
+
+QK_DEVICE MagnitudeBits largest_in_sub_group(MagnitudeBits value, int lanes) {
+  return reduce_in_lanes(value, lanes, [](auto a, auto b) { return larger(a, b); });
+}
+
+/// The whole block makes each call, and all of a row's threads get the same bits. A call has
+/// one barrier, so the next with the same type must take the other `turn`, of 0 and 1.
+template <class Tile>
+class RowReducer {
+ public:
+  QK_DEVICE RowReducer(const RowLayout& layout, const Seat<Tile>& seat)
+      : layout_(layout), seat_(seat) {}
+
+  template <class T>
+  QK_DEVICE T sum(T value, int turn) const {
+    return reduce(value, turn, [](T a, T b) { return a + b; });
+  }
+
+  QK_DEVICE MagnitudeBits largest(MagnitudeBits value) const {
+    return reduce(value, 0, [](auto a, auto b) { return larger(a, b); });
+  }
+
+ private:
+  template <class T, class Combine>
+  QK_DEVICE T reduce(T value, int turn, const Combine& combine) const {
+    value = reduce_in_lanes(value, seat_.lanes, combine);
+    if (Tile::max_sub_groups == 1 || layout_.sub_groups == 1) return value;
+
+    __shared__ T partials[2][Tile::max_threads / sub_group_lanes];
+    if (thread_index() % sub_group_lanes == 0)
+      partials[turn][thread_index() / sub_group_lanes] = value;
+    block_barrier();
+    constexpr int lanes = std::bit_ceil(unsigned{Tile::max_sub_groups});
+    const int other = thread_index() % lanes;
+    const int at = thread_index() / sub_group_lanes - seat_.rank / sub_group_lanes + other;
+    const bool exists = other < layout_.sub_groups && at * sub_group_lanes < layout_.threads;
+    return reduce_in_lanes(exists ? partials[turn][at] : T{}, lanes, combine);
+  }
+
+  const RowLayout& layout_;
+  const Seat<Tile>& seat_;
+};
+
+}  // namespace quantkernels::gpu::portable::norm

@@ -1,0 +1,161 @@
+// A thread's part of a tile: a patch of 8 rows by one vector, which it keeps in registers.
+#pragma once
+
+#include <cstdint>
+
+#include "formats/chosen_type.hpp"
+#include "gpu/portable/quantize/launch.hpp"
+#include "gpu/portable/quantize/slots.hpp"
+#include "gpu/portable/quantize/vectors.hpp"
+
+namespace quantkernels::gpu::portable::quantize {
+
+inline constexpr int patch_rows = 8;
+inline constexpr int max_tile_blocks = 512;
+
+using TileSlots = BlockSlots<max_tile_blocks>;
+
+/// What has a scale of its own within a patch.
+enum class ScaledLines { none, rows, columns };
+
+/// How patches lie in one output's blocks.
+struct PatchBlocks {
+  PatchBlocks() = default;
+  explicit PatchBlocks(const Tiling& tiling)
+      : rows(reach(tiling.rows)), columns(reach(tiling.columns)) {
+    if (rows.value() == 1) lines = ScaledLines::rows;
+    if (columns.value() == 1) lines = ScaledLines::columns;
+  }
+
+  DivisorOf<int> rows;
+  DivisorOf<int> columns;
+  ScaledLines lines = ScaledLines::none;
+
+ private:
+  /// A tile's only block takes in the padding past its end too.
+  static int reach(const Cut& cut) {
+    return cut.blocks_per_tile == 1 ? 1 << 10 : cut.block_in_tile;
+  }
+};
+
+template <class Value, class Output>
+struct Patch {
+  using Vector = RealVector<Value>;
+  using RowCodes = Words<Vector::size / 4>;
+
+  /// Threads go along the rows, `across` to each 8.
+  QK_DEVICE Patch(const Tile& tile, const DivisorOf<int>& across) {
+    const auto [down, along] = across.divide(thread_index());
+    row = down * patch_rows;
+    column = along * Vector::size;
+    rows_left = column < tile.columns ? tile.rows - row : 0;
+  }
+
+  QK_DEVICE bool exists() const { return rows_left > 0; }
+
+  /// Where the patch begins, in a tile that begins at `origin`.
+  template <class T>
+  QK_DEVICE T* first_of(T* origin, std::int64_t stride) const {
+    return origin + wide(row) * stride + column;
+  }
+
+  QK_DEVICE void prefetch_from(const void* origin, std::int64_t stride, int element_bytes) const {
+    const auto* line =
+        static_cast<const std::uint8_t*>(origin) + (wide(row) * stride + column) * element_bytes;
+#pragma unroll 1
+    for (int index = 0; index < patch_rows && index < rows_left; ++index) {
+      prefetch_to_l2(line);
+      line += stride * element_bytes;
+    }
+  }
+
+  QK_DEVICE void load(const Value* origin, std::int64_t stride) {
+    const Value* line = first_of(origin, stride);
+    QK_UNROLL
+    for (int index = 0; index < patch_rows; ++index, line += stride) {
+      real[index] = Vector::load_if(index < rows_left, line);
+    }
+  }
+
+  QK_DEVICE int first_slot(const Tiling& tiling, const PatchBlocks& blocks) const {
+    return blocks.rows.divide(row).quotient * tiling.columns.blocks_per_tile +
+           blocks.columns.divide(column).quotient;
+  }
+
+  /// Gives each row's codes to `take(row, codes)`.
+  template <class Take>
+  QK_DEVICE void encode_rows(const Tiling& tiling, const PatchBlocks& blocks, CastOptions cast,
+                             const TileSlots& slots, const Take& take) const {
+    const bool is_per_column = blocks.lines == ScaledLines::columns;
+    const int first = first_slot(tiling, blocks);
+    const int step = is_per_column ? 1 : tiling.columns.blocks_per_tile;
+    const int lines = is_per_column                       ? Vector::size
+                      : blocks.lines == ScaledLines::rows ? rows_left
+                                                          : 1;
+    float multipliers[patch_rows];
+    QK_UNROLL
+    for (int line = 0; line < patch_rows; ++line) {
+      multipliers[line] = slots.multiplier(first + (line < lines ? line * step : 0));
+    }
+    QK_UNROLL
+    for (int down = 0; down < patch_rows; ++down) {
+      take(down, encode<Output, Vector::size>(cast, [&](int along) {
+             return real[down][along] * (is_per_column ? multipliers[along] : multipliers[down]);
+           }));
+    }
+  }
+
+  /// A function that stores each row's codes in turn.
+  QK_DEVICE auto row_writer(const TiledOutput& output, std::int64_t origin) const {
+    const std::int64_t stride = output.tiling.rows.strides.code;
+    auto* const first = first_of(static_cast<std::uint8_t*>(output.codes) + origin, stride);
+    return [first, stride, rows = rows_left](int down, const RowCodes& codes) {
+      if (down < rows) store_words(first + down * stride, codes);
+    };
+  }
+
+  int row;
+  int column;
+  int rows_left;  ///< From the patch's first to the tile's end; not positive outside the tile.
+  Vector real[patch_rows]{};  ///< 0 outside the tile.
+};
+
+/// Fills a patch with activation(input) × up.
+template <class Output>
+QK_DEVICE void load_activated(Patch<float, Output>& patch, const RealSource& source, DType dtype,
+                              const Offsets& origin, const Offsets& strides) {
+  constexpr int width = RealVector<float>::size;
+  float values[patch_rows * width];
+  const auto read = [&](const void* tensor, std::int64_t Offsets::* offset, const auto& take) {
+    with_built_type<float, Fp16, Bf16>(dtype, [&]<class T>() {
+      using Row = Words<width / per_word<T>>;
+      const T* line =
+          patch.first_of(static_cast<const T*>(tensor) + origin.*offset, strides.*offset);
+      QK_UNROLL
+      for (int row = 0; row < patch_rows; ++row, line += strides.*offset) {
+        const Row words = row < patch.rows_left ? *reinterpret_cast<const Row*>(line) : Row{};
+        QK_UNROLL
+        for (int column = 0; column < width; ++column) {
+          float unpacked[per_word<T>];
+          unpack<T>(words.at[column / per_word<T>], unpacked);
+          take(values[row * width + column], unpacked[column % per_word<T>]);
+        }
+      }
+    });
+  };
+  // There are no registers to hold `up` in meanwhile.
+  if (source.has_up) {
+    const int bytes = dtype == DType::fp32 ? 4 : 2;
+    patch.prefetch_from(static_cast<const std::uint8_t*>(source.up) + origin.up * bytes, strides.up,
+                        bytes);
+  }
+  read(source.input, &Offsets::real, [](float& value, float gate) { value = gate; });
+  activate(source.activation, values);
+  if (source.has_up) read(source.up, &Offsets::up, [](float& value, float up) { value *= up; });
+  QK_UNROLL
+  for (int index = 0; index < patch_rows * width; ++index) {
+    patch.real[index / width].words.at[index % width] = bits_of(values[index]);
+  }
+}
+
+}  // namespace quantkernels::gpu::portable::quantize

@@ -1,0 +1,37 @@
+// How much work a prefill kernel finds in a typical call, for its cost.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/integers.hpp"
+#include "problem/attention.hpp"
+
+namespace quantkernels::inline planning {
+
+/// The keys that any of the `count` queries before `end` sees.
+inline int typical_keys(const AttentionProblem& problem, int count, int end) {
+  const TypicalSizes sizes = problem.typical();
+  Sequence sequence{};
+  sequence.keys = sizes.keys;
+  sequence.diagonal = problem.is_top_left ? 0 : sizes.keys - sizes.queries;
+  const KeyRange seen = problem.visible_keys(sequence, std::max(end - count, 0), end - 1);
+  return seen.end - seen.begin;
+}
+
+struct TypicalRounds {
+  double rounds;  ///< Of one tile of queries per compute unit.
+  int keys;       ///< That such a tile goes through.
+};
+
+inline TypicalRounds typical_rounds(const AttentionProblem& problem, int tile_queries,
+                                    int compute_units) {
+  const auto [batches, queries, keys] = problem.typical();
+  const double tiles = 1.0 * batches * problem.heads * ceil_div(queries, tile_queries);
+  const double rounds = std::ceil(tiles / std::max(compute_units, 1));
+  // A single round lasts as long as its longest tile.
+  const int end = rounds > 1 ? std::min((queries + tile_queries) / 2, queries) : queries;
+  return {rounds, typical_keys(problem, tile_queries, end)};
+}
+
+}  // namespace quantkernels::inline planning
