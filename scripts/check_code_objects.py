@@ -4,7 +4,7 @@
 In each compiled file, the kernels must issue exactly the sets of matrix instructions that the
 generator gives its instances. No tuned kernel of an untimed target may use scratch memory, and
 static shared memory must fit. Dynamic shared memory is not in the code; each kernel checks its own
-with a static_assert.
+with a static_assert. On AMD, every path to a barrier must wait for its LDS accesses.
 """
 
 import argparse
@@ -63,6 +63,8 @@ def kernel_faults(kernel: Kernel, target: Target) -> Iterator[str]:
         yield f"has {kernel.shared_bytes} bytes of shared memory, of {target.shared_bytes}"
     if kernel.is_serialized:
         yield "waits for each wgmma in turn; see the assembler's note C7510 or C7512"
+    for address in kernel.unguarded_barriers:
+        yield f"can reach the barrier at {address:#x} with an LDS access outstanding"
     if kernel.wave_size != target.wave_size:
         yield f"has waves of {kernel.wave_size}, and not {target.wave_size}"
     if target.family == "amd":

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from codegen.targets import Target
+from scripts.amd_barriers import unguarded_barriers
 
 MATRIX_OPCODE = re.compile(r"v_mfma_|v_wmma_|[HIQD]G?MMA\.")
 
@@ -23,6 +24,7 @@ class Kernel:
     wave_size: int
     is_serialized: bool = False
     """Each wgmma ends its own batch, as when the assembler is short of registers."""
+    unguarded_barriers: tuple[int, ...] = ()
 
     @property
     def matrix_opcodes(self) -> set[str]:
@@ -87,6 +89,7 @@ class AmdReader:
                 scratch_bytes=number("private_segment_fixed_size", note),
                 shared_bytes=number("group_segment_fixed_size", note),
                 wave_size=number("wavefront_size", note),
+                unguarded_barriers=tuple(unguarded_barriers(bodies[symbol])),
             )
             for (symbol, note), name in zip(note_of.items(), names, strict=True)
         ]

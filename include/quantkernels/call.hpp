@@ -23,6 +23,16 @@ struct Device {
   qk_device to_c() const { return {static_cast<qk_device_kind>(kind), index}; }
 };
 
+/// See `qk_index_error`.
+enum class IndexError : qk_index_error {
+  none = QK_INDEX_ERROR_NONE,
+  sequence = QK_INDEX_ERROR_SEQUENCE,
+  page = QK_INDEX_ERROR_PAGE,
+  slot = QK_INDEX_ERROR_SLOT,
+  position = QK_INDEX_ERROR_POSITION,
+  group = QK_INDEX_ERROR_GROUP,
+};
+
 /// Where and how a call runs; see `qk_context`.
 struct Context {
   Device device{};
@@ -31,11 +41,18 @@ struct Context {
   std::size_t workspace_bytes = 0;
   std::string instance{};
   int threads = 0;
+  IndexError* index_error = nullptr;
 
   /// The result borrows `instance`.
   qk_context to_c() const {
-    return {sizeof(qk_context), device.to_c(),    stream, workspace,
-            workspace_bytes,    instance.c_str(), threads};
+    return {sizeof(qk_context),
+            device.to_c(),
+            stream,
+            workspace,
+            workspace_bytes,
+            instance.c_str(),
+            threads,
+            reinterpret_cast<qk_index_error*>(index_error)};
   }
 };
 

@@ -89,6 +89,17 @@ typedef struct qk_device {
   int32_t index;
 } qk_device;
 
+/* An index in device memory that was out of range. The CPU refuses the call instead. */
+typedef int32_t qk_index_error;
+enum {
+  QK_INDEX_ERROR_NONE = 0,
+  QK_INDEX_ERROR_SEQUENCE = 1, /* cu_seqlens, kv_lengths or block_offsets, or a length's bound */
+  QK_INDEX_ERROR_PAGE = 2,     /* page_table */
+  QK_INDEX_ERROR_SLOT = 3,     /* append_kv's slots */
+  QK_INDEX_ERROR_POSITION = 4, /* append_kv's positions */
+  QK_INDEX_ERROR_GROUP = 5     /* gemm's group_offsets or row_counts */
+};
+
 /* Where and how a call runs. A null context is the CPU with every default. */
 typedef struct qk_context {
   size_t struct_size;
@@ -98,6 +109,9 @@ typedef struct qk_context {
   size_t workspace_bytes;
   const char* instance; /* Runs this instance or fails. Null or empty lets the library choose. */
   int64_t threads;      /* The most CPU threads to use; 0 follows OpenMP. */
+  /* Optional, in device or pinned memory. A GPU that meets a bad index writes its kind here, and
+   * otherwise leaves it alone, so one read covers any number of calls. */
+  qk_index_error* index_error;
 } qk_context;
 
 /* What a call would do. The caller sets `struct_size`. */

@@ -22,7 +22,8 @@
 #include <string>
 #include <vector>
 
-#include "quantkernels/dtype.hpp"
+#include "quantkernels/call.hpp"
+#include "quantkernels/formats.hpp"
 
 namespace quantkernels::inline base {
 
@@ -34,12 +35,23 @@ struct DeviceProperties {
   int compute_units = 0;             ///< Multiprocessors, or the CPU's default number of threads.
 };
 
+/// Where a GPU reports an index that is out of range.
+struct IndexErrorFlag {
+  qk_index_error* word;  ///< Null if the caller does not ask.
+
+  /// A plain store, which pinned host memory takes too.
+  QK_HOST_DEVICE void raise(IndexError error) const {
+    if (word != nullptr) *word = static_cast<qk_index_error>(error);
+  }
+};
+
 /// A call's resources. On a GPU, its device is the current one.
 struct Launch {
   const DeviceProperties& device;
   void* stream;
   void* workspace;
   int threads;  ///< On the CPU, at least 1.
+  IndexErrorFlag index_error;
 };
 
 /// Why a kernel cannot run a problem; empty when it can. It is formatted only if someone asks.

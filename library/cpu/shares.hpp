@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "cpu/processor.hpp"
+
 namespace quantkernels::cpu {
 
 /// Where share `index` begins, when `items` are cut into `shares` that differ by at most one.
@@ -18,6 +20,7 @@ void for_each_share(std::int64_t items, int workers, int threads, const Body& bo
   // The team keeps its full size, as in parallel_for.
 #pragma omp parallel for schedule(static, 1) num_threads(threads) if (workers > 1)
   for (int worker = 0; worker < workers; ++worker) {
+    const DefaultFloatMode float_mode;
     body(share_start(items, workers, worker), share_start(items, workers, worker + 1), worker);
   }
 }

@@ -26,6 +26,19 @@ QK_HOST_DEVICE inline float with_canonical_nan(float value) {
   return magnitude_of(value) > detail::fp32_infinity ? float_of(detail::fp32_nan) : value;
 }
 
+/// What the value already in an accumulated amax counts for. A NaN of either sign stays.
+QK_HOST_DEVICE inline MagnitudeBits carried_amax(float before) {
+  if (magnitude_of(before) > detail::fp32_infinity) return detail::fp32_nan;
+  return bits_of(before) < detail::fp32_sign ? bits_of(before) : 0;
+}
+
+/// What to raise an accumulated amax to. `before` is read from it, because an integer maximum alone
+/// would replace a NaN whose sign bit is set.
+QK_HOST_DEVICE inline float raised_amax(float before, MagnitudeBits amax) {
+  const MagnitudeBits carried = carried_amax(before);
+  return with_canonical_nan(float_of(amax > carried ? amax : carried));
+}
+
 struct ScaleRule {
   float max_value;
   bool pow2;
@@ -39,9 +52,14 @@ struct ScaleRule {
   }
 };
 
+/// Delayed scaling leaves a step that overflowed out of the history's maximum.
+QK_HOST_DEVICE inline MagnitudeBits finite_magnitude_of(float entry) {
+  return magnitude_of(entry) < detail::fp32_infinity ? magnitude_of(entry) : 0;
+}
+
 /// Delayed scaling's step. `target` is what `amax` should be multiplied up to.
 QK_HOST_DEVICE inline float next_multiplier(float previous, MagnitudeBits amax, float target) {
-  if (amax == 0 || amax >= detail::fp32_infinity) return previous;
+  if (amax == 0) return previous;
   constexpr float largest_fp32 = 0x1.fffffep127F;
   const float ratio = target / float_of(amax);
   return ratio < largest_fp32 ? ratio : largest_fp32;

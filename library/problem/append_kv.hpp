@@ -7,6 +7,7 @@
 #include "base/kernel.hpp"
 #include "numerics/hadamard.hpp"
 #include "problem/head_output.hpp"
+#include "quantkernels/append_kv.h"
 
 namespace quantkernels::inline problem {
 
@@ -41,6 +42,7 @@ struct RotaryEmbedding {
 struct Destination {
   int batch;  ///< −1 if the token is skipped.
   int token;
+  bool has_bad_slot;
 };
 
 struct AppendKvProblem {
@@ -68,13 +70,14 @@ struct AppendKvProblem {
   Hadamard hadamard;
   PerHead k_mean;  ///< Its batches are tokens.
 
-  /// A slot that is out of range is skipped too.
+  /// A slot that is out of range is skipped too, and spoils the token's queries.
   QK_HOST_DEVICE Destination destination(int role, int token) const {
-    if (role == queries) return {token, 0};
     const std::int64_t slot = slots.at(token);
-    if (slot < 0 || slot >= slot_count) return {-1, 0};
+    const bool is_bad = slot < QK_NO_SLOT || slot >= slot_count;
+    if (role == queries) return {token, 0, is_bad};
+    if (is_bad || slot == QK_NO_SLOT) return {-1, 0, is_bad};
     const auto [page, place] = page_size.divide(slot);
-    return {static_cast<int>(page), static_cast<int>(place)};
+    return {static_cast<int>(page), static_cast<int>(place), false};
   }
 
   double elements() const {

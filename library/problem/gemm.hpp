@@ -91,8 +91,8 @@ struct GemmProblem {
 
   QK_HOST_DEVICE bool groups_differ() const { return has_group_offsets || has_row_counts; }
 
-  /// The rows of a and out that a group computes. A GPU cannot refuse offsets or counts that are
-  /// out of range, so they are clamped.
+  /// The rows of a and out that a group computes. Offsets and counts that are out of range are
+  /// clamped, and a GPU reports them afterwards.
   QK_HOST_DEVICE RowRange rows_of(int group) const {
     const auto clamp = [&](int row, int least) { return row < least ? least : row < m ? row : m; };
     if (has_row_counts) return {0, clamp(row_counts[group], 0)};

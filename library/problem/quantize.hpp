@@ -85,14 +85,13 @@ struct QuantMaxScalars {
 
   QK_HOST_DEVICE void begin(float* running) const {
     if (scale != nullptr) *scale = with_canonical_nan(1.0F / *multiplier);
-    if (!accumulates) {
-      *running = 0;
-    } else if (amax_type == DType::fp32) {
-      *running = *static_cast<const float*>(amax);
-    } else {
-      *running = amax_type == DType::fp16 ? static_cast<float>(*static_cast<const Fp16*>(amax))
-                                          : static_cast<float>(*static_cast<const Bf16*>(amax));
-    }
+    *running = accumulates ? raised_amax(stored_amax(), 0) : 0;
+  }
+
+  QK_HOST_DEVICE float stored_amax() const {
+    if (amax_type == DType::fp32) return *static_cast<const float*>(amax);
+    return amax_type == DType::fp16 ? static_cast<float>(*static_cast<const Fp16*>(amax))
+                                    : static_cast<float>(*static_cast<const Bf16*>(amax));
   }
 
   QK_HOST_DEVICE void end(const float* running) const {

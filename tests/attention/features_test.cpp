@@ -237,6 +237,27 @@ TEST_P(AttentionFeature, BiasThatHidesKeysAndWholeRows) {
   });
 }
 
+// Models mask with it. A row that has nothing else is the mean of V.
+TEST_P(AttentionFeature, BiasOfTheLowestFloat) {
+  for (const auto& [type, lowest] :
+       {std::pair{DType::fp32, -0x1.fffffep127F}, {DType::bf16, -0x1.fep127F}}) {
+    for (AttentionCase problem : {dense_prefill(), dense_decode()}) {
+      problem.bias_axes = "bhqk";
+      problem.bias_type = type;
+      problem.has_lse = false;
+      if (!is_enabled(type) || !takes(problem)) continue;
+      AttentionInputs inputs = subject().inputs(problem);
+      const std::int64_t keys = inputs.bias.shape().back();
+      for (std::int64_t index = 0; index < inputs.bias.size(); ++index) {
+        const std::int64_t row = index / keys;
+        const bool is_early = index % keys < keys / 2;
+        if (row % 2 == 0 || is_early == (row % 4 == 1)) inputs.bias.set(index, lowest);
+      }
+      subject().check(problem, inputs);
+    }
+  }
+}
+
 TEST_P(AttentionFeature, Alibi) {
   for (const Scaling slopes : {Scaling::head, Scaling::batch_and_head}) {
     check_each(usual_calls(), [&](AttentionCase& problem) {

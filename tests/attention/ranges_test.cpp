@@ -1,9 +1,10 @@
 // A length, an offset or a live page that is out of range. The CPU refuses the call and writes
-// nothing. A GPU gives NaN for that sequence, and the right answer for the others.
+// nothing. A GPU reports it, and gives NaN for that sequence and the right answer for the others.
 #include <algorithm>
 #include <cmath>
 
 #include "attention/each_feature.hpp"
+#include "support/index_error.hpp"
 #include "support/refusals.hpp"
 
 namespace quantkernels::test {
@@ -25,6 +26,14 @@ void expect_refusal(const AttentionSubject& subject, const AttentionTensors& ten
                     const std::string& message) {
   expect_error([&] { subject.run(tensors.args()); }, Status::invalid, {message});
   EXPECT_TRUE(tensors.out.is_unchanged() && tensors.lse.is_unchanged());
+}
+
+AttentionResult run_reporting(const AttentionSubject& subject, const AttentionCase& problem,
+                              const AttentionInputs& inputs, IndexError error) {
+  const IndexErrorWord word(subject.context.device);
+  AttentionResult result = word.watching(subject).run(problem, inputs);
+  EXPECT_EQ(word.read(), error);
+  return result;
 }
 
 /// Expects NaN in a sequence's rows of a packed result, and then copies them from a right one.
@@ -49,7 +58,9 @@ void check_faults(const AttentionSubject& subject, const AttentionCase& problem,
                   std::initializer_list<Fault> faults) {
   SCOPED_TRACE(testing::Message() << subject.complete(problem));
   const AttentionInputs valid = subject.inputs(problem);
-  const AttentionResult right = subject.run(problem, valid);
+  const IndexErrorWord word(subject.context.device);
+  const AttentionResult right = word.watching(subject).run(problem, valid);
+  EXPECT_EQ(word.read(), IndexError::none);
   for (const Fault& fault : faults) {
     SCOPED_TRACE(fault.message);
     AttentionInputs inputs = valid;
@@ -60,7 +71,9 @@ void check_faults(const AttentionSubject& subject, const AttentionCase& problem,
       expect_refusal(subject, subject.tensors(problem, inputs), fault.message);
       continue;
     }
-    AttentionResult result = subject.run(problem, inputs);
+    AttentionResult result = run_reporting(
+        subject, problem, inputs,
+        fault.list == &AttentionInputs::page_table ? IndexError::page : IndexError::sequence);
     ASSERT_NO_FATAL_FAILURE(
         expect_nan_and_mend(result, right, valid.sequence(fault.sequence).queries));
     subject.verify(valid, result);
@@ -143,15 +156,37 @@ TEST_P(AttentionFeature, SequencesLongerThanTheirBounds) {
                        is_query ? "but max_seqlen_q is" : "length of 150, but max_seqlen_k is 149");
         continue;
       }
-      // The rows past the bound need not be written.
-      const reference::Tokens tokens = valid.sequence(1).queries;
-      const AttentionResult result = subject().run(problem, inputs);
-      const std::int64_t row = result.out.size() / result.out.shape()[0];
-      for (std::int64_t index = 0; index < result.out.size(); ++index) {
-        ASSERT_EQ(std::isnan(result.out.get(index)), tokens.contains(index / row)) << index / row;
-      }
+      AttentionResult result = run_reporting(subject(), problem, inputs, IndexError::sequence);
+      ASSERT_NO_FATAL_FAILURE(
+          expect_nan_and_mend(result, subject().run(problem, valid), valid.sequence(1).queries));
+      subject().verify(valid, result);
     }
   }
+}
+
+// Whole tiles of rows lie past the bound, which may even make the call look like decode.
+TEST_P(AttentionFeature, ASequenceFarPastItsBoundIsWhollyNan) {
+  AttentionCase problem = tight_calls({.packs_keys = true})[0];
+  problem.query_lengths = {3, 300, 5};
+  if (is_on_cpu() || !takes(problem)) skip("only a GPU runs such a call");
+  const AttentionInputs valid = subject().inputs(problem);
+  const AttentionResult right = subject().run(problem, valid);
+  for (const std::int64_t bound : {5, 40}) {
+    AttentionInputs inputs = valid;
+    inputs.max_seqlen_q = bound;
+    AttentionResult result = run_reporting(subject(), problem, inputs, IndexError::sequence);
+    ASSERT_NO_FATAL_FAILURE(expect_nan_and_mend(result, right, valid.sequence(1).queries));
+    subject().verify(valid, result);
+  }
+}
+
+// The sequence that falls is empty, so no row is left to be NaN.
+TEST_P(AttentionFeature, StartsThatFallAreReported) {
+  const AttentionCase problem = tight_calls({.packs_keys = true})[0];
+  if (is_on_cpu() || !takes(problem)) skip("only a GPU runs such a call");
+  AttentionInputs inputs = subject().inputs(problem);
+  inputs.cu_seqlens_q.set_integer(3, 30);
+  run_reporting(subject(), problem, inputs, IndexError::sequence);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "gemm/harness.hpp"
 #include "reference/quantize.hpp"
+#include "support/index_error.hpp"
 
 namespace quantkernels::test {
 
@@ -91,6 +92,7 @@ TEST_P(Gemm, LargeGridOfTiles) {
 }
 
 // Hopper runs these in clusters of 1 × 4 and of 2 × 2 blocks, some of which lie outside the matrix.
+// hopper/gemm_plan_test.cpp holds the plan to that.
 TEST_P(Gemm, OneRoundOfTilesThatShareOperands) {
   if (device().kind != DeviceKind::gpu || size_of(subject().a_type) > 2) {
     skip("only Hopper's GEMM has clusters");
@@ -165,8 +167,15 @@ TEST_P(Gemm, OffsetsAndCountsOutOfRange) {
     DeviceTensor& indices = clamped.offsets.empty() ? tensors.counts : tensors.offsets;
     indices = DeviceTensor(device(), reference::tensor_of(bad));
     if (device().kind == DeviceKind::gpu) {
-      subject().run(tensors.args());
-      expect_correct(clamped, inputs, tensors.read());
+      const IndexErrorWord word(device());
+      const GemmTensors valid = subject().tensors(clamped, inputs);
+      word.watching(subject()).run(valid.args());
+      EXPECT_EQ(word.read(), IndexError::none);
+      word.watching(subject()).run(tensors.args());
+      EXPECT_EQ(word.read(), IndexError::group);
+      const HostTensor out = tensors.out.read();
+      if (out.dtype() == DType::int32) return;
+      for (std::int64_t at = 0; at < out.size(); ++at) ASSERT_TRUE(std::isnan(out.get(at))) << at;
       return;
     }
     try {
@@ -205,7 +214,8 @@ TEST_P(Gemm, OffsetsPastTwoToThe32) {
         if (name == 'b') tensors.b = {device(), inputs.b, far_apart(inputs.b.values.shape())};
         if (name == 'o') tensors.out = {device(), problem.out_type, out, far_apart(out)};
       } catch (const Error& error) {
-        skip(error.what());
+        if (error.status() != Status::device_error) throw;
+        skip(error.what());  // The device has too little memory.
       }
       subject().run(tensors.args());
       expect_correct(problem, inputs, tensors.read());

@@ -5,6 +5,7 @@
 
 #include "heads/harness.hpp"
 #include "reference/random.hpp"
+#include "support/index_error.hpp"
 
 namespace quantkernels::test {
 namespace {
@@ -113,7 +114,7 @@ TEST_P(AppendKvInstance, QueriesTurnInPlace) {
   expect_passes(trial.check(tensors.read_written()));
 }
 
-TEST_P(AppendKvInstance, IndicesOutOfRangeTouchNothingElse) {
+TEST_P(AppendKvInstance, IndicesOutOfRangeAreRefusedOrReported) {
   AppendCase problem = usual();
   problem.tokens = 4;
   problem.heads = 1;
@@ -131,16 +132,24 @@ TEST_P(AppendKvInstance, IndicesOutOfRangeTouchNothingElse) {
     expect_refused(trial, keep, Status::invalid, {"positions[2] is 37", "37 rows"});
     return;
   }
-  trial.positions.set_indices({0, 1, AppendTrial::table_rows, -1});
   trial.q_out.values.contents.fill(0);  // Poison would be NaN already.
-  PlacedTensors tensors(context().device, Arrangement::tight);
-  run_guarded(trial.args(tensors.placer()), context());
-  const std::vector<HostTensor> written = tensors.read_written();
-  EXPECT_EQ(written[0], trial.k_cache.values.contents);
-  EXPECT_EQ(written[2], trial.v_cache.values.contents);
-  for (std::int64_t token = 0; token < 4; ++token) {
-    EXPECT_EQ(std::isnan(written[4].at({token, 0, 5})), token >= 2);
-  }
+  const auto expect = [&](IndexError error, std::array<bool, 4> spoiled_queries) {
+    const IndexErrorWord word(context().device);
+    PlacedTensors tensors(context().device, Arrangement::tight);
+    run_guarded(trial.args(tensors.placer()), word.watching(context()));
+    const std::vector<HostTensor> written = tensors.read_written();
+    EXPECT_EQ(word.read(), error);
+    EXPECT_EQ(written[0], trial.k_cache.values.contents);
+    EXPECT_EQ(written[2], trial.v_cache.values.contents);
+    for (std::int64_t token = 0; token < 4; ++token) {
+      EXPECT_EQ(std::isnan(written[4].at({token, 0, 5})), spoiled_queries[token]);
+    }
+  };
+  expect(IndexError::slot, {false, true, true, true});
+  trial.slots.set_indices({-1, -1, -1, -1});
+  expect(IndexError::none, {false, false, false, false});
+  trial.positions.set_indices({0, 1, AppendTrial::table_rows, -1});
+  expect(IndexError::position, {false, false, true, true});
 }
 
 QK_TEST_EVERY_INSTANCE(AppendKvInstance, "append_kv");
@@ -170,6 +179,8 @@ TEST(AppendKv, Refusals) {
          {"v is fp16, but k is bf16"});
   expect([](Args& a) { a.v_cache.values = retyped(a.v_cache.values, DType::int8); }, unsupported,
          {"v_cache is int8", "one 8-bit type"});
+  expect([](Args& a) { a.k_cache = {retyped(a.k_cache.values, DType::int8)}; }, invalid,
+         {"k_cache is int8 with no scale"});
   expect([](Args& a) { a.rotary.offset = 3; }, invalid, {"rotary_offset is 3", "even"});
   expect([](Args& a) { a.rotary.offset = 98; }, invalid, {"turns 32 columns from column 98"});
   expect([](Args& a) { a.rotary.layout = RotaryLayout{2}; }, invalid, {"rotary_layout is 2"});

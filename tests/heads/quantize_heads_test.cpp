@@ -5,6 +5,7 @@
 
 #include "heads/harness.hpp"
 #include "reference/random.hpp"
+#include "support/index_error.hpp"
 
 namespace quantkernels::test {
 namespace {
@@ -58,7 +59,7 @@ TEST_P(QuantizeHeadsInstance, RandomCombinations) {
   }
 }
 
-TEST_P(QuantizeHeadsInstance, StartsOutOfRangeTouchNothingOutside) {
+TEST_P(QuantizeHeadsInstance, StartsOutOfRangeAreRefusedOrGiveNanScales) {
   HeadsCase problem = usual();
   problem.size = 8;
   problem.has_mean = true;
@@ -70,8 +71,12 @@ TEST_P(QuantizeHeadsInstance, StartsOutOfRangeTouchNothingOutside) {
     return;
   }
   PlacedTensors tensors(context().device);
-  run_guarded(trial.args(tensors.placer()), context());
-  EXPECT_FALSE(std::isnan(tensors.read_written()[2].get(0)));
+  const IndexErrorWord word(context().device);
+  trial.output.scales.contents.fill(1);
+  run_guarded(trial.args(tensors.placer()), word.watching(context()));
+  EXPECT_EQ(word.read(), IndexError::sequence);
+  const HostTensor scales = tensors.read_written()[1];
+  for (std::int64_t at = 0; at < scales.size(); ++at) EXPECT_TRUE(std::isnan(scales.get(at)));
 }
 
 QK_TEST_EVERY_INSTANCE(QuantizeHeadsInstance, "quantize_heads");
@@ -88,6 +93,8 @@ TEST(QuantizeHeads, Refusals) {
          {"output has shape [2, 150, 2, 8]", "needs [2, 149, 2, 8]"});
   expect([](Args& a) { a.output.values = retyped(a.output.values, DType::e5m2); },
          Status::unsupported, {"output is e5m2", "e4m3"});
+  expect([](Args& a) { a.output = {retyped(a.output.values, DType::int8)}; }, Status::invalid,
+         {"output is int8 with no scale"});
   expect([](Args& a) { a.mean = resized(a.mean, 0, 1); }, Status::invalid,
          {"shared by 2 sequences", "mean_given"});
   expect([](Args& a) { a = {.input = a.input, .output = a.output, .mean_given = true}; },

@@ -78,6 +78,8 @@ TEST(NormRefusals, Options) {
            [](auto& args) { args.kind = NormKind::rms; });
   forward(invalid, "eps is -1", [](auto& args) { args.eps = -1; });
   forward(invalid, "eps is nan", [](auto& args) { args.eps = std::nan(""); });
+  forward(invalid, "output is int8 with no scale",
+          [](auto& args) { args.output = {retyped(args.output.values, DType::int8)}; });
   forward(invalid, "accumulate_amax is set, but amax is missing", [](auto& args) {
     args.accumulate_amax = true;
     args.amax = {};

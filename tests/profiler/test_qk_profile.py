@@ -208,4 +208,4 @@ def test_a_history_that_timing_has_emptied_is_filled_again():
     result = run("update_multipliers --tensors 3 --length 5 --device cpu --csv")
     if "DTYPES" in result.stderr or "INSTANCE_FILTER" in result.stderr:
         pytest.skip(result.stderr)
-    assert {row["check"] for row in rows_of(result)} <= {"pass", "refused"}
+    assert {row["check"] for row in rows_of(result)} == {"pass"}

@@ -202,8 +202,10 @@ int QuantizeSubject::check_quant_max(const QuantizeCase& problem) const {
   const DType amax_type = problem.has_narrow_amax ? real : DType::fp32;
   const float earlier = problem.earlier_amax.value_or(0);
   const float amax = largest_magnitude(input);
-  const HostTensor want_amax =
-      tensor_of(amax_type, {1}, {std::isnan(earlier) || earlier > amax ? earlier : amax});
+  const HostTensor want_amax = tensor_of(amax_type, {1},
+                                         {std::isnan(earlier) ? std::nanf("")
+                                          : earlier > amax    ? earlier
+                                                              : amax});
   // Without the scale, a call that accumulates takes a path of its own.
   const HostTensor want_scale =
       problem.seed % 2 == 0 ? tensor_of(DType::fp32, {1}, {1 / problem.multiplier}) : HostTensor();

@@ -65,15 +65,18 @@ TEST_P(UpdateMultipliersInstance, RollsTheHistoryAndUsesItsMaximum) {
   }
 }
 
-TEST_P(UpdateMultipliersInstance, KeepsTheMultiplierWhenTheMaximumSaysNothing) {
+TEST_P(UpdateMultipliersInstance, LeavesOutWhatIsNotFiniteAndKeepsTheMultiplierIfNothingIsLeft) {
   using Limits = std::numeric_limits<float>;
+  const float infinity = Limits::infinity();
+  const float nan = Limits::quiet_NaN();
   const DeviceTensor history(
-      device(), tensor_of(DType::fp32, {4, 2},
-                          {0, 0, 1, Limits::infinity(), Limits::quiet_NaN(), 1, 0, 1e-44F}));
-  const DeviceTensor multipliers(device(), tensor_of(DType::fp32, {4}, {2, 3, 4, 5}));
+      device(),
+      tensor_of(DType::fp32, {5, 2}, {0, 0, 2, infinity, nan, 4, infinity, -nan, 0, 1e-44F}));
+  const DeviceTensor multipliers(device(), tensor_of(DType::fp32, {5}, {2, 3, 4, 5, 6}));
   update_multipliers(
       {.history = history.view(), .multipliers = multipliers.view(), .dtype = format()}, context());
-  EXPECT_EQ(floats_of(multipliers.read()), (std::vector<float>{2, 3, 4, Limits::max()}));
+  EXPECT_EQ(floats_of(multipliers.read()),
+            (std::vector<float>{2, largest() / 2, largest() / 4, 5, Limits::max()}));
 }
 
 QK_TEST_EVERY_INSTANCE(UpdateMultipliersInstance, "update_multipliers");

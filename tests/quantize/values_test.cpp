@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "quantize/harness.hpp"
+#include "support/index_error.hpp"
 
 namespace quantkernels::test {
 namespace {
@@ -102,7 +103,7 @@ TEST_P(QuantizeValues, AmaxShowsFaultsAndFoldsIntoEarlierOnes) {
       for (const bool is_narrow : {false, true}) {
         QuantizeCase problem{.shape = data.shape(), .has_narrow_amax = is_narrow, .data = data};
         subject.check_quant_max(problem);
-        for (const float earlier : {-infinity, 2.0F, 4.0F, nan}) {
+        for (const float earlier : {-infinity, 2.0F, 4.0F, nan, -nan}) {
           problem.earlier_amax = earlier;
           subject.check_quant_max(problem);
         }
@@ -111,7 +112,36 @@ TEST_P(QuantizeValues, AmaxShowsFaultsAndFoldsIntoEarlierOnes) {
   }
 }
 
-TEST_P(QuantizeValues, SequencesOutOfRangeTouchNothingOutside) {
+// Odd seeds leave the scale out, and a GPU then has no kernel that begins the amax.
+TEST_P(QuantizeValues, AnEarlierAmaxCountsAlikeInEveryCall) {
+  const QuantizeSubject subject = subject_number(device(), 0);
+  for (const Dims& shape : {Dims{0}, Dims{9000}, Dims{130, 37}}) {
+    for (const float earlier : {-5.0F, -0.0F, nan, -nan}) {
+      for (const std::uint64_t seed : {1, 2}) {
+        QuantizeCase problem{.shape = shape};
+        problem.earlier_amax = earlier;
+        problem.seed = seed;
+        subject.check_quant_max(problem);
+      }
+    }
+  }
+}
+
+/// On each instance of the GPU's that takes the call.
+template <class Args>
+void expect_reported(const Args& args, const DeviceTensor& result) {
+  for (const Candidate& candidate : instances(args, {.device = Device::gpu()})) {
+    if (!candidate.can_run()) continue;
+    const IndexErrorWord word(Device::gpu());
+    run(args, word.watching(
+                  Context{.device = Device::gpu(), .instance = std::string(candidate.instance)}));
+    EXPECT_EQ(word.read(), IndexError::sequence) << candidate.instance;
+    const HostTensor marked = result.read();
+    for (std::int64_t at = 0; at < marked.size(); ++at) ASSERT_TRUE(std::isnan(marked.get(at)));
+  }
+}
+
+TEST_P(QuantizeValues, SequencesOutOfRangeAreRefusedOrGiveNan) {
   const QuantizeSubject subject = subject_number(device(), 0);
   constexpr std::int32_t most = std::numeric_limits<std::int32_t>::max();
   const std::vector<std::vector<std::int32_t>> bad_starts{
@@ -134,12 +164,14 @@ TEST_P(QuantizeValues, SequencesOutOfRangeTouchNothingOutside) {
         EXPECT_TRUE(codes.is_unchanged() && scales.is_unchanged());
         continue;
       }
-      for (const Candidate& candidate : instances(args, context())) {
-        if (candidate.can_run())
-          quantize(args, {.device = device(), .instance = std::string(candidate.instance)});
-      }
-      codes.read();  // Each checks its guards.
-      scales.read();
+      expect_reported(args, scales);
+      codes.read();  // It checks its guards.
+      const DeviceTensor output(device(), HostTensor(subject.real, {300, 16}));
+      const DeviceTensor ones(device(), varied_tensor(DType::fp32, scales.read().shape(), 1));
+      DequantizeArgs back{
+          .input = args.output, .output = output.view(), .cu_seqlens = args.cu_seqlens};
+      back.input.scales = ones.view();
+      if (plan(back, context())) expect_reported(back, output);
     }
   }
 }

@@ -146,6 +146,7 @@ void add_outputs(const qk_attention_args& args, const Lengths& lengths, Attentio
   out.values.require_type(
       {DType::fp32, DType::fp16, DType::bf16, DType::e4m3, DType::e4m3fnuz, DType::int8});
   out.values.require_built_type();
+  out.require_scales_if_integer();
   const HeadArgument values(out.values, is_packed, lengths.query_axes());
   problem.out_type = out.values.dtype();
   problem.out = values.view();

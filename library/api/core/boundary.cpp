@@ -7,6 +7,7 @@
 #include <new>
 #include <span>
 
+#include "base/integers.hpp"
 #include "base/messages.hpp"
 
 namespace quantkernels::api::inline core {
@@ -86,6 +87,10 @@ qk_context read_context(const qk_context* context) {
   if (ours.threads < 0 || ours.threads > max_threads) {
     fail(Status::invalid, "context.threads is {}; use 1 to {}, or 0 to follow OpenMP", ours.threads,
          max_threads);
+  }
+  if (!is_aligned(ours.index_error, sizeof(qk_index_error))) {
+    fail(Status::invalid, "context.index_error is at {}; align it to 4 bytes",
+         static_cast<void*>(ours.index_error));
   }
   // The CPU is the default, and would be handed the GPU's pointers.
   if (ours.stream != nullptr && ours.device.kind == QK_DEVICE_CPU) {

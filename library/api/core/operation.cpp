@@ -74,7 +74,10 @@ void launch(const Instance& instance, const Request& request, const qk_context& 
   const bool uses_default_threads = context.threads == 0 && !request.device.is_gpu;
   const int threads =
       uses_default_threads ? cpu::default_threads() : static_cast<int>(context.threads);
-  instance.run(request.problem, {request.device, context.stream, context.workspace, threads});
+  std::optional<cpu::DefaultFloatMode> float_mode;
+  if (!request.device.is_gpu) float_mode.emplace();
+  instance.run(request.problem,
+               {request.device, context.stream, context.workspace, threads, {context.index_error}});
 }
 
 void log_choice(const Instance& instance, const Request& request,

@@ -225,4 +225,10 @@ OperandArgument::OperandArgument(std::string_view name, const qk_operand& operan
   }
 }
 
+void OperandArgument::require_scales_if_integer() const {
+  if (values.dtype() != DType::int8 || scales.is_present()) return;
+  fail(Status::invalid, "{} is int8 with no scale, which would round it to whole numbers; give one",
+       values.name());
+}
+
 }  // namespace quantkernels::api::inline core

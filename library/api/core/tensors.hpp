@@ -71,6 +71,9 @@ struct OperandArgument {
   OperandArgument(std::string_view name, const qk_operand& operand,
                   const Argument* cu_seqlens = nullptr);
 
+  /// For a result, which would otherwise be rounded to whole numbers.
+  void require_scales_if_integer() const;
+
   Argument values;
   Argument scales;
   Argument block_offsets;

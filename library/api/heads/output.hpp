@@ -9,6 +9,7 @@ namespace quantkernels::api::heads {
 /// Its scales are taken as given.
 inline HeadOutput head_output(const OperandArgument& output, const HeadArgument& values,
                               bool is_paged) {
+  output.require_scales_if_integer();
   const DType type = output.values.dtype();
   return {.values = values.view(),
           .scales = scales_of(output, values, is_paged).scales,

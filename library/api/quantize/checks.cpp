@@ -58,6 +58,10 @@ ScaleRule scale_rule(float max_value, bool pow2, DType format, bool computes_sca
     fail(Status::invalid, "max_value is {}; use a positive finite number, or 0 for the default",
          max_value);
   }
+  if (computes_scales && max_value > largest_value(format)) {
+    fail(Status::invalid, "max_value is {}, but {} saturates at {}; use at most that", max_value,
+         format, largest_value(format));
+  }
   if (!computes_scales && (pow2 || max_value != 0)) {
     fail(Status::invalid, "{} is set, but this call computes no scales; leave it out",
          pow2 ? "pow2" : "max_value");

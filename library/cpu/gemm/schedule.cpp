@@ -9,6 +9,7 @@
 
 #include "base/integers.hpp"
 #include "base/messages.hpp"
+#include "cpu/processor.hpp"
 
 namespace quantkernels::cpu::gemm {
 namespace {
@@ -155,6 +156,7 @@ void GemmSchedule::for_each_tile(std::size_t scratch_bytes,
   const auto start_of = [&](int share) { return tiles_ * share / workers_; };
 #pragma omp parallel num_threads(threads_) if (workers_ > 1)
   if (const int worker = omp_get_thread_num(); worker < workers_) {
+    const DefaultFloatMode float_mode;
     for (int turn = 0; turn < workers_; ++turn) {
       const int share = (worker + turn) % workers_;
       const std::int64_t size = start_of(share + 1) - start_of(share);

@@ -253,10 +253,8 @@ struct Norm {
                      maxima[worker] = rows.run(first, end, worker);
                    });
     if (!problem.has_amax) return;
-    if (problem.accumulates_amax && !std::signbit(*problem.amax)) {
-      maxima.back() = bits_of(*problem.amax);
-    }
-    *problem.amax = with_canonical_nan(float_of(std::ranges::max(maxima)));
+    const float before = problem.accumulates_amax ? *problem.amax : 0;
+    *problem.amax = raised_amax(before, std::ranges::max(maxima));
   }
 };
 

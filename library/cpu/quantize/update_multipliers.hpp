@@ -25,7 +25,7 @@ struct UpdateMultipliers {
       float carried = 0;
       for (std::int64_t entry = 0; entry < problem.length; ++entry) {
         std::swap(carried, history[entry]);
-        amax = std::max(amax, magnitude_of(carried));
+        amax = std::max(amax, finite_magnitude_of(carried));
       }
       problem.update(tensor, amax);
     }

@@ -25,9 +25,21 @@ namespace quantkernels::gpu::inline arch {
 QK_DEVICE int thread_index() { return static_cast<int>(__builtin_amdgcn_workitem_id_x()); }
 QK_DEVICE int block_index() { return static_cast<int>(__builtin_amdgcn_workgroup_id_x()); }
 
+/// Clang 22 drops a fence's own wait at the top of some loops, but keeps an explicit one.
+QK_DEVICE void wait_for_lds() {
+#if defined(__GFX12__) && defined(__AMDGCN__)
+  asm volatile("s_wait_dscnt 0" ::: "memory");  // It has no builtin.
+#elif defined(__GFX11__)
+  __builtin_amdgcn_s_waitcnt(0xFC07);  // lgkmcnt(0)
+#else
+  __builtin_amdgcn_s_waitcnt(0xC07F);  // lgkmcnt(0)
+#endif
+}
+
 /// Waits for the block's threads, and makes their writes to shared memory visible.
 QK_DEVICE void block_barrier() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+  wait_for_lds();
   __builtin_amdgcn_s_barrier();
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
 }

@@ -89,6 +89,7 @@ class GlobalWindow {
 QK_DEVICE void shared_memory_barrier() {
 #if defined(QK_HAS_BUFFER_BUILTINS)
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
+  wait_for_lds();
   __builtin_amdgcn_s_barrier();
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
 #else

@@ -32,6 +32,13 @@ QK_DEVICE void for_each_logit(Logits& logits, Visit visit) {
   }
 }
 
+/// Models mask with the lowest float, which must stay finite in base 2. The tiny multiple of the
+/// bias changes no number, and brings back the −∞ or NaN that the clamp loses.
+QK_DEVICE float with_bias(float logit, float bias) {
+  const float clamped = __builtin_fmaf(bias, 0x1p-100F, __builtin_fmaxf(bias, lowest_float / 2));
+  return __builtin_fmaf(clamped, log2_e, logit);
+}
+
 /// Reads the bias of the keys that one instruction spans.
 template <class T, class Logits, class RowOf, int rows, int columns>
 QK_DEVICE void load_bias(float (&bias)[rows][columns], const AttentionProblem& problem,
@@ -62,9 +69,7 @@ QK_DEVICE void add_bias_to_first_strip(Logits& logits, const AttentionProblem& p
       // An fp16 was read as the upper half of a float.
       const Fp16 upper{static_cast<std::uint16_t>(conversion::bits_of(bias[i][j]) >> 16U)};
       const float value = problem.bias.type == DType::fp16 ? widen(upper) : bias[i][j];
-      // Models mask with the lowest float, which must stay finite in base 2.
-      const bool overflows = value < lowest_float / 2 && value != minus_infinity;
-      logits(i, j) = __builtin_fmaf(overflows ? lowest_float / 2 : value, log2_e, logits(i, j));
+      logits(i, j) = with_bias(logits(i, j), value);
     }
   }
 }

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "gpu/arch/launch.hpp"
+#include "gpu/common/sequence_check.hpp"
 #include "gpu/hopper/async/tensor_map.hpp"
 #include "gpu/hopper/attention/consumer.hpp"
 #include "gpu/hopper/attention/key_loader.hpp"
@@ -39,6 +40,10 @@ __global__ __launch_bounds__(Shape::threads, 1) void attention_kernel(
     }
   } else {
     grow_registers<Shape::consumer_registers>();
+    if (warp == warpgroup_warps) {
+      check_sequences<warp_size>(parameters.problem, parameters.index_error, block_index(),
+                                 parameters.schedule.blocks());
+    }
     AttentionConsumer<Shape> consumer(parameters.problem, shared, warp / warpgroup_warps - 1);
     shared.queue.for_each(
         [&](const AttentionWork& work, int key_tiles) { consumer.attend(work, key_tiles); });
@@ -101,7 +106,8 @@ class Attention {
         .problem = problem,
         .schedule = AttentionSchedule(problem, Shape::consumers, call.device.compute_units),
         .keys_per_copy = keys,
-        .copies_per_tile = Shape::keys / keys};
+        .copies_per_tile = Shape::keys / keys,
+        .index_error = call.index_error};
     const Grid grid{.blocks = parameters.schedule.blocks(),
                     .threads = Shape::threads,
                     .shared_bytes = sizeof(AttentionShared<Shape>),

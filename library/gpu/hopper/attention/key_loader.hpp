@@ -67,7 +67,7 @@ class KeyLoader {
       }
       AttentionWork& work = queue.works[slot];
       const bool is_end = uniform(work.key_tiles) == 0;
-      if (!is_end) finder.check_pages(work);
+      if (!is_end) finder.check_pages(work, parameters_.index_error);
       queue.ring.filled[slot].arrive_as_warp();
       if (is_end) return;
       load(work);

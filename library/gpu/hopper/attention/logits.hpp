@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gpu/arch/convert.hpp"
-#include "gpu/common/soft_cap.hpp"
+#include "gpu/common/logit_transform.hpp"
 #include "gpu/hopper/attention/softmax.hpp"
 #include "gpu/hopper/attention/work.hpp"
 
@@ -66,7 +66,7 @@ QK_DEVICE void add_bias(Accumulator<keys>& logits, const QueryRows& rows, int fi
     for (int item = 0; item < logits.per_row; ++item) {
       const int column = logits.column_of(item);
       const Bias term = column < keys_left ? terms[column] : Bias{};
-      logits.at(row, item) = fmaf(widen(term), log2_e, logits.at(row, item));
+      logits.at(row, item) = with_bias(logits.at(row, item), widen(term));
     }
   }
 }

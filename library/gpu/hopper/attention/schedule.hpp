@@ -67,7 +67,7 @@ class AttentionSchedule {
            std::min(if_all_are_full, std::floor(strips / tile_strips) + problem.batches);
   }
 
-  int blocks() const { return blocks_; }
+  QK_HOST_DEVICE int blocks() const { return blocks_; }
 
   /// The number of the tile that a block takes in a round. It grows with the round.
   QK_HOST_DEVICE int number_of(int block, int round) const {

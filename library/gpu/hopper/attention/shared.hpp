@@ -75,6 +75,7 @@ struct AttentionParameters {
   AttentionSchedule schedule;
   int keys_per_copy;  ///< Divides a tile, and a page.
   int copies_per_tile;
+  IndexErrorFlag index_error;
 };
 
 }  // namespace quantkernels::gpu::hopper::attention

@@ -43,7 +43,7 @@ class WorkFinder {
   }
 
   /// A sequence with a page out of range is left no keys.
-  QK_DEVICE void check_pages(AttentionWork& work) {
+  QK_DEVICE void check_pages(AttentionWork& work, IndexErrorFlag flag) {
     if (!problem_.is_paged() || work.sequence.index == sound_sequence_) return;
     if (!__any_sync(~0U, problem_.finds_bad_page(work.sequence, lane_index(), warp_size))) {
       sound_sequence_ = work.sequence.index;
@@ -51,6 +51,7 @@ class WorkFinder {
     }
     __syncwarp();
     if (is_elected()) {
+      flag.raise(IndexError::page);
       work.sequence.is_valid = false;
       work.sequence.keys = work.first_key = 0;
       work.live_keys = {};

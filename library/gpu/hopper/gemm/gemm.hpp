@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "gpu/arch/launch.hpp"
+#include "gpu/common/offset_check.hpp"
 #include "gpu/common/split_k.hpp"
 #include "gpu/hopper/async/tensor_map.hpp"
 #include "gpu/hopper/gemm/consumer.hpp"
@@ -92,6 +93,7 @@ class Gemm {
       launch(partial_sums_of<Sum>(problem, call), schedule, call);
       reduce_splits<Target, Sum>(problem, schedule.splits, call);
     }
+    check_groups<Target>(problem, call);
   }
 
  private:

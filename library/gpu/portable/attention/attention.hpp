@@ -101,7 +101,8 @@ class Attention {
         .k_scales_vary = varies_within_tile(problem, problem.k_scales, Config::keys),
         .v_scales_vary = varies_within_tile(problem, problem.v_scales, Config::keys),
         .changes_logits = problem.adjusts_logits() || problem.restores_mean(),
-        .first_block = 0};
+        .first_block = 0,
+        .index_error = call.index_error};
     const Grid grid{.threads = Shape::threads, .shared_bytes = sizeof(typename Shape::Shared)};
     launch_in_parts<Target, attention_kernel<Shape>>(parameters.schedule.blocks(problem), grid,
                                                      call, parameters);

@@ -5,6 +5,7 @@
 
 #include "gpu/common/attention_output.hpp"
 #include "gpu/common/logit_transform.hpp"
+#include "gpu/common/sequence_check.hpp"
 #include "gpu/portable/attention/copy.hpp"
 #include "gpu/portable/attention/keys.hpp"
 #include "gpu/portable/attention/products.hpp"
@@ -22,6 +23,7 @@ struct AttentionParameters {
   bool v_scales_vary;
   bool changes_logits;
   std::int64_t first_block;
+  IndexErrorFlag index_error;
 };
 
 /// Turns a wave's products of queries and keys into logits.
@@ -197,8 +199,9 @@ QK_DEVICE void store_rows(const Sums& sums, typename Shape::Shared& shared,
 
 /// Puts the tile in shared memory, and says whether its sequence is valid.
 template <class Shape>
-QK_DEVICE bool share_tile(typename Shape::Shared& shared, const AttentionProblem& problem,
+QK_DEVICE bool share_tile(typename Shape::Shared& shared, const AttentionParameters& parameters,
                           const QueryTile& tile) {
+  const AttentionProblem& problem = parameters.problem;
   if (thread_index() == 0) {
     shared.tile = tile;
     shared.has_bad_page = 0;
@@ -207,6 +210,7 @@ QK_DEVICE bool share_tile(typename Shape::Shared& shared, const AttentionProblem
   if (!problem.is_paged()) return tile.sequence.is_valid;
   if (problem.finds_bad_page(tile.sequence, thread_index(), Shape::threads)) {
     raise_shared(shared.has_bad_page, 1);
+    parameters.index_error.raise(IndexError::page);
   }
   block_barrier();
   return tile.sequence.is_valid && shared.has_bad_page == 0;
@@ -217,12 +221,17 @@ __global__ void __launch_bounds__(Shape::threads, Shape::least_occupancy)
     attention_kernel(const AttentionParameters parameters) {
   const AttentionProblem& problem = parameters.problem;
   auto& shared = shared_memory<typename Shape::Shared>();
-  const QueryTile tile =
-      parameters.schedule.tile<Shape::queries>(problem, parameters.first_block + block_index());
+  constexpr int wave_size = Shape::LogitInstruction::wave_size;
+  const std::int64_t block = parameters.first_block + block_index();
+  if (thread_index() < wave_size) {
+    check_sequences<wave_size>(problem, parameters.index_error, block,
+                               parameters.schedule.blocks(problem));
+  }
+  const QueryTile tile = parameters.schedule.tile<Shape::queries>(problem, block);
   if (tile.rows == 0) return;
 
   RunningRows<Shape> rows;
-  if (!share_tile<Shape>(shared, problem, tile)) {
+  if (!share_tile<Shape>(shared, parameters, tile)) {
     rows.spoil();
   } else if (tile.keys.begin < tile.keys.end) {
     attend<Shape>(rows, shared, parameters, tile);

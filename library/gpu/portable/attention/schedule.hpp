@@ -45,7 +45,7 @@ class AttentionSchedule {
     slots_ = Divisor(is_packed_ ? packed : dense);
   }
 
-  std::int64_t blocks(const AttentionProblem& problem) const {
+  QK_HOST_DEVICE std::int64_t blocks(const AttentionProblem& problem) const {
     return slots_.value() * problem.heads;
   }
 

@@ -87,8 +87,8 @@ class Decode {
             (Shape::is_latent ||
              has_aligned_runs(problem.v, problem.value_type, problem.value_size, chunk)),
         .reads_cache_once = group_of(problem) * Schedule::typical_queries(problem) <= Shape::rows,
-        .has_fine_scales =
-            is_fine(problem, problem.k_scales) || is_fine(problem, problem.v_scales)};
+        .has_fine_scales = is_fine(problem, problem.k_scales) || is_fine(problem, problem.v_scales),
+        .index_error = call.index_error};
     // Started early, the blocks would settle among another kernel's registers, and leave gaps too
     // small for the last ones. Those would then run after all the others.
     launch_in_parts<Target, decode_kernel<Shape>>(

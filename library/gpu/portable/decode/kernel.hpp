@@ -1,6 +1,7 @@
 // The decode kernel. A block streams a piece of the cache past the few rows that share a key head.
 #pragma once
 
+#include "gpu/common/sequence_check.hpp"
 #include "gpu/portable/decode/cache.hpp"
 #include "gpu/portable/decode/partitions.hpp"
 #include "gpu/portable/decode/products.hpp"
@@ -45,7 +46,10 @@ QK_DEVICE void attend(const Parameters& parameters, const Piece& piece) {
   block_barrier();
   output.store(shared);
   softmax.store(shared);
-  if (Shape::wave() == 0 && cache.found_bad_page() && Shape::lane() == 0) shared.is_valid = false;
+  if (Shape::wave() == 0 && cache.found_bad_page() && Shape::lane() == 0) {
+    shared.is_valid = false;
+    parameters.index_error.raise(IndexError::page);
+  }
   block_barrier();
   store_piece<Shape>(parameters, shared);
 }
@@ -53,6 +57,13 @@ QK_DEVICE void attend(const Parameters& parameters, const Piece& piece) {
 template <class Shape>
 __global__ void __launch_bounds__(Shape::threads, 1) decode_kernel(const Parameters parameters) {
   let_next_kernel_start();
+  if (Shape::wave() == 0) {
+    // The last blocks have the least to do.
+    const std::int64_t blocks = parameters.schedule.blocks;
+    check_sequences<Shape::wave_size>(parameters.problem, parameters.index_error,
+                                      blocks - 1 - (parameters.first_block + block_index()),
+                                      blocks);
+  }
   BlockPieces<Shape> pieces(parameters);
   const bool keeps_records = parameters.schedule.splits() && thread_index() == 0;
   if (keeps_records) parameters.partials()[pieces.block()] = {};

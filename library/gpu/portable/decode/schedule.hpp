@@ -164,6 +164,7 @@ struct Parameters {
   bool has_aligned_cache;
   bool reads_cache_once;  ///< Whether a typical sequence has one tile of rows.
   bool has_fine_scales;   ///< Whether a scale of K or V may change along a sequence.
+  IndexErrorFlag index_error;
 
   QK_HOST_DEVICE Partials* partials() const { return static_cast<Partials*>(workspace); }
   QK_HOST_DEVICE PartialRun* partial_row(std::int64_t row) const {

@@ -10,6 +10,7 @@
 #include "base/integers.hpp"
 #include "gpu/arch/launch.hpp"
 #include "gpu/arch/matrix.hpp"
+#include "gpu/common/offset_check.hpp"
 #include "gpu/common/split_k.hpp"
 #include "gpu/portable/gemm/kernel.hpp"
 #include "problem/gemm.hpp"
@@ -127,6 +128,7 @@ class TiledGemm {
     launch_in_parts<Target, gemm_kernel<Shape>>(parameters.schedule.blocks(), grid, call,
                                                 parameters);
     if (splits > 1) reduce_splits<Target, Sum>(problem, splits, call);
+    check_groups<Target>(problem, call);
   }
 
  private:

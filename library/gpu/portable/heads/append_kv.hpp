@@ -42,6 +42,7 @@ struct AppendParameters {
   std::int64_t first_block;
   Share shares[AppendKvProblem::roles];
   AppendKvProblem problem;
+  IndexErrorFlag index_error;
 };
 
 template <int count, class Input>
@@ -89,13 +90,18 @@ QK_DEVICE void turn_halves(Run<>& run, const Input* from, const RotaryEmbedding&
   }
 }
 
-/// A position that is out of range makes the row NaN.
+QK_DEVICE void spoil(Run<>& run, IndexErrorFlag flag, IndexError error) {
+  flag.raise(error);
+  QK_UNROLL for (float& value : run.at) value = NAN;
+}
+
 template <class Input>
-QK_DEVICE void turn(Run<>& run, const Input* from, const RotaryEmbedding& rotary, int token,
+QK_DEVICE void turn(Run<>& run, const Input* from, const AppendParameters& parameters, int token,
                     int column) {
+  const RotaryEmbedding& rotary = parameters.problem.rotary;
   const std::int64_t position = rotary.position_of(token);
   if (position < 0) {
-    QK_UNROLL for (float& value : run.at) value = NAN;
+    spoil(run, parameters.index_error, IndexError::position);
   } else if (rotary.is_interleaved) {
     turn_neighbours<Input>(run, rotary, position, column);
   } else {
@@ -127,12 +133,14 @@ __global__ void __launch_bounds__(append_threads) append_rows(const AppendParame
   join_stream();
 
   const bool exists = token < problem.tokens && column < part.size;
-  const auto [batch, place] = exists ? problem.destination(role, token) : Destination{-1, 0};
+  const auto [batch, place, has_bad_slot] =
+      exists ? problem.destination(role, token) : Destination{-1, 0, false};
   const Input* from = part.input.row<const Input>(0, token, head) + column;
   Run<> run = load_run(from, 0, exists ? part.size - column : 0);
+  if (has_bad_slot) spoil(run, parameters.index_error, IndexError::slot);
   if (role != Problem::values) {
     if (batch >= 0 && problem.rotary.positions.is_present()) {
-      turn(run, from, problem.rotary, token, column);
+      turn(run, from, parameters, token, column);
     }
     rotate<1>(&run, problem.hadamard, column);
   }
@@ -159,7 +167,7 @@ __global__ void __launch_bounds__(append_threads)
   const int start = 2 * lanes.column();
   join_stream();
   if (token < problem.tokens && start < problem.parts[role].size) {
-    append_pairs<Config>(problem, role, token, index * paired_heads, start);
+    append_pairs<Config>(problem, parameters.index_error, role, token, index * paired_heads, start);
   }
 }
 
@@ -173,7 +181,8 @@ struct AppendKv {
   }
 
   static void run(const Problem& problem, const Launch& call) {
-    AppendParameters parameters{.first_block = 0, .shares = {}, .problem = problem};
+    AppendParameters parameters{
+        .first_block = 0, .shares = {}, .problem = problem, .index_error = call.index_error};
     const bool is_paired = has_paired_runs(problem);
     std::int64_t blocks = 0;
     for (int role = 0; role < Problem::roles; ++role) {

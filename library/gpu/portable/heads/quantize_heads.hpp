@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "gpu/common/pdl.hpp"
+#include "gpu/common/offset_check.hpp"
 #include "gpu/portable/heads/fragment.hpp"
 #include "problem/attention.hpp"
 #include "problem/quantize_heads.hpp"
@@ -170,6 +170,22 @@ struct QuantizeHeads {
     }
     if (problem.computes_wide_scales) run_pass(HeadPass::find_amax, problem.wide_scale_count());
     run_pass(HeadPass::write_codes, 0);
+    if (!problem.cu_seqlens.is_present()) return;
+    check_offsets<Target>({.offsets = problem.cu_seqlens,
+                           .count = problem.batches + 1,
+                           .limit = problem.tokens,
+                           .error = IndexError::sequence},
+                          computed_scales(problem), call);
+  }
+
+ private:
+  static MarkedResult computed_scales(const Problem& problem) {
+    const HeadScales& scales = problem.output.scales;
+    const bool is_wide = problem.computes_wide_scales;
+    const bool are_computed = is_wide || problem.output.computes_scales;
+    return MarkedResult{are_computed ? const_cast<float*>(scales.data) : nullptr, DType::fp32}
+        .add_axis(is_wide ? problem.scale_heads : problem.heads, scales.head_stride)
+        .add_axis(is_wide ? problem.scale_batches : scales.rows, scales.batch_stride);
   }
 };
 

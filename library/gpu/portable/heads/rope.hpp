@@ -70,8 +70,8 @@ QK_DEVICE void turn_runs(Run<> (&runs)[2], const Run<>& cos, const Run<>& sin,
 
 /// `start` counts `paired_columns` for each earlier thread of the row.
 template <class Config>
-QK_DEVICE void append_pairs(const AppendKvProblem& problem, int role, int token, int first_head,
-                            int start) {
+QK_DEVICE void append_pairs(const AppendKvProblem& problem, IndexErrorFlag flag, int role,
+                            int token, int first_head, int start) {
   using Input = typename Config::Input;
   const AppendKvProblem::Part& part = problem.parts[role];
   const RotaryEmbedding& rotary = problem.rotary;
@@ -91,8 +91,10 @@ QK_DEVICE void append_pairs(const AppendKvProblem& problem, int role, int token,
     stored[index][1] = StoredRun<Input>::read(from + distance);
   }
   const std::int64_t position = has_position ? rotary.position_of(token) : 0;
-  const auto [batch, place] = problem.destination(role, token);
+  const auto [batch, place, has_bad_slot] = problem.destination(role, token);
+  if (has_bad_slot) flag.raise(IndexError::slot);
   if (batch < 0) return;
+  if (position < 0) flag.raise(IndexError::position);
 
   Run<> cos{};
   Run<> sin{};
@@ -109,8 +111,7 @@ QK_DEVICE void append_pairs(const AppendKvProblem& problem, int role, int token,
   QK_UNROLL for (int index = 0; index < paired_heads; ++index) {
     Run<> runs[2] = {stored[index][0].widened(), stored[index][1].widened()};
     if (turns) turn_runs(runs, cos, sin, rotary.is_interleaved);
-    // A position that is out of range makes the row NaN.
-    const float multiplier = position < 0 ? NAN : 1.0F / scales[index];
+    const float multiplier = position < 0 || has_bad_slot ? NAN : 1.0F / scales[index];
     const auto store = [&]<class T>(T* row) {
       store_words(row + column, StoredRun<T>::of(runs[0], multiplier).words);
       store_words(row + column + distance, StoredRun<T>::of(runs[1], multiplier).words);

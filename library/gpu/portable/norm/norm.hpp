@@ -8,10 +8,15 @@
 
 namespace quantkernels::gpu::portable::norm {
 
+struct AmaxStart {
+  float* amax;
+  bool accumulates;
+};
+
 template <class Tile>
-__global__ void clear_amax(float* const amax) {
+__global__ void start_amax(const AmaxStart start) {
   join_stream();
-  *amax = 0;
+  *start.amax = start.accumulates ? raised_amax(*start.amax, 0) : 0;
 }
 
 template <class Tile>
@@ -43,9 +48,9 @@ struct Norm {
   }
 
   static void run(const Problem& problem, const Launch& call) {
-    if (problem.has_amax && !problem.accumulates_amax) {
-      launch<Target, clear_amax<Tile>>({.blocks = 1, .threads = 1, .starts_early = true}, call,
-                                       problem.amax);
+    if (problem.has_amax && (!problem.accumulates_amax || problem.rows == 0)) {
+      launch<Target, start_amax<Tile>>({.blocks = 1, .threads = 1, .starts_early = true}, call,
+                                       AmaxStart{problem.amax, problem.accumulates_amax});
     }
     if (problem.rows == 0) return;
     const RowLayout layout = layout_of(problem, call.device);

@@ -140,7 +140,16 @@ struct Dequantize {
   }
 
   static void run(const Problem& problem, const Launch& call) {
-    if (problem.layout.scales() == 0) return;
+    const BlockLayout& layout = problem.layout;
+    if (layout.scales() > 0) launch_tiles(problem, call);
+    check_offsets<Target>(
+        layout,
+        marked(problem.output, problem.output_type, layout, &BlockedAxis::size, &Offsets::real),
+        call);
+  }
+
+ private:
+  static void launch_tiles(const Problem& problem, const Launch& call) {
     constexpr int thread_elements = dequantize_steps * size;
     const Tiling tiling(problem.layout,
                         streaming_tile(problem.layout, dequantize_threads * thread_elements));

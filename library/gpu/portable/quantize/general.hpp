@@ -161,7 +161,7 @@ struct General {
       launch_blocks<Target, quantize_general<Target, Problem>>(pass.tiles(), general_threads, call,
                                                                parameters);
     };
-    with_amax<Target, Problem>(problem, call, [&](const Scaling& multiply) {
+    around_passes<Target, Problem>(problem, call, [&](const Scaling& multiply) {
       run_general_passes(problem, usual_general_tile, largest_general_tile, multiply,
                          backend<Target, Problem>(call, run_pass));
     });

@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "gpu/common/pdl.hpp"
+#include "gpu/portable/quantize/varlen_check.hpp"
 #include "planning/quantize_passes.hpp"
 
 namespace quantkernels::gpu::portable::quantize {
@@ -81,13 +82,16 @@ inline std::size_t amax_workspace_bytes(const QuantMaxProblem& problem) {
   return problem.scalars.amax_type == DType::fp32 ? 0 : sizeof(float);
 }
 
-inline bool needs_amax_begun(const QuantMaxScalars& scalars) {
-  return !scalars.accumulates || scalars.scale != nullptr || scalars.amax_type != DType::fp32;
+inline bool needs_amax_begun(const QuantMaxProblem& problem) {
+  const QuantMaxScalars& scalars = problem.scalars;
+  return !scalars.accumulates || scalars.scale != nullptr || scalars.amax_type != DType::fp32 ||
+         problem.layout().elements() == 0;
 }
 
-/// Calls `passes` with quant_max's scaling, between the kernels that begin and end its amax.
+/// Calls `passes` amid the small kernels: for quant_max those that begin and end its amax, and for
+/// quantize the check of a varlen batch.
 template <class Target, class Owner, class Problem, class Passes>
-void with_amax(const Problem& problem, const Launch& call, const Passes& passes) {
+void around_passes(const Problem& problem, const Launch& call, const Passes& passes) {
   if constexpr (std::is_same_v<Problem, QuantMaxProblem>) {
     const QuantMaxScalars& scalars = problem.scalars;
     const bool is_in_place = scalars.amax_type == DType::fp32;
@@ -97,12 +101,17 @@ void with_amax(const Problem& problem, const Launch& call, const Passes& passes)
           {.blocks = 1, .threads = 1, .starts_early = true}, call,
           AmaxParameters{scalars, running, is_end});
     };
-    if (needs_amax_begun(scalars)) mark(false);
+    if (needs_amax_begun(problem)) mark(false);
     passes(
         Scaling{.step = ScaleStep::multiply, .scales = running, .multiplier = scalars.multiplier});
     if (!is_in_place) mark(true);
   } else {
     passes(Scaling{});
+    const QuantizedOutput& output = problem.outputs()[0];
+    float* const computed = problem.computes_scales() ? output.scales : nullptr;
+    check_offsets<Target>(
+        output.layout,
+        marked(computed, DType::fp32, output.layout, &BlockedAxis::blocks, &Offsets::scale), call);
   }
 }
 

@@ -68,11 +68,12 @@ __global__ void __launch_bounds__(max_span_threads)
   typename Share::Vector real[Share::count];
   share.load(share.input(), real);
   const float multiplier = GlobalAtomics::load(scaling.multiplier);
+  const float before = GlobalAtomics::load(scaling.scales);
   const MagnitudeBits largest = share.largest(real);
   share.store(real, multiplier);
   const MagnitudeBits amax =
       largest_in_block<Config::Target::wave_size>(largest, parameters.threads);
-  if (thread_index() == 0) GlobalAtomics::raise(scaling.scales, with_canonical_nan(float_of(amax)));
+  if (thread_index() == 0) GlobalAtomics::raise(scaling.scales, raised_amax(before, amax));
 }
 
 /// `Config::elements` is how many values a thread holds, and `Config::threads` the size of a block
@@ -136,7 +137,7 @@ struct Spans {
       launch_blocks<Target, kernel()>(ceil_div(pass.tiles(), parameters.groups), parameters.threads,
                                       call, parameters);
     };
-    with_amax<Target, Config>(problem, call, [&](const Scaling& multiply) {
+    around_passes<Target, Config>(problem, call, [&](const Scaling& multiply) {
       run_passes<1>(problem, problem.outputs(), span_of(problem, elements), multiply,
                     backend<Target, Config>(call, run_pass));
     });

@@ -87,7 +87,7 @@ struct Tiles {
       launch_blocks<Target, quantize_tiles<KernelConfig, task>>(pass.tiles(), parameters.threads,
                                                                 call, parameters);
     };
-    with_amax<Target, KernelConfig>(problem, call, [&](const Scaling& multiply) {
+    around_passes<Target, KernelConfig>(problem, call, [&](const Scaling& multiply) {
       run_passes<2>(problem, problem.outputs(), shape_of(problem), multiply,
                     backend<Target, KernelConfig>(call, run_pass));
     });

@@ -29,7 +29,7 @@ __global__ void __launch_bounds__(history_threads)
   for (std::int64_t end = problem.length; end > 0; end -= history_threads) {
     const std::int64_t entry = end - history_threads + thread_index();
     const float value = entry >= 0 ? history[entry] : 0.0F;
-    amax = larger(amax, magnitude_of(value));
+    amax = larger(amax, finite_magnitude_of(value));
     block_barrier();
     if (entry >= 0 && entry + 1 < problem.length) history[entry + 1] = value;
   }

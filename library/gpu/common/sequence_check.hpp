@@ -1,0 +1,58 @@
+// Reports attention's sequences whose lengths or offsets are out of range.
+#pragma once
+
+#include <cstdint>
+
+#include "gpu/arch/maximum.hpp"
+#include "problem/attention.hpp"
+
+namespace quantkernels::gpu::inline common {
+
+/// The bits of NaN in `out`'s type, byte by byte. int8 has none.
+QK_DEVICE std::uint8_t nan_byte(DType type) {
+  return type == DType::int8 ? 0 : type == DType::e4m3fnuz ? 0x80 : 0xFF;
+}
+
+/// A kernel's tiles make an invalid sequence NaN, but reach only to `max_seqlen_q`.
+QK_DEVICE void mark_rows_past_bound(const AttentionProblem& problem, int index, int lane,
+                                    int lanes) {
+  if (!problem.cu_seqlens_q.is_present()) return;
+  const TokenSpan span = packed_span(problem.cu_seqlens_q, index, problem.query_tokens);
+  if (span.length > problem.most_queries) return;
+  const DType type = problem.out_type;
+  const int bytes = type == DType::fp32 ? 4 : type == DType::fp16 || type == DType::bf16 ? 2 : 1;
+#pragma unroll 1
+  for (int query = problem.queries; query < span.length; ++query) {
+#pragma unroll 1
+    for (int head = 0; head < problem.heads; ++head) {
+      const int token = span.first + query;
+      auto* row = static_cast<std::uint8_t*>(problem.out.data) +
+                  (token * problem.out.token_stride + head * problem.out.head_stride) * bytes;
+#pragma unroll 1
+      for (int at = lane; at < problem.value_size * bytes; at += lanes) row[at] = nan_byte(type);
+      if (problem.lse.data != nullptr) *problem.lse.row<float>(0, token, head) = __builtin_nanf("");
+    }
+  }
+}
+
+/// Wave number `wave` of the grid's `waves` checks its share. Few have any, and their loads bring
+/// in what the kernel reads next, so this costs less than a launch of its own.
+template <int wave_size>
+QK_DEVICE void check_sequences(const AttentionProblem& problem, IndexErrorFlag flag,
+                               std::int64_t wave, std::int64_t waves) {
+  if (!problem.has_lengths()) return;
+  const int lane = unhoisted_thread_index() % wave_size;
+#pragma unroll 1
+  for (std::int64_t next = wave * wave_size; next < problem.batches; next += waves * wave_size) {
+    const auto first = static_cast<int>(next);
+    const int end = clamped(first + wave_size, 0, problem.batches);
+    const bool is_bad = first + lane < end && !problem.sequence(first + lane).is_valid;
+    if (largest_in_lanes<wave_size>(is_bad ? 1 : 0, wave_size) == 0) continue;
+    flag.raise(IndexError::sequence);
+#pragma unroll 1
+    for (int index = first; index < end; ++index)
+      mark_rows_past_bound(problem, index, lane, wave_size);
+  }
+}
+
+}  // namespace quantkernels::gpu::inline common
