@@ -3,10 +3,12 @@
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 import jinja2
 
+from codegen.dtypes import DTYPES
 from codegen.matrix import COMBINATIONS, find_combination
 from codegen.model import Instance
 from codegen.options import Options
@@ -31,6 +33,32 @@ def cpp_key(instance: Instance) -> str:
 
 def render(template: str, **values: object) -> str:
     return TEMPLATES.get_template(f"{template}.jinja").render(values, cpp_key=cpp_key)
+
+
+def wgmma_widths(instances: Sequence[Instance]) -> list[int]:
+    shapes = (product.shape for instance in instances for product in instance.matrix_products)
+    return sorted({n for m, n, _ in shapes if m == 64})
+
+
+@cache
+def wgmma_headers() -> dict[str, str]:
+    """The inline PTX of each width, for the types that the library has."""
+    dtypes = DTYPES | {"sint8": DTYPES["int8"]}
+    by_width = defaultdict(list)
+    for row in COMBINATIONS["sm_90"]:
+        is_known = {row.a, row.b} <= dtypes.keys() and row.sums != "fp16"
+        if row.instruction.startswith("wgmma") and is_known:
+            by_width[row.shape[1]].append((row.instruction, dtypes[row.a], dtypes[row.b]))
+
+    def registers(first: int, end: int) -> str:
+        return "{" + ", ".join(f"%{number}" for number in range(first, end)) + "}"
+
+    return {
+        f"wgmma/n{width}.hpp": render(
+            "wgmma.hpp", width=width, instructions=rows, registers=registers
+        )
+        for width, rows in by_width.items()
+    }
 
 
 def unit_of(instances: Sequence[Instance], options: Options) -> str:
@@ -101,8 +129,12 @@ def render_build(legal: Sequence[Instance], options: Options) -> dict[str, str]:
         path = f"instances/{units[source]}.cpp"
         if path not in files:
             units_by_target[instances[0].target.name].append(units[source])
-        files[path] = files.get(path, "") + render("instances.cpp", instances=instances)
+        files[path] = files.get(path, "") + render(
+            "instances.cpp", instances=instances, wgmma_widths=wgmma_widths(instances)
+        )
 
+    if TARGETS["sm_90"] in options.targets:
+        files |= wgmma_headers()
     return files | {
         "registry.cpp": render(
             "registry.cpp", sources=sources, omissions=omissions(legal, options)

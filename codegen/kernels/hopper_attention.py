@@ -83,7 +83,7 @@ HOPPER = Kernel(
 ADJUSTING = replace(
     HOPPER,
     name="hopper_adjusting",
-    cpp="AdjustingAttention",
+    cpp="ModifiedAttention",
     tile_name="d{head_size}_{queries}x{keys}_adjusting",
 )
 

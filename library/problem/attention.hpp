@@ -109,7 +109,7 @@ struct AttentionProblem {
   QK_HOST_DEVICE bool has_lengths() const {
     return cu_seqlens_q.is_present() || cu_seqlens_k.is_present() || kv_lengths.is_present();
   }
-  QK_HOST_DEVICE bool adjusts_logits() const {
+  QK_HOST_DEVICE bool has_score_modifiers() const {
     return softcap != 0 || bias.is_present() || alibi_slopes.is_present;
   }
   /// Softmax ignores a shift of a whole row, but these notice it.

@@ -1,6 +1,16 @@
-# What can be checked of Hopper's kernels without a GPU.
+# The parts of Hopper's kernels by themselves. The schedules need no GPU.
 
-add_executable(qk-schedule-tests attention_schedule_test.cpp)
+add_executable(qk-schedule-tests attention_schedule_test.cpp gemm_plan_test.cpp)
 target_link_libraries(qk-schedule-tests PRIVATE qk_internal_headers GTest::gtest_main)
 target_compile_options(qk-schedule-tests PRIVATE $<$<CONFIG:Release>:-O1>)
 add_test(NAME hopper.schedule COMMAND qk-schedule-tests)
+
+if(sm_90 IN_LIST QK_GPU_TARGETS)
+  add_library(qk_wgmma_kernels STATIC wgmma_kernels.cpp)
+  target_include_directories(qk_wgmma_kernels PUBLIC ..)
+  target_link_libraries(qk_wgmma_kernels PRIVATE qk_internal_headers)
+  qk_compile_for_gpu(qk_wgmma_kernels sm_90)
+  add_executable(qk-wgmma-tests wgmma_test.cpp)
+  target_link_libraries(qk-wgmma-tests PRIVATE qk_wgmma_kernels quantkernels GTest::gtest_main)
+  add_test(NAME hopper.wgmma COMMAND qk-wgmma-tests)
+endif()

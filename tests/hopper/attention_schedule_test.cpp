@@ -15,10 +15,10 @@ struct Batch {
   int kv_heads;
   int group;
   int queries;
-  int tile_strips;
+  int tile_blocks;
   int multiprocessors;
 
-  int head_tiles() const { return ceil_div(ceil_div(queries, 64) * group, tile_strips); }
+  int head_tiles() const { return ceil_div(ceil_div(queries, 64) * group, tile_blocks); }
   int tiles() const { return sequences * kv_heads * head_tiles(); }
 };
 
@@ -39,7 +39,7 @@ std::vector<std::vector<TilePlace>> deal(const Batch& batch) {
   problem.queries = batch.queries;
   problem.kv_heads = batch.kv_heads;
   problem.heads = batch.kv_heads * batch.group;
-  const AttentionSchedule schedule(problem, batch.tile_strips, batch.multiprocessors);
+  const Schedule schedule(problem, batch.tile_blocks, batch.multiprocessors);
   std::vector<std::vector<TilePlace>> hands(schedule.blocks());
   for (int block = 0; block < schedule.blocks(); ++block) {
     for (int round = 0;; ++round) {
@@ -51,7 +51,7 @@ std::vector<std::vector<TilePlace>> deal(const Batch& batch) {
   return hands;
 }
 
-TEST(AttentionSchedule, DealsEveryTileOnce) {
+TEST(Schedule, DealsEveryTileOnce) {
   for (const Batch& batch : drawn_batches(1)) {
     std::vector<int> times(batch.tiles());
     for (const std::vector<TilePlace>& hand : deal(batch)) {
@@ -64,7 +64,7 @@ TEST(AttentionSchedule, DealsEveryTileOnce) {
   }
 }
 
-TEST(AttentionSchedule, GivesNoBlockASpareRound) {
+TEST(Schedule, GivesNoBlockASpareRound) {
   for (const Batch& batch : drawn_batches(2)) {
     for (const std::vector<TilePlace>& hand : deal(batch)) {
       ASSERT_LE(std::ssize(hand), ceil_div(batch.tiles(), batch.multiprocessors));
@@ -73,7 +73,7 @@ TEST(AttentionSchedule, GivesNoBlockASpareRound) {
 }
 
 // A tile's length under a causal mask falls evenly with its rank.
-TEST(AttentionSchedule, KeepsACausalLoadWithinHalfATileOfTheMean) {
+TEST(Schedule, KeepsACausalLoadWithinHalfATileOfTheMean) {
   for (const Batch& batch : drawn_batches(3)) {
     if (batch.tiles() < 2 * batch.multiprocessors || batch.head_tiles() < 8) continue;
     const int longest = batch.head_tiles();

@@ -41,7 +41,7 @@ HWY_INLINE Floats soft_cap(Floats logits, float cap) {
 class LogitMaker {
  public:
   LogitMaker(const AttentionProblem& problem, const Sequence& sequence)
-      : problem_(problem), sequence_(sequence), adjusts_(problem.adjusts_logits()) {}
+      : problem_(problem), sequence_(sequence), adjusts_(problem.has_score_modifiers()) {}
 
   /// Replaces the scores of `keys`, rounded up to whole vectors, and returns the largest logit.
   HWY_INLINE float make(const RowLogits& row, KeyRange keys, const float* key_scales,

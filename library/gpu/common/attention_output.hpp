@@ -10,22 +10,24 @@
 #include "gpu/arch/exponential.hpp"
 #include "gpu/arch/memory.hpp"
 #include "gpu/common/logit_transform.hpp"
+#include "gpu/common/online_softmax.hpp"
 #include "problem/attention.hpp"
 
 namespace quantkernels::gpu::inline common {
 
 struct RowEnd {
-  float factor;  ///< Turns the row's weighted sum of values into its output; 0 if it saw no key.
+  float factor;  ///< Turns the row's PV into its output; 0 if it saw no key.
   float lse;
 };
 
-/// `sum` is that of 2^(logit − origin), for a finite origin. If it is NaN, so are the results.
-QK_DEVICE RowEnd end_row(const AttentionProblem& problem, int head, float origin, float sum) {
+/// If the row's sum is NaN, so are the results.
+QK_DEVICE RowEnd end_row(const AttentionProblem& problem, int head, SoftmaxRow row) {
   const float sink = problem.sinks.is_present ? problem.sinks.at(0, head) * log2_e : minus_infinity;
-  const float top = __builtin_fmaxf(origin, sink);
-  const float kept = fast_exp2(origin - top);
-  const float total = __builtin_fmaf(sum, kept, fast_exp2(sink - top));
-  return {sum == 0.0F ? 0.0F : kept / total, (top + fast_log2(total)) * std::numbers::ln2_v<float>};
+  const float max = __builtin_fmaxf(row.max, sink);
+  const float kept = fast_exp2(row.max - max);
+  const float total = __builtin_fmaf(row.sum, kept, fast_exp2(sink - max));
+  return {row.sum == 0.0F ? 0.0F : kept / total,
+          (max + fast_log2(total)) * std::numbers::ln2_v<float>};
 }
 
 /// Adjacent columns of a row of the output, which one thread writes.

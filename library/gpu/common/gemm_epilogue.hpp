@@ -60,7 +60,7 @@ QK_DEVICE void with_out_type(const GemmProblem& problem, Use use) {
 
 /// Elements that move together, in as few accesses as their size allows.
 template <class T, int count>
-struct alignas(count * sizeof(T) < 16 ? count * sizeof(T) : 16) Run {
+struct alignas(count * sizeof(T) < 16 ? count * sizeof(T) : 16) Vector {
   T at[count];
 };
 
@@ -95,7 +95,7 @@ class OutColumns {
   }
 
   template <class Sum>
-  QK_DEVICE void store(int row, float row_scale, const Run<Sum, count>& sums) const {
+  QK_DEVICE void store(int row, float row_scale, const Vector<Sum, count>& sums) const {
     Out* out = top_ + row * row_stride_;
     Value values[count];
     QK_UNROLL for (int i = 0; i < count; ++i) values[i] = finish(sums.at[i], row_scale, i);
@@ -105,9 +105,9 @@ class OutColumns {
       }
     }
 
-    const Run<Out, count> results = round(values);
-    if (count <= columns_left_ && is_aligned(out, alignof(Run<Out, count>))) {
-      *reinterpret_cast<Run<Out, count>*>(out) = results;
+    const Vector<Out, count> results = round(values);
+    if (count <= columns_left_ && is_aligned(out, alignof(Vector<Out, count>))) {
+      *reinterpret_cast<Vector<Out, count>*>(out) = results;
     } else {
       QK_UNROLL for (int i = 0; i < count; ++i) {
         if (i < columns_left_) out[i] = results.at[i];
@@ -136,13 +136,13 @@ class OutColumns {
     }
   }
 
-  QK_DEVICE static Run<Out, count> round(const Value (&values)[count]) {
+  QK_DEVICE static Vector<Out, count> round(const Value (&values)[count]) {
     if constexpr (!is_half) {
-      return detail::bit_cast<Run<Out, count>>(values);
+      return detail::bit_cast<Vector<Out, count>>(values);
     } else {
       std::uint32_t pairs[count / 2];
       QK_UNROLL for (int i = 0; i < count / 2; ++i) pairs[i] = pack<Out>(&values[2 * i]);
-      return detail::bit_cast<Run<Out, count>>(pairs);
+      return detail::bit_cast<Vector<Out, count>>(pairs);
     }
   }
 

@@ -1,7 +1,8 @@
-// What happens to a wave's tile of logits before the softmax. They are in base 2, and the tile's
-// columns are the keys from `first_key` on. `row_of(i)` gives the LogitRow of a lane's row i.
+// What every GPU kernel does to a tile of base-2 logits before the softmax: the score modifiers
+// (soft cap, bias and ALiBi), and the mask.
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <limits>
 #include <numbers>
@@ -16,134 +17,188 @@ inline constexpr float minus_infinity = -std::numeric_limits<float>::infinity();
 inline constexpr float lowest_float = std::numeric_limits<float>::lowest();
 inline constexpr float log2_e = std::numbers::log2e_v<float>;
 
+/// A lane's share of a tile in registers. Its column j is `first_column() + column_offset(j)`.
+template <class Tile>
+concept LogitTile = requires(Tile tile, int i, int j) {
+  requires Tile::lane_rows > 0 && Tile::lane_columns > 0;
+  { tile(i, j) } -> std::same_as<float&>;
+  { Tile::first_column() + Tile::column_offset(j) } -> std::same_as<int>;
+};
+
+/// Calls `visit(logit, i, column_offset)` for each of a lane's logits.
+template <LogitTile Tile, class Visit>
+QK_DEVICE void for_each_logit(Tile& logits, Visit visit) {
+  QK_UNROLL for (int i = 0; i < Tile::lane_rows; ++i) {
+    QK_UNROLL for (int j = 0; j < Tile::lane_columns; ++j) {
+      visit(logits(i, j), i, Tile::column_offset(j));
+    }
+  }
+}
+
 /// A row that pads a tile names one that exists.
 struct LogitRow {
   int query;
   int head;
 };
 
-/// Calls `visit(logit, i, column_offset)` for each of a lane's logits.
-template <class Logits, class Visit>
-QK_DEVICE void for_each_logit(Logits& logits, Visit visit) {
-  QK_UNROLL for (int i = 0; i < Logits::lane_rows; ++i) {
-    QK_UNROLL for (int j = 0; j < Logits::lane_columns; ++j) {
-      visit(logits(i, j), i, Logits::column_offset(j));
+/// Which score modifiers a kernel has code for.
+enum class Modifiers : std::uint8_t {
+  usual,  ///< Those that `check_usual_modifiers` takes, fully unrolled.
+  any,    ///< The rest too, in rolled loops. The tile needs `rotate_fragments`.
+};
+
+inline Refusal check_usual_modifiers(const AttentionProblem& problem) {
+  constexpr int largest_cap = SoftCap::largest_modest_cap / 2;
+  if (problem.softcap > largest_cap) {
+    return refuse("softcap is above {}, which this instance does not take", largest_cap);
+  }
+  if (problem.bias.is_present() && problem.bias.key_stride != 1 && problem.keys > 1) {
+    return refuse("bias has a stride of {} between keys, and this instance needs 1",
+                  problem.bias.key_stride);
+  }
+  return {};
+}
+
+/// The tile's columns are the keys from `first_key` on, and `row_of(i)` gives a lane's LogitRow i.
+template <class RowOf>
+class LogitTransform {
+ public:
+  QK_DEVICE LogitTransform(const AttentionProblem& problem, const Sequence& sequence, int first_key,
+                           RowOf row_of)
+      : problem_(problem), sequence_(sequence), first_key_(first_key), row_of_(row_of) {}
+
+  /// Applies whichever modifiers the problem has. For `any`, the sequence must have a key.
+  template <Modifiers modifiers, LogitTile Tile>
+  QK_DEVICE void modify(Tile& logits) const {
+    if (problem_.softcap != 0) cap<modifiers>(logits);
+    if constexpr (modifiers == Modifiers::any) {
+      if (problem_.bias.is_present()) {
+        logits.rotate_fragments([&](int column) { add_strided_bias(logits, column); });
+      }
+    } else {
+      if (problem_.bias.type == DType::fp32) add_bias<float>(logits);
+      if (problem_.bias.type == DType::fp16) add_bias<Fp16>(logits);
+      if (problem_.bias.type == DType::bf16) add_bias<Bf16>(logits);
+    }
+    if (problem_.alibi_slopes.is_present) add_alibi(logits);
+  }
+
+  /// Gives −∞ to the masked keys, whatever their logits were.
+  template <LogitTile Tile>
+  QK_DEVICE void mask(Tile& logits) const {
+    QK_UNROLL for (int i = 0; i < Tile::lane_rows; ++i) {
+      const auto is_masked =
+          masked_columns<Tile>(problem_.visible_keys(sequence_, row_of_(i).query));
+      QK_UNROLL for (int j = 0; j < Tile::lane_columns; ++j) {
+        if (is_masked(j)) logits(i, j) = minus_infinity;
+      }
     }
   }
-}
 
-/// Models mask with the lowest float, which must stay finite in base 2. The tiny multiple of the
-/// bias changes no number, and brings back the −∞ or NaN that the clamp loses.
-QK_DEVICE float with_bias(float logit, float bias) {
-  const float clamped = __builtin_fmaf(bias, 0x1p-100F, __builtin_fmaxf(bias, lowest_float / 2));
-  return __builtin_fmaf(clamped, log2_e, logit);
-}
-
-/// Reads the bias of the keys that one instruction spans.
-template <class T, class Logits, class RowOf, int rows, int columns>
-QK_DEVICE void load_bias(float (&bias)[rows][columns], const AttentionProblem& problem,
-                         const Sequence& sequence, int own_key, RowOf row_of) {
-  QK_UNROLL for (int i = 0; i < rows; ++i) {
-    const LogitRow row = row_of(i);
-    const T* from = problem.bias.row<T>(sequence.index, row.head, row.query);
-    QK_UNROLL for (int j = 0; j < columns; ++j) {
-      const int key = own_key + Logits::column_offset(j);
-      bias[i][j] =
-          widen(from[(key < sequence.keys ? key : sequence.keys - 1) * problem.bias.key_stride]);
-    }
-  }
-}
-
-template <class Logits, class RowOf>
-QK_DEVICE void add_bias_to_first_strip(Logits& logits, const AttentionProblem& problem,
-                                       const Sequence& sequence, int first_key, RowOf row_of) {
-  const int own_key = first_key + Logits::first_column();
-  float bias[Logits::lane_rows][Logits::Layout::columns];
-  if (problem.bias.type == DType::fp32) {
-    load_bias<float, Logits>(bias, problem, sequence, own_key, row_of);
-  } else {
-    load_bias<Bf16, Logits>(bias, problem, sequence, own_key, row_of);
-  }
-  QK_UNROLL for (int i = 0; i < Logits::lane_rows; ++i) {
-    QK_UNROLL for (int j = 0; j < Logits::Layout::columns; ++j) {
-      // An fp16 was read as the upper half of a float.
-      const Fp16 upper{static_cast<std::uint16_t>(conversion::bits_of(bias[i][j]) >> 16U)};
-      const float value = problem.bias.type == DType::fp16 ? widen(upper) : bias[i][j];
-      logits(i, j) = with_bias(logits(i, j), value);
-    }
-  }
-}
-
-/// A loop that is not unrolled, for rare work. Only constants can index registers, so
-/// `change(column)` works on the first instruction's columns, which then move to the end.
-template <class Logits, class Change>
-QK_DEVICE void rotate_strips(Logits& logits, Change change) {
-#pragma unroll 1
-  for (int column = 0; column < Logits::width; column += Logits::width / Logits::across) {
-    change(column);
-    QK_UNROLL for (auto& strips : logits.parts) {
-      const auto first = strips[0];
-      QK_UNROLL for (int at = 1; at < Logits::across; ++at) strips[at - 1] = strips[at];
-      strips[Logits::across - 1] = first;
-    }
-  }
-}
-
-template <class Logits>
-QK_DEVICE void cap_logits(Logits& logits, float limit) {
-  const SoftCap cap(limit);
-  if (limit <= SoftCap::largest_modest_cap) {
-    for_each_logit(logits, [&](float& logit, int, int) { logit = cap.by_exponential(logit); });
-    return;
-  }
-  rotate_strips(logits, [&](int /*column*/) {
-    QK_UNROLL for (int i = 0; i < Logits::lane_rows; ++i) {
-      QK_UNROLL for (int j = 0; j < Logits::Layout::columns; ++j) logits(i, j) = cap(logits(i, j));
-    }
-  });
-}
-
-template <class Logits, class RowOf>
-QK_DEVICE void add_alibi(Logits& logits, const AttentionProblem& problem, const Sequence& sequence,
-                         int first_key, RowOf row_of) {
-  QK_UNROLL for (int i = 0; i < Logits::lane_rows; ++i) {
-    const LogitRow row = row_of(i);
-    const float slope = problem.alibi_slopes.at(sequence.index, row.head) * log2_e;
-    const auto ahead =
-        static_cast<float>(first_key + Logits::first_column() - row.query - sequence.diagonal);
-    QK_UNROLL for (int j = 0; j < Logits::lane_columns; ++j) {
-      const float distance = __builtin_fabsf(ahead + static_cast<float>(Logits::column_offset(j)));
-      logits(i, j) = __builtin_fmaf(-slope, distance, logits(i, j));
-    }
-  }
-}
-
-/// The soft cap, the bias and ALiBi, whichever the problem has. The sequence must have a key.
-template <class Logits, class RowOf>
-QK_DEVICE void adjust_logits(Logits& logits, const AttentionProblem& problem,
-                             const Sequence& sequence, int first_key, RowOf row_of) {
-  if (problem.softcap != 0) cap_logits(logits, problem.softcap * log2_e);
-  if (problem.bias.is_present()) {
-    rotate_strips(logits, [&](int column) {
-      add_bias_to_first_strip(logits, problem, sequence, first_key + column, row_of);
-    });
-  }
-  if (problem.alibi_slopes.is_present) add_alibi(logits, problem, sequence, first_key, row_of);
-}
-
-/// Gives −∞ to the keys that a row does not see, whatever their logits were.
-template <class Logits, class RowOf>
-QK_DEVICE void mask_logits(Logits& logits, const AttentionProblem& problem,
-                           const Sequence& sequence, int first_key, RowOf row_of) {
-  QK_UNROLL for (int i = 0; i < Logits::lane_rows; ++i) {
-    const KeyRange seen = problem.visible_keys(sequence, row_of(i).query);
-    const int past_begin = first_key + Logits::first_column() - seen.begin;
-    QK_UNROLL for (int j = 0; j < Logits::lane_columns; ++j) {
+ private:
+  template <class Tile>
+  QK_DEVICE auto masked_columns(KeyRange visible) const {
+    if constexpr (requires { Tile::columns_before(0); }) {
+      // One instruction turns several bits into predicates, which halves the cost.
+      const unsigned bits = Tile::columns_before(visible.end - first_key_) &
+                            ~Tile::columns_before(visible.begin - first_key_);
+      return [=](int j) { return (bits & 1U << j) == 0; };
+    } else {
       // A key before the range wraps to a number beyond it.
-      const auto place = static_cast<unsigned>(past_begin + Logits::column_offset(j));
-      if (place >= static_cast<unsigned>(seen.end - seen.begin)) logits(i, j) = minus_infinity;
+      const int past_begin = first_key_ + Tile::first_column() - visible.begin;
+      const auto count = static_cast<unsigned>(visible.end - visible.begin);
+      return [=](int j) {
+        return static_cast<unsigned>(past_begin + Tile::column_offset(j)) >= count;
+      };
     }
   }
-}
+
+  template <Modifiers modifiers, class Tile>
+  QK_DEVICE void cap(Tile& logits) const {
+    const float limit = problem_.softcap * log2_e;
+    const SoftCap capped(limit);
+    if (modifiers == Modifiers::usual || limit <= SoftCap::largest_modest_cap) {
+      for_each_logit(logits, [&](float& logit, int, int) { logit = capped.by_exponential(logit); });
+    } else if constexpr (modifiers == Modifiers::any) {
+      logits.rotate_fragments([&](int /*column*/) {
+        QK_UNROLL for (int i = 0; i < Tile::lane_rows; ++i) {
+          QK_UNROLL for (int j = 0; j < Tile::fragment_columns; ++j) logits(i, j) =
+              capped(logits(i, j));
+        }
+      });
+    }
+  }
+
+  /// Models mask with the lowest float, which must stay finite in base 2. The tiny multiple of the
+  /// bias changes no number, and brings back the −∞ or NaN that the clamp loses.
+  QK_DEVICE static float with_bias(float logit, float bias) {
+    const float clamped = __builtin_fmaf(bias, 0x1p-100F, __builtin_fmaxf(bias, lowest_float / 2));
+    return __builtin_fmaf(clamped, log2_e, logit);
+  }
+
+  template <class Bias>
+  QK_DEVICE const Bias* bias_row(int i) const {
+    const LogitRow row = row_of_(i);
+    return problem_.bias.row<Bias>(sequence_.index, row.head, row.query);
+  }
+
+  template <class Bias, class Tile>
+  QK_DEVICE void add_bias(Tile& logits) const {
+    const int lane_key = first_key_ + Tile::first_column();
+    const int keys_left = sequence_.keys - lane_key;
+    QK_UNROLL for (int i = 0; i < Tile::lane_rows; ++i) {
+      const Bias* bias = bias_row<Bias>(i) + lane_key;
+      QK_UNROLL for (int j = 0; j < Tile::lane_columns; ++j) {
+        const int column = Tile::column_offset(j);
+        logits(i, j) = with_bias(logits(i, j), widen(column < keys_left ? bias[column] : Bias{}));
+      }
+    }
+  }
+
+  /// To the tile's first fragment, which holds the keys from `column` on.
+  template <class Tile>
+  QK_DEVICE void add_strided_bias(Tile& logits, int column) const {
+    const int lane_key = first_key_ + column + Tile::first_column();
+    float bias[Tile::lane_rows][Tile::fragment_columns];
+    const auto load = [&]<class Bias>(Bias) {
+      QK_UNROLL for (int i = 0; i < Tile::lane_rows; ++i) {
+        const Bias* from = bias_row<Bias>(i);
+        QK_UNROLL for (int j = 0; j < Tile::fragment_columns; ++j) {
+          const int key = lane_key + Tile::column_offset(j);
+          bias[i][j] = widen(
+              from[(key < sequence_.keys ? key : sequence_.keys - 1) * problem_.bias.key_stride]);
+        }
+      }
+    };
+    problem_.bias.type == DType::fp32 ? load(float{}) : load(Bf16{});
+    QK_UNROLL for (int i = 0; i < Tile::lane_rows; ++i) {
+      QK_UNROLL for (int j = 0; j < Tile::fragment_columns; ++j) {
+        // An fp16 was read as the upper half of a float.
+        const Fp16 upper{static_cast<std::uint16_t>(conversion::bits_of(bias[i][j]) >> 16U)};
+        logits(i, j) =
+            with_bias(logits(i, j), problem_.bias.type == DType::fp16 ? widen(upper) : bias[i][j]);
+      }
+    }
+  }
+
+  template <class Tile>
+  QK_DEVICE void add_alibi(Tile& logits) const {
+    QK_UNROLL for (int i = 0; i < Tile::lane_rows; ++i) {
+      const LogitRow row = row_of_(i);
+      const float slope = problem_.alibi_slopes.at(sequence_.index, row.head) * log2_e;
+      const auto ahead =
+          static_cast<float>(first_key_ + Tile::first_column() - row.query - sequence_.diagonal);
+      QK_UNROLL for (int j = 0; j < Tile::lane_columns; ++j) {
+        const float distance = __builtin_fabsf(ahead + static_cast<float>(Tile::column_offset(j)));
+        logits(i, j) = __builtin_fmaf(-slope, distance, logits(i, j));
+      }
+    }
+  }
+
+  const AttentionProblem& problem_;
+  const Sequence& sequence_;
+  int first_key_;
+  RowOf row_of_;
+};
 
 }  // namespace quantkernels::gpu::inline common

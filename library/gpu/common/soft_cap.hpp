@@ -15,16 +15,6 @@ class SoftCap {
 
   QK_DEVICE explicit SoftCap(float cap) : cap_(cap), inverse_(1.0F / cap) {}
 
-  /// `for_each(change)` must replace each logit by `change(logit)`.
-  template <class ForEach>
-  QK_DEVICE void apply(ForEach for_each) const {
-    if (cap_ <= largest_modest_cap) {
-      for_each([&](float logit) { return by_exponential(logit); });
-    } else {
-      for_each([&](float logit) { return (*this)(logit); });
-    }
-  }
-
   QK_DEVICE float operator()(float logit) const {
     const float square = (logit * inverse_) * (logit * inverse_);
     const float series = 1 + square * (-1.0F / 3 + square * (2.0F / 15 - square * (17.0F / 315)));

@@ -27,7 +27,7 @@ struct SplitReduction {
 /// Adds `splits` runs that lie `stride` apart, in order. `load` reads one.
 template <int in_flight, class Sum, class Load>
 QK_DEVICE auto add_splits(const Sum* first, std::int64_t stride, int splits, Load load) {
-  using Sums = Run<Sum, split_run<Sum>>;
+  using Sums = Vector<Sum, split_run<Sum>>;
   Sums total{};
 #pragma unroll 1
   for (int done = 0; done < splits; done += in_flight) {
@@ -46,7 +46,7 @@ template <class Target, class Sum>
 __global__ void __launch_bounds__(split_reduction_threads)
     reduce_splits_kernel(const SplitReduction reduction) {
   constexpr int run = split_run<Sum>;
-  using Sums = Run<Sum, run>;
+  using Sums = Vector<Sum, run>;
   const GemmProblem& problem = reduction.problem;
   const int row_runs = ceil_div(problem.n, run);
   const std::int64_t index =

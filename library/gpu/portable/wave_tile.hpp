@@ -24,7 +24,8 @@ struct WaveTile {
   static constexpr int down = rows / Instruction::m;
   static constexpr int across = columns / Instruction::n;
   static constexpr int lane_rows = down * Layout::rows;
-  static constexpr int lane_columns = across * Layout::columns;
+  static constexpr int fragment_columns = Layout::columns;
+  static constexpr int lane_columns = across * fragment_columns;
 
   Accumulator<Value, Layout> parts[down][across]{};
 
@@ -42,6 +43,21 @@ struct WaveTile {
   QK_DEVICE static int first_column() { return Layout::column(lane_index<Instruction>(), 0); }
   QK_DEVICE static constexpr int column_offset(int j) {
     return j / Layout::columns * Instruction::n + Layout::column(0, j % Layout::columns);
+  }
+
+  /// A loop that is not unrolled, for rare work. Only constants can index registers, so
+  /// `change(column)` works on the first fragment's columns, which then move to the end.
+  template <class Change>
+  QK_DEVICE void rotate_fragments(Change change) {
+#pragma unroll 1
+    for (int column = 0; column < width; column += Instruction::n) {
+      change(column);
+      QK_UNROLL for (auto& fragments : parts) {
+        const auto first = fragments[0];
+        QK_UNROLL for (int at = 1; at < across; ++at) fragments[at - 1] = fragments[at];
+        fragments[across - 1] = first;
+      }
+    }
   }
 
   /// Writes as many columns as the tile has, from column `first` on, to its rows from `first_row`.

@@ -1,4 +1,4 @@
-// How a block's specialised warps wait for each other and for the copy engine.
+// How a block's specialised warps wait for each other and for TMA.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,7 @@
 
 namespace quantkernels::gpu::hopper::inline async {
 
-/// Orders this thread's shared memory accesses before those of wgmma and the copy engine.
+/// Orders this thread's shared memory accesses before those of wgmma and TMA.
 QK_DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 /// Shows the cluster the barriers that this thread has initialised, when it next arrives.
@@ -21,10 +21,14 @@ QK_DEVICE void arrive_at_cluster() { asm volatile("barrier.cluster.arrive.relaxe
 /// Until every thread of the cluster has arrived.
 QK_DEVICE void wait_for_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
-/// Waits for that many warpgroups, in a kernel that has no Turns.
+/// The hardware's numbered barriers. 0 is the whole block's.
+enum NamedBarrier : std::uint8_t { consumer_barrier = 1, first_ping_pong_barrier };
+
+/// Waits for a block's consumer warpgroups.
 template <int warpgroups>
-QK_DEVICE void barrier_of() {
-  asm volatile("bar.sync 1, %0;" ::"n"(warpgroups * warpgroup_size) : "memory");
+QK_DEVICE void sync_consumers() {
+  asm volatile("bar.sync %0, %1;" ::"n"(int{consumer_barrier}), "n"(warpgroups * warpgroup_size)
+               : "memory");
 }
 
 /// One lane arrives at a barrier for its whole warp. A race checker does not follow that.
@@ -34,7 +38,11 @@ inline constexpr int arrivals_per_warp = warp_size;
 inline constexpr int arrivals_per_warp = 1;
 #endif
 
-constexpr int arrivals_of_warps(int warps) { return warps * arrivals_per_warp; }
+/// Starts a copy from global to shared memory. See `Barrier::arrive_after_words`.
+QK_DEVICE void copy_word(float& to, const float* from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(&to)), "l"(from)
+               : "memory");
+}
 
 /// An mbarrier. A phase ends when its arrivals, and any bytes that they announced, have come.
 class Barrier {
@@ -71,7 +79,7 @@ class Barrier {
                  : "memory");
   }
 
-  /// For a whole warp, which counts as `arrivals_of_warps(1)`.
+  /// For a whole warp, as a Role counts it by default.
   QK_DEVICE void arrive_as_warp(int expected_bytes = 0) {
     __syncwarp();
     if (is_elected()) {
@@ -97,29 +105,30 @@ class Barrier {
 };
 
 /// Makes warpgroups take the tensor cores in rotation, so that one's arithmetic runs under
-/// another's products. Each must take as many turns as the others.
+/// another's MMAs. Each must take as many turns as the others.
 template <int warpgroups>
-class Turns {
+class PingPong {
  public:
-  QK_DEVICE explicit Turns(int warpgroup) : warpgroup_(warpgroup) {
+  QK_DEVICE explicit PingPong(int warpgroup) : warpgroup_(warpgroup) {
     if (warpgroup == warpgroups - 1) pass();
   }
 
   QK_DEVICE void wait() const {
     if constexpr (warpgroups > 1) {
-      asm volatile("bar.sync %0, %1;" ::"r"(first_id + warpgroup_), "n"(2 * warpgroup_size));
+      asm volatile("bar.sync %0, %1;" ::"r"(first_ping_pong_barrier + warpgroup_),
+                   "n"(2 * warpgroup_size));
     }
   }
 
   QK_DEVICE void pass() const {
     if constexpr (warpgroups > 1) {
       const int next = warpgroup_ + 1 == warpgroups ? 0 : warpgroup_ + 1;
-      asm volatile("bar.arrive %0, %1;" ::"r"(first_id + next), "n"(2 * warpgroup_size));
+      asm volatile("bar.arrive %0, %1;" ::"r"(first_ping_pong_barrier + next),
+                   "n"(2 * warpgroup_size));
     }
   }
 
  private:
-  static constexpr int first_id = 1;  // Barrier 0 is the whole block's.
   int warpgroup_;
 };
 

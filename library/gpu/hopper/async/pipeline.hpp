@@ -1,4 +1,4 @@
-// Rings of buffers in shared memory, which some warps fill and others empty.
+// Stages in shared memory, which producer warps fill and consumer warps empty in turn.
 #pragma once
 
 #include <cstdint>
@@ -7,96 +7,118 @@
 
 namespace quantkernels::gpu::hopper::inline async {
 
-/// The barriers of a ring of buffers in shared memory.
-template <int slots>
-struct Ring {
-  Barrier filled[slots];
-  Barrier emptied[slots];
+/// The warps of a block that have one job. A kernel dispatches on these, and its pipelines count
+/// their arrivals from them. A role that a kernel lacks has no warps.
+template <int first_warp, int warp_count, int arrivals_each = arrivals_per_warp>
+struct Role {
+  static constexpr int first = first_warp;
+  static constexpr int warps = warp_count;
+  static constexpr int arrivals = warps * arrivals_each;
 
-  QK_DEVICE void initialize(int arrivals_to_fill, int arrivals_to_empty) {
-    for (int slot = 0; slot < slots; ++slot) {
-      filled[slot].initialize(arrivals_to_fill);
-      emptied[slot].initialize(arrivals_to_empty);
-    }
-  }
+  /// The same warps, where that many lanes of each arrive by themselves.
+  template <int lanes>
+  using ByLane = Role<first, warps, lanes>;
+};
 
-  /// For a warp that stands for `readers`, and a slot that each of a cluster's `blocks` writes to.
-  QK_DEVICE void release_to(int blocks, int slot, int readers = 1) {
+template <class... Roles>
+struct Together {
+  static constexpr int arrivals = (Roles::arrivals + ...);
+};
+
+template <int stages>
+struct StageBarriers {
+  Barrier full[stages];
+  Barrier empty[stages];
+
+  /// For a warp that stands for `warps`, and a stage that each of a cluster's `blocks` writes to.
+  QK_DEVICE void release_to(int blocks, int stage, int warps = 1) {
     __syncwarp();
     if constexpr (arrivals_per_warp > 1) {
-      for (int block = 0; block < blocks; ++block) emptied[slot].arrive_in(block, readers);
+      for (int block = 0; block < blocks; ++block) empty[stage].arrive_in(block, warps);
     } else {
-      emptied[slot].arrive_in(lane_index(), readers, lane_index() < blocks);
+      empty[stage].arrive_in(lane_index(), warps, lane_index() < blocks);
     }
   }
 };
 
-/// One side's position in a Ring.
-template <int slots>
-class RingCursor {
+/// The stages' contents lie apart, since tiles align to 1,024 bytes.
+template <int stages, class Producers, class Consumers>
+struct Pipeline : StageBarriers<stages> {
+  /// With multicast, a stage is empty once the consumers of all `blocks` have released it.
+  QK_DEVICE void initialize(int blocks = 1) {
+    for (int stage = 0; stage < stages; ++stage) {
+      this->full[stage].initialize(Producers::arrivals);
+      this->empty[stage].initialize(blocks * Consumers::arrivals);
+    }
+  }
+};
+
+/// A producer's or a consumer's position in a pipeline.
+template <int stages>
+class Cursor {
  public:
-  /// After that many turns.
-  QK_DEVICE explicit RingCursor(Ring<slots>& ring, unsigned turns = 0)
-      : ring_(ring), slot_(static_cast<int>(turns % slots)), parity_(turns / slots & 1U) {}
+  /// After that many uses of the pipeline.
+  QK_DEVICE explicit Cursor(StageBarriers<stages>& pipeline, unsigned uses = 0)
+      : pipeline_(pipeline), stage_(static_cast<int>(uses % stages)), phase_(uses / stages & 1U) {}
 
-  QK_DEVICE int slot() const { return slot_; }
+  QK_DEVICE int stage() const { return stage_; }
 
-  /// For a writer. Returns the slot.
+  /// For a producer. Returns the stage.
   QK_DEVICE int wait_until_empty() const {
-    ring_.emptied[slot_].wait(parity_ ^ 1U);
-    return slot_;
+    pipeline_.empty[stage_].wait(phase_ ^ 1U);
+    return stage_;
   }
 
-  /// For a writer: the barrier to arrive at once the slot is written. Moves to the next slot.
-  QK_DEVICE Barrier& fill() { return ring_.filled[advance()]; }
+  /// For a producer: the barrier to arrive at once the stage is written. Moves to the next stage.
+  QK_DEVICE Barrier& fill() { return pipeline_.full[advance()]; }
 
-  /// For a reader. Returns the slot.
-  QK_DEVICE int wait_until_filled() const {
-    ring_.filled[slot_].wait(parity_);
-    return slot_;
+  /// For a consumer. Returns the stage.
+  QK_DEVICE int wait_until_full() const {
+    pipeline_.full[stage_].wait(phase_);
+    return stage_;
   }
 
-  /// For a reading warp, which counts as one reader. Moves to the next slot.
-  QK_DEVICE void release() { ring_.emptied[advance()].arrive_as_warp(); }
+  /// For a consumer's whole warp. Moves to the next stage.
+  QK_DEVICE void release() { pipeline_.empty[advance()].arrive_as_warp(); }
 
-  /// The same for a slot that each of a cluster's `blocks` writes to.
-  QK_DEVICE void release_to(int blocks) { ring_.release_to(blocks, advance()); }
+  /// The same for a stage that each of a cluster's `blocks` writes to.
+  QK_DEVICE void release_to(int blocks) { pipeline_.release_to(blocks, advance()); }
 
-  QK_DEVICE RingCursor next() const {
-    RingCursor cursor = *this;
+  QK_DEVICE Cursor next() const {
+    Cursor cursor = *this;
     cursor.advance();
     return cursor;
   }
 
-  /// For a reader that releases through a second cursor, which lags.
+  /// For a consumer that releases through a second cursor, which lags.
   QK_DEVICE void skip() { advance(); }
 
  private:
   QK_DEVICE int advance() {
-    const int slot = slot_;
-    slot_ = slot + 1 == slots ? 0 : slot + 1;
-    parity_ ^= slot_ == 0 ? 1U : 0U;
-    return slot;
+    const int stage = stage_;
+    stage_ = stage + 1 == stages ? 0 : stage + 1;
+    phase_ ^= stage_ == 0 ? 1U : 0U;
+    return stage;
   }
 
-  Ring<slots>& ring_;
-  int slot_;
-  std::uint32_t parity_;
+  StageBarriers<stages>& pipeline_;
+  int stage_;
+  std::uint32_t phase_;
 };
 
-/// How one warp tells the others what to do. A work whose `length()` is 0 is the last.
-template <class Work, int slots>
+/// How the scheduler's warp tells the others what to do. A work whose `length()` is 0 is the last.
+template <class Work, int stages, class Producers, class Consumers>
 struct WorkQueue {
-  Work works[slots];
-  Ring<slots> ring;
+  Work works[stages];
+  Pipeline<stages, Producers, Consumers> pipeline;
 
-  /// For a reading warp: `visit(work, length)`.
+  /// For a consumer's whole warp: `visit(work, length)`.
   template <class Visit>
   QK_DEVICE void for_each(Visit visit) {
-    RingCursor cursor(ring);
+    Cursor cursor(pipeline);
 #pragma unroll 1
     while (true) {
-      const Work& work = works[cursor.wait_until_filled()];
+      const Work& work = works[cursor.wait_until_full()];
       const int length = uniform(work.length());
       if (length == 0) return;
       visit(work, length);

@@ -1,4 +1,4 @@
-// Describing a tensor to the copy engine (TMA), on the host.
+// Describing a tensor to TMA (TMA), on the host.
 #pragma once
 
 #include <cuda.h>
@@ -14,7 +14,7 @@
 
 namespace quantkernels::gpu::hopper::inline async {
 
-/// The copy engine needs a tensor's address and strides to be multiples of this many bytes.
+/// TMA needs a tensor's address and strides to be multiples of this many bytes.
 inline constexpr int tma_alignment = 16;
 inline constexpr std::int64_t tma_stride_limit = std::int64_t{1} << 40;
 
@@ -23,7 +23,7 @@ struct OuterAxis {
   std::int64_t stride;  ///< In elements. Ignored when the size is 1.
 };
 
-/// A tensor as the copy engine sees it: adjacent columns, under rows and two more axes.
+/// A tensor as TMA sees it: adjacent columns, under rows and two more axes.
 struct TmaTensor {
   const char* name;
   void* data;

@@ -16,10 +16,10 @@ namespace quantkernels::gpu::hopper::attention {
 
 template <class Shape>
 __global__ __launch_bounds__(Shape::threads, 1) void attention_kernel(
-    const __grid_constant__ AttentionParameters parameters) {
-  auto& shared = shared_storage<AttentionShared<Shape>>();
+    const __grid_constant__ Parameters parameters) {
+  auto& shared = shared_storage<SharedStorage<Shape>>();
   const int warp = warp_index();
-  if (warp == 0 && is_elected()) {
+  if (warp == Shape::KeyWarp::first && is_elected()) {
     prefetch(parameters.q);
     prefetch(parameters.k);
     prefetch(parameters.v);
@@ -29,28 +29,28 @@ __global__ __launch_bounds__(Shape::threads, 1) void attention_kernel(
   wait_for_previous_kernel();
   let_next_kernel_start();
 
-  if (warp < warpgroup_warps) {
+  if (warp < Shape::Consumers::first) {
     shrink_registers<Shape::producer_registers>();
-    if (warp == 0) {
+    if (warp == Shape::KeyWarp::first) {
       KeyLoader<Shape>(parameters, shared).run();
-    } else if (warp == 1) {
+    } else if (warp == Shape::ValueWarp::first) {
       load_values(parameters, shared);
     } else if constexpr (Shape::is_fp8) {
-      transpose_values(shared, warp - 2);
+      transpose_values(shared, warp - Shape::Transposers::first);
     }
   } else {
     grow_registers<Shape::consumer_registers>();
-    if (warp == warpgroup_warps) {
+    if (warp == Shape::Consumers::first) {
       check_sequences<warp_size>(parameters.problem, parameters.index_error, block_index(),
                                  parameters.schedule.blocks());
     }
-    AttentionConsumer<Shape> consumer(parameters.problem, shared, warp / warpgroup_warps - 1);
+    Consumer<Shape> consumer(parameters.problem, shared, warp / warpgroup_warps - 1);
     shared.queue.for_each(
-        [&](const AttentionWork& work, int key_tiles) { consumer.attend(work, key_tiles); });
+        [&](const Work& work, int key_tiles) { consumer.attend(work, key_tiles); });
   }
 }
 
-template <class Config, AttentionForm form = AttentionForm::plain>
+template <class Config, Form form = Form::plain>
 class Attention {
  public:
   using Problem = AttentionProblem;
@@ -66,7 +66,7 @@ class Attention {
     if (problem.key_tokens == 0 || (problem.is_paged() && problem.pages == 0)) {
       return refuse("k has no keys, and TMA needs at least one");
     }
-    if (AttentionSchedule::most_tiles(problem, Shape::consumers) > 1 << 29) {
+    if (Schedule::most_tiles(problem, Shape::consumers) > 1 << 29) {
       return refuse("q has more than 2^29 tiles of {} queries; split the batch", Shape::queries);
     }
     for (const TmaTensor& source : sources(problem)) {
@@ -81,36 +81,35 @@ class Attention {
     const TypicalSizes sizes = problem.typical();
     const int queries = sizes.queries;
     const double group = 1.0 * problem.heads / std::max(problem.kv_heads, 1);
-    const double rounds = std::ceil(strips_of(queries, group) / Shape::consumers) * sizes.batches *
-                          problem.kv_heads / std::max(device.compute_units, 1);
+    const double waves = std::ceil(query_blocks_of(queries, group) / Shape::consumers) *
+                         sizes.batches * problem.kv_heads / std::max(device.compute_units, 1);
     const int span =
-        strip_queries * static_cast<int>(std::ceil(Shape::consumers / std::max(group, 1.0)));
+        block_queries * static_cast<int>(std::ceil(Shape::consumers / std::max(group, 1.0)));
     const auto steps_up_to = [&](int end) {
       return ceil_div(typical_keys(problem, span, end), Shape::keys) + overhead_steps;
     };
-    // The shortest tiles fill up the last round.
+    // The shortest tiles fill up the last wave.
     const double longest = steps_up_to(queries);
     const double shortest = steps_up_to(std::min(span, queries));
-    const double steps =
-        rounds * (longest + shortest) / 2 + (std::ceil(rounds) - rounds) * shortest;
+    const double steps = waves * (longest + shortest) / 2 + (std::ceil(waves) - waves) * shortest;
     return launch_microseconds + std::max(steps, longest) * step_microseconds;
   }
 
   static void run(const Problem& problem, const Launch& call) {
     const auto [q, k, v] = sources(problem);
     const int keys = keys_per_copy(problem);
-    const AttentionParameters parameters{
+    const Parameters parameters{
         .q = make_tensor_map<typename Shape::QueryTile>(q),
         .k = make_tensor_map<typename Shape::KeyTile>(k, keys),
         .v = make_tensor_map<typename Shape::ArrivingTile>(v, keys),
         .problem = problem,
-        .schedule = AttentionSchedule(problem, Shape::consumers, call.device.compute_units),
+        .schedule = Schedule(problem, Shape::consumers, call.device.compute_units),
         .keys_per_copy = keys,
         .copies_per_tile = Shape::keys / keys,
         .index_error = call.index_error};
     const Grid grid{.blocks = parameters.schedule.blocks(),
                     .threads = Shape::threads,
-                    .shared_bytes = sizeof(AttentionShared<Shape>),
+                    .shared_bytes = sizeof(SharedStorage<Shape>),
                     .starts_early = true};
     launch<typename Config::Target, attention_kernel<Shape>>(grid, call, parameters);
   }
@@ -120,16 +119,16 @@ class Attention {
                                AttentionTile{Config::head_size, Config::value_size, Config::queries,
                                              Config::keys, Config::stages, form}>;
   using Input = typename Shape::Input;
-  static_assert(sizeof(AttentionShared<Shape>) <= Config::Target::shared_bytes);
+  static_assert(sizeof(SharedStorage<Shape>) <= Config::Target::shared_bytes);
 
-  // One step is one tile of keys: its products, and a softmax that partly hides behind them. A
+  // One step is one tile of keys: its MMAs, and a softmax that partly hides behind them. A
   // third warpgroup hides more of it, and shares the keys.
   static constexpr double product_cost =
       (Shape::head_size + Shape::value_size) * sizeof(Input) / 2.0;
-  static constexpr double softmax_cost = Shape::adjusts   ? 200
-                                         : !Shape::is_fp8 ? 50
-                                         : Shape::is_fast ? 72
-                                                          : 80;
+  static constexpr double softmax_cost = Shape::has_modifiers ? 200
+                                         : !Shape::is_fp8     ? 50
+                                         : Shape::is_fast     ? 72
+                                                              : 80;
   static constexpr double step_microseconds = Shape::queries * Shape::keys *
                                               (product_cost + softmax_cost) *
                                               (Shape::consumers == 3 ? 0.275e-6 : 0.3e-6);
@@ -180,23 +179,15 @@ class Attention {
   }
 
   static Refusal check_logits(const Problem& problem) {
-    if constexpr (!Shape::adjusts) {
-      if (problem.adjusts_logits() || problem.q_scales.is_per_token()) {
+    if constexpr (!Shape::has_modifiers) {
+      if (problem.has_score_modifiers() || problem.q_scales.is_per_token()) {
         return refuse("this instance takes no soft cap, bias, ALiBi or scale per query");
       }
       if (problem.softmax_scale <= 0) {
         return refuse("softmax_scale is not positive, which this instance needs");
       }
     }
-    constexpr int largest_cap = SoftCap::largest_modest_cap / 2;
-    if (problem.softcap > largest_cap) {
-      return refuse("softcap is above {}, which this instance does not take", largest_cap);
-    }
-    if (problem.bias.is_present() && problem.bias.key_stride != 1 && problem.keys > 1) {
-      return refuse("bias has a stride of {} between keys, and this instance needs 1",
-                    problem.bias.key_stride);
-    }
-    return {};
+    return check_usual_modifiers(problem);
   }
 
   static Refusal check_out(const Problem& problem) {
@@ -219,8 +210,8 @@ class Attention {
 };
 
 template <class Config>
-using AdjustingAttention = Attention<Config, AttentionForm::adjusting>;
+using ModifiedAttention = Attention<Config, Form::modifiers>;
 template <class Config>
-using FastAttention = Attention<Config, AttentionForm::fast>;
+using FastAttention = Attention<Config, Form::fast>;
 
 }  // namespace quantkernels::gpu::hopper::attention

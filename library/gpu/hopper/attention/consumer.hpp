@@ -1,165 +1,174 @@
-// A warpgroup that attends for strips of 64 queries: the main loops.
+// A warpgroup that attends for 64 queries at a time: the main loops.
 #pragma once
 
 #include <bit>
 
-#include "gpu/hopper/attention/fast_sums.hpp"
-#include "gpu/hopper/attention/fp8_sums.hpp"
-#include "gpu/hopper/attention/half_sums.hpp"
-#include "gpu/hopper/attention/scorer.hpp"
-#include "gpu/hopper/attention/store.hpp"
+#include "gpu/hopper/attention/epilogue.hpp"
+#include "gpu/hopper/attention/fast_softmax.hpp"
+#include "gpu/hopper/attention/fp8_softmax.hpp"
+#include "gpu/hopper/attention/half_softmax.hpp"
+#include "gpu/hopper/attention/qk_product.hpp"
 
 namespace quantkernels::gpu::hopper::attention {
 
 template <class Shape>
-class AttentionConsumer {
+class Consumer {
  public:
-  QK_DEVICE AttentionConsumer(const AttentionProblem& problem, AttentionShared<Shape>& shared,
-                              int index)
+  QK_DEVICE Consumer(const AttentionProblem& problem, SharedStorage<Shape>& shared, int index)
       : problem_(problem),
         shared_(shared),
         index_(index),
-        scorer_(shared, index),
-        value_ring_(shared.value_ring()),
-        turns_(index) {}
+        qk_(shared, index),
+        values_(shared.value_pipeline()),
+        ping_pong_(index) {}
 
   /// Tiles of keys are taken from the last, which is most often the masked one.
-  QK_DEVICE void attend(const AttentionWork& work, int key_tiles) {
+  QK_DEVICE void attend(const Work& work, int key_tiles) {
     work_ = &work;
-    scorer_.wait_for_queries();
-    if constexpr (Shape::overlaps_products) {
-      attend_overlapping(key_tiles);
+    qk_.wait_for_queries();
+    if constexpr (Shape::overlaps_mmas) {
+      attend_overlapped(key_tiles);
     } else {
       attend_in_sequence(key_tiles);
     }
   }
 
  private:
-  using Sums =
+  using Softmax =
       std::conditional_t<Shape::is_fp8,
-                         std::conditional_t<Shape::is_fast, FastFp8Sums<Shape>, Fp8Sums<Shape>>,
-                         HalfSums<Shape>>;
-  using Scores = Accumulator<Shape::keys>;
-  using Weights = typename Sums::Weights;
-  using Product = typename Sums::Product;
-  using Earlier = EarlierSums<typename Sums::Rows>;
+                         std::conditional_t<Shape::is_fast, FastSoftmax<Shape>, Fp8Softmax<Shape>>,
+                         HalfSoftmax<Shape>>;
+  static_assert(OverlappedSoftmax<Softmax, typename Shape::ValueTile>);
+  using Scores = typename Softmax::Logits;
+  using Probabilities = typename Softmax::Probabilities;
+  using PvProduct = typename Softmax::PvProduct;
+  using Flushed = FlushedState<typename Softmax::State>;
 
-  static constexpr int tiles_per_restart =
+  static constexpr int tiles_per_flush =
       std::bit_floor((Shape::is_fp8 ? 4096U : 16384U) / Shape::keys);
 
-  /// Each tile's scores are in flight together with the previous tile's values.
-  QK_DEVICE void attend_overlapping(int key_tiles) {
-    Sums sums(problem_.lse.data != nullptr);
-    Earlier earlier;
-    Weights weights;
-    weigh_tile(sums, weights, key_tiles - 1);
+  /// Each tile's QKᵀ is in flight together with the previous tile's PV.
+  QK_DEVICE void attend_overlapped(int key_tiles) {
+    Softmax softmax(problem_.lse.data != nullptr);
+    Flushed flushed;
+    Probabilities probabilities = probabilities_of(softmax, key_tiles - 1);
 #pragma unroll 1
     for (int tile = key_tiles - 2; tile >= 0; --tile) {
       Scores scores;
-      Product product;
-      turns_.wait();
-      const TileNote note = scorer_.start(scores);
-      sums.start_adding(product, weights, next_values());
-      turns_.pass();
-      scorer_.template finish<1>(scores, tile == 0);
-      const auto prepared = prepare(sums, scores, tile, note);
-      // This branch also keeps the assembler from waiting for the product before `prepare`.
-      restart_now_and_then(sums, earlier, tile + 1);
-      finish_adding(sums, product);
-      sums.weigh(prepared, scores, weights, note.value_scale);
+      PvProduct pv;
+      ping_pong_.wait();
+      const TileMetadata metadata = qk_.start(scores);
+      softmax.start_pv(pv, probabilities, next_values());
+      ping_pong_.pass();
+      qk_.template wait<1>(scores, tile == 0);
+      const auto prepared = softmax.prepare(scores, transform(scores, tile, metadata));
+      // This branch also keeps the assembler from waiting for PV before `prepare`.
+      flush_if_due(softmax, flushed, tile + 1);
+      finish_pv(softmax, pv);
+      probabilities = softmax.update(scores, prepared);
     }
-    Product product;
-    sums.start_adding(product, weights, next_values());
-    const RowStore<Shape> store(rows(), find_means());
-    finish_adding(sums, product);
-    gather(sums, earlier, key_tiles > tiles_per_restart);
-    store.finish(sums);
+    PvProduct pv;
+    softmax.start_pv(pv, probabilities, next_values());
+    const Epilogue<Shape> epilogue(rows(), mean_logits());
+    finish_pv(softmax, pv);
+    restore(softmax, flushed, key_tiles > tiles_per_flush);
+    epilogue.store(softmax);
   }
 
   QK_DEVICE void attend_in_sequence(int key_tiles) {
-    Sums sums(problem_.lse.data != nullptr);
-    Earlier earlier;
-    if constexpr (Shape::adjusts) means_ = find_means();
+    Softmax softmax(problem_.lse.data != nullptr);
+    Flushed flushed;
+    if constexpr (Shape::has_modifiers) means_ = mean_logits();
 #pragma unroll 1
     for (int tile = key_tiles - 1; tile >= 0; --tile) {
-      Weights weights;
-      Product product;
-      weigh_tile(sums, weights, tile);
-      sums.start_adding(product, weights, next_values());
-      finish_adding(sums, product);
-      if (tile > 0) restart_now_and_then(sums, earlier, tile);
+      PvProduct pv;
+      Probabilities probabilities = probabilities_of(softmax, tile);
+      softmax.start_pv(pv, probabilities, next_values());
+      finish_pv(softmax, pv);
+      if (tile > 0) flush_if_due(softmax, flushed, tile);
     }
-    gather(sums, earlier, key_tiles > tiles_per_restart);
-    RowStore<Shape>(rows(), Shape::adjusts ? means_ : find_means()).finish(sums);
+    restore(softmax, flushed, key_tiles > tiles_per_flush);
+    Epilogue<Shape>(rows(), Shape::has_modifiers ? means_ : mean_logits()).store(softmax);
   }
 
-  QK_DEVICE QueryRows rows() const { return {problem_, work_->sequence, work_->strips[index_]}; }
-  QK_DEVICE PerRow find_means() const { return mean_logits<typename Shape::Input>(rows()); }
-
-  QK_DEVICE void weigh_tile(Sums& sums, Weights& weights, int tile) {
+  QK_DEVICE Probabilities probabilities_of(Softmax& softmax, int tile) {
     Scores scores;
-    turns_.wait();
-    const TileNote note = scorer_.start(scores);
-    turns_.pass();
-    scorer_.template finish<0>(scores, tile == 0);
-    sums.weigh(prepare(sums, scores, tile, note), scores, weights, note.value_scale);
+    ping_pong_.wait();
+    const TileMetadata metadata = qk_.start(scores);
+    ping_pong_.pass();
+    qk_.template wait<0>(scores, tile == 0);
+    return softmax.update(scores, softmax.prepare(scores, transform(scores, tile, metadata)));
   }
 
-  QK_DEVICE const auto& next_values() { return shared_.values(value_ring_.wait_until_filled()); }
-
-  QK_DEVICE void finish_adding(Sums& sums, Product& product) {
-    sums.finish_adding(product);
-    value_ring_.release();
-  }
-
-  QK_DEVICE void restart_now_and_then(Sums& sums, Earlier& earlier, unsigned added_tile) const {
-    if constexpr (Shape::adds_in_place) {
-      if (added_tile % tiles_per_restart != 0) [[likely]]
-        return;
-      Product in_place;
-      sums.finish_adding(in_place);
-      gather(sums, earlier, added_tile + tiles_per_restart < work_->key_tiles);
-      earlier.take_from(sums.rows());
+  /// Applies the score modifiers and the mask. Returns the scales that are left to apply.
+  QK_DEVICE TileScales transform(Scores& scores, int tile, TileMetadata metadata) {
+    const auto logit_transform = [&] {
+      return LogitTransform(problem_, work_->sequence, work_->first_key + tile * Shape::keys,
+                            rows());
+    };
+    TileScales scales = metadata.scales;
+    if constexpr (Shape::has_modifiers) {
+      const PerRow factors = rows().times_token_scales(scales.score);
+      const PerRow means = problem_.softcap != 0 ? means_ : PerRow{};
+      scores.for_each(
+          [&](float& score, int row, int) { score = fmaf(score, factors[row], means[row]); });
+      scales.score = 1;
+      logit_transform().template modify<Modifiers::usual>(scores);
     }
-  }
-
-  /// Leaves all that the work has summed so far in `sums.rows()`.
-  QK_DEVICE static void gather(Sums& sums, const Earlier& earlier, bool has_restarted) {
-    if constexpr (Shape::adds_in_place) {
-      sums.settle();
-      if (has_restarted) [[unlikely]]
-        earlier.add_to(sums.rows());
+    if (metadata.is_ordinary == 0) [[unlikely]] {
+      if constexpr (Shape::is_fp8) make_scale_positive(scores, scales.score);
+      logit_transform().mask(scores);
     }
-  }
-
-  QK_DEVICE auto prepare(Sums& sums, Scores& scores, int tile, TileNote note) {
-    const auto first_key = [&] { return work_->first_key + tile * Shape::keys; };
-    if constexpr (Shape::adjusts) {
-      adjust(scores, note.score_scale, means_, rows(), first_key());
-      note.score_scale = 1;
-    }
-    if (note.is_ordinary == 0) [[unlikely]] {
-      if constexpr (Shape::is_fp8) make_scale_positive(scores, note.score_scale);
-      mask(scores, rows(), first_key());
-    }
-    return sums.prepare(scores, note.score_scale);
+    return scales;
   }
 
   QK_DEVICE static void make_scale_positive(Scores& scores, float& scale) {
-    if (scale >= TileNote::least_scale) return;
+    if (scale >= TileMetadata::least_scale) return;
     scores.for_each([&](float& score, int, int) { score *= scale; });
     scale = 1;
   }
 
+  QK_DEVICE const auto& next_values() { return shared_.values(values_.wait_until_full()); }
+
+  QK_DEVICE void finish_pv(Softmax& softmax, PvProduct& pv) {
+    softmax.finish_pv(pv);
+    values_.release();
+  }
+
+  QK_DEVICE void flush_if_due(Softmax& softmax, Flushed& flushed, unsigned added_tile) const {
+    if constexpr (Shape::accumulates_in_place) {
+      if (added_tile % tiles_per_flush != 0) [[likely]]
+        return;
+      PvProduct in_place;
+      softmax.finish_pv(in_place);
+      restore(softmax, flushed, added_tile + tiles_per_flush < work_->key_tiles);
+      flushed.take_from(softmax.state());
+    }
+  }
+
+  /// Leaves all that the work has accumulated so far in `softmax.state()`.
+  QK_DEVICE static void restore(Softmax& softmax, const Flushed& flushed, bool has_flushed) {
+    if constexpr (Shape::accumulates_in_place) {
+      if constexpr (Shape::is_fp8) softmax.apply_value_scale();
+      if (has_flushed) [[unlikely]]
+        flushed.add_to(softmax.state());
+    }
+  }
+
+  QK_DEVICE QueryRows rows() const { return {problem_, work_->sequence, work_->blocks[index_]}; }
+  QK_DEVICE PerRow mean_logits() const {
+    return rows().template mean_logits<typename Shape::Input>();
+  }
+
   const AttentionProblem& problem_;
-  AttentionShared<Shape>& shared_;
+  SharedStorage<Shape>& shared_;
   int index_;
-  Scorer<Shape> scorer_;
-  RingCursor<Shape::stages> value_ring_;
-  Turns<Shape::takes_turns ? Shape::consumers : 1> turns_;
+  QkProduct<Shape> qk_;
+  Cursor<Shape::stages> values_;
+  PingPong<Shape::uses_ping_pong ? Shape::consumers : 1> ping_pong_;
 
   // The current work's.
-  const AttentionWork* work_ = nullptr;
+  const Work* work_ = nullptr;
   PerRow means_{};  ///< Found early only where a soft cap may need them.
 };
 

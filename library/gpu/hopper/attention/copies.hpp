@@ -5,7 +5,7 @@
 
 namespace quantkernels::gpu::hopper::attention {
 
-QK_DEVICE bool has_live_key(const AttentionWork& work, int first_key, int keys) {
+QK_DEVICE bool has_live_key(const Work& work, int first_key, int keys) {
   return max(first_key, work.live_keys.begin) < min(first_key + keys, work.live_keys.end);
 }
 
@@ -14,7 +14,7 @@ QK_DEVICE bool has_live_key(const AttentionWork& work, int first_key, int keys) 
 template <int tile_keys>
 class TileCopies {
  public:
-  QK_DEVICE TileCopies(const AttentionParameters& parameters, const AttentionWork& work)
+  QK_DEVICE TileCopies(const Parameters& parameters, const Work& work)
       : parameters_(parameters), work_(work) {
     const int end = work.first_key + work.key_tiles * tile_keys;
     look_up(end - (lane_index() + 1) * parameters.keys_per_copy);
@@ -28,7 +28,7 @@ class TileCopies {
       const int count = min(left, warp_size - next_lane_);
       if (static_cast<unsigned>(lane_index() - next_lane_) < static_cast<unsigned>(count)) {
         const int row = static_cast<int>(key_ % unsigned{tile_keys});
-        tile.load(map, {0, place_.token, kv_head, place_.batch}, arrival, row);
+        tma_load(tile, map, {0, place_.token, kv_head, place_.batch}, arrival, row);
       }
       __syncwarp();
       left -= count;
@@ -48,8 +48,8 @@ class TileCopies {
     if (problem.cu_seqlens_k.is_present()) place_.batch = min(place_.batch, 0);
   }
 
-  const AttentionParameters& parameters_;
-  const AttentionWork& work_;
+  const Parameters& parameters_;
+  const Work& work_;
   int next_lane_ = 0;
   int key_;
   KeyPlace place_;

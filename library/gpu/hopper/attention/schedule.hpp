@@ -11,18 +11,19 @@
 
 namespace quantkernels::gpu::hopper::attention {
 
-/// A strip is this many queries of one head, and a warpgroup's task.
-inline constexpr int strip_queries = 64;
-inline constexpr int max_tile_strips = 3;
+/// A query block is this many queries of one head, and a warpgroup's task.
+inline constexpr int block_queries = 64;
+inline constexpr int max_tile_blocks = 3;
 
-/// The heads that share keys interleave their strips, so that a tile's strips see nearly the same
+/// A GQA group's heads interleave their query blocks, so that a tile's blocks see nearly the same
 /// keys, and only one tile of the whole group is short.
 template <class Count>
-QK_HOST_DEVICE Count strips_of(int queries, Count group) {
-  return ceil_div(static_cast<unsigned>(queries), unsigned{strip_queries}) * group;
+QK_HOST_DEVICE Count query_blocks_of(int queries, Count group) {
+  return ceil_div(static_cast<unsigned>(queries), unsigned{block_queries}) * group;
 }
 
-/// One tile of strips. Ranks count from the last queries, which a causal mask makes the longest.
+/// One tile of query blocks. Ranks count from the last queries, which a causal mask makes the
+/// longest.
 struct TilePlace {
   int batch;  ///< Past the last, if there is no such tile.
   int kv_head;
@@ -33,53 +34,54 @@ struct TilePlace {
 /// their keys, which then come from L2.
 ///
 /// A block takes two at a time, a long one and its short mirror image, so that all get the same
-/// load. The last rounds would leave some blocks a whole pair short, so there the tiles are sorted
+/// load. The last waves would leave some blocks a whole pair short, so there the tiles are sorted
 /// by length and dealt singly, to and fro.
-class AttentionSchedule {
+class Schedule {
  public:
-  AttentionSchedule(const AttentionProblem& problem, int tile_strips, int multiprocessors)
+  Schedule(const AttentionProblem& problem, int tile_blocks, int multiprocessors)
       : group(problem.heads / problem.kv_heads),
-        tiles_(static_cast<int>(most_tiles(problem, tile_strips))),
+        tiles_(static_cast<int>(most_tiles(problem, tile_blocks))),
         blocks_(std::min(tiles_, multiprocessors)),
         kv_heads_(problem.kv_heads) {
     if (problem.cu_seqlens_q.is_present()) {
-      // Only the device knows which rounds are the last.
-      paired_rounds_ = problem.window_right == 0 && tiles_ > blocks_ ? INT_MAX : 0;
+      // Only the device knows which waves are the last.
+      paired_waves_ = problem.window_right == 0 && tiles_ > blocks_ ? INT_MAX : 0;
       return;
     }
     const int all_heads = problem.batches * problem.kv_heads;
     const int head_tiles = tiles_ / all_heads;
-    paired_rounds_ = 2 * std::max(tiles_ / (2 * blocks_) - 1, 0);
-    unsorted_heads_ = paired_rounds_ * blocks_ / head_tiles;
+    paired_waves_ = 2 * std::max(tiles_ / (2 * blocks_) - 1, 0);
+    unsorted_heads_ = paired_waves_ * blocks_ / head_tiles;
     unsorted_heads_ -= unsorted_heads_ * head_tiles % 2;
     head_tiles_ = DivisorOf(head_tiles);
     sorted_heads_ = DivisorOf(all_heads - unsorted_heads_);
   }
 
   /// Must be at most 2^29.
-  static double most_tiles(const AttentionProblem& problem, int tile_strips) {
+  static double most_tiles(const AttentionProblem& problem, int tile_blocks) {
     const double group = 1.0 * problem.heads / std::max(problem.kv_heads, 1);
     const double if_all_are_full =
-        problem.batches * std::ceil(strips_of(problem.queries, group) / tile_strips);
+        problem.batches * std::ceil(query_blocks_of(problem.queries, group) / tile_blocks);
     if (!problem.cu_seqlens_q.is_present()) return problem.kv_heads * if_all_are_full;
-    const double strips = strips_of(problem.query_tokens, group) + problem.batches * group;
+    const double query_blocks =
+        query_blocks_of(problem.query_tokens, group) + problem.batches * group;
     return problem.kv_heads *
-           std::min(if_all_are_full, std::floor(strips / tile_strips) + problem.batches);
+           std::min(if_all_are_full, std::floor(query_blocks / tile_blocks) + problem.batches);
   }
 
   QK_HOST_DEVICE int blocks() const { return blocks_; }
 
-  /// The number of the tile that a block takes in a round. It grows with the round.
-  QK_HOST_DEVICE int number_of(int block, int round) const {
-    const int parity = round & 1;
-    if (round < paired_rounds_) return (round - parity) * blocks_ + 2 * block + parity;
-    return round * blocks_ + (parity == 0 ? block : blocks_ - 1 - block);
+  /// The number of the tile that a block takes in a wave. It grows with the wave.
+  QK_HOST_DEVICE int number_of(int block, int wave) const {
+    const int parity = wave & 1;
+    if (wave < paired_waves_) return (wave - parity) * blocks_ + 2 * block + parity;
+    return wave * blocks_ + (parity == 0 ? block : blocks_ - 1 - block);
   }
 
-  /// For a batch that is not packed.
+  /// For a batch that is not varlen.
   QK_HOST_DEVICE TilePlace place_of(int number) const {
     const int first_sorted = unsorted_heads_ * head_tiles_.value();
-    const int first_single = paired_rounds_ * blocks_;
+    const int first_single = paired_waves_ * blocks_;
     if (number >= tiles_) return {INT_MAX, 0, 0};
     if (number < first_sorted) {
       const auto [head, index] = head_tiles_.divide(number);
@@ -97,7 +99,7 @@ class AttentionSchedule {
     return mirrored((head & 1) == 0 ? index : tiles - 1 - index, tiles);
   }
 
-  DivisorOf<int> group;  ///< The heads that share a key head.
+  DivisorOf<int> group;  ///< The heads of a GQA group.
 
  private:
   /// The first, the last, the second, and so on.
@@ -112,7 +114,7 @@ class AttentionSchedule {
 
   int tiles_;
   int blocks_;
-  int paired_rounds_;
+  int paired_waves_;
   int unsorted_heads_ = 0;  ///< Key heads, counted through the batch.
   DivisorOf<int> sorted_heads_;
   DivisorOf<int> kv_heads_;

@@ -4,14 +4,15 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "gpu/hopper/async/pipeline.hpp"
 #include "gpu/hopper/attention/schedule.hpp"
-#include "gpu/hopper/wgmma/wgmma.hpp"
+#include "gpu/hopper/wgmma/mma.hpp"
 
 namespace quantkernels::gpu::hopper::attention {
 
-enum class AttentionForm : std::uint8_t {
+enum class Form : std::uint8_t {
   plain,
-  adjusting,  ///< Takes a soft cap, a bias and the like, whose code would crowd the plain loop.
+  modifiers,  ///< Takes the score modifiers, whose code would crowd the plain loop.
   fast,       ///< For `fast_accumulate`
 };
 
@@ -21,7 +22,7 @@ struct AttentionTile {
   int queries;
   int keys;
   int stages;
-  AttentionForm form;
+  Form form;
 };
 
 /// The first warpgroup moves data. Each of the others attends for 64 queries. The scale modes
@@ -34,29 +35,32 @@ struct AttentionShape {
   static constexpr int queries = tile.queries;
   static constexpr int keys = tile.keys;
   static constexpr int stages = tile.stages;
-  static constexpr bool adjusts = tile.form == AttentionForm::adjusting;
-  static constexpr bool is_fast = tile.form == AttentionForm::fast;
+  static constexpr bool has_modifiers = tile.form == Form::modifiers;
+  static constexpr bool is_fast = tile.form == Form::fast;
 
   static constexpr bool is_fp8 = sizeof(Input) == 1;
-  /// An FP8 sum over more than 128 products loses too much of a large logit.
+  /// An FP8 accumulation over more than 128 products loses too much of a large logit.
   static constexpr bool scores_in_halves = is_fp8 && !is_fast && head_size > 128;
-  static constexpr bool adds_in_place = !is_fp8 || is_fast;
+  static constexpr bool accumulates_in_place = !is_fp8 || is_fast;
 
   static constexpr int consumers = queries / warpgroup_rows;
   static constexpr int threads = (1 + consumers) * warpgroup_size;
-  static constexpr int transposing_warps = is_fp8 ? 2 : 0;
+  using KeyWarp = Role<0, 1>;
+  using ValueWarp = Role<1, 1>;
+  using Transposers = Role<2, is_fp8 ? 2 : 0>;
+  using Consumers = Role<warpgroup_warps, consumers * warpgroup_warps>;
 
   static constexpr int producer_registers = consumers == 3 ? 32 : 24;
   static constexpr int consumer_registers = consumers == 3 ? 160 : 240;
 
-  /// Both products can be in flight if the registers hold a tile's scores beside the previous
-  /// tile's weights and product. Some 24 go to addresses and row statistics.
+  /// Both MMAs can be in flight if the registers hold a tile's scores beside the previous
+  /// tile's P and PV. Some 24 go to addresses and row statistics.
   static constexpr int spare_registers = consumer_registers - 24 - keys / 2 -
                                          keys * int{sizeof(Input)} / 8 -
-                                         (adds_in_place ? value_size / 2 : value_size);
-  static constexpr bool overlaps_products = !adjusts && !scores_in_halves && spare_registers >= 0;
-  /// Even with one product at a time, two warpgroups would fall into step. Three do not.
-  static constexpr bool takes_turns = overlaps_products || consumers == 2;
+                                         (accumulates_in_place ? value_size / 2 : value_size);
+  static constexpr bool overlaps_mmas = !has_modifiers && !scores_in_halves && spare_registers >= 0;
+  /// Even with one MMA at a time, two warpgroups would fall into step. Three do not.
+  static constexpr bool uses_ping_pong = overlaps_mmas || consumers == 2;
 
   /// Past 64 columns, a tile is made of whole panels of 128 bytes.
   template <int rows, int columns>
@@ -65,7 +69,7 @@ struct AttentionShape {
   using QueryTile = Padded<warpgroup_rows, head_size>;
   using KeyTile = Padded<keys, head_size>;
   using ArrivingTile = Padded<keys, value_size>;
-  /// FP8 values lie transposed, above rows of ones that make their product sum the weights too.
+  /// FP8 values lie transposed, above rows of ones that make PV sum P too.
   static constexpr int rows_of_ones = 8;
   using ValueTile =
       std::conditional_t<is_fp8, SharedTile<Input, value_size + rows_of_ones, keys>, ArrivingTile>;
@@ -84,8 +88,8 @@ struct AttentionShape {
 
   static_assert(head_size % 32 == 0 && head_size >= 64 && head_size <= 256);
   static_assert(value_size == 64 || value_size == 96 || value_size == 128 || value_size == 256);
-  static_assert(strip_queries == warpgroup_rows);
-  static_assert(queries % strip_queries == 0 && consumers >= 2 && consumers <= max_tile_strips);
+  static_assert(block_queries == warpgroup_rows);
+  static_assert(queries % block_queries == 0 && consumers >= 2 && consumers <= max_tile_blocks);
   static_assert(!is_fp8 || keys == attention_scale_block, "an FP8 tile is one block of scales");
   static_assert(stages >= 2);
 };

@@ -1,28 +1,30 @@
 // What attention's warps have in common: the kernel's parameters, and the buffers between them.
 #pragma once
 
-#include <cuda.h>
-
 #include <type_traits>
 
-#include "gpu/hopper/async/pipeline.hpp"
+#include "gpu/hopper/async/tma.hpp"
 #include "gpu/hopper/attention/shape.hpp"
+#include "gpu/hopper/attention/softmax.hpp"
 #include "gpu/hopper/attention/work.hpp"
 
 namespace quantkernels::gpu::hopper::attention {
 
 /// What the key loader tells one consumer about a tile of keys, to spare its registers.
-struct alignas(16) TileNote {
+struct alignas(16) TileMetadata {
   /// Scales on the device cannot be refused, so one that is below this goes into the scores.
   static constexpr float least_scale = 0x1p-100F;
 
-  float score_scale;  ///< Makes a score a base-2 logit.
-  float value_scale;
+  TileScales scales;
   int is_ordinary;  ///< It needs no mask, and its scale is not too small.
 };
 
 template <class Shape>
-struct AttentionShared {
+struct SharedStorage {
+  using KeyWarp = typename Shape::KeyWarp;
+  using ValueWarp = typename Shape::ValueWarp;
+  using Transposers = typename Shape::Transposers;
+  using Consumers = typename Shape::Consumers;
   struct Nothing {};
 
   typename Shape::QueryTile queries[Shape::query_stages][Shape::consumers];
@@ -30,49 +32,48 @@ struct AttentionShared {
   typename Shape::ArrivingTile arriving[Shape::arrival_stages];
   std::conditional_t<Shape::is_fp8, typename Shape::ValueTile, Nothing> transposed[Shape::stages];
 
-  TileNote notes[Shape::stages][Shape::consumers];  ///< Travel with the keys.
+  TileMetadata metadata[Shape::stages][Shape::consumers];  ///< Travel with the keys.
 
-  WorkQueue<AttentionWork, Shape::work_stages> queue;
-  Ring<Shape::query_stages> query_ring;
-  Ring<Shape::stages> key_ring;
-  Ring<Shape::arrival_stages> arrival_ring;
-  Ring<Shape::stages> transposed_ring;
+  WorkQueue<Work, Shape::work_stages, KeyWarp, Together<ValueWarp, Transposers, Consumers>> queue;
+  Pipeline<Shape::query_stages, typename KeyWarp::template ByLane<1>, Consumers> query_pipeline;
+  Pipeline<Shape::stages, KeyWarp, Consumers> key_pipeline;
+  Pipeline<Shape::arrival_stages, ValueWarp,
+           std::conditional_t<Shape::is_fp8, Transposers, Consumers>>
+      arrival_pipeline;
+  Pipeline<Shape::stages, Transposers, Consumers> transposed_pipeline;
   Barrier ragged_arrival;  ///< For values that must be trimmed before anyone reads them.
 
   /// What the consumers multiply.
-  QK_DEVICE const typename Shape::ValueTile& values(int slot) const {
+  QK_DEVICE const typename Shape::ValueTile& values(int stage) const {
     if constexpr (Shape::is_fp8) {
-      return transposed[slot];
+      return transposed[stage];
     } else {
-      return arriving[slot];
+      return arriving[stage];
     }
   }
-  QK_DEVICE Ring<Shape::stages>& value_ring() {
+  QK_DEVICE StageBarriers<Shape::stages>& value_pipeline() {
     if constexpr (Shape::is_fp8) {
-      return transposed_ring;
+      return transposed_pipeline;
     } else {
-      return arrival_ring;
+      return arrival_pipeline;
     }
   }
 
   QK_DEVICE void initialize() {
-    constexpr int loader = arrivals_of_warps(1);
-    constexpr int transposers = arrivals_of_warps(Shape::transposing_warps);
-    constexpr int consumers = arrivals_of_warps(Shape::consumers * warpgroup_warps);
-    queue.ring.initialize(loader, loader + transposers + consumers);
-    query_ring.initialize(1, consumers);
-    key_ring.initialize(loader, consumers);
-    arrival_ring.initialize(loader, Shape::is_fp8 ? transposers : consumers);
-    if constexpr (Shape::is_fp8) transposed_ring.initialize(transposers, consumers);
-    ragged_arrival.initialize(loader);
+    queue.pipeline.initialize();
+    query_pipeline.initialize();
+    key_pipeline.initialize();
+    arrival_pipeline.initialize();
+    if constexpr (Shape::is_fp8) transposed_pipeline.initialize();
+    ragged_arrival.initialize(ValueWarp::arrivals);
     fence_async_proxy();
   }
 };
 
-struct AttentionParameters {
+struct Parameters {
   CUtensorMap q, k, v;
   AttentionProblem problem;
-  AttentionSchedule schedule;
+  Schedule schedule;
   int keys_per_copy;  ///< Divides a tile, and a page.
   int copies_per_tile;
   IndexErrorFlag index_error;

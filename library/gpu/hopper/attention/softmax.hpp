@@ -1,13 +1,34 @@
-// The parts of the online softmax that all types share. Logarithms and exponentials are base 2.
+// What Hopper's softmaxes provide, and the parts that they share.
 #pragma once
 
 #include <cfloat>
 #include <cmath>
 
 #include "gpu/arch/exponential.hpp"
-#include "gpu/hopper/wgmma/wgmma.hpp"
+#include "gpu/common/online_softmax.hpp"
+#include "gpu/hopper/wgmma/mma.hpp"
 
 namespace quantkernels::gpu::hopper::attention {
+
+struct TileScales {
+  float score;  ///< Makes a score a base-2 logit.
+  float value;
+};
+
+/// An online softmax that also holds the output, and works in steps that can overlap the MMAs.
+/// `prepare` does what it can while the previous tile's PV is in flight, and `update` the rest.
+template <class Softmax, class ValueTile>
+concept OverlappedSoftmax =
+    OnlineSoftmax<Softmax> &&
+    requires(Softmax softmax, typename Softmax::Logits& scores, typename Softmax::PvProduct& pv,
+             typename Softmax::Probabilities& probabilities, const ValueTile& values, int i) {
+      { softmax.prepare(scores, TileScales{}) } -> std::same_as<typename Softmax::TileState>;
+      softmax.start_pv(pv, probabilities, values);
+      softmax.finish_pv(pv);
+      { softmax.state() } -> std::same_as<typename Softmax::State&>;
+      { softmax.log_sum_exp(i) } -> std::same_as<float>;
+      requires Softmax::probability_at_max > 0;
+    };
 
 /// One number for each of a thread's rows.
 struct PerRow {
@@ -45,39 +66,38 @@ QK_DEVICE bool in_any_lane_of_quad(bool condition) {
 template <int columns>
 QK_DEVICE PerRow row_maxima(Accumulator<columns>& scores) {
   constexpr int chains = 4;  // Independent, so that none waits for the last one's result.
-  float tops[thread_rows][chains];
-  scores.for_each([&](float score, int row, int item) {
-    float& top = tops[row][item % chains];
-    top = item < chains ? score : fmaxf(top, score);
+  float maxima[thread_rows][chains];
+  scores.for_each([&](float score, int row, int j) {
+    float& max = maxima[row][j % chains];
+    max = j < chains ? score : fmaxf(max, score);
   });
   return per_row([&](int row) {
-    float top = tops[row][0];
-    QK_UNROLL
-    for (int chain = 1; chain < chains; ++chain) top = fmaxf(top, tops[row][chain]);
-    top = fmaxf(top, shuffle_xor(top, 1));
-    return fmaxf(top, shuffle_xor(top, 2));
+    float max = maxima[row][0];
+    QK_UNROLL for (int chain = 1; chain < chains; ++chain) max = fmaxf(max, maxima[row][chain]);
+    max = fmaxf(max, shuffle_xor(max, 1));
+    return fmaxf(max, shuffle_xor(max, 2));
   });
 }
 
-/// A weight's exponent: score × scale + offset, which is 0 at the row's top score.
+/// The exponent of a key's P: score × scale + offset, which is 0 at the row's max.
 class Exponents {
  public:
-  /// No score is far above its row's top, and the scale is positive.
-  QK_DEVICE Exponents(PerRow tops, float scale)
-      : tops_(tops),
-        levels_(per_row([&](int row) { return fmaxf(tops[row] * scale, -FLT_MAX); })),
-        offsets_(per_row([&](int row) { return -levels_[row]; })),
+  /// No score is far above its row's max, and the scale is positive.
+  QK_DEVICE Exponents(PerRow max_scores, float scale)
+      : max_scores_(max_scores),
+        max_logits_(per_row([&](int row) { return fmaxf(max_scores[row] * scale, -FLT_MAX); })),
+        offsets_(per_row([&](int row) { return -max_logits_[row]; })),
         scale_(scale) {}
 
-  /// For levels that the caller keeps. Such exponents cannot be centred.
-  QK_DEVICE static Exponents at_levels(PerRow levels, float scale) {
-    Exponents exponents(levels, 1);
+  /// For a max that the caller keeps. Such exponents cannot be centred.
+  QK_DEVICE static Exponents from_max(PerRow max, float scale) {
+    Exponents exponents(max, 1);
     exponents.scale_ = scale;
     return exponents;
   }
 
-  /// The logit of the row's top score.
-  QK_DEVICE float level(int row) const { return levels_[row]; }
+  /// As a logit.
+  QK_DEVICE float max(int row) const { return max_logits_[row]; }
 
   /// The exponent, times `factor`, plus `addend`, in one multiply-add.
   QK_DEVICE float of(float score, int row, float factor = 1, float addend = 0) const {
@@ -86,16 +106,16 @@ class Exponents {
 
   QK_DEVICE float offset(int row) const { return offsets_[row]; }
 
-  /// Whether a level is so large that its own rounding error would show in the exponents.
-  QK_DEVICE bool is_far(int row) const { return fabsf(levels_[row]) > near_limit; }
+  /// Whether the max is so large that its own rounding error would show in the exponents.
+  QK_DEVICE bool is_far(int row) const { return fabsf(max_logits_[row]) > near_limit; }
   QK_DEVICE bool needs_centering() const {
-    return fmaxf(fabsf(levels_[0]), fabsf(levels_[1])) > near_limit;
+    return fmaxf(fabsf(max_logits_[0]), fabsf(max_logits_[1])) > near_limit;
   }
 
   template <int columns>
   QK_DEVICE void center(Accumulator<columns>& scores) {
     const PerRow shifts =
-        per_row([&](int row) { return is_far(row) ? fmaxf(tops_[row], -FLT_MAX) : 0.0F; });
+        per_row([&](int row) { return is_far(row) ? fmaxf(max_scores_[row], -FLT_MAX) : 0.0F; });
     scores.for_each([&](float& score, int row, int) { score -= shifts[row]; });
     offsets_ = per_row([&](int row) { return is_far(row) ? 0.0F : offsets_[row]; });
   }
@@ -103,70 +123,61 @@ class Exponents {
  private:
   static constexpr float near_limit = 512.0F;
 
-  PerRow tops_;
-  PerRow levels_;
+  PerRow max_scores_;
+  PerRow max_logits_;
   PerRow offsets_;
   float scale_;
 };
 
-/// Sums over a row's keys so far, with each weight taken relative to 2^level.
-template <int value_size>
-struct RowSums {
-  Accumulator<value_size> values{};
-  PerRow weights{};  ///< Over the thread's own columns, except in FastFp8Sums.
-  PerRow levels{-FLT_MAX, -FLT_MAX};
+/// The rows' state over the keys so far, with P relative to 2^max.
+template <int columns>
+struct RunningState {
+  Accumulator<columns> output{};
+  PerRow sum{};  ///< Over the thread's own columns, except in FastSoftmax.
+  PerRow max{-FLT_MAX, -FLT_MAX};
 
-  /// Returns the factors by which the sums shrank.
-  QK_DEVICE PerRow raise_levels(PerRow raised) {
-    const PerRow factors = per_row([&](int row) { return fast_exp2(levels[row] - raised[row]); });
-    values.for_each([&](float& value, int row, int) { value *= factors[row]; });
-    weights = weights * factors;
-    levels = raised;
+  /// Returns the factors by which the output and the sum shrank.
+  QK_DEVICE PerRow rescale(PerRow new_max) {
+    const PerRow factors = per_row([&](int row) { return fast_exp2(max[row] - new_max[row]); });
+    output.for_each([&](float& value, int row, int) { value *= factors[row]; });
+    sum = sum * factors;
+    max = new_max;
     return factors;
   }
 
-  QK_DEVICE PerRow total_weights() const {
-    return per_row([&](int row) { return sum_over_quad(weights[row]); });
-  }
-
-  QK_DEVICE PerRow log_sum_exp() const {
-    const PerRow totals = total_weights();
-    return per_row([&](int row) { return levels[row] + fast_log2(totals[row]); });
+  QK_DEVICE float log_sum_exp(int row) const {
+    return max[row] + fast_log2(sum_over_quad(sum[row]));
   }
 };
 
-/// wgmma truncates as it adds, which shows in a long sum. So a sum in place restarts
-/// now and then, and what it had waits here, in local memory.
-template <class Rows>
-class EarlierSums {
+/// wgmma truncates as it adds, which shows in a long sum. So an accumulator is flushed now and
+/// then, and what it held waits here, in local memory.
+template <class State>
+class FlushedState {
  public:
-  QK_DEVICE void take_from(Rows& sums) {
-    sums.values.for_each([&](float& value, int row, int item) {
-      values_[row][item] = value;
+  QK_DEVICE void take_from(State& state) {
+    state.output.for_each([&](float& value, int row, int j) {
+      output_[row][j] = value;
       value = 0;
     });
-    QK_UNROLL
-    for (int row = 0; row < thread_rows; ++row) {
-      levels_[row] = sums.levels[row];
-      weights_[row] = sums.weights[row];
+    QK_UNROLL for (int row = 0; row < thread_rows; ++row) {
+      max_[row] = state.max[row];
+      sum_[row] = state.sum[row];
     }
-    sums.weights = {};
+    state.sum = {};
   }
 
-  QK_DEVICE void add_to(Rows& sums) const {
-    const PerRow factors =
-        per_row([&](int row) { return fast_exp2(levels_[row] - sums.levels[row]); });
-    sums.values.for_each([&](float& value, int row, int item) {
-      value = fmaf(values_[row][item], factors[row], value);
-    });
-    sums.weights =
-        per_row([&](int row) { return fmaf(weights_[row], factors[row], sums.weights[row]); });
+  QK_DEVICE void add_to(State& state) const {
+    const PerRow factors = per_row([&](int row) { return fast_exp2(max_[row] - state.max[row]); });
+    state.output.for_each(
+        [&](float& value, int row, int j) { value = fmaf(output_[row][j], factors[row], value); });
+    state.sum = per_row([&](int row) { return fmaf(sum_[row], factors[row], state.sum[row]); });
   }
 
  private:
-  volatile float values_[thread_rows][decltype(Rows::values)::per_row];
-  volatile float weights_[thread_rows];
-  volatile float levels_[thread_rows];
+  volatile float output_[thread_rows][decltype(State::output)::lane_columns];
+  volatile float sum_[thread_rows];
+  volatile float max_[thread_rows];
 };
 
 }  // namespace quantkernels::gpu::hopper::attention

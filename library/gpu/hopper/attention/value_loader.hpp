@@ -6,13 +6,13 @@
 
 namespace quantkernels::gpu::hopper::attention {
 
-/// A weight of 0 does not hide a NaN, so values that are not live are cleared on arrival.
+/// A probability of 0 does not hide a NaN, so values that are not live are cleared on arrival.
 template <class Shape>
-QK_DEVICE void load_values(const AttentionParameters& parameters, AttentionShared<Shape>& shared) {
+QK_DEVICE void load_values(const Parameters& parameters, SharedStorage<Shape>& shared) {
   const AttentionProblem& problem = parameters.problem;
-  RingCursor ring(shared.arrival_ring);
+  Cursor arrivals(shared.arrival_pipeline);
   std::uint32_t ragged_parity = 0;
-  shared.queue.for_each([&](const AttentionWork& work, int key_tiles) {
+  shared.queue.for_each([&](const Work& work, int key_tiles) {
     TileCopies<Shape::keys> copies(parameters, work);
     // What lies past the tensor arrives as 0.
     const bool ends_tensor =
@@ -23,9 +23,9 @@ QK_DEVICE void load_values(const AttentionParameters& parameters, AttentionShare
 #pragma unroll 1
     for (int first = (key_tiles - 1) * Shape::keys; first >= 0; first -= Shape::keys) {
       const bool is_ragged = live_begin > first || live_end < first + Shape::keys;
-      auto& tile = shared.arriving[ring.wait_until_empty()];
-      Barrier& filled = ring.fill();
-      Barrier& arrival = is_ragged ? shared.ragged_arrival : filled;
+      auto& tile = shared.arriving[arrivals.wait_until_empty()];
+      Barrier& full = arrivals.fill();
+      Barrier& arrival = is_ragged ? shared.ragged_arrival : full;
       arrival.arrive_as_warp(tile.bytes);
       copies.start_next(tile, parameters.v, arrival);
       if (!is_ragged) continue;
@@ -35,7 +35,7 @@ QK_DEVICE void load_values(const AttentionParameters& parameters, AttentionShare
       tile.clear_rows(0, clamped(live_begin - first, 0, Shape::keys));
       tile.clear_rows(clamped(live_end - first, 0, Shape::keys), Shape::keys);
       fence_async_proxy();
-      filled.arrive_as_warp();
+      full.arrive_as_warp();
     }
   });
 }
@@ -51,18 +51,18 @@ QK_DEVICE void write_rows_of_ones(typename Shape::ValueTile& tile) {
 }
 
 template <class Shape>
-QK_DEVICE void transpose_values(AttentionShared<Shape>& shared, int warp) {
+QK_DEVICE void transpose_values(SharedStorage<Shape>& shared, int warp) {
   if (warp == 0) {
     for (auto& tile : shared.transposed) write_rows_of_ones<Shape>(tile);
   }
-  RingCursor arrivals(shared.arrival_ring);
-  RingCursor values(shared.transposed_ring);
-  shared.queue.for_each([&](const AttentionWork& /*work*/, int key_tiles) {
+  Cursor arrivals(shared.arrival_pipeline);
+  Cursor values(shared.transposed_pipeline);
+  shared.queue.for_each([&](const Work& /*work*/, int key_tiles) {
 #pragma unroll 1
     for (int tile = 0; tile < key_tiles; ++tile) {
-      const auto& from = shared.arriving[arrivals.wait_until_filled()];
+      const auto& from = shared.arriving[arrivals.wait_until_full()];
       auto& to = shared.transposed[values.wait_until_empty()];
-      transpose<Shape::transposing_warps, Shape::value_size>(to, from, warp);
+      transpose<Shape::Transposers::warps, Shape::value_size>(to, from, warp);
       fence_async_proxy();
       arrivals.release();
       values.fill().arrive_as_warp();

@@ -1,49 +1,46 @@
 // What a block's warps need to know of a tile of queries, and the warp that works it out.
 #pragma once
 
-#include <numbers>
-
-#include "gpu/hopper/attention/packed_search.hpp"
+#include "gpu/common/logit_transform.hpp"
+#include "gpu/hopper/attention/varlen_search.hpp"
 
 namespace quantkernels::gpu::hopper::attention {
 
-inline constexpr float log2_e = std::numbers::log2e_v<float>;
-
-struct QueryStrip {
+struct QueryBlock {
   int head;
-  int first_query;       ///< Past the sequence's last, in a tile that is short of strips.
-  KeyRange seen_by_all;  ///< Ends before it begins under a narrow window.
-  float scale;           ///< Q's share of what makes a score a base-2 logit.
+  int first_query;    ///< Past the sequence's last, in a tile that is short of query_blocks.
+  KeyRange unmasked;  ///< Ends before it begins under a narrow window.
+  float scale;        ///< Q's share of what makes a score a base-2 logit.
 };
 
-struct AttentionWork {
+struct Work {
   Sequence sequence;
   KeyRange live_keys;
   int kv_head;
   int first_key;  ///< Of its first tile.
   int key_tiles;  ///< At least 1, even if the mask hides it. 0 marks the end of the block's work.
-  QueryStrip strips[max_tile_strips];
+  QueryBlock blocks[max_tile_blocks];
 
   QK_DEVICE int length() const { return key_tiles; }
 };
 
 /// Beside the consumers a warp issues instructions slowly, so it describes several works at once,
-/// with a lane for each strip.
+/// with a lane for each query block.
 template <class Shape>
 class WorkFinder {
  public:
-  QK_DEVICE WorkFinder(const AttentionProblem& problem, const AttentionSchedule& schedule)
+  QK_DEVICE WorkFinder(const AttentionProblem& problem, const Schedule& schedule)
       : problem_(problem), schedule_(schedule) {}
 
-  QK_DEVICE void describe(AttentionWork* works, int first_round) {
+  QK_DEVICE void describe(Work* works, int first_wave) {
     const int index = lane_index() / Shape::consumers;
-    const TilePlace place = place_of(first_round, index);
+    const TilePlace place = place_of(first_wave, index);
     if (index < Shape::works_at_once) describe(works[index], place);
     __syncwarp();
   }
 
   /// A sequence with a page out of range is left no keys.
-  QK_DEVICE void check_pages(AttentionWork& work, IndexErrorFlag flag) {
+  QK_DEVICE void check_pages(Work& work, IndexErrorFlag flag) {
     if (!problem_.is_paged() || work.sequence.index == sound_sequence_) return;
     if (!__any_sync(~0U, problem_.finds_bad_page(work.sequence, lane_index(), warp_size))) {
       sound_sequence_ = work.sequence.index;
@@ -56,80 +53,79 @@ class WorkFinder {
       work.sequence.keys = work.first_key = 0;
       work.live_keys = {};
       work.key_tiles = 1;
-      for (QueryStrip& strip : work.strips) strip.seen_by_all = {};
+      for (QueryBlock& block : work.blocks) block.unmasked = {};
     }
     __syncwarp();
   }
 
  private:
-  QK_DEVICE TilePlace place_of(int first_round, int own_index) {
+  QK_DEVICE TilePlace place_of(int first_wave, int own_index) {
     if (!problem_.cu_seqlens_q.is_present()) {
-      return schedule_.place_of(schedule_.number_of(block_index(), first_round + own_index));
+      return schedule_.place_of(schedule_.number_of(block_index(), first_wave + own_index));
     }
     TilePlace own{};
 #pragma unroll 1
     for (int index = 0; index < Shape::works_at_once; ++index) {
       const TilePlace place =
-          search_.place_of(schedule_.number_of(block_index(), first_round + index), problem_,
+          search_.place_of(schedule_.number_of(block_index(), first_wave + index), problem_,
                            schedule_.group.value());
       if (index == own_index) own = place;
     }
     return own;
   }
 
-  QK_DEVICE void describe(AttentionWork& work, TilePlace place) const {
+  QK_DEVICE void describe(Work& work, TilePlace place) const {
     const int consumer = lane_index() % Shape::consumers;
     if (place.batch >= problem_.batches) {
       if (consumer == 0) work.key_tiles = 0;
       return;
     }
     const Sequence sequence = problem_.sequence(place.batch);
-    const int first_strip =
-        strips_of(sequence.queries, schedule_.group.value()) - (place.rank + 1) * Shape::consumers;
+    const int first_block = query_blocks_of(sequence.queries, schedule_.group.value()) -
+                            (place.rank + 1) * Shape::consumers;
     if (consumer == 0) {
       work.sequence = sequence;
       work.live_keys = problem_.live_keys(sequence);
       work.kv_head = place.kv_head;
-      find_key_tiles(work, sequence, first_strip);
+      find_key_tiles(work, sequence, first_block);
     }
-    work.strips[consumer] = strip_of(sequence, place.kv_head, first_strip + consumer);
+    work.blocks[consumer] = query_block_of(sequence, place.kv_head, first_block + consumer);
   }
 
-  QK_DEVICE int first_query_of(int strip) const {
-    return schedule_.group.divide(max(strip, 0)).quotient * strip_queries;
+  QK_DEVICE int first_query_of(int block) const {
+    return schedule_.group.divide(max(block, 0)).quotient * block_queries;
   }
 
   QK_DEVICE static int last_query_of(const Sequence& sequence, int first_query) {
-    return min(first_query + strip_queries, sequence.queries) - 1;
+    return min(first_query + block_queries, sequence.queries) - 1;
   }
 
-  QK_DEVICE void find_key_tiles(AttentionWork& work, const Sequence& sequence,
-                                int first_strip) const {
-    const int last = last_query_of(sequence, first_query_of(first_strip + Shape::consumers - 1));
-    const KeyRange visible = problem_.visible_keys(sequence, first_query_of(first_strip), last);
+  QK_DEVICE void find_key_tiles(Work& work, const Sequence& sequence, int first_block) const {
+    const int last = last_query_of(sequence, first_query_of(first_block + Shape::consumers - 1));
+    const KeyRange visible = problem_.visible_keys(sequence, first_query_of(first_block), last);
     const int first_key = static_cast<int>(visible.begin / unsigned{Shape::keys}) * Shape::keys;
     const unsigned keys = max(visible.end - first_key, 1);
     work.first_key = first_key;
     work.key_tiles = static_cast<int>(ceil_div(keys, unsigned{Shape::keys}));
   }
 
-  QK_DEVICE QueryStrip strip_of(const Sequence& sequence, int kv_head, int strip) const {
+  QK_DEVICE QueryBlock query_block_of(const Sequence& sequence, int kv_head, int block) const {
     const int head =
-        kv_head * schedule_.group.value() + schedule_.group.divide(max(strip, 0)).remainder;
-    const int first = first_query_of(strip);
+        kv_head * schedule_.group.value() + schedule_.group.divide(max(block, 0)).remainder;
+    const int first = first_query_of(block);
     // An invalid sequence's scales may lie anywhere.
     const bool has_scale = Shape::is_fp8 && sequence.is_valid && !problem_.q_scales.is_per_token();
     return {.head = head,
-            .first_query = strip < 0 ? sequence.queries : first,
-            .seen_by_all = {problem_.visible_keys(sequence, last_query_of(sequence, first)).begin,
-                            problem_.visible_keys(sequence, first).end},
+            .first_query = block < 0 ? sequence.queries : first,
+            .unmasked = {problem_.visible_keys(sequence, last_query_of(sequence, first)).begin,
+                         problem_.visible_keys(sequence, first).end},
             .scale = problem_.softmax_scale * log2_e *
                      (has_scale ? problem_.q_scale(sequence, first, head) : 1.0F)};
   }
 
   const AttentionProblem& problem_;
-  const AttentionSchedule& schedule_;
-  PackedSearch<Shape::consumers> search_;
+  const Schedule& schedule_;
+  VarlenSearch<Shape::consumers> search_;
   int sound_sequence_ = -1;
 };
 

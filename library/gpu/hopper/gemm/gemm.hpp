@@ -14,37 +14,38 @@
 namespace quantkernels::gpu::hopper::gemm {
 
 template <class Shape>
-__global__ __launch_bounds__(Shape::threads, 1) void gemm_kernel(
-    const __grid_constant__ GemmParameters parameters) {
-  auto& shared = shared_storage<GemmShared<Shape>>();
+__global__ __launch_bounds__(Shape::threads,
+                             1) void gemm_kernel(const __grid_constant__ Parameters parameters) {
+  auto& shared = shared_storage<SharedStorage<Shape>>();
   const int warp = warp_index();
   if (warp == 1 && is_elected()) shared.initialize(parameters.schedule.cluster.blocks());
   if (warp == 2 && is_elected()) {
-    const ClusterCopies& first = parameters.copies[parameters.schedule.turns ? 1 : 0];
+    const ClusterCopies& first = parameters.copies[parameters.schedule.transposes ? 1 : 0];
     prefetch(first.b.whole);
     prefetch(first.a.whole);
     prefetch(first.a.remainder);
   }
   arrive_at_cluster();
 
-  if (warp < warpgroup_warps) {
+  if (warp < Shape::Consumers::first) {
     if constexpr (Shape::consumers > 1) shrink_registers<40>();
     produce(parameters, shared, warp);
   } else {
     if constexpr (Shape::consumers > 1) grow_registers<232>();
     wait_for_cluster();
     wait_for_previous_kernel();
-    GemmConsumer<Shape> consumer(parameters, shared, warp / warpgroup_warps - 1);
-    shared.queue.for_each([&](const GemmWork& work, int steps) { consumer.compute(work, steps); });
+    Consumer<Shape> consumer(parameters, shared, warp / warpgroup_warps - 1);
+    shared.queue.for_each(
+        [&](const Work& work, int k_blocks) { consumer.compute(work, k_blocks); });
   }
 }
 
 template <class Config>
-constexpr Summing summing_of(bool is_fast) {
-  if (Config::scale_mode == GemmQuantScale::GROUPWISE) return Summing::fully_scaled;
-  if (Config::scale_mode == GemmQuantScale::BLOCKSCALE) return Summing::block_scaled;
+constexpr Accumulation accumulation_of(bool is_fast) {
+  if (Config::scale_mode == GemmQuantScale::GROUPWISE) return Accumulation::fully_scaled;
+  if (Config::scale_mode == GemmQuantScale::BLOCKSCALE) return Accumulation::block_scaled;
   const bool is_fp8 = sizeof(typename Config::A) == 1 && !std::is_integral_v<typename Config::A>;
-  return is_fp8 && !is_fast ? Summing::promoted : Summing::in_place;
+  return is_fp8 && !is_fast ? Accumulation::promoted : Accumulation::in_place;
 }
 
 template <class Config, bool is_fast = false>
@@ -72,11 +73,11 @@ class Gemm {
   }
 
   static double cost(const Problem& problem, const DeviceProperties& device) {
-    return GemmPlan<Shape>(problem, device).microseconds();
+    return Plan<Shape>(problem, device).microseconds();
   }
 
   static std::size_t workspace_bytes(const Problem& problem, const DeviceProperties& device) {
-    return partial_sums_bytes<Sum>(problem, GemmPlan<Shape>(problem, device).splits());
+    return partial_sums_bytes<Sum>(problem, Plan<Shape>(problem, device).splits());
   }
 
   static std::size_t max_workspace_bytes(const Problem& problem, const DeviceProperties& device) {
@@ -86,7 +87,7 @@ class Gemm {
   }
 
   static void run(const Problem& problem, const Launch& call) {
-    const GemmSchedule schedule = GemmPlan<Shape>(problem, call.device).schedule();
+    const Schedule schedule = Plan<Shape>(problem, call.device).schedule();
     if (schedule.splits == 1) {
       launch(problem, schedule, call);
     } else {
@@ -99,11 +100,11 @@ class Gemm {
  private:
   using Target = typename Config::Target;
   using Shape = GemmShape<typename Config::A, typename Config::B, Config::rows, Config::columns,
-                          summing_of<Config>(is_fast)>;
+                          accumulation_of<Config>(is_fast)>;
   using Sum = typename Shape::Sum;
   template <class Element>
-  using OutBox = typename Shape::template OutBox<Element>;
-  static_assert(sizeof(GemmShared<Shape>) <= Target::shared_bytes);
+  using StagingTile = typename Shape::template StagingTile<Element>;
+  static_assert(sizeof(SharedStorage<Shape>) <= Target::shared_bytes);
 
   static TmaTensor operand(const char* name, const Matrices& matrices, int rows,
                            const Problem& problem) {
@@ -132,17 +133,17 @@ class Gemm {
                            problem.n,
                            {{{problem.m, out.row_stride}, {groups, out.group_stride}, {1, 0}}}};
     const int bytes = size_of(problem.out_type);
-    // The copy engine writes whole runs of 16 bytes.
-    if (box_type(problem) != problem.out_type || tensor.check(bytes) ||
+    // TMA writes whole runs of 16 bytes.
+    if (staging_type(problem) != problem.out_type || tensor.check(bytes) ||
         std::int64_t{problem.n} * bytes % tma_alignment != 0) {
       return std::nullopt;
     }
-    if (problem.out_type == DType::fp32) return make_tensor_map<OutBox<float>>(tensor);
-    if (problem.out_type == DType::int32) return make_tensor_map<OutBox<std::int32_t>>(tensor);
-    return make_tensor_map<OutBox<std::uint16_t>>(tensor);
+    if (problem.out_type == DType::fp32) return make_tensor_map<StagingTile<float>>(tensor);
+    if (problem.out_type == DType::int32) return make_tensor_map<StagingTile<std::int32_t>>(tensor);
+    return make_tensor_map<StagingTile<std::uint16_t>>(tensor);
   }
 
-  static bool is_b_streamed(const Problem& problem, const GemmSchedule& schedule) {
+  static bool is_b_streamed(const Problem& problem, const Schedule& schedule) {
     constexpr double least_bytes = 16 << 20;
     const bool is_read_once = problem.m <= Shape::rows * schedule.cluster.rows &&
                               (problem.groups == 1 || problem.b.group_stride != 0);
@@ -150,7 +151,7 @@ class Gemm {
            1.0 * problem.groups * problem.n * problem.k * sizeof(typename Shape::B) >= least_bytes;
   }
 
-  static void launch(const Problem& problem, const GemmSchedule& schedule, const Launch& call) {
+  static void launch(const Problem& problem, const Schedule& schedule, const Launch& call) {
     const std::optional<CUtensorMap> out = out_map(problem, schedule.splits);
     TmaTensor b = operand("b", problem.b, problem.n, problem);
     const bool streams_b = is_b_streamed(problem, schedule);
@@ -161,9 +162,10 @@ class Gemm {
       return ClusterCopies{maps_of<typename Shape::ATile>(a, cluster.columns),
                            maps_of<typename Shape::BTile>(b, cluster.rows), cluster};
     };
-    const GemmParameters parameters{
-        .copies = {copies_for(schedule.cluster),
-                   schedule.turns ? copies_for(schedule.cluster.turned()) : ClusterCopies{}},
+    const Parameters parameters{
+        .copies = {copies_for(schedule.cluster), schedule.transposes
+                                                     ? copies_for(schedule.cluster.transposed())
+                                                     : ClusterCopies{}},
         .out = out.value_or(CUtensorMap{}),
         .problem = problem,
         .schedule = schedule,
@@ -171,7 +173,7 @@ class Gemm {
         .streams_b = streams_b};
     const Grid grid{.blocks = schedule.clusters * schedule.cluster.blocks(),
                     .threads = Shape::threads,
-                    .shared_bytes = sizeof(GemmShared<Shape>),
+                    .shared_bytes = sizeof(SharedStorage<Shape>),
                     .starts_early = true,
                     .cluster_blocks = schedule.cluster.blocks()};
     gpu::launch<Target, gemm_kernel<Shape>>(grid, call, parameters);

@@ -1,25 +1,37 @@
 // Which tiles of a GEMM each persistent block computes, and in what order.
 #pragma once
 
+#include <algorithm>
+
 #include "base/integers.hpp"
-#include "gpu/arch/thread.hpp"
 #include "problem/gemm.hpp"
 
 namespace quantkernels::gpu::hopper::gemm {
 
-QK_DEVICE int exponent_of(int power_of_two) { return __popc(power_of_two - 1); }
+/// How each k-block's product joins the accumulators.
+enum class Accumulation {
+  in_place,      ///< Inside the instruction.
+  promoted,      ///< In fp32, as Hopper's FP8 sum keeps only 14 bits.
+  block_scaled,  ///< The same, times a scale per row of a and one for b.
+  fully_scaled,  ///< The same, with a scale per row of b.
+};
 
-/// One tile of out, over one split of K. A step is 128 bytes of K.
-struct GemmWork {
+inline constexpr int k_block_bytes = 128;
+
+/// log2 of 1, 2 or 4.
+QK_HOST_DEVICE inline int exponent_of(int blocks) { return blocks >> 1; }
+
+/// One tile of out, over one split of K. A k-block is 128 bytes of K.
+struct Work {
   int group;
   int split;
   int first_row;
   int row_end;  ///< The group's, which may lie before or beyond the tile.
   int first_column;
-  int first_step;
-  int steps;
+  int first_k_block;
+  int k_blocks;
 
-  QK_DEVICE int length() const { return steps; }
+  QK_HOST_DEVICE int length() const { return k_blocks; }
 };
 
 /// A cluster's blocks take a rectangle of tiles, and each loads a part of the operands they share.
@@ -28,28 +40,32 @@ struct Cluster {
   int columns;  ///< Those that share a: 1, 2 or 4, with at most 4 in all.
 
   QK_HOST_DEVICE int blocks() const { return rows * columns; }
-  QK_HOST_DEVICE Cluster turned() const { return {columns, rows}; }
-  QK_DEVICE int own_row() const { return block_index() & (rows - 1); }
-  QK_DEVICE int own_column() const { return block_index() >> exponent_of(rows) & (columns - 1); }
+  QK_HOST_DEVICE Cluster transposed() const { return {columns, rows}; }
+  QK_HOST_DEVICE int row_of(int block) const { return block & (rows - 1); }
+  QK_HOST_DEVICE int column_of(int block) const {
+    return block >> exponent_of(rows) & (columns - 1);
+  }
 };
 
 /// Clusters take units of work in rotation, group after group.
-struct GemmSchedule {
+struct Schedule {
   Cluster cluster;
-  /// Whether a cluster of 1 × 2 turns to share b, in all but a group's odd last row of tiles.
-  /// Weights come from DRAM, and each further reader loads the link between L2's two halves.
-  bool turns;
+  /// Whether a cluster of 1 × 2 is transposed to share b, in all but a group's odd last row of
+  /// tiles. Weights come from DRAM, and each further reader loads the link between L2's two halves.
+  bool transposes;
   int clusters;
   int splits;
-  int steps;  ///< In all of K.
+  int k_blocks;  ///< In all of K.
 
-  /// `visit(work, is_turned)`
+  /// Calls `visit(work, is_transposed)` for each of a block's works.
   template <class Shape, class Visit>
-  QK_DEVICE void for_each(const GemmProblem& problem, Visit visit) const {
+  QK_HOST_DEVICE void for_each(const GemmProblem& problem, int block, Visit visit) const {
     const unsigned width = units_in<Shape::columns>(problem.n, cluster.columns);
     // Counted from the group's first.
-    unsigned unit = block_index() >> exponent_of(cluster.blocks());
+    unsigned unit = block >> exponent_of(cluster.blocks());
+#if defined(__CUDA_ARCH__)
 #pragma unroll 1
+#endif
     for (int group = 0; group < problem.groups;) {
       const RowRange rows = problem.rows_of(group);
       const unsigned height = units_in<Shape::rows>(rows.size(), cluster.rows);
@@ -62,43 +78,48 @@ struct GemmSchedule {
       }
       const unsigned split = splits > 1 ? unit / (height * width) : 0;
       auto [row, column] = place_in_bands(unit - split * height * width, height, width);
-      const bool is_turned = turns && (row | 1U) < height;
+      const bool is_transposed = transposes && (row | 1U) < height;
       // Two units that would lie one above the other then lie side by side.
-      if (is_turned) {
+      if (is_transposed) {
         column = 2 * column + row % 2;
         row /= 2;
       }
-      const Cluster lying = is_turned ? cluster.turned() : cluster;
-      const int tile_row = static_cast<int>(row) * lying.rows + lying.own_row();
-      const int tile_column = static_cast<int>(column) * lying.columns + lying.own_column();
-      const int first_step = first_step_of(split);
-      visit(GemmWork{.group = group,
-                     .split = static_cast<int>(split),
-                     .first_row = rows.begin + tile_row * Shape::rows,
-                     .row_end = rows.end,
-                     .first_column = tile_column * Shape::columns,
-                     .first_step = first_step,
-                     .steps = first_step_of(split + 1) - first_step},
-            is_turned);
+      const Cluster used = is_transposed ? cluster.transposed() : cluster;
+      const int tile_row = static_cast<int>(row) * used.rows + used.row_of(block);
+      const int tile_column = static_cast<int>(column) * used.columns + used.column_of(block);
+      const int first_k_block = first_k_block_of(split);
+      visit(Work{.group = group,
+                 .split = static_cast<int>(split),
+                 .first_row = rows.begin + tile_row * Shape::rows,
+                 .row_end = rows.end,
+                 .first_column = tile_column * Shape::columns,
+                 .first_k_block = first_k_block,
+                 .k_blocks = first_k_block_of(split + 1) - first_k_block},
+            is_transposed);
       unit += clusters;
     }
   }
 
  private:
+  struct Place {
+    unsigned row;
+    unsigned column;
+  };
+
   template <unsigned tile_size>
-  QK_DEVICE static unsigned units_in(unsigned size, int blocks) {
+  QK_HOST_DEVICE static unsigned units_in(unsigned size, int blocks) {
     return (ceil_div(size, tile_size) + blocks - 1) >> exponent_of(blocks);
   }
 
-  QK_DEVICE int first_step_of(unsigned split) const {
-    return static_cast<int>(splits > 1 ? split * steps / splits : split * steps);
+  QK_HOST_DEVICE int first_k_block_of(unsigned split) const {
+    return static_cast<int>(splits > 1 ? split * k_blocks / splits : split * k_blocks);
   }
 
   /// Walks a band of rows column by column, so that the tiles in flight form a square in L2.
-  QK_DEVICE static uint2 place_in_bands(unsigned index, unsigned height, unsigned width) {
+  QK_HOST_DEVICE static Place place_in_bands(unsigned index, unsigned height, unsigned width) {
     constexpr unsigned band = 8;
     const unsigned first_row = index / (band * width) * band;
-    const unsigned band_height = min(band, height - first_row);
+    const unsigned band_height = std::min(+band, height - first_row);
     const unsigned in_band = index - first_row * width;
     return {first_row + in_band % band_height, in_band / band_height};
   }

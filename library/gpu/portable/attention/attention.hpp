@@ -100,7 +100,7 @@ class Attention {
         .v = {problem.v, problem.value_size, problem.value_type},
         .k_scales_vary = varies_within_tile(problem, problem.k_scales, Config::keys),
         .v_scales_vary = varies_within_tile(problem, problem.v_scales, Config::keys),
-        .changes_logits = problem.adjusts_logits() || problem.restores_mean(),
+        .changes_logits = problem.has_score_modifiers() || problem.restores_mean(),
         .first_block = 0,
         .index_error = call.index_error};
     const Grid grid{.threads = Shape::threads, .shared_bytes = sizeof(typename Shape::Shared)};

@@ -8,8 +8,8 @@
 #include "gpu/common/sequence_check.hpp"
 #include "gpu/portable/attention/copy.hpp"
 #include "gpu/portable/attention/keys.hpp"
+#include "gpu/portable/attention/output.hpp"
 #include "gpu/portable/attention/products.hpp"
-#include "gpu/portable/attention/rows.hpp"
 #include "gpu/portable/attention/schedule.hpp"
 #include "problem/attention.hpp"
 
@@ -69,10 +69,11 @@ class WaveLogits {
         for_each_logit(
             logits, [&](float& logit, int i, int) { logit += shared.mean_logits[rows.place(i)]; });
       }
-      adjust_logits(logits, problem, tile.sequence, first_key, rows);
+      LogitTransform(problem, tile.sequence, first_key, rows)
+          .template modify<Modifiers::any>(logits);
     }
     if (first_key < tile.common_keys.begin || first_key + Shape::keys > tile.common_keys.end) {
-      mask_logits(logits, problem, tile.sequence, first_key, TileRows{tile});
+      LogitTransform(problem, tile.sequence, first_key, TileRows{tile}).mask(logits);
     }
     return logits;
   }
@@ -126,14 +127,16 @@ QK_DEVICE auto start_values(typename Shape::Shared& shared, const RowSource& sou
   const std::int64_t* offsets = shared.table.of(step).v_offsets;
   return start_copy<Shape::value_bytes, Shape::threads, kind>(
       shared.values_of(step), source, [=](int own, int more) {
-        return offsets[WaveWeights<Shape>::key_at(own) + WaveWeights<Shape>::key_at(more)];
+        return offsets[ProbabilityOperand<Shape>::key_at(own) +
+                       ProbabilityOperand<Shape>::key_at(more)];
       });
 }
 
 /// Goes through the tiles of keys that the block's rows see. There must be one.
 template <class Shape>
-QK_DEVICE void attend(RunningRows<Shape>& rows, typename Shape::Shared& shared,
-                      const AttentionParameters& parameters, const QueryTile& tile) {
+QK_DEVICE void attend(Softmax<Shape>& softmax, Output<Shape>& output,
+                      typename Shape::Shared& shared, const AttentionParameters& parameters,
+                      const QueryTile& tile) {
   const AttentionProblem& problem = parameters.problem;
   int step = static_cast<unsigned>(tile.keys.begin) / Shape::keys;
   KeyWalk<Shape::keys, Shape::has_scales, Shape::threads> walk(problem, tile, step);
@@ -159,14 +162,13 @@ QK_DEVICE void attend(RunningRows<Shape>& rows, typename Shape::Shared& shared,
     // clang would move gfx11's products past the copy's branches, away from their operands' reads.
     if constexpr (!Shape::has_bulky_operands) values.finish();
     const auto& scales = shared.table.of(step);
-    const auto tile_logits =
-        logits.of(products, shared, parameters, step * Shape::keys, scales.k_scales);
+    auto tile_logits = logits.of(products, shared, parameters, step * Shape::keys, scales.k_scales);
     if constexpr (Shape::has_bulky_operands) values.finish();
 
     if constexpr (values_ahead == 0) block_barrier();
     keys = start_keys<Shape>(shared, parameters.k, step + 1);
-    rows.add(tile_logits, shared.values_of(step), problem, scales.v_scales,
-             parameters.v_scales_vary);
+    output.add(softmax.update(tile_logits, {scales.v_scales, parameters.v_scales_vary}),
+               shared.values_of(step), problem.value_size);
   } while (++step * Shape::keys < shared.tile.keys.end);
   if constexpr (has_async_copy) wait_for_async_copies();
 }
@@ -230,15 +232,17 @@ __global__ void __launch_bounds__(Shape::threads, Shape::least_occupancy)
   const QueryTile tile = parameters.schedule.tile<Shape::queries>(problem, block);
   if (tile.rows == 0) return;
 
-  RunningRows<Shape> rows;
+  static_assert(OnlineSoftmax<Softmax<Shape>>);
+  Softmax<Shape> softmax(problem);
+  Output<Shape> output;
   if (!share_tile<Shape>(shared, parameters, tile)) {
-    rows.spoil();
+    softmax.spoil();
   } else if (tile.keys.begin < tile.keys.end) {
-    attend<Shape>(rows, shared, parameters, tile);
+    attend<Shape>(softmax, output, shared, parameters, tile);
   }
   const QueryTile reread = shared.tile;
-  store_rows<Shape>(rows.finish(problem, reread, Shape::first_row_of_wave()), shared, problem,
-                    reread);
+  store_rows<Shape>(output.finish(softmax, problem, reread, Shape::first_row_of_wave()), shared,
+                    problem, reread);
 }
 
 }  // namespace quantkernels::gpu::portable::attention

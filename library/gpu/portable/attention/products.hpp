@@ -103,7 +103,7 @@ class WaveQueries {
 
 /// A tile's weights, rounded, as the left side of the second product.
 template <class Shape>
-class WaveWeights {
+class ProbabilityOperand {
   using Instruction = Shape::ValueInstruction;
   using Element = Instruction::Element;
   using A = Instruction::A;
@@ -135,7 +135,7 @@ class WaveWeights {
     }
   }
 
-  QK_DEVICE explicit WaveWeights(const Source& weights) {
+  QK_DEVICE explicit ProbabilityOperand(const Source& weights) {
     QK_UNROLL for (int down = 0; down < Source::down; ++down) {
       QK_UNROLL for (int step = 0; step < steps; ++step) {
         if constexpr (needs_no_shuffle) {

@@ -31,9 +31,10 @@ QK_DEVICE void attend(const Parameters& parameters, const Piece& piece) {
   block_barrier();
 
   const WaveQueries<Shape> queries(shared.queries());
-  const Logits<Shape> logits(parameters, shared, piece, key_scale);
+  const WaveLogits<Shape> logits(parameters, shared, piece, key_scale);
+  static_assert(OnlineSoftmax<Softmax<Shape>>);
   Softmax<Shape> softmax(parameters.has_fine_scales, value_scale);
-  WeightedValues<Shape> output;
+  Output<Shape> output;
 #pragma unroll 1
   for (int tile = 0; tile < cache.tiles(); ++tile) {
     auto& stage = cache.wait(tile);

@@ -10,15 +10,15 @@ namespace quantkernels::gpu::portable::decode {
 
 /// Some columns of a row.
 struct PartialResult {
-  RowWeight weight{lowest_float, 0};
+  SoftmaxRow softmax{lowest_float, 0};
   PartialRun values{};
 
-  /// This one's values are weighted sums, and so are the other's times `unit`.
+  /// This one's values are sums of PV, and so are the other's times `unit`.
   QK_DEVICE void add(const PartialResult& other, float unit) {
-    const float origin = __builtin_fmaxf(weight.origin, other.weight.origin);
-    const float decay = fast_exp2(weight.origin - origin);
-    const float other_decay = fast_exp2(other.weight.origin - origin);
-    weight = {origin, __builtin_fmaf(weight.sum, decay, other_decay * other.weight.sum)};
+    const float max = __builtin_fmaxf(softmax.max, other.softmax.max);
+    const float decay = fast_exp2(softmax.max - max);
+    const float other_decay = fast_exp2(other.softmax.max - max);
+    softmax = {max, __builtin_fmaf(softmax.sum, decay, other_decay * other.softmax.sum)};
     QK_UNROLL for (int j = 0; j < OutputRun::size; ++j) {
       values.at[j] = __builtin_fmaf(values.at[j], decay, other_decay * unit * other.values.at[j]);
     }
@@ -26,7 +26,7 @@ struct PartialResult {
 
   /// The whole wave calls it.
   QK_DEVICE void add_lane(int mask) {
-    PartialResult other{{shuffle_xor(weight.origin, mask), shuffle_xor(weight.sum, mask)}};
+    PartialResult other{{shuffle_xor(softmax.max, mask), shuffle_xor(softmax.sum, mask)}};
     QK_UNROLL for (int j = 0; j < OutputRun::size; ++j) {
       other.values.at[j] = shuffle_xor(values.at[j], mask);
     }
@@ -68,14 +68,14 @@ __global__ void __launch_bounds__(threads) merge_pieces_kernel(const Parameters 
         loaded[i] = {{from->at[0], from->at[1]}, from[1 + column / OutputRun::size]};
       }
       QK_UNROLL for (int i = 0; i < loads_at_once; ++i) {
-        if (piece + i * lanes < pieces) merged.add(loaded[i], loaded[i].weight.sum);
+        if (piece + i * lanes < pieces) merged.add(loaded[i], loaded[i].softmax.sum);
       }
     }
 #pragma unroll 1
     for (int mask = 1; mask < lanes; mask *= 2) merged.add_lane(mask);
     if (pieces > 0 && first_piece == 0) {
       const LogitRow where = query_of_row(parameters.schedule, place, row);
-      OutputRow(parameters.problem, place, where, merged.weight).store(column, merged.values, 1);
+      OutputRow(parameters.problem, place, where, merged.softmax).store(column, merged.values, 1);
     }
   }
 }

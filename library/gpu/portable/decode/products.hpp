@@ -100,15 +100,15 @@ class WaveQueries {
 
 /// A wave's sums of weighted values.
 template <class Shape>
-class WeightedValues {
+class Output {
   using Instruction = Shape::Instruction;
   using Strip = WaveTile<Instruction, Shape::rows, Instruction::n>;
   using Slice = ColumnSlice<Shape, Shape::value_size>;
 
  public:
   /// Matrix units truncate as they accumulate, so each tile is summed apart and added in fp32.
-  template <class Weights>
-  QK_DEVICE void add(const Weights& weights, Shape::KeyTile& values) {
+  template <class Probabilities>
+  QK_DEVICE void add(const Probabilities& weights, Shape::KeyTile& values) {
     QK_UNROLL for (int load = 0; load < Slice::loads; ++load) {
       if (!Slice::has(load)) continue;
       Strip products[Shape::widening];
@@ -133,7 +133,7 @@ class WeightedValues {
       if (!Slice::has(load)) continue;
       for_each([&](int half, int i, int j) {
         const int column = (Strip::first_column() + Strip::column_offset(j)) * Shape::widening;
-        shared.weighted_values.at[Strip::row(i)][Slice::first_column(load) + column + half] =
+        shared.output.at[Strip::row(i)][Slice::first_column(load) + column + half] =
             sums_[load][half](i, j);
       });
     }

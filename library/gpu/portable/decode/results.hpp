@@ -7,45 +7,39 @@
 
 namespace quantkernels::gpu::portable::decode {
 
-/// A row's softmax over some of its keys.
-struct RowWeight {
-  float origin;  ///< The logit whose weight is 1, in base 2.
-  float sum;     ///< Of the weights. 0 if it saw no key, and NaN for an invalid sequence.
+/// `pv` counts in `unit`. A row that saw no key gets 0, even if masked values were NaN.
+QK_DEVICE PartialRun normalized(SoftmaxRow row, PartialRun pv, float factor, float unit) {
+  QK_UNROLL for (float& value : pv.at) value = row.sum == 0 ? 0 : value * factor * unit;
+  return pv;
+}
 
-  /// `weighted` counts in `unit`. A row that saw no key gets 0, even if hidden values were NaN.
-  QK_DEVICE PartialRun scaled(PartialRun weighted, float factor, float unit) const {
-    QK_UNROLL for (float& value : weighted.at) value = sum == 0 ? 0 : value * factor * unit;
-    return weighted;
-  }
-};
-
-/// A row of the output, given its weight over all the keys.
+/// A row of the output, given its softmax over all the keys.
 class OutputRow {
  public:
   QK_DEVICE OutputRow(const AttentionProblem& problem, const Partials& place, LogitRow where,
-                      RowWeight weight)
+                      SoftmaxRow softmax)
       : problem_(problem),
         where_(where),
-        weight_(weight),
-        end_(end_row(problem, where.head, weight.origin, weight.sum)) {
+        softmax_(softmax),
+        end_(end_row(problem, where.head, softmax)) {
     sequence_.index = place.sequence;
     sequence_.query_offset = place.query_offset;
   }
 
   /// The first column brings the LSE with it.
-  QK_DEVICE void store(int column, const PartialRun& weighted, float unit) const {
+  QK_DEVICE void store(int column, const PartialRun& pv, float unit) const {
     if (problem_.lse.data != nullptr && column == 0) {
       *AttentionProblem::query_row<float>(problem_.lse, sequence_, where_.query, where_.head) =
           end_.lse;
     }
-    store_output(problem_, sequence_, where_, column, weight_.scaled(weighted, end_.factor, unit));
+    store_output(problem_, sequence_, where_, column, normalized(softmax_, pv, end_.factor, unit));
   }
 
  private:
   const AttentionProblem& problem_;
   Sequence sequence_{};
   LogitRow where_;
-  RowWeight weight_;
+  SoftmaxRow softmax_;
   RowEnd end_;
 };
 
@@ -61,24 +55,25 @@ QK_DEVICE void store_piece(const Parameters& parameters, const typename Shape::S
   for (int row = thread / Shape::row_lanes; row < place.rows;
        row += Shape::threads / Shape::row_lanes) {
     const auto total = shared.total[row];
-    const RowWeight weight{total.origin, shared.is_valid ? total.sum : __builtin_nanf("")};
-    const auto weighted_at = [&](int column) {
-      return *reinterpret_cast<const PartialRun*>(&shared.weighted_values.at[row][column]);
+    const SoftmaxRow softmax{total.softmax.max,
+                             shared.is_valid ? total.softmax.sum : __builtin_nanf("")};
+    const auto pv_at = [&](int column) {
+      return *reinterpret_cast<const PartialRun*>(&shared.output.at[row][column]);
     };
     if (place.pieces == 1) {
-      const OutputRow output(parameters.problem, place, shared.row[row].where, weight);
+      const OutputRow output(parameters.problem, place, shared.row[row].where, softmax);
 #pragma unroll 1
       for (int column = first_column; column < size; column += column_step) {
-        output.store(column, weighted_at(column), total.unit);
+        output.store(column, pv_at(column), total.unit);
       }
     } else {
       PartialRun* to = parameters.partial_row(place.start_of(place.rank) + row);
-      if (first_column == 0) to[0] = {{{weight.origin, weight.sum}}};
+      if (first_column == 0) to[0] = {{{softmax.max, softmax.sum}}};
       QK_UNROLL for (int step = 0; step < Shape::value_size; step += column_step) {
         const int column = first_column + step;
         if (column >= size) continue;
         to[1 + column / OutputRun::size] =
-            weight.scaled(weighted_at(column), fast_reciprocal(weight.sum), total.unit);
+            normalized(softmax, pv_at(column), fast_reciprocal(softmax.sum), total.unit);
       }
     }
   }

@@ -7,6 +7,7 @@
 
 #include "gpu/arch/landing_tile.hpp"
 #include "gpu/common/logit_transform.hpp"
+#include "gpu/common/online_softmax.hpp"
 #include "gpu/portable/decode/schedule.hpp"
 #include "gpu/portable/shared_tile.hpp"
 #include "gpu/portable/wave_tile.hpp"
@@ -79,9 +80,8 @@ struct BlockShape {
   };
 
   struct Total {
-    float origin;  ///< The logit whose weight is 1.
-    float sum;     ///< Of the weights
-    float unit;    ///< Of the weighted values
+    SoftmaxRow softmax;
+    float unit;  ///< Of the output
   };
 
   struct alignas(16) FourFloats {
@@ -92,7 +92,7 @@ struct BlockShape {
     union {
       Stage stages[shared_stages];
       std::byte room_for_queries[(shared_stages - 1) * sizeof(Stage) + sizeof(QueryTile)];
-      SharedTile<float, rows, value_size> weighted_values;
+      SharedTile<float, rows, value_size> output;
     };
     KeyAddresses addresses[stage_count][keys];
     KeyScales scales[has_scales ? stage_count : 1];

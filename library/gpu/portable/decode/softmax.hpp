@@ -14,12 +14,12 @@ namespace quantkernels::gpu::portable::decode {
 
 /// Scales, adjusts and masks the products.
 template <class Shape>
-class Logits {
+class WaveLogits {
   using Scores = Shape::Scores;
 
  public:
-  QK_DEVICE Logits(const Parameters& parameters, const Shape::Shared& shared, const Piece& piece,
-                   float key_scale)
+  QK_DEVICE WaveLogits(const Parameters& parameters, const Shape::Shared& shared,
+                       const Piece& piece, float key_scale)
       : parameters_(parameters), problem_(parameters.problem), shared_(shared), piece_(piece) {
     const float base2_scale = problem_.softmax_scale * log2_e;
     QK_UNROLL for (int i = 0; i < Scores::lane_rows; ++i) {
@@ -44,12 +44,11 @@ class Logits {
         score = __builtin_fmaf(score, scale_[i], shift_[i]);
       });
     }
-    const auto row_of = [&](int i) { return row(i).where; };
-    if (problem_.adjusts_logits()) {
-      adjust_logits(scores, problem_, piece_.sequence, first_key, row_of);
-    }
+    const LogitTransform transform(problem_, piece_.sequence, first_key,
+                                   [&](int i) { return row(i).where; });
+    if (problem_.has_score_modifiers()) transform.template modify<Modifiers::any>(scores);
     if (first_key < seen_by_all_.begin || first_key + Shape::keys > seen_by_all_.end) {
-      mask_logits(scores, problem_, piece_.sequence, first_key, row_of);
+      transform.mask(scores);
     }
   }
 
@@ -77,7 +76,10 @@ class Softmax {
   static constexpr int headroom = std::is_same_v<Element, Fp16> ? 14 : 0;
 
  public:
-  struct Weights {
+  using Logits = Scores;
+  using TileState = Shape::KeyScales;
+
+  struct Probabilities {
     typename Instruction::A operands[Scores::across];
     float decay[lane_rows];  ///< Brings what earlier tiles gave to the scale of these weights.
   };
@@ -85,28 +87,30 @@ class Softmax {
   /// With fine scales, V's go into the weights. Otherwise there is only `value_scale`.
   QK_DEVICE Softmax(bool has_fine_scales, float value_scale)
       : has_fine_scales_(Shape::has_scales && has_fine_scales) {
-    QK_UNROLL for (auto& total : total_) {
-      total = {lowest_float, 0, has_fine_scales_ ? unit_for(0) : value_scale};
+    QK_UNROLL for (int i = 0; i < lane_rows; ++i) {
+      rows_[i] = {lowest_float, 0};
+      unit_[i] = has_fine_scales_ ? unit_for(0) : value_scale;
     }
   }
 
-  QK_DEVICE Weights update(Scores logits, const Shape::KeyScales& scales) {
-    Weights weights;
+  QK_DEVICE Probabilities update(Logits& logits, const TileState& scales) {
+    Probabilities weights;
     QK_UNROLL for (int i = 0; i < lane_rows; ++i) {
-      const float top = reduce(logits, i, [](float a, float b) { return __builtin_fmaxf(a, b); });
+      const float tile_max =
+          reduce(logits, i, [](float a, float b) { return __builtin_fmaxf(a, b); });
       // From 2^24 on, the subtraction could round to more headroom than fp16 has.
-      const bool leaves_room = !has_fine_scales_ && __builtin_fabsf(top) < 0x1p24F;
-      const float origin = __builtin_fmaxf(total_[i].origin, leaves_room ? top - headroom : top);
-      weights.decay[i] = fast_exp2(total_[i].origin - origin);
-      total_[i].origin = origin;
-      total_[i].sum *= weights.decay[i];
+      const bool leaves_room = !has_fine_scales_ && __builtin_fabsf(tile_max) < 0x1p24F;
+      const float max = __builtin_fmaxf(rows_[i].max, leaves_room ? tile_max - headroom : tile_max);
+      weights.decay[i] = fast_exp2(rows_[i].max - max);
+      rows_[i].max = max;
+      rows_[i].sum *= weights.decay[i];
       QK_UNROLL for (int j = 0; j < Scores::lane_columns; ++j) {
-        logits(i, j) = fast_exp2(logits(i, j) - origin);
+        logits(i, j) = fast_exp2(logits(i, j) - max);
       }
     }
     if (has_fine_scales_) {
       QK_UNROLL for (int i = 0; i < lane_rows; ++i) {
-        total_[i].sum += reduce(logits, i, [](float a, float b) { return a + b; });
+        rows_[i].sum += reduce(logits, i, [](float a, float b) { return a + b; });
         weights.decay[i] = scale_row(logits, i, scales, weights.decay[i]);
       }
     }
@@ -119,8 +123,10 @@ class Softmax {
 
   QK_DEVICE void store(Shape::Shared& shared) const {
     if (Shape::wave() != 0 || Scores::first_column() != 0) return;
-    QK_UNROLL for (int i = 0; i < lane_rows; ++i) shared.total[Scores::row(i)] = total_[i];
+    QK_UNROLL for (int i = 0; i < lane_rows; ++i) shared.total[Scores::row(i)] = {row(i), unit_[i]};
   }
+
+  QK_DEVICE SoftmaxRow row(int i) const { return rows_[i]; }
 
  private:
   template <class Combine>
@@ -142,14 +148,14 @@ class Softmax {
   }
 
   /// Summing the weights after they are rounded makes a constant V come back exactly.
-  QK_DEVICE void add_rounded(const Weights& weights) {
+  QK_DEVICE void add_rounded(const Probabilities& weights) {
     typename Instruction::B ones;
     QK_UNROLL for (auto& row : ones.words) {
       QK_UNROLL for (auto& word : row) word = pack<Element>(1.0F, 1.0F);
     }
     typename Instruction::C sums{};
     QK_UNROLL for (const auto& operand : weights.operands) Instruction::mma(sums, operand, ones);
-    QK_UNROLL for (int i = 0; i < lane_rows; ++i) total_[i].sum += sums.at[i][0];
+    QK_UNROLL for (int i = 0; i < lane_rows; ++i) rows_[i].sum += sums.at[i][0];
   }
 
   /// The power of two in which a size comes to 2^headroom or so.
@@ -168,15 +174,16 @@ class Softmax {
       return __builtin_fmaxf(__builtin_fabsf(a), __builtin_fabsf(b));
     };
     largest_[i] = larger_size(largest_[i] * decay, reduce(weights, i, larger_size));
-    const float old_unit = total_[i].unit;
-    total_[i].unit = unit_for(largest_[i]);
-    const float inverse = fast_reciprocal(total_[i].unit);
+    const float old_unit = unit_[i];
+    unit_[i] = unit_for(largest_[i]);
+    const float inverse = fast_reciprocal(unit_[i]);
     QK_UNROLL for (int j = 0; j < Scores::lane_columns; ++j) weights(i, j) *= inverse;
     return decay * inverse * old_unit;
   }
 
   bool has_fine_scales_;
-  typename Shape::Total total_[lane_rows];
+  SoftmaxRow rows_[lane_rows];
+  float unit_[lane_rows];       ///< Of the output
   float largest_[lane_rows]{};  ///< Of the weights times V's scales
 };
 

@@ -28,7 +28,7 @@ QK_DEVICE void share_strip(const typename Shape::Sums& sums, int wanted,
     if (strip != wanted) return share_strip<Shape, strip + 1>(sums, wanted, shared);
   }
   constexpr int run = Layout::run < 4 ? Layout::run : 4;
-  using Values = Run<typename Shape::Sum, run>;
+  using Values = Vector<typename Shape::Sum, run>;
   QK_UNROLL for (int i = 0; i < Layout::rows; ++i) {
     auto* to = &shared.sums[Shape::wave_row() / Shape::strips + Sums::row(i)]
                            [Shape::wave_column() + Sums::first_column()];
@@ -71,7 +71,7 @@ QK_DEVICE void store_sums(const typename Shape::Sums& sums, const GemmProblem& p
         const int row = place / height * Shape::wave_rows + strip * height + place % height;
         if (!has_columns || row >= tile.rows) break;
         out.store(tile.first_row + row, shared.row_scales[row],
-                  Run(*reinterpret_cast<const Run<Sum, run>*>(&shared.sums[place][column])));
+                  Vector(*reinterpret_cast<const Vector<Sum, run>*>(&shared.sums[place][column])));
       }
       shared_memory_barrier();
     }

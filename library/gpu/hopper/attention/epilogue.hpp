@@ -5,7 +5,7 @@
 
 #include "formats/chosen_type.hpp"
 #include "gpu/arch/convert.hpp"
-#include "gpu/hopper/attention/logits.hpp"
+#include "gpu/hopper/attention/query_rows.hpp"
 
 namespace quantkernels::gpu::hopper::attention {
 
@@ -32,40 +32,41 @@ QK_DEVICE void trade(Word& low, Word& high) {
   high = is_odd ? high : other;
 }
 
-/// Its constructor needs no sums, and so can run under the last product.
+/// Its constructor needs no output, and so can run under the last PV.
 template <class Shape>
-class RowStore {
+class Epilogue {
  public:
   /// `means` are the logits that K's mean took away.
-  QK_DEVICE RowStore(const QueryRows& rows, PerRow means)
+  QK_DEVICE Epilogue(const QueryRows& rows, PerRow means)
       : rows_(rows),
         // A soft cap has restored them already.
         means_(rows.problem.softcap == 0 ? means : PerRow{}),
         fault_(rows.sequence.is_valid ? 0.0F : NAN) {
     const AttentionProblem& problem = rows.problem;
-    if (problem.sinks.is_present) sink_ = log2_e * problem.sinks.at(0, rows.strip.head);
+    if (problem.sinks.is_present) sink_ = log2_e * problem.sinks.at(0, rows.block.head);
     // Of every 16 columns a thread stores four, so that a quad fills whole 32-byte sectors.
     const int first_column =
         4 * (Shape::is_fp8 ? quad_lane() : quad_lane() / 2 + quad_lane() % 2 * 2);
-    QK_UNROLL
-    for (int row = 0; row < thread_rows; ++row) {
+    QK_UNROLL for (int row = 0; row < thread_rows; ++row) {
       columns_left_[row] = rows.exists(row) ? problem.value_size - first_column : 0;
       offsets_[row] = rows.offset_in(problem.out, row) + first_column;
     }
   }
 
   /// Adds the sink, restores K's mean, and writes the output and LSE.
-  template <class Sums>
-  QK_DEVICE void finish(Sums& sums) const {
-    const PerRow weights = sums.denominators();
-    auto& values = sums.rows().values;
+  template <class Softmax>
+  QK_DEVICE void store(Softmax& softmax) const {
+    auto& values = softmax.state().output;
     normalize(values, per_row([&](int row) {
-                const float sink_weight = fast_exp2(sink_ - means_[row] - sums.rows().levels[row]);
-                return fmaf(sink_weight, Sums::unit_weight, weights[row]) + fault_;
+                const auto [max, sum] = softmax.row(row);
+                const float sink = fast_exp2(sink_ - means_[row] - max);
+                return fmaf(sink, Softmax::probability_at_max, sum) + fault_;
               }));
     with_built_type<Bf16, Fp16, float, E4M3, std::int8_t>(
         rows_.problem.out_type, [&]<class Output>() { store_values<Output>(values); });
-    if (rows_.problem.lse.data != nullptr) store_lse(sums.log_sum_exp());
+    if (rows_.problem.lse.data != nullptr) {
+      store_lse(per_row([&](int row) { return softmax.log_sum_exp(row); }));
+    }
   }
 
  private:
@@ -73,11 +74,11 @@ class RowStore {
   QK_DEVICE void normalize(Accumulator<columns>& values, PerRow denominators) const {
     const PerRow factors = per_row([&](int row) { return __fdividef(1.0F, denominators[row]); });
     values.for_each([&](float& value, int row, int) { value *= factors[row]; });
-    // Such a row's sums may hold a NaN from the keys of its neighbours.
+    // Such a row's output may hold a NaN from the keys of its neighbours.
     const auto is_zero = [&](int row) { return denominators[row] == 0 || factors[row] == 0; };
     const PerHead& scales = rows_.problem.out_scales;
     if (in_any_lane(is_zero(0) | is_zero(1) | scales.is_present)) [[unlikely]] {
-      const float inverse = scales.is_present ? 1.0F / scales.at(0, rows_.strip.head) : 1.0F;
+      const float inverse = scales.is_present ? 1.0F / scales.at(0, rows_.block.head) : 1.0F;
       values.for_each(
           [&](float& value, int row, int) { value = (is_zero(row) ? 0 : value) * inverse; });
     }
@@ -85,19 +86,17 @@ class RowStore {
 
   template <class Output, int columns>
   QK_DEVICE void store_values(Accumulator<columns>& values) const {
-    QK_UNROLL
-    for (int row = 0; row < thread_rows; ++row) {
+    QK_UNROLL for (int row = 0; row < thread_rows; ++row) {
       Output* out = static_cast<Output*>(rows_.problem.out.data) + offsets_[row];
-      QK_UNROLL
-      for (int column = 0; column < Shape::value_size; column += 16) {
-        const auto item = [&](int index) { return values.at(row, column / 4 + index); };
-        store_items(out + column, column < columns_left_[row], item(0), item(1), item(2), item(3));
+      QK_UNROLL for (int column = 0; column < Shape::value_size; column += 16) {
+        const auto at = [&](int index) { return values(row, column / 4 + index); };
+        store_four(out + column, column < columns_left_[row], at(0), at(1), at(2), at(3));
       }
     }
   }
 
   template <class Output>
-  QK_DEVICE static void store_items(Output* to, bool exists, float a, float b, float c, float d) {
+  QK_DEVICE static void store_four(Output* to, bool exists, float a, float b, float c, float d) {
     if constexpr (Shape::is_fp8) {
       if (exists) store_columns(to, a, c, b, d);  // The order in which `transpose` left them.
     } else if constexpr (sizeof(Output) == 2) {

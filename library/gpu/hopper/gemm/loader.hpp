@@ -1,4 +1,4 @@
-// The thread that leads a GEMM's block: it follows the schedule and loads the operands.
+// The thread that follows a GEMM's schedule and loads its operands by TMA.
 #pragma once
 
 #include "gpu/hopper/gemm/shape.hpp"
@@ -13,12 +13,13 @@ struct Sharers {
   QK_DEVICE static Sharers of_a(Cluster cluster) {
     const unsigned all = (1U << cluster.blocks()) - 1;
     const unsigned row = cluster.rows == 1 ? all : all & 0b0101U;
-    return {cluster.own_column(), row << cluster.own_row()};
+    return {cluster.column_of(block_index()), row << cluster.row_of(block_index())};
   }
 
   QK_DEVICE static Sharers of_b(Cluster cluster) {
     const unsigned column = (1U << cluster.rows) - 1;
-    return {cluster.own_row(), column << (cluster.own_column() * cluster.rows)};
+    return {cluster.row_of(block_index()),
+            column << (cluster.column_of(block_index()) * cluster.rows)};
   }
 };
 
@@ -26,7 +27,7 @@ struct Sharers {
 template <class Tile>
 class TileLoader {
  public:
-  /// `corner` is the tile's at the first step. `rows` may be more than the tile's, or none.
+  /// `corner` is the tile's at the first k-block. `rows` may be more than the tile's, or none.
   QK_DEVICE TileLoader(const OperandMaps& maps, Sharers sharers, Corner corner, int rows,
                        bool is_streamed)
       : first_row_(sharers.own_place * maps.rows),
@@ -36,23 +37,24 @@ class TileLoader {
         corner_(corner),
         policy_(cache_policy(is_streamed)) {}
 
-  /// That arrive in each step, from any block.
+  /// That arrive in each k-block, from any block.
   QK_DEVICE int bytes() const { return bytes_; }
 
-  QK_DEVICE void load(Tile& tile, int step, Barrier& arrival) const {
-    tile.from_row(first_row_).load_for(receivers_, map_, corner_of(step), arrival, policy_);
+  QK_DEVICE void load(Tile& tile, int k_block, Barrier& arrival) const {
+    tma_multicast(tile.from_row(first_row_), receivers_, map_, corner_of(k_block), arrival,
+                  policy_);
   }
 
   /// L2 stays coherent, so these can be on their way while the previous kernel drains.
-  QK_DEVICE void prefetch_steps(int steps) const {
+  QK_DEVICE void prefetch_k_blocks(int k_blocks) const {
     if (receivers_ == 0) return;
 #pragma unroll 1
-    for (int step = 0; step < steps; ++step) prefetch(map_, corner_of(step));
+    for (int k_block = 0; k_block < k_blocks; ++k_block) prefetch(map_, corner_of(k_block));
   }
 
  private:
-  QK_DEVICE Corner corner_of(int step) const {
-    return {corner_.column + step * Tile::columns, corner_.row + first_row_, corner_.second};
+  QK_DEVICE Corner corner_of(int k_block) const {
+    return {corner_.column + k_block * Tile::columns, corner_.row + first_row_, corner_.second};
   }
 
   int first_row_;
@@ -65,31 +67,31 @@ class TileLoader {
 
 /// It tells the other warps of each work, so that they need not work out the schedule.
 template <class Shape>
-class GemmLeader {
+class OperandLoader {
  public:
-  QK_DEVICE GemmLeader(const GemmParameters& parameters, GemmShared<Shape>& shared)
+  QK_DEVICE OperandLoader(const Parameters& parameters, SharedStorage<Shape>& shared)
       : parameters_(parameters),
         shared_(shared),
-        works_(shared.queue.ring),
-        steps_(shared.step_ring) {}
+        works_(shared.queue.pipeline),
+        operands_(shared.operand_pipeline) {}
 
   QK_DEVICE void run() {
-    const GemmSchedule& schedule = parameters_.schedule;
+    const Schedule& schedule = parameters_.schedule;
     const GemmProblem& problem = parameters_.problem;
     // The previous kernel may still be writing the groups' sizes. Without them, every block has
     // a first work, which it can prepare early.
     bool is_early = !problem.groups_differ();
     if (!is_early) wait_to_begin();
-    schedule.for_each<Shape>(problem, [&](const GemmWork& work, bool is_turned) {
-      load(work, parameters_.copies[is_turned ? 1 : 0], is_early);
+    schedule.for_each<Shape>(problem, block_index(), [&](const Work& work, bool is_transposed) {
+      load(work, parameters_.copies[is_transposed ? 1 : 0], is_early);
       is_early = false;
     });
     let_next_kernel_start();
     announce({});
     // A block stays until the others of its cluster have stopped signalling it.
-    for (int slot = 0; schedule.cluster.blocks() > 1 && slot < Shape::stages; ++slot) {
-      steps_.wait_until_empty();
-      steps_.skip();
+    for (int stage = 0; schedule.cluster.blocks() > 1 && stage < Shape::stages; ++stage) {
+      operands_.wait_until_empty();
+      operands_.skip();
     }
   }
 
@@ -99,15 +101,15 @@ class GemmLeader {
     wait_for_previous_kernel();
   }
 
-  QK_DEVICE void announce(const GemmWork& work) {
+  QK_DEVICE void announce(const Work& work) {
     shared_.queue.works[works_.wait_until_empty()] = work;
     works_.fill().arrive();
   }
 
-  QK_DEVICE void load(const GemmWork& work, const ClusterCopies& copies, bool is_early) {
+  QK_DEVICE void load(const Work& work, const ClusterCopies& copies, bool is_early) {
     const GemmProblem& problem = parameters_.problem;
     const auto corner_in = [&](const Matrices& operand, int row) {
-      return Corner{work.first_step * Shape::step_depth, row,
+      return Corner{work.first_k_block * Shape::block_k, row,
                     operand.group_stride != 0 ? work.group : 0};
     };
     // A group ends at any row, which the map of the last rows does not suit.
@@ -120,26 +122,26 @@ class GemmLeader {
                                               corner_in(problem.b, work.first_column),
                                               problem.n - work.first_column, parameters_.streams_b);
     if (is_early) {
-      // Enough to keep DRAM busy until this kernel may begin; more only delays the first step.
-      const int steps = min(512 / Shape::columns * copies.cluster.rows, 10);
-      b.prefetch_steps(min(work.steps, steps));
+      // Enough to keep DRAM busy until this kernel may begin; more only delays the first k-block.
+      const int k_blocks = min(512 / Shape::columns * copies.cluster.rows, 10);
+      b.prefetch_k_blocks(min(work.k_blocks, k_blocks));
       wait_to_begin();
     }
     announce(work);
 #pragma unroll 1
-    for (int step = 0; step < work.steps; ++step) {
-      auto& stage = shared_.stages[steps_.wait_until_empty()];
-      Barrier& arrival = steps_.fill();
-      b.load(stage.b, step, arrival);
-      a.load(stage.a, step, arrival);
+    for (int k_block = 0; k_block < work.k_blocks; ++k_block) {
+      auto& tiles = shared_.stages[operands_.wait_until_empty()];
+      Barrier& arrival = operands_.fill();
+      b.load(tiles.b, k_block, arrival);
+      a.load(tiles.a, k_block, arrival);
       arrival.arrive_expecting(a.bytes() + b.bytes());
     }
   }
 
-  const GemmParameters& parameters_;
-  GemmShared<Shape>& shared_;
-  RingCursor<queued_works> works_;
-  RingCursor<Shape::stages> steps_;
+  const Parameters& parameters_;
+  SharedStorage<Shape>& shared_;
+  Cursor<queued_works> works_;
+  Cursor<Shape::stages> operands_;
 };
 
 }  // namespace quantkernels::gpu::hopper::gemm

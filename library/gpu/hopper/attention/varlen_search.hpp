@@ -1,4 +1,4 @@
-// Finding attention's tiles in a packed batch, whose lengths only the device knows.
+// Finding attention's tiles in a varlen batch, whose lengths only the device knows.
 #pragma once
 
 #include "gpu/hopper/async/warp.hpp"
@@ -7,15 +7,15 @@
 namespace quantkernels::gpu::hopper::attention {
 
 /// For a whole warp, which asks for rising numbers.
-template <int tile_strips>
-class PackedSearch {
+template <int tile_blocks>
+class VarlenSearch {
  public:
   QK_DEVICE TilePlace place_of(int number, const AttentionProblem& problem, unsigned group) {
     // Each lane counts one sequence's tiles.
     while (batch_ < problem.batches) {
       const int batch = batch_ + lane_index();
       const int queries = batch < problem.batches ? problem.queries_of(batch) : 0;
-      const unsigned head_tiles = ceil_div(strips_of(queries, group), unsigned{tile_strips});
+      const unsigned head_tiles = ceil_div(query_blocks_of(queries, group), unsigned{tile_blocks});
       const unsigned end = sum_over_lanes_so_far(head_tiles * problem.kv_heads);
       const int passed = __popc(__ballot_sync(~0U, end <= number - first_number_));
       if (passed > 0) first_number_ += __shfl_sync(~0U, end, passed - 1);
@@ -25,7 +25,7 @@ class PackedSearch {
       const int tiles = __shfl_sync(~0U, head_tiles, passed);
       const int kv_head = static_cast<int>((number - first_number_) / tiles);
       const int index = static_cast<int>((number - first_number_) % tiles);
-      return {batch_, kv_head, AttentionSchedule::rank_of(kv_head, index, tiles)};
+      return {batch_, kv_head, Schedule::rank_of(kv_head, index, tiles)};
     }
     return {batch_, 0, 0};
   }
@@ -33,8 +33,7 @@ class PackedSearch {
  private:
   /// Stops at 2^30, which is past any tile.
   QK_DEVICE static unsigned sum_over_lanes_so_far(unsigned number) {
-    QK_UNROLL
-    for (int step = 1; step < warp_size; step *= 2) {
+    QK_UNROLL for (int step = 1; step < warp_size; step *= 2) {
       const unsigned earlier = __shfl_up_sync(~0U, number, step);
       if (lane_index() >= step) number = min(number + earlier, 1U << 30U);
     }

@@ -1,0 +1,128 @@
+// The online softmax and its output for fp16 and bf16.
+#pragma once
+
+#include <algorithm>
+
+#include "gpu/arch/convert.hpp"
+#include "gpu/hopper/attention/shape.hpp"
+#include "gpu/hopper/attention/softmax.hpp"
+
+namespace quantkernels::gpu::hopper::attention {
+
+/// PV accumulates in place, with P relative to a large logit of each row.
+///
+/// Finding a tile's max would take a quarter of the time. So P is computed from the reference max
+/// that each row has, and computed again in the rare case that it comes out too large.
+template <class Shape>
+class HalfSoftmax {
+  using Input = typename Shape::Input;
+  static constexpr bool is_fp16 = dtype_of<Input> == DType::fp16;
+  /// P is raised by this power of two, so that fp16's range reaches a long tail.
+  static constexpr int headroom = is_fp16 ? 7 : 0;
+  static constexpr int early_columns =
+      Shape::overlaps_mmas ? std::clamp((Shape::spare_registers - 24) / 2, 0, 16) : 0;
+
+ public:
+  using Logits = Accumulator<Shape::keys>;
+  using Probabilities = RegisterOperand<Input, Shape::keys>;
+  using State = RunningState<Shape::value_size>;
+  struct PvProduct {};
+
+  struct TileState {
+    float scale;
+    /// The part of P that spare registers hold while the last tile's is still being multiplied.
+    float early[thread_rows][std::max(early_columns, 1)];
+  };
+
+  static constexpr float probability_at_max = 1 << headroom;
+
+  QK_DEVICE explicit HalfSoftmax(bool /*wants_lse*/) {}
+
+  QK_DEVICE TileState prepare(Logits& scores, TileScales scales) const {
+    TileState tile{scales.score};
+    scores.for_each([&](float score, int row, int j) {
+      if (j < early_columns) tile.early[row][j] = probability(score, tile.scale, row);
+    });
+    return tile;
+  }
+
+  QK_DEVICE Probabilities update(Logits& scores, const TileState& tile) {
+    Probabilities probabilities;
+    PerRow sums{};
+    if (has_max_) {
+      sums = fill(probabilities, [&](int row, int j) {
+        return j < early_columns ? tile.early[row][j]
+                                 : probability(scores(row, j), tile.scale, row);
+      });
+    }
+    if (!has_max_ || in_any_lane(overflows(sums[0]) | overflows(sums[1]))) [[unlikely]] {
+      sums = fill_from_new_max(probabilities, scores, tile.scale, sums);
+    }
+    state_.sum = per_row([&](int row) { return state_.sum[row] + sums[row]; });
+    return probabilities;
+  }
+
+  QK_DEVICE void start_pv(PvProduct& /*pv*/, Probabilities& probabilities,
+                          const typename Shape::ValueTile& values) {
+    mma_async(state_.output, probabilities, mn_major(values), /*accumulates=*/true);
+  }
+
+  QK_DEVICE void finish_pv(PvProduct& /*pv*/) { mma_wait<0>(state_.output); }
+
+  QK_DEVICE State& state() { return state_; }
+  QK_DEVICE SoftmaxRow row(int i) const { return {state_.max[i], sum_over_quad(state_.sum[i])}; }
+  QK_DEVICE float log_sum_exp(int i) const { return state_.log_sum_exp(i) - headroom; }
+
+ private:
+  /// Of a thread's P in one tile. A logit that outweighs all others is worth a new max, at which
+  /// its probability is exact.
+  QK_DEVICE static bool overflows(float sum) { return !(sum <= (is_fp16 ? 0x1p15F : 0x1p12F)); }
+
+  QK_DEVICE float probability(float score, float scale, int row) const {
+    return fast_exp2(fmaf(score, scale, offsets_[row]));
+  }
+
+  /// Returns the tile's sums. Added one by one, small terms would wave away in the running sum.
+  template <class Probability>
+  QK_DEVICE static PerRow fill(Probabilities& probabilities, Probability probability_at) {
+    PerRow sums{};
+    probabilities.fill([&](int row, int j) {
+      const float first = probability_at(row, j);
+      const float second = probability_at(row, j + 1);
+      sums[row] = j == 0 ? first + second : sums[row] + first + second;
+      return pack<Input>(first, second);
+    });
+    return sums;
+  }
+
+  /// Only the rows that overflowed move, so that no row's bits depend on its neighbours.
+  QK_DEVICE PerRow fill_from_new_max(Probabilities& probabilities, Logits& scores, float scale,
+                                     PerRow old_sums) {
+    const PerRow tile_max = row_maxima(scores);
+    max_scores_ = per_row([&](int row) {
+      const bool moves = !has_max_ || in_any_lane_of_quad(overflows(old_sums[row]));
+      return moves ? fmaxf(max_scores_[row], tile_max[row]) : max_scores_[row];
+    });
+    Exponents exponents(max_scores_, scale);
+    const PerRow max = per_row([&](int row) { return exponents.max(row); });
+    if (has_max_) state_.rescale(max);
+    state_.max = max;
+    has_max_ = true;
+
+    if (in_any_lane(exponents.needs_centering())) [[unlikely]]
+      exponents.center(scores);
+    offsets_ = per_row([&](int row) { return exponents.offset(row) + headroom; });
+    const PerRow sums = fill(
+        probabilities, [&](int row, int j) { return probability(scores(row, j), scale, row); });
+    // A row that needs centring overflows on purpose, and so comes here with every tile.
+    offsets_ = per_row([&](int row) { return exponents.is_far(row) ? INFINITY : offsets_[row]; });
+    return sums;
+  }
+
+  State state_;
+  PerRow max_scores_{-INFINITY, -INFINITY};
+  PerRow offsets_{};
+  bool has_max_ = false;
+};
+
+}  // namespace quantkernels::gpu::hopper::attention
