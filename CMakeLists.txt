@@ -4,7 +4,7 @@ project(quantkernels
   DESCRIPTION "Quantised transformer kernels for AMD, NVIDIA and the CPU"
   LANGUAGES C CXX)
 
-set(DTYPES "" CACHE STRING "Any of int8 fp8 bf8 hif8 fp16 bf16 fp32 fp64; empty builds all")
+set(DTYPES "" CACHE STRING "Such as fp8;bf16; empty builds all")
 set(GPU_TARGETS "" CACHE STRING "Such as sm_90 or gfx942, or none; empty finds this machine's")
 set(INSTANCE_FILTER "" CACHE STRING "Globs over instance names; empty builds all")
 set(INSTANCE_TABLES "${PROJECT_SOURCE_DIR}/instances" CACHE PATH "The folder of instance tables")

@@ -41,8 +41,14 @@ if(INSTANCES_ONLY)
   set(CK_ENABLE_INSTANCES_ONLY ON)
   file(REMOVE "${PROJECT_BINARY_DIR}/CTestTestfile.cmake")  # Or ctest would run stale tests.
 endif()
+string(TOUPPER "${QK_DTYPES};" dtype_macros)
+string(REGEX REPLACE "([^;]+);" "#ifndef CK_ENABLE_\\1\n#define CK_ENABLE_\\1 \"ON\"\n#endif\n"
+  dtype_macros "${dtype_macros}")
 configure_file(config.h.in include/quantkernels/config.h @ONLY)
-configure_file("${QK_GENERATED_DIR}/matrix_table.hpp" include/quantkernels/ COPYONLY)
+file(GLOB public_headers "${QK_GENERATED_DIR}/public/*.hpp")
+foreach(header IN LISTS public_headers ITEMS "${QK_GENERATED_DIR}/matrix_table.hpp")
+  configure_file("${header}" include/quantkernels/ COPYONLY)
+endforeach()
 
 message(STATUS "DTYPES: ${QK_DTYPES}")
 string(REPLACE "\n" ";" generator_summary "${generator_summary}")

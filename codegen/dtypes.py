@@ -1,34 +1,63 @@
-"""Element types, and the DTYPES flags that gate them."""
+"""The format table: every element type, and the DTYPES word that gates it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal
 
 FLAGS = ("int8", "fp8", "bf8", "hif8", "fp16", "bf16", "fp32", "fp64")
+"""In the order that config.h lists them."""
 
 
 @dataclass(frozen=True)
 class DType:
     name: str
+    bits: int
+    kind: Literal["wide", "half", "fp8", "tapered", "integer", "index"]
+    """FormatKind in templates/dtype_table.hpp.jinja describes each."""
     cpp: str
-    size: int
+    """The C++ type that stores it."""
+    torch: str
+    """The PyTorch dtype that stores it."""
     flag: str
 
+    @property
+    def size(self) -> int:
+        """Bytes. To ask what a type is, use the properties below."""
+        return self.bits // 8
 
-DTYPES = {
-    dtype.name: dtype
-    for dtype in (
-        DType("fp32", "float", 4, "fp32"),
-        DType("fp16", "Fp16", 2, "fp16"),
-        DType("bf16", "Bf16", 2, "bf16"),
-        DType("fp64", "double", 8, "fp64"),
-        DType("e4m3", "E4M3", 1, "fp8"),
-        DType("e5m2", "E5M2", 1, "bf8"),
-        DType("e4m3fnuz", "E4M3Fnuz", 1, "fp8"),
-        DType("e5m2fnuz", "E5M2Fnuz", 1, "bf8"),
-        DType("hif8", "HiF8", 1, "hif8"),
-        DType("int8", "std::int8_t", 1, "int8"),
-    )
-}
+    @property
+    def is_quantized(self) -> bool:
+        """Whether its values are codes, which may have scales."""
+        return self.kind in ("fp8", "tapered", "integer")
+
+    @property
+    def is_fp8(self) -> bool:
+        return self.kind == "fp8"
+
+    @property
+    def is_half(self) -> bool:
+        return self.kind == "half"
+
+
+FORMATS = (
+    DType("fp32", 32, "wide", "float", "float32", "fp32"),
+    DType("fp16", 16, "half", "Fp16", "float16", "fp16"),
+    DType("bf16", 16, "half", "Bf16", "bfloat16", "bf16"),
+    DType("fp64", 64, "wide", "double", "float64", "fp64"),
+    DType("e4m3", 8, "fp8", "E4M3", "float8_e4m3fn", "fp8"),
+    DType("e5m2", 8, "fp8", "E5M2", "float8_e5m2", "bf8"),
+    DType("e4m3fnuz", 8, "fp8", "E4M3Fnuz", "float8_e4m3fnuz", "fp8"),
+    DType("e5m2fnuz", 8, "fp8", "E5M2Fnuz", "float8_e5m2fnuz", "bf8"),
+    DType("hif8", 8, "tapered", "HiF8", "uint8", "hif8"),
+    DType("int8", 8, "integer", "std::int8_t", "int8", "int8"),
+    DType("int32", 32, "index", "std::int32_t", "int32", ""),
+    DType("int64", 64, "index", "std::int64_t", "int64", ""),
+)
+
+DTYPES = {dtype.name: dtype for dtype in FORMATS if dtype.kind != "index"}
+"""The types that an instance may have."""
+REAL = ("fp32", "fp16", "bf16")
+QUANTIZED = tuple(dtype.name for dtype in FORMATS if dtype.is_quantized)
 
 
 def required_flags(types: Iterable[DType]) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jinja2
 
-from codegen.dtypes import DTYPES
+from codegen.dtypes import DTYPES, FORMATS
 from codegen.matrix import COMBINATIONS, find_combination
 from codegen.model import Instance
 from codegen.options import Options
@@ -148,6 +148,7 @@ def render_build(legal: Sequence[Instance], options: Options) -> dict[str, str]:
             describe_types=describe_types,
             describe_shapes=describe_shapes,
         ),
+        "public/dtype_table.hpp": render("dtype_table.hpp", formats=FORMATS),
         "matrix_notes.hpp": render("matrix_notes.hpp", notes=row_notes(built)),
         "build.cmake": render("build.cmake", options=options, sources=units_by_target),
         "manifest.json": manifest(built, units),

@@ -160,7 +160,7 @@ std::size_t max_workspace_bytes(const Request& request) {
 
 std::string why_not_built(DType dtype) {
   return formatted("{} is not in this build (DTYPES=\"{}\"); reconfigure with {} added to DTYPES",
-                   dtype, QK_DTYPES, dtypes_flag(dtype));
+                   dtype, QK_DTYPES, format_of(dtype).flag);
 }
 
 }  // namespace quantkernels::dispatch

@@ -3,24 +3,10 @@
 
 #include <string_view>
 
+#include "formats/traits.hpp"
 #include "quantkernels/config.h"
-#include "quantkernels/dtype.hpp"
 
 namespace quantkernels::inline formats {
-
-/// The word in DTYPES that enables a type; empty for index types, which need none.
-constexpr std::string_view dtypes_flag(DType dtype) {
-  switch (dtype) {
-    case DType::e4m3:
-    case DType::e4m3fnuz: return "fp8";
-    case DType::e5m2:
-    case DType::e5m2fnuz: return "bf8";
-    case DType::none:
-    case DType::int32:
-    case DType::int64: return "";
-    default: return to_string(dtype);
-  }
-}
 
 /// Whether a list separated by ';' holds the word.
 constexpr bool lists(std::string_view list, std::string_view word) {
@@ -32,7 +18,7 @@ constexpr bool lists(std::string_view list, std::string_view word) {
 }
 
 constexpr bool is_enabled(DType dtype) {
-  return dtypes_flag(dtype).empty() || lists(QK_DTYPES, dtypes_flag(dtype));
+  return format_of(dtype).flag.empty() || lists(QK_DTYPES, format_of(dtype).flag);
 }
 
 /// For `if constexpr` around the code for a type that is chosen at run time, such as an output's.

@@ -51,13 +51,13 @@ QK_DEVICE SumOf<T> dot_words(const std::uint32_t* a, const std::uint32_t* b, Sum
   } else if constexpr (std::is_same_v<T, std::int8_t>) {
     return dot_int8(*a, *b, sum);
   } else {
-    static_assert(is_16_bit<T>);
+    static_assert(is_half<T>);
     return dot_pairs<T>(*a, *b, sum);
   }
 }
 
 /// A short one is 16 bytes deep. It has `load_slice`, and the other `as_operand`.
-template <class T, int lanes, bool is_short = !is_16_bit<T>>
+template <class T, int lanes, bool is_short = !is_half<T>>
 struct DotProducts : PlainLoads {
   using Element = T;
   static constexpr int m = 16;

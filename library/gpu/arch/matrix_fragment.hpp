@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "formats/traits.hpp"
 #include "gpu/arch/memory.hpp"
 #include "gpu/arch/thread.hpp"
 
@@ -22,13 +23,6 @@ QK_DEVICE std::uint32_t word_of(const WholeChunk& chunk, int index) { return chu
 struct Tf32Word {
   std::uint32_t bits;
 };
-
-template <class T>
-inline constexpr bool is_16_bit = std::is_same_v<T, Fp16> || std::is_same_v<T, Bf16>;
-
-template <class T>
-inline constexpr bool is_fp8 = std::is_same_v<T, E4M3> || std::is_same_v<T, E5M2> ||
-                               std::is_same_v<T, E4M3Fnuz> || std::is_same_v<T, E5M2Fnuz>;
 
 /// What instructions call bf8 and fp8 differ in this.
 template <class T>

@@ -42,7 +42,7 @@ struct Mfma : PlainLoads {
       c = detail::bit_cast<C>(of_fp8(b, a, sums));
     } else if constexpr (std::is_same_v<T, std::int8_t>) {
       c = detail::bit_cast<C>(of_int8(b, a, sums));
-    } else if constexpr (is_16_bit<T>) {
+    } else if constexpr (is_half<T>) {
       c = detail::bit_cast<C>(of_16_bits(b, a, sums));
     } else {
       c = detail::bit_cast<C>(of_wider(b, a, sums));

@@ -11,7 +11,7 @@ namespace quantkernels::gpu::inline arch {
 
 template <class T, int generation, class TB = T>
 struct Wmma : PlainLoads {
-  static_assert(is_16_bit<T> || std::is_same_v<T, std::int8_t> || (is_fp8<T> && generation == 12));
+  static_assert(is_half<T> || std::is_same_v<T, std::int8_t> || (is_fp8<T> && generation == 12));
   static_assert(std::is_same_v<T, TB> || (is_fp8<T> && is_fp8<TB>));
   static_assert(generation == 11 || generation == 12);
 
