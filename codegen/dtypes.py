@@ -56,7 +56,8 @@ FORMATS = (
 
 DTYPES = {dtype.name: dtype for dtype in FORMATS if dtype.kind != "index"}
 """The types that an instance may have."""
-REAL = ("fp32", "fp16", "bf16")
+HALF = tuple(dtype.name for dtype in FORMATS if dtype.is_half)
+REAL = ("fp32", *HALF)
 QUANTIZED = tuple(dtype.name for dtype in FORMATS if dtype.is_quantized)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
+from codegen.arguments import Signature
 from codegen.dtypes import DType, macro, required_flags
 from codegen.matrix import Product, find_combination
 from codegen.targets import Family, Target
@@ -41,12 +42,34 @@ class Kernel:
 
 
 @dataclass(frozen=True)
+class Scales:
+    """library/formats/operand_format.hpp's ScaleFormat."""
+
+    rows: int = 0
+    columns: int = 0
+    dtype: str = "fp32"
+
+
+@dataclass(frozen=True)
 class ScaleMode:
     key: str
     """As a table row spells it."""
-    name: str
-    """As an instance's name spells it; may be empty."""
     cpp: str
+    operands: tuple[Scales, ...] = ()
+    """The finest scales that its instances read, by role."""
+
+    @property
+    def name(self) -> str:
+        """As an instance's name spells it."""
+        return self.key if self.operands else ""
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """The types of an operation's two roles that go together."""
+
+    requirement: str
+    names: tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
@@ -55,11 +78,31 @@ class Operation:
     roles: tuple[str, ...]
     """What a row lists types for. Each becomes a type alias in the config struct."""
     kernels: tuple[Kernel, ...]
+    signature: Signature
+    accepts: Mapping[str, tuple[str, ...]]
+    """The types of each role, and of what is chosen at run time, for validation and qk-profile."""
+    pairs: Pairs | None = None
     scale_modes: tuple[ScaleMode, ...] = ()
-    rules: tuple[Rule, ...] = ()
+    """Coarsest first."""
     optional_roles: tuple[str, ...] = ()
     """Roles that have the first one's type unless a row gives another. Only then are they among an
     instance's types, and in its name."""
+
+    @property
+    def cpp(self) -> str:
+        return self.name.title().replace("_", "")
+
+    def broken_type_rule(self, instance: "Instance") -> str | None:
+        for role, dtype in instance.types.items():
+            if dtype.name not in self.accepts[role]:
+                return f"types.{role} is one of {', '.join(self.accepts[role])}"
+        names = tuple(instance.type_of(role).name for role in self.roles + self.optional_roles)
+        if self.pairs and names not in self.pairs.names:
+            return self.pairs.requirement
+        is_scaled = instance.scale_mode and instance.scale_mode.operands
+        if is_scaled and not any(dtype.is_quantized for dtype in instance.types.values()):
+            return "only 8-bit types take scales"
+        return None
 
 
 @dataclass(frozen=True)
@@ -109,7 +152,9 @@ class Instance:
         if self.target.family not in self.kernel.families:
             families = " and ".join(self.kernel.families)
             return f"the {self.kernel.name} kernel is for {families} targets"
-        for rule in (*self.operation.rules, *self.kernel.rules):
+        if requirement := self.operation.broken_type_rule(self):
+            return requirement
+        for rule in self.kernel.rules:
             if not rule.holds(self):
                 return rule.requirement
         for wanted in self.matrix_products:

@@ -11,8 +11,10 @@ import jinja2
 from codegen.dtypes import DTYPES, FORMATS
 from codegen.matrix import COMBINATIONS, find_combination
 from codegen.model import Instance
+from codegen.operations import OPERATIONS
 from codegen.options import Options
 from codegen.render_matrix import cpp_row, describe_shapes, describe_types, row_notes
+from codegen.render_operations import by_header, slots, spell
 from codegen.targets import TARGETS
 
 TEMPLATES = jinja2.Environment(
@@ -59,6 +61,18 @@ def wgmma_headers() -> dict[str, str]:
         )
         for width, rows in by_width.items()
     }
+
+
+@cache
+def table_files() -> dict[str, str]:
+    """What the format table and the operations' tables give, in any build."""
+    values = {"formats": FORMATS, "operations": OPERATIONS, "slots": slots, "spell": spell}
+    paths = ("public/dtype_table.hpp", "accepted.hpp", "scale_modes.hpp", "flags.hpp")
+    files = {path: render(Path(path).name, **values) for path in paths}
+    for header, group in by_header(OPERATIONS).items():
+        text = render("operation.hpp", header=header, operations=group, spell=spell)
+        files[f"public/{header}.hpp"] = text
+    return files
 
 
 def unit_of(instances: Sequence[Instance], options: Options) -> str:
@@ -148,7 +162,7 @@ def render_build(legal: Sequence[Instance], options: Options) -> dict[str, str]:
             describe_types=describe_types,
             describe_shapes=describe_shapes,
         ),
-        "public/dtype_table.hpp": render("dtype_table.hpp", formats=FORMATS),
+        **table_files(),
         "matrix_notes.hpp": render("matrix_notes.hpp", notes=row_notes(built)),
         "build.cmake": render("build.cmake", options=options, sources=units_by_target),
         "manifest.json": manifest(built, units),

@@ -86,16 +86,15 @@ void AttentionOptions::declare_sequences(Options& options) {
 }
 
 void AttentionOptions::declare_types(Options& options) {
-  using enum DType;
-  options.type("--type", given_.type, {e4m3, e4m3fnuz, int8, fp16, bf16, fp32}, "Of q");
-  options.type("--value-type", given_.value_type, {e4m3, e4m3fnuz, int8, fp16, bf16, fp32},
+  options.type("--type", given_.type, accepted::attention::input, "Of q");
+  options.type("--value-type", given_.value_type, accepted::attention::value,
                "Of v; k has the narrower of the two types. Default: --type, or bf16 for int8");
   options.word("--scale", scale_, scale_names,
                "Of k, and by default of q and v; without pages, perpage is per sequence and head. "
                "Default: pertensor for an 8-bit type");
   options.word("--q-scale", q_scale_, scale_names, "Default: --scale");
   options.word("--v-scale", v_scale_, scale_names, "Default: --scale");
-  options.type("--out-type", given_.out_type, {fp32, fp16, bf16, e4m3, e4m3fnuz, int8},
+  options.type("--out-type", given_.out_type, accepted::attention::out,
                "Default: --type; for an 8-bit type bf16, or fp32 in a build without it");
 }
 
@@ -109,8 +108,7 @@ void AttentionOptions::declare_logits(Options& options) {
   options.size("--softcap", softcap_, "The soft cap on the logits; 0 is none");
   options.word("--bias", given_.bias_axes, {"k", "bk", "qk", "bqk", "hqk", "bhqk"},
                "Add a bias that varies along these of batch, head, query and key");
-  options.type("--bias-type", given_.bias_type, {DType::fp32, DType::fp16, DType::bf16},
-               "Of the bias");
+  options.type("--bias-type", given_.bias_type, accepted::attention::bias, "Of the bias");
   options.flag("--alibi", has_alibi_, "With a slope for each head");
   options.flag("--sinks", given_.has_sinks, "With a sink logit for each head");
   options.flag("--k-mean", has_k_mean_, "With a mean that was taken from the keys");
@@ -166,19 +164,20 @@ void AttentionOptions::complete_types(AttentionCase& problem) const {
   if (problem.is_latent && size_of(problem.value_type) > size_of(problem.type)) {
     throw std::invalid_argument("--latent needs k and v of one type; change --type");
   }
-  const bool has_bytes = size_of(problem.type) == 1 || size_of(problem.value_type) == 1;
-  const Scaling usual = has_bytes ? Scaling::tensor : Scaling::none;
+  const bool has_codes =
+      format_of(problem.type).is_quantized || format_of(problem.value_type).is_quantized;
+  const Scaling usual = has_codes ? Scaling::tensor : Scaling::none;
   const Scaling scaling = scale_.empty() ? usual : scaling_named(scale_);
   problem.k_scaling = scaling;
   problem.q_scaling = q_scale_.empty() ? scaling : scaling_named(q_scale_);
   problem.v_scaling = v_scale_.empty() ? scaling : scaling_named(v_scale_);
-  if (has_bytes && size_of(problem.type) != 1) problem.q_scaling = Scaling::none;
-  if (has_bytes && size_of(problem.value_type) != 1) problem.v_scaling = Scaling::none;
+  if (has_codes && !format_of(problem.type).is_quantized) problem.q_scaling = Scaling::none;
+  if (has_codes && !format_of(problem.value_type).is_quantized) problem.v_scaling = Scaling::none;
 
-  if (problem.out_type == DType::none && size_of(problem.type) != 1)
+  if (problem.out_type == DType::none && !format_of(problem.type).is_quantized)
     problem.out_type = problem.type;
   if (problem.out_type == DType::none) problem.out_type = has_bf16 ? DType::bf16 : DType::fp32;
-  if (size_of(problem.out_type) == 1) problem.out_scaling = Scaling::tensor;
+  if (format_of(problem.out_type).is_quantized) problem.out_scaling = Scaling::tensor;
 }
 
 void AttentionOptions::complete_logits(AttentionCase& problem) const {

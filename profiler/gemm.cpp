@@ -35,18 +35,15 @@ Tensor place_like(const Tensor& like, const HostTensor& contents, TensorSet& ten
 class Gemm : public Operation {
  public:
   void declare(Options& options) override {
-    const auto types = {DType::e4m3, DType::e5m2, DType::e4m3fnuz, DType::e5m2fnuz, DType::int8,
-                        DType::fp16, DType::bf16, DType::fp32,     DType::fp64};
     options.size("--m", m_, "Rows of a: of each matrix in a batch, or in all with --offsets");
     options.size("--n", n_, "Rows of b");
     options.size("--k", k_, "The length of each sum");
     options.size("--groups", groups_, "Matrices of b: a batch, unless --offsets is given");
-    options.type("--type", a_type_, types, "Of a");
-    options.type("--b-type", b_type_, types, "Default: --type");
+    options.type("--type", a_type_, accepted::gemm::a, "Of a");
+    options.type("--b-type", b_type_, accepted::gemm::b, "Default: --type");
     options.word("--scale", scale_, {"no_scale", "pertensor", "rowwise", "blockscale", "groupwise"},
                  "Default: pertensor for an 8-bit b, or else no_scale");
-    options.type("--out-type", out_type_,
-                 {DType::fp32, DType::fp16, DType::bf16, DType::fp64, DType::int32},
+    options.type("--out-type", out_type_, accepted::gemm::out,
                  "Default: --type; for an 8-bit type bf16, or fp32 in a build without it");
     options.flag("--offsets", has_offsets_, "Divide a's rows unevenly among the groups");
     options.flag("--counts", has_counts_, "Compute an uneven part of each matrix in the batch");
@@ -65,8 +62,8 @@ class Gemm : public Operation {
   void complete() override {
     const bool has_bf16 = build_info().dtypes.find("bf16") != std::string_view::npos;
     if (b_type_ == DType::none) b_type_ = a_type_;
-    if (scale_.empty()) scale_ = size_of(b_type_) == 1 ? "pertensor" : "no_scale";
-    if (out_type_ == DType::none && size_of(a_type_) > 1) out_type_ = a_type_;
+    if (scale_.empty()) scale_ = format_of(b_type_).is_quantized ? "pertensor" : "no_scale";
+    if (out_type_ == DType::none && !format_of(a_type_).is_quantized) out_type_ = a_type_;
     if (out_type_ == DType::none) out_type_ = has_bf16 ? DType::bf16 : DType::fp32;
     if (has_offsets_ && (has_counts_ || shares_b_)) {
       throw std::invalid_argument("--counts and --shared-b are for a batch; leave out --offsets");

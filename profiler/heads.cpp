@@ -52,9 +52,8 @@ class AppendKv : public TrialOperation<reference::AppendTrial, reference::Append
     options.size("--head-size", problem.head_size, "Of q and k");
     options.size("--value-size", problem.value_size, "Of v; 0 leaves it out");
     options.size("--page-size", problem.page_size, "Tokens in a page");
-    options.type("--type", problem.type, real_types, "Of q, k and v");
-    options.type("--cache-type", problem.key_type,
-                 {DType::e4m3, DType::e4m3fnuz, DType::int8, DType::fp32, DType::fp16, DType::bf16},
+    options.type("--type", problem.type, accepted::append_kv::input, "Of q, k and v");
+    options.type("--cache-type", problem.key_type, accepted::append_kv::cache,
                  "Of the cache, and of q afterwards");
     options.size("--rotary-pairs", problem.pairs, "Pairs of columns that the embedding turns");
     options.flag("--interleaved", problem.is_interleaved, "Pair neighbouring columns");
@@ -96,9 +95,8 @@ class QuantizeHeads : public TrialOperation<reference::HeadsTrial, reference::He
     options.size("--tokens", problem.tokens, "In each sequence");
     options.size("--heads", problem.heads, "Heads");
     options.size("--head-size", problem.size, "Columns in a head");
-    options.type("--type", problem.type, real_types, "Of the input");
-    options.type("--out-type", problem.codes, {DType::e4m3, DType::e4m3fnuz, DType::int8},
-                 "Of the output");
+    options.type("--type", problem.type, accepted::quantize_heads::input, "Of the input");
+    options.type("--out-type", problem.codes, accepted::quantize_heads::codes, "Of the output");
     options.word("--scale", scale_, {"pertoken", "blockscale", "perhead"},
                  "What each scale covers");
     options.flag("--hadamard", problem.hadamard, "Rotate each row");
@@ -136,8 +134,8 @@ class MergeAttention : public TrialOperation<reference::MergeTrial, reference::M
     options.size("--tokens", problem.tokens, "Queries in all");
     options.size("--heads", problem.heads, "Heads");
     options.size("--value-size", problem.size, "Columns in a head");
-    options.type("--type", problem.type, real_types, "Of the parts");
-    options.type("--out-type", problem.out_type, real_types, "Of the result");
+    options.type("--type", problem.type, accepted::merge_attention::input, "Of the parts");
+    options.type("--out-type", problem.out_type, accepted::merge_attention::input, "Of the result");
   }
 
   std::string summary() const override {

@@ -15,7 +15,7 @@ class Norm : public Operation {
   void declare(Options& options) override {
     options.word("--kind", kind_, {"layer", "rms"}, "Of norm");
     options.sizes("--shape", case_.shape, "Of the input; the last axis is normalised");
-    options.type("--type", case_.type, {DType::fp32, DType::fp16, DType::bf16, DType::fp64},
+    options.type("--type", case_.type, accepted::norm::input,
                  "Default: bf16, or fp32 in a build without it");
     options.flag("--weight", has_weight_, "With a weight");
     options.flag("--zero-centered", case_.is_zero_centered, "Multiply by 1 + weight");
@@ -34,7 +34,7 @@ class Norm : public Operation {
       return options.texts("--leave-out", case_.left_out, "Do not write grad_input or grad_weight");
     }
     options.flag("--statistics", case_.has_statistics, "Store mean and rstd");
-    options.type("--out-type", case_.format, formats, "Default: the input's type");
+    options.type("--out-type", case_.format, accepted::norm::codes, "Default: the input's type");
     options.sizes("--block", case_.block, "One size for each axis; 0 spans it. Default: no scales");
     options.flag("--scales-given", case_.scales_given, "Read the scales instead of computing them");
     options.flag("--pow2", case_.pow2, "Round each scale up to a power of two");

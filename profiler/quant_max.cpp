@@ -61,7 +61,7 @@ class UpdateMultipliers : public Operation {
   void declare(Options& options) override {
     options.size("--tensors", tensors_, "How many histories");
     options.size("--length", length_, "Entries in each");
-    options.type("--type", format_, formats, "The 8-bit type");
+    options.type("--type", format_, accepted::update_multipliers::format, "The 8-bit type");
   }
 
   std::string summary() const override {

@@ -15,10 +15,6 @@ namespace quantkernels::profiler {
 using reference::Blocking;
 using reference::tensor_of;
 
-inline constexpr std::initializer_list<DType> real_types{DType::fp32, DType::fp16, DType::bf16};
-inline constexpr std::initializer_list<DType> formats{DType::e4m3,     DType::e5m2, DType::e4m3fnuz,
-                                                      DType::e5m2fnuz, DType::hif8, DType::int8};
-
 inline std::string joined(const Dims& dims) {
   std::string text;
   for (const std::int64_t size : dims) text += (text.empty() ? "" : "x") + std::to_string(size);
@@ -83,8 +79,9 @@ class Conversion : public Operation {
 
   void declare_types(Options& options, const char* real_option, const char* format_option) {
     options.sizes("--shape", shape_, "Of the tensor");
-    options.type(real_option, real_, real_types, "Default: bf16, or fp32 in a build without it");
-    options.type(format_option, format_, formats, "The 8-bit type");
+    options.type(real_option, real_, accepted::quantize::input,
+                 "Default: bf16, or fp32 in a build without it");
+    options.type(format_option, format_, accepted::quantize::output, "The 8-bit type");
   }
 
   void declare_blocks(Options& options) {

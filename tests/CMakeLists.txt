@@ -16,7 +16,7 @@ endforeach()
 add_executable(qk-tests ${sources})
 target_include_directories(qk-tests PRIVATE .)
 target_link_libraries(qk-tests PRIVATE
-  qk_reference qk_test_stream GTest::gtest nlohmann_json::nlohmann_json)
+  qk_internal_headers qk_reference qk_test_stream GTest::gtest nlohmann_json::nlohmann_json)
 # The time goes into the kernels and the references, so more would only slow the build.
 target_compile_options(qk-tests PRIVATE $<$<CONFIG:Release>:-O1>)
 

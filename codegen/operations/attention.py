@@ -1,38 +1,75 @@
 """Attention forward."""
 
+from itertools import product
+
+from codegen import arguments as kind
+from codegen.arguments import Argument, Enum, Kind, Signature
+from codegen.dtypes import HALF, REAL
 from codegen.kernels import cpu_attention, decode_attention, hopper_attention, portable_attention
-from codegen.model import Instance, Operation, Rule, ScaleMode
+from codegen.model import Operation, Pairs, ScaleMode, Scales
 
+CODES = ("e4m3", "e4m3fnuz", "int8")
+TYPES = (*CODES, *HALF, "fp32")
 
-def types_go_together(instance: Instance) -> bool:
-    """The input is Q. K has the narrower of its type and V's."""
-    query, value = instance.type_of("input"), instance.type_of("value")
-    if query.name == "int8":
-        return value.size == 2
-    return query == value or (query.size == 2 and value.size == 1)
+MASK_ALIGNMENT = Enum(
+    "MaskAlignment",
+    "qk_mask_alignment",
+    {"bottom_right": "QK_MASK_BOTTOM_RIGHT", "top_left": "QK_MASK_TOP_LEFT"},
+)
+WINDOW = Kind(
+    member="std::optional<Window> @{}",
+    slots="SymInt[]? @",
+    take="window()",
+    annotation="tuple[int, int] | None",
+    fill='None if @ is None else read_window(f"{call.operation}: @", @)',
+    to_c={"has_@": "@ ? 1 : 0", "@_left": "@ ? @->left : 0", "@_right": "@ ? @->right : 0"},
+    header="window",
+)
 
+ARGUMENTS = (
+    Argument("q", kind.OPERAND_ROWS),
+    Argument("k", kind.OPERAND_ROWS),
+    Argument("v", kind.OPERAND_ROWS),
+    Argument("out", kind.OUTPUT_OPERAND),
+    Argument("lse", kind.OUTPUT),
+    Argument("cu_seqlens_q", kind.INPUT),
+    Argument("cu_seqlens_k", kind.INPUT),
+    Argument("kv_lengths", kind.OPTIONAL_INPUT),
+    Argument("page_table", kind.OPTIONAL_INPUT),
+    Argument("max_seqlen_q", kind.SIZE),
+    Argument("max_seqlen_k", kind.SIZE),
+    Argument("causal", kind.FLAG),
+    Argument("mask_alignment", kind.choice(MASK_ALIGNMENT, "attention", "bottom_right")),
+    Argument("window", WINDOW),
+    Argument("softmax_scale", kind.OPTIONAL_FLOAT),
+    Argument("softcap", kind.NUMBER),
+    Argument("bias", kind.OPTIONAL_INPUT),
+    Argument("alibi_slopes", kind.OPTIONAL_INPUT),
+    Argument("sinks", kind.OPTIONAL_INPUT),
+    Argument("k_mean", kind.OPTIONAL_ROWS),
+    Argument("batch_invariant", kind.FLAG, flag="--batch-invariant"),
+    Argument("fast_accumulate", kind.FLAG, flag="--fast-accumulate"),
+)
 
-def scales_suit_type(instance: Instance) -> bool:
-    has_bytes = any(dtype.size == 1 for dtype in instance.types.values())
-    return instance.scale_mode == NO_SCALE or has_bytes
-
-
-# The names are those of AttentionQuantScale's to_string; the generated code asserts that.
-NO_SCALE = ScaleMode("no_scale", "", "AttentionQuantScale::NO_SCALE")
-PERTENSOR = ScaleMode("pertensor", "pertensor", "AttentionQuantScale::PERTENSOR")
-BLOCKSCALE = ScaleMode("blockscale", "blockscale", "AttentionQuantScale::BLOCKSCALE")
-
+# The input is Q. K has the narrower of its type and V's. Scales are given for Q, V and K.
 ATTENTION = Operation(
     name="attention",
+    signature=Signature(ARGUMENTS),
     roles=("input",),
     optional_roles=("value",),
-    scale_modes=(NO_SCALE, PERTENSOR, BLOCKSCALE),
-    rules=(
-        Rule(
-            "the types are alike, or 16 bits over an 8-bit value, or int8 over a 16-bit value",
-            types_go_together,
+    accepts={"input": TYPES, "value": TYPES, "out": (*REAL, *CODES), "bias": REAL},
+    pairs=Pairs(
+        "the types are alike, or 16 bits over an 8-bit value, or int8 over a 16-bit value",
+        (
+            *((name, name) for name in TYPES if name != "int8"),
+            *product(HALF, CODES),
+            *product(["int8"], HALF),
         ),
-        Rule("only 8-bit types take scales", scales_suit_type),
+    ),
+    scale_modes=(
+        ScaleMode("no_scale", "AttentionQuantScale::NO_SCALE"),
+        ScaleMode("pertensor", "AttentionQuantScale::PERTENSOR", (Scales(),) * 3),
+        ScaleMode("blockscale", "AttentionQuantScale::BLOCKSCALE", (Scales(rows=1),) * 3),
     ),
     kernels=(
         *cpu_attention.KERNELS,

@@ -1,32 +1,50 @@
 """Scaled matrix multiplication."""
 
+from itertools import product
+
+from codegen import arguments as kind
+from codegen.arguments import Argument, Signature
+from codegen.dtypes import HALF, REAL
 from codegen.kernels import cpu_gemm, hopper_gemm, portable_gemm
-from codegen.model import Instance, Operation, Rule, ScaleMode
+from codegen.model import Operation, Pairs, ScaleMode, Scales
 
-SCALE_MODES = tuple(
-    ScaleMode(key, "" if key == "no_scale" else key, f"GemmQuantScale::{key.upper()}")
-    for key in ("no_scale", "pertensor", "rowwise", "blockscale", "groupwise")
+OCP, FNUZ = ("e4m3", "e5m2"), ("e4m3fnuz", "e5m2fnuz")
+UNMIXED = ("int8", *HALF, "fp32", "fp64")
+TYPES = (*OCP, *FNUZ, *UNMIXED)
+
+ARGUMENTS = (
+    Argument("a", kind.OPERAND_MATRIX),
+    Argument("b", kind.OPERAND_MATRIX),
+    Argument("out", kind.OUTPUT_OPERAND),
+    Argument("bias", kind.OPTIONAL_INPUT),
+    Argument("group_offsets", kind.ROWS),
+    Argument("row_counts", kind.ROWS),
+    Argument("accumulate", kind.FLAG, flag="--accumulate"),
+    Argument("fast_accumulate", kind.FLAG, flag="--fast-accumulate"),
+    Argument("batch_invariant", kind.FLAG, flag="--batch-invariant"),
+    Argument("allow_tf32", kind.FLAG, flag="--tf32"),
 )
-FP8_FAMILIES = ({"e4m3", "e5m2"}, {"e4m3fnuz", "e5m2fnuz"})
-
-
-def types_go_together(instance: Instance) -> bool:
-    a, b = instance.types["a"].name, instance.types["b"].name
-    is_weight_only = a in ("fp16", "bf16") and b in ("e4m3", "int8")
-    return a == b or is_weight_only or any({a, b} <= family for family in FP8_FAMILIES)
-
-
-def scales_suit_types(instance: Instance) -> bool:
-    return instance.scale_mode == SCALE_MODES[0] or instance.types["b"].size == 1
-
 
 GEMM = Operation(
     name="gemm",
+    signature=Signature(ARGUMENTS),
     roles=("a", "b"),
-    scale_modes=SCALE_MODES,
-    rules=(
-        Rule("a and b are alike, or a has 16 bits and b is e4m3 or int8", types_go_together),
-        Rule("only 8-bit types take scales", scales_suit_types),
+    accepts={"a": TYPES, "b": TYPES, "out": (*REAL, "fp64", "int32"), "real_out": REAL},
+    pairs=Pairs(
+        "a and b are alike, or a has 16 bits and b is e4m3 or int8",
+        (
+            *product(OCP, OCP),
+            *product(FNUZ, FNUZ),
+            *((name, name) for name in UNMIXED),
+            *product(HALF, ("e4m3", "int8")),
+        ),
+    ),
+    scale_modes=(
+        ScaleMode("no_scale", "GemmQuantScale::NO_SCALE"),
+        ScaleMode("pertensor", "GemmQuantScale::PERTENSOR", (Scales(), Scales())),
+        ScaleMode("rowwise", "GemmQuantScale::ROWWISE", (Scales(1), Scales(1))),
+        ScaleMode("blockscale", "GemmQuantScale::BLOCKSCALE", (Scales(1, 128), Scales(128, 128))),
+        ScaleMode("groupwise", "GemmQuantScale::GROUPWISE", (Scales(1, 128), Scales(1, 128))),
     ),
     kernels=(*cpu_gemm.KERNELS, *portable_gemm.KERNELS, *hopper_gemm.KERNELS),
 )

@@ -1,36 +1,95 @@
 """Casts to and from the 8-bit formats, and delayed scaling."""
 
+from codegen import arguments as kind
+from codegen.arguments import Argument, Enum, Signature
+from codegen.dtypes import QUANTIZED, REAL
 from codegen.kernels import cpu_quantize, gpu_quantize
-from codegen.kernels.rules import takes
 from codegen.model import Operation
 
-REAL = ("fp32", "fp16", "bf16")
-FORMATS = ("e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz", "hif8", "int8")
+ROUNDING = Enum(
+    "Rounding",
+    "qk_rounding",
+    {"by_format": "QK_ROUNDING_DEFAULT"}
+    | {name: f"QK_ROUNDING_{name.upper()}" for name in ("nearest_even", "nearest_away", "hybrid")},
+)
+ACTIVATION = Enum(
+    "Activation",
+    "qk_activation",
+    {name: f"QK_ACTIVATION_{name.upper()}" for name in ("none", "silu", "gelu", "gelu_tanh")},
+)
 
 QUANTIZE = Operation(
     name="quantize",
+    signature=Signature(
+        (
+            Argument("input", kind.INPUT, "x"),
+            Argument("output", kind.OUTPUT_OPERAND),
+            Argument("scales_given", kind.FLAG),
+            Argument("rounding", kind.choice(ROUNDING, "quantize", None)),
+            Argument("nan_to_zero", kind.FLAG),
+            Argument("pow2", kind.FLAG),
+            Argument("max_value", kind.POSITIVE),
+            Argument("activation", kind.choice(ACTIVATION, "quantize", None)),
+            Argument("up", kind.OPTIONAL_INPUT),
+            Argument("transposed", kind.OUTPUT_OPERAND),
+            Argument("cu_seqlens", kind.ROWS),
+        )
+    ),
     roles=("input", "output"),
-    rules=(takes("input", *REAL), takes("output", *FORMATS)),
+    accepts={"input": REAL, "output": QUANTIZED},
     kernels=(cpu_quantize.QUANTIZE, *gpu_quantize.QUANTIZE),
 )
 
 DEQUANTIZE = Operation(
     name="dequantize",
+    signature=Signature(
+        (
+            Argument("input", kind.OPERAND, "q"),
+            Argument("output", kind.OUTPUT),
+            Argument("cu_seqlens", kind.ROWS),
+        ),
+        header="quantize",
+    ),
     roles=("input", "output"),
-    rules=(takes("input", *FORMATS), takes("output", *REAL)),
+    accepts={"input": QUANTIZED, "output": REAL},
     kernels=(cpu_quantize.DEQUANTIZE, *gpu_quantize.DEQUANTIZE),
 )
 
 QUANT_MAX = Operation(
     name="quant_max",
+    signature=Signature(
+        (
+            Argument("input", kind.INPUT, "x"),
+            Argument("multiplier", kind.INPUT),
+            Argument("output", kind.OUTPUT_CODES),
+            Argument("amax", kind.OUTPUT, "amax_out"),
+            Argument("scale", kind.OUTPUT, "scale_out"),
+            Argument("transposed", kind.OUTPUT_CODES),
+            Argument("accumulate_amax", kind.FLAG),
+            Argument("rounding", kind.choice(ROUNDING, "quantize", None)),
+            Argument("nan_to_zero", kind.FLAG),
+        ),
+        header="delayed_scaling",
+    ),
     roles=("input", "output"),
-    rules=QUANTIZE.rules,
+    accepts=QUANTIZE.accepts,
     kernels=(cpu_quantize.QUANT_MAX, *gpu_quantize.QUANT_MAX),
 )
 
 UPDATE_MULTIPLIERS = Operation(
     name="update_multipliers",
+    signature=Signature(
+        (
+            Argument("history", kind.OUTPUT),
+            Argument("multipliers", kind.OUTPUT),
+            Argument("dtype", kind.DTYPE),
+            Argument("margin", kind.INT),
+            Argument("max_values", kind.OPTIONAL_INPUT),
+            Argument("scales", kind.OUTPUT, "scales_out"),
+        ),
+        header="delayed_scaling",
+    ),
     roles=("format",),
-    rules=(takes("format", *FORMATS),),
+    accepts={"format": QUANTIZED},
     kernels=(cpu_quantize.UPDATE_MULTIPLIERS, gpu_quantize.UPDATE_MULTIPLIERS),
 )

@@ -69,6 +69,15 @@ static inline qk_tensor qk_dense_tensor(const void* data, qk_dtype dtype, int32_
   return tensor;
 }
 
+/* What an operand of a 4-bit or prepacked format adds. It then stands for (value - zero point) x
+ * scale x tensor scale. No operation takes any of these yet: each refuses them by name. */
+typedef struct qk_operand_extension {
+  size_t struct_size;
+  qk_tensor zero_points;  /* Optional, in the shape of the scales */
+  qk_tensor tensor_scale; /* Optional fp32: one for each matrix */
+  uint64_t layout;        /* 0 where the strides describe the values; else a prepacked layout */
+} qk_operand_extension;
+
 /* Stands for value x scale. One scale covers `block[axis]` values along each axis, or the whole
  * axis where that is 0, so `scales` has the rank of `values` and ceil(size / block) entries per
  * axis. A lone scale may have any rank. Without scales, the values stand for themselves. */
@@ -77,7 +86,10 @@ typedef struct qk_operand {
   qk_tensor scales;
   int64_t block[QK_MAX_RANK];
   qk_tensor block_offsets; /* Optional int32, in a packed batch: each sequence's first scale row. */
-  uint64_t reserved[20];   /* Zero. Room for another tensor, as two-level scales need. */
+  union {
+    uint64_t reserved[20];                 /* Zero, but for the pointer below */
+    const qk_operand_extension* extension; /* Optional, in host memory; read during the call. */
+  };
 } qk_operand;
 
 typedef int32_t qk_device_kind;

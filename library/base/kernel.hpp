@@ -22,6 +22,7 @@
 #include <string>
 #include <vector>
 
+#include "generated/scale_modes.hpp"
 #include "quantkernels/call.hpp"
 #include "quantkernels/formats.hpp"
 
@@ -79,15 +80,18 @@ Refusal refuse(const char* format, Values... values) {
   return {format, {values...}};
 }
 
-/// The types and scale mode that an instance is compiled for, and that a problem must match.
+/// The operands that an instance is compiled for, and that a problem must match.
 struct InstanceKey {
-  std::array<DType, 3> types{};  ///< In the order of the operation's roles; then `none`.
-  int scale_mode = 0;
+  std::array<OperandFormat, 3> operands{};  ///< In the order of the operation's roles; then none.
 
-  explicit InstanceKey(std::array<DType, 3> by_role) : types(by_role) {}
-  template <class ScaleMode>
-  InstanceKey(std::array<DType, 3> by_role, ScaleMode mode)
-      : types(by_role), scale_mode(static_cast<int>(mode)) {}
+  explicit InstanceKey(std::array<DType, 3> by_role, const ScaleFormats& scales = {}) {
+    for (std::size_t role = 0; role < operands.size(); ++role) {
+      operands[role] = {by_role[role], scales[role]};
+    }
+  }
+  template <class Mode>
+  InstanceKey(std::array<DType, 3> by_role, Mode mode)
+      : InstanceKey(by_role, scale_modes<Mode>.at(static_cast<std::size_t>(mode))) {}
 
   auto operator<=>(const InstanceKey&) const = default;
 };

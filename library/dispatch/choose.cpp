@@ -41,15 +41,19 @@ std::string text_of(const Refusal& refusal) {
 }
 
 std::string types_of(const InstanceKey& key) {
-  const auto* end = std::ranges::find(key.types, DType::none);
-  return formatted("{}", fmt::join(key.types.begin(), end, " with "));
+  std::string types;
+  for (const auto& [element, scales] : key.operands) {
+    if (element != DType::none) types += formatted("{}{}", types.empty() ? "" : " with ", element);
+  }
+  return types;
 }
 
 // fp32 needs its flag only when it stands alone, as in the generator.
 void require_flags(const InstanceKey& key) {
+  const auto types = std::views::transform(key.operands, &OperandFormat::element);
   const bool only_fp32 = std::ranges::all_of(
-      key.types, [](DType type) { return type == DType::fp32 || type == DType::none; });
-  for (const DType type : key.types) {
+      types, [](DType type) { return type == DType::fp32 || type == DType::none; });
+  for (const DType type : types) {
     const bool needs_flag = type != DType::fp32 || only_fp32;
     if (needs_flag && !is_enabled(type)) throw Error(Status::not_built, why_not_built(type));
   }

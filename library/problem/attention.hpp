@@ -6,6 +6,7 @@
 
 #include "base/divisor.hpp"
 #include "base/kernel.hpp"
+#include "formats/traits.hpp"
 #include "problem/attention_tensors.hpp"
 
 namespace quantkernels::inline problem {
@@ -23,7 +24,7 @@ inline constexpr int max_decode_queries = 16;
 
 /// K has the narrower of Q's type and V's.
 template <class Config>
-using KeyTypeOf = std::conditional_t<sizeof(typename Config::Input) == 1, typename Config::Input,
+using KeyTypeOf = std::conditional_t<is_quantized<typename Config::Input>, typename Config::Input,
                                      typename Config::Value>;
 
 struct KeyRange {

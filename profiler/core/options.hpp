@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "formats/traits.hpp"
+#include "generated/accepted.hpp"
 #include "quantkernels/call.hpp"
 #include "quantkernels/tensor.hpp"
 

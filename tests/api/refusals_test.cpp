@@ -132,6 +132,34 @@ TEST(Refusal, FieldsKeptForLaterReleases) {
   expect_refused([](Args& a) { a.v.reserved[19] = 1; }, unsupported, {"v.reserved", "zero it"});
 }
 
+TEST(Refusal, EachPartOfAnExtensionByName) {
+  SmallCall call({.type = DType::e4m3, .scaling = Scaling::block});
+  qk_operand_extension extension{};
+  const auto expect = [&](Status status, const char* words) {
+    call.expect_refused(status, {words});
+    extension = {};
+    extension.struct_size = sizeof(extension);
+  };
+  call.args.k.extension = &extension;
+  expect(invalid, "k.extension.struct_size is 0");
+  extension.zero_points = call.args.k.scales;
+  expect(unsupported, "k.extension.zero_points is set");
+  extension.tensor_scale = call.args.k.scales;
+  expect(unsupported, "k.extension.tensor_scale is set");
+  extension.layout = 1;
+  expect(unsupported, "k.extension.layout is set");
+  call.args.k.reserved[0] = 1;
+  expect(invalid, "k.extension is misaligned");
+}
+
+TEST(Refusal, NoneForAnEmptyExtension) {
+  SmallCall call;
+  qk_operand_extension extension{};
+  extension.struct_size = sizeof(extension);
+  call.args.k.extension = &extension;
+  call.expect_success();
+}
+
 TEST(Refusal, Options) {
   expect_refused([](Args& a) { a.mask_alignment = 2; }, invalid,
                  {"alignment is 2", "QK_MASK_TOP_LEFT"});

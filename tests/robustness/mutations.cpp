@@ -95,9 +95,11 @@ std::string mutate_tensor(Call& call) {
 std::string mutate_operand(Call& call) {
   Random& random = call.random;
   qk_operand& operand = *random.among(call.operands);
-  if (random.between(0, 7) == 0)
+  if (random.between(0, 7) == 0) {
+    // The first word is the extension's address, which no check can tell from a wild pointer.
     return change(random, "reserved",
-                  operand.reserved[random.bits() % std::size(operand.reserved)]);
+                  operand.reserved[1 + random.bits() % (std::size(operand.reserved) - 1)]);
+  }
   const int axis = some_axis(random, operand.values);
   std::string done = change(random, "block[" + std::to_string(axis) + "]", operand.block[axis]);
   if (random.coin() || is_malformed(operand.values) || operand.block[axis] < 0) return done;

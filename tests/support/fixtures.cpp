@@ -56,15 +56,8 @@ void skip(const std::string& reason) {
 }
 
 bool is_enabled(DType dtype) {
-  switch (dtype) {
-    case DType::e4m3:
-    case DType::e4m3fnuz: return lists(QK_DTYPES, "fp8");
-    case DType::e5m2:
-    case DType::e5m2fnuz: return lists(QK_DTYPES, "bf8");
-    case DType::int32:
-    case DType::int64: return true;
-    default: return lists(QK_DTYPES, to_string(dtype));
-  }
+  const std::string_view flag = detail::format_of(dtype).flag;
+  return dtype != DType::none && (flag.empty() || lists(QK_DTYPES, flag));
 }
 
 std::vector<DType> output_types() {

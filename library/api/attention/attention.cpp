@@ -62,16 +62,11 @@ void check_head_size(const HeadArgument& tensor, int latent_limit, bool is_laten
 }
 
 void check_types(const Argument& q, const Argument& k, const Argument& v) {
-  for (const Argument* tensor : {&q, &k, &v}) {
-    tensor->require_type(
-        {DType::e4m3, DType::e4m3fnuz, DType::int8, DType::fp16, DType::bf16, DType::fp32});
-  }
-  const bool is_uniform = q.dtype() == k.dtype() && k.dtype() == v.dtype();
-  const bool has_narrow_cache =
-      size_of(q.dtype()) == 2 && size_of(k.dtype()) == 1 && k.dtype() == v.dtype();
-  const bool has_int8_logits =
-      q.dtype() == DType::int8 && k.dtype() == DType::int8 && size_of(v.dtype()) == 2;
-  if ((is_uniform && q.dtype() != DType::int8) || has_narrow_cache || has_int8_logits) return;
+  q.require_type(accepted::attention::input);
+  k.require_type(accepted::attention::input);
+  v.require_type(accepted::attention::value);
+  const DType key_type = q.is_quantized() ? q.dtype() : v.dtype();
+  if (accepted::attention::pair(q.dtype(), v.dtype()) && k.dtype() == key_type) return;
   fail(Status::unsupported,
        "q, k and v are {}, {} and {}; give them one type other than int8, or a 16-bit q with 8-bit "
        "k and v, or int8 q and k with a 16-bit v",
@@ -125,8 +120,8 @@ void add_sequences(const qk_attention_args& args, const Lengths& lengths, const 
 
 PerHead out_scales_of(const OperandArgument& out, const HeadArgument& values) {
   if (!out.scales.is_present()) return {};
-  const auto [mode, scales] = scales_of(out, values, false);
-  if (mode != AttentionQuantScale::PERTENSOR || scales.batch_stride != 0) {
+  const auto [format, scales] = scales_of(out, values, false);
+  if (format.rows != 0 || scales.batch_stride != 0) {
     fail(Status::unsupported, "out.block is {}; give out one scale, or one per head",
          listed(out.block));
   }
@@ -143,8 +138,7 @@ void add_outputs(const qk_attention_args& args, const Lengths& lengths, Attentio
   out.values.require_shape(
       std::span(shape).subspan(is_packed ? 1 : 0),
       is_packed ? "[tokens, heads, value size]" : "[batch, queries, heads, value size]");
-  out.values.require_type(
-      {DType::fp32, DType::fp16, DType::bf16, DType::e4m3, DType::e4m3fnuz, DType::int8});
+  out.values.require_type(accepted::attention::out);
   out.values.require_built_type();
   out.require_scales_if_integer();
   const HeadArgument values(out.values, is_packed, lengths.query_axes());
@@ -195,13 +189,14 @@ struct Attention {
     add_outputs(args, lengths, problem, memory);
     add_logit_options(args, problem, memory);
 
-    const auto add_scales = [&](HeadScales& scales, const ScaledHeads& found) {
-      scales = found.scales;
-      problem.scale_mode = std::max(problem.scale_mode, found.mode);
-    };
-    add_scales(problem.q_scales, scales_of(q, queries, false));
-    add_scales(problem.k_scales, scales_of(k, keys, problem.is_paged()));
-    add_scales(problem.v_scales, scales_of(v, values, problem.is_paged()));
+    const ScaledHeads of_q = scales_of(q, queries, false);
+    const ScaledHeads of_k = scales_of(k, keys, problem.is_paged());
+    const ScaledHeads of_v = scales_of(v, values, problem.is_paged());
+    problem.q_scales = of_q.scales;
+    problem.k_scales = of_k.scales;
+    problem.v_scales = of_v.scales;
+    problem.scale_mode =
+        scale_mode_for<AttentionQuantScale>({of_q.format, of_v.format, of_k.format});
     return problem;
   }
 

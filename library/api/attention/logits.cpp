@@ -54,7 +54,7 @@ void add_mask(const qk_attention_args& args, AttentionProblem& problem) {
 /// Axes are matched from the last, and a length that is only a bound may be exceeded.
 LogitBias bias_of(const Argument& bias, const AttentionProblem& problem) {
   if (!bias.is_present()) return {};
-  bias.require_type({DType::fp32, DType::fp16, DType::bf16});
+  bias.require_type(accepted::attention::bias);
   bias.require_built_type();
   const std::array<std::int64_t, 4> full{problem.batches, problem.heads, problem.queries,
                                          problem.keys};

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/messages.hpp"
+#include "formats/traits.hpp"
 
 namespace quantkernels::api::attention {
 namespace {
@@ -70,8 +71,10 @@ std::string type_options(const qk_attention_args& args, const AttentionProblem& 
     options += formatted(" --value-type {}", problem.value_type);
   }
   options += formatted(" --scale {}", k);
-  if (q != k && size_of(problem.input_type) == 1) options += formatted(" --q-scale {}", q);
-  if (v != k && size_of(problem.value_type) == 1) options += formatted(" --v-scale {}", v);
+  if (q != k && format_of(problem.input_type).is_quantized)
+    options += formatted(" --q-scale {}", q);
+  if (v != k && format_of(problem.value_type).is_quantized)
+    options += formatted(" --v-scale {}", v);
   return options + formatted(" --out-type {}", problem.out_type);
 }
 
@@ -124,8 +127,6 @@ std::string attention_profile_options(const qk_attention_args& args,
   options += flag(is_heads_first, " --heads-first");
   options += flag(has_wide_indices, " --int64-indices");
   options += flag(args.lse.dtype != QK_DTYPE_NONE, " --lse");
-  options += flag(problem.batch_invariant, " --batch-invariant");
-  options += flag(problem.fast_accumulate, " --fast-accumulate");
   return options;
 }
 

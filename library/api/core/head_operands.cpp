@@ -43,11 +43,8 @@ HeadTensor HeadArgument::view() const {
 
 ScaledHeads scales_of(const OperandArgument& operand, const HeadArgument& values, bool is_paged) {
   const Argument& scales = operand.scales;
-  if (!scales.is_present()) return {AttentionQuantScale::NO_SCALE, {}};
-  if (size_of(operand.values.dtype()) != 1) {
-    fail(Status::unsupported, "{} is {} with scales; only 8-bit types take them",
-         operand.values.name(), operand.values.dtype());
-  }
+  if (!scales.is_present()) return {};
+  operand.require_quantized();
   const auto spans = [&](int axis) {
     return operand.block[axis] == 0 || operand.block[axis] >= operand.values.size(axis);
   };
@@ -63,9 +60,12 @@ ScaledHeads scales_of(const OperandArgument& operand, const HeadArgument& values
 
   const bool has_packed_blocks = values.is_packed() && has_blocks;
   if (has_packed_blocks) check_extents(scales);
-  const bool is_fine = has_blocks || (is_paged && operand.block[0] == 1);
+  const bool is_per_page = is_paged && operand.block[0] == 1;
+  const int tokens = has_blocks    ? static_cast<int>(token_block)
+                     : is_per_page ? std::max(values.tokens(), 1)
+                                   : 0;
   const Argument& offsets = operand.block_offsets;
-  return {is_fine ? AttentionQuantScale::BLOCKSCALE : AttentionQuantScale::PERTENSOR,
+  return {{.type = scales.dtype(), .rows = tokens},
           {.data = static_cast<const float*>(scales.data()),
            .batch_stride = scales.stride(0),
            .block_stride = has_blocks ? scales.stride(token_axis) : 0,

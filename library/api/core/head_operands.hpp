@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "api/core/tensors.hpp"
+#include "formats/operand_format.hpp"
 #include "problem/attention_tensors.hpp"
 
 namespace quantkernels::api::inline core {
@@ -35,7 +36,7 @@ class HeadArgument {
 };
 
 struct ScaledHeads {
-  AttentionQuantScale mode;
+  ScaleFormat format;
   HeadScales scales;
 };
 

@@ -6,8 +6,8 @@
 //   static std::string profile_options(const Args&, const Problem&);  // to repeat the call
 //   static std::optional<Problem> split_off(Problem&, const DeviceProperties&);  // optional
 //
-// Tuning files name a problem by its `profile_options`, so what they say of a call must not change,
-// nor depend on its pointers, which a plan may lack.
+// Tuning files name a problem by its `profile_options` and then its argument table's flags, so what
+// they say of a call must not change, nor depend on its pointers, which a plan may lack.
 //
 // `split_off` takes a part of the work that another instance does better. That part runs second, in
 // the same workspace. A pinned instance does all the work itself.
@@ -23,6 +23,7 @@
 #include "dispatch/devices.hpp"
 #include "dispatch/log.hpp"
 #include "dispatch/tuning.hpp"
+#include "generated/flags.hpp"
 
 namespace quantkernels::api::inline core {
 
@@ -96,6 +97,10 @@ class Call {
 
   bool is_pinned() const { return context_.instance != nullptr && *context_.instance != '\0'; }
 
+  std::string profile_options(const Problem& part) const {
+    return Operation::profile_options(args_, part) + table_flags(args_, part);
+  }
+
   dispatch::Request request_for(const Problem& part) const {
     return {registry(), request_.device, &part, part.key()};
   }
@@ -107,16 +112,15 @@ class Call {
     if constexpr (requires { part.batch_invariant; }) {
       if (part.batch_invariant) return request;
     }
-    request.tuned =
-        dispatch::tuned_instance(request.device, std::string(Problem::operation) + " " +
-                                                     Operation::profile_options(args_, part));
+    request.tuned = dispatch::tuned_instance(
+        request.device, std::string(Problem::operation) + " " + profile_options(part));
     return request;
   }
 
   const dispatch::Instance& choose_for(const Problem& part) const {
     const dispatch::Instance& instance = choose_to_run(tuned_request_for(part), context_);
     if (dispatch::logs_choices()) {
-      log_choice(instance, request_, Operation::profile_options(args_, part));
+      log_choice(instance, request_, profile_options(part));
     }
     return instance;
   }

@@ -4,6 +4,7 @@
 #include <array>
 #include <limits>
 
+#include "api/core/boundary.hpp"
 #include "base/integers.hpp"
 #include "base/messages.hpp"
 #include "dispatch/choose.hpp"
@@ -80,6 +81,27 @@ void check_scales_shape(const OperandArgument& operand, const Argument* cu_seqle
                                                  packing, listed(operand.block)));
 }
 
+void check_extension(std::string_view name, const qk_operand& operand) {
+  if (std::ranges::any_of(std::span(operand.reserved).subspan(1), is_nonzero)) {
+    fail(Status::unsupported, "{}.reserved is not zero; zero it, or upgrade the library", name);
+  }
+  if (operand.extension == nullptr) return;
+  const std::string owner = formatted("{}.extension", name);
+  if (!is_aligned(operand.extension, alignof(qk_operand_extension))) {
+    fail(Status::invalid, "{} is misaligned; zero it, or point it at a qk_operand_extension",
+         owner);
+  }
+  const auto extension = read_struct(owner, operand.extension);
+  const auto refuse_if = [&](bool is_set, std::string_view member) {
+    if (!is_set) return;
+    fail(Status::unsupported, "{}{} is set, but no operation takes it; leave it out", owner,
+         member);
+  };
+  refuse_if(Argument(owner, extension.zero_points, ".zero_points").is_present(), ".zero_points");
+  refuse_if(Argument(owner, extension.tensor_scale, ".tensor_scale").is_present(), ".tensor_scale");
+  refuse_if(extension.layout != 0, ".layout");
+}
+
 }  // namespace
 
 std::string listed(std::span<const std::int64_t> numbers) {
@@ -92,7 +114,7 @@ Argument::Argument(std::string_view name, const qk_tensor& tensor, std::string_v
     if (data() == nullptr && rank() == 0) return;
     fail(Status::invalid, "{} has data or a shape but no dtype; set its dtype", this->name());
   }
-  if (size_of(dtype()) == 0) {
+  if (format_of(dtype()).kind == FormatKind::none) {
     fail(Status::invalid, "{} has dtype {}; use a QK_DTYPE_* value", this->name(), tensor.dtype);
   }
   if (rank() < 0 || rank() > QK_MAX_RANK) {
@@ -163,6 +185,12 @@ void Argument::require_type(std::initializer_list<DType> allowed) const {
        allowed.size() > 1 ? "one of " : "", fmt::join(allowed, ", "));
 }
 
+void Argument::require_type(DType usual, std::initializer_list<DType> others) const {
+  if (dtype() == usual || std::ranges::find(others, dtype()) != others.end()) return;
+  fail(Status::unsupported, "{} is {}; use one of {}, {}", name(), dtype(), usual,
+       fmt::join(others, ", "));
+}
+
 void Argument::require_built_type() const {
   if (dtype() == DType::fp32 || is_enabled(dtype())) return;
   fail(Status::not_built, "{} is {}, but {}", name(), dtype(), dispatch::why_not_built(dtype()));
@@ -209,9 +237,7 @@ OperandArgument::OperandArgument(std::string_view name, const qk_operand& operan
     fail(Status::unsupported, "{} has block_offsets, but is not a packed batch; leave them out",
          name);
   }
-  if (std::ranges::any_of(operand.reserved, is_nonzero)) {
-    fail(Status::unsupported, "{}.reserved is not zero; zero it, or upgrade the library", name);
-  }
+  check_extension(name, operand);
   if (std::ranges::any_of(block, is_negative)) {
     fail(Status::invalid, "{}.block is {}; use positive sizes, or 0 to span an axis", name,
          listed(block));
@@ -225,10 +251,16 @@ OperandArgument::OperandArgument(std::string_view name, const qk_operand& operan
   }
 }
 
+void OperandArgument::require_quantized() const {
+  if (values.is_quantized()) return;
+  fail(Status::unsupported, "{} is {} with scales; only 8-bit types take them", values.name(),
+       values.dtype());
+}
+
 void OperandArgument::require_scales_if_integer() const {
-  if (values.dtype() != DType::int8 || scales.is_present()) return;
-  fail(Status::invalid, "{} is int8 with no scale, which would round it to whole numbers; give one",
-       values.name());
+  if (format_of(values.dtype()).kind != FormatKind::integer || scales.is_present()) return;
+  fail(Status::invalid, "{} is {} with no scale, which would round it to whole numbers; give one",
+       values.name(), values.dtype());
 }
 
 }  // namespace quantkernels::api::inline core

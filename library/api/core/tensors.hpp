@@ -7,7 +7,8 @@
 #include <string>
 #include <string_view>
 
-#include "quantkernels/dtype.hpp"
+#include "formats/traits.hpp"
+#include "generated/accepted.hpp"
 
 namespace quantkernels::api::inline core {
 
@@ -25,6 +26,7 @@ class Argument {
   bool is_empty() const { return span_bytes_ == 0; }
   void* data() const { return tensor_->data; }
   DType dtype() const { return static_cast<DType>(tensor_->dtype); }
+  bool is_quantized() const { return format_of(dtype()).is_quantized; }
   int rank() const { return tensor_->rank; }
   std::span<const std::int64_t> shape() const { return first_axes(tensor_->shape); }
   std::span<const std::int64_t> strides() const { return first_axes(tensor_->strides); }
@@ -45,6 +47,7 @@ class Argument {
   /// `axes` names them: "[batch, keys, heads, head size]".
   void require_rank(int rank, std::string_view axes) const;
   void require_type(std::initializer_list<DType> allowed) const;
+  void require_type(DType usual, std::initializer_list<DType> others) const;
   /// For a type that is chosen at run time, which no instance's flags cover.
   void require_built_type() const;
   /// `reason` completes "x has shape [...], but ... needs [...]".
@@ -71,6 +74,8 @@ struct OperandArgument {
   OperandArgument(std::string_view name, const qk_operand& operand,
                   const Argument* cu_seqlens = nullptr);
 
+  /// For one that has scales.
+  void require_quantized() const;
   /// For a result, which would otherwise be rounded to whole numbers.
   void require_scales_if_integer() const;
 

@@ -18,10 +18,6 @@ bool is_stack(const Argument& matrix) { return matrix.rank() == 3; }
 std::int64_t rows_of(const Argument& matrix) { return matrix.size(row_axis(matrix)); }
 std::int64_t columns_of(const Argument& matrix) { return matrix.size(column_axis(matrix)); }
 
-bool is_half(DType type) { return type == DType::fp16 || type == DType::bf16; }
-bool is_fp8(DType type) { return type == DType::e4m3 || type == DType::e5m2; }
-bool is_fnuz(DType type) { return type == DType::e4m3fnuz || type == DType::e5m2fnuz; }
-
 void check_operand(const Argument& matrix, std::string_view rows) {
   if (matrix.rank() != 2 && matrix.rank() != 3) {
     fail(Status::invalid, "{} has shape {}, but needs [{}, K] or [G, {}, K]", matrix.name(),
@@ -32,17 +28,12 @@ void check_operand(const Argument& matrix, std::string_view rows) {
          max_gemm_extent);
   }
   const bool may_be_transposed =
-      size_of(matrix.dtype()) > 1 && (rows_of(matrix) == 1 || matrix.stride(row_axis(matrix)) == 1);
+      !matrix.is_quantized() && (rows_of(matrix) == 1 || matrix.stride(row_axis(matrix)) == 1);
   if (!may_be_transposed) matrix.require_adjacent_last_axis();
 }
 
 void check_types(DType a, DType b) {
-  const bool is_weight_only = is_half(a) && (b == DType::e4m3 || b == DType::int8);
-  const bool is_uniform =
-      a == b && (is_half(a) || a == DType::int8 || a == DType::fp32 || a == DType::fp64);
-  if (is_uniform || is_weight_only || (is_fp8(a) && is_fp8(b)) || (is_fnuz(a) && is_fnuz(b))) {
-    return;
-  }
+  if (accepted::gemm::pair(a, b)) return;
   fail(Status::unsupported,
        "a is {} and b is {}; use FP8 for both, int8, fp16, bf16, fp32 or fp64 for both, or a "
        "16-bit a with an e4m3 or int8 b",
@@ -78,21 +69,11 @@ std::int64_t check_groups(const Argument& a, const Argument& b, const Argument& 
   return is_stack(a) ? a.size(0) : is_stack(b) ? b.size(0) : 1;
 }
 
-/// How one operand is scaled.
-struct Scaling {
-  bool exists = false;
-  std::int64_t row_block = 0;  ///< 0, 1 or `gemm_scale_block`.
-  bool splits_depth = false;
-};
-
 // A block of 1 or 128 counts as such even if it spans the axis, so that M does not change the mode.
-Scaling scaling_of(const OperandArgument& operand) {
+ScaleFormat scaling_of(const OperandArgument& operand) {
   if (!operand.scales.is_present()) return {};
   const Argument& values = operand.values;
-  if (size_of(values.dtype()) != 1) {
-    fail(Status::unsupported, "{} is {} with scales; only 8-bit types take them", values.name(),
-         values.dtype());
-  }
+  operand.require_quantized();
   const auto spans = [&](int axis) {
     return operand.block[axis] == 0 || operand.block[axis] >= values.size(axis);
   };
@@ -101,19 +82,12 @@ Scaling scaling_of(const OperandArgument& operand) {
   const bool splits_depth = operand.block[column_axis(values)] == gemm_scale_block;
   if ((!is_stack(values) || operand.block[0] == 1 || spans(0)) &&
       (splits_rows || spans(row_axis(values))) && (splits_depth || spans(column_axis(values)))) {
-    return {true, splits_rows ? row_block : 0, splits_depth};
+    return {operand.scales.dtype(), splits_rows ? static_cast<int>(row_block) : 0,
+            splits_depth ? gemm_scale_block : 0};
   }
   fail(Status::unsupported,
        "{0}.block is {1}; use 0, 1 or {2} along rows, 0 or {2} along K, and 0 or 1 along G",
        values.name(), listed(operand.block), gemm_scale_block);
-}
-
-GemmQuantScale scale_mode_of(const Scaling& a, const Scaling& b) {
-  if (a.splits_depth || b.splits_depth) {
-    return b.row_block == 1 ? GemmQuantScale::GROUPWISE : GemmQuantScale::BLOCKSCALE;
-  }
-  if (a.row_block != 0 || b.row_block != 0) return GemmQuantScale::ROWWISE;
-  return a.exists || b.exists ? GemmQuantScale::PERTENSOR : GemmQuantScale::NO_SCALE;
 }
 
 void check_out(const OperandArgument& out, const Argument& a, const Argument& b,
@@ -127,9 +101,9 @@ void check_out(const OperandArgument& out, const Argument& a, const Argument& b,
   if (a.dtype() == DType::fp64) {
     out.values.require_type({DType::fp64});
   } else if (a.dtype() == DType::int8 && mode == GemmQuantScale::NO_SCALE) {
-    out.values.require_type({DType::int32, DType::fp32, DType::fp16, DType::bf16});
+    out.values.require_type(DType::int32, accepted::gemm::real_out);
   } else {
-    out.values.require_type({DType::fp32, DType::fp16, DType::bf16});
+    out.values.require_type(accepted::gemm::real_out);
   }
   out.values.require_built_type();
   if (out.scales.is_present()) {
@@ -144,7 +118,7 @@ void check_bias(const Argument& bias, const Argument& out, std::int64_t groups) 
   } else {
     bias.require_shape(std::array{columns_of(out)}, "[N]");
   }
-  if (is_half(out.dtype())) {
+  if (format_of(out.dtype()).is_half) {
     bias.require_type({out.dtype(), DType::fp32});
   } else {
     bias.require_type({out.dtype()});
@@ -164,13 +138,13 @@ Matrices bias_rows(const Argument& bias) {
   return {bias.data(), bias.rank() == 2 ? bias.stride(0) : 0, 0, bias.stride(bias.rank() - 1)};
 }
 
-MatrixScales matrix_scales(const OperandArgument& operand, const Scaling& scaling) {
+MatrixScales matrix_scales(const OperandArgument& operand, const ScaleFormat& scaling) {
   const Argument& scales = operand.scales;
   return {.data = static_cast<const float*>(scales.data()),
           .group_stride = is_stack(operand.values) ? scales.stride(0) : 0,
           .row_stride = scales.stride(row_axis(operand.values)),
           .depth_stride = scales.stride(column_axis(operand.values)),
-          .row_shift = scaling.row_block > 1 ? std::countr_zero(unsigned{gemm_scale_block}) : 0};
+          .row_shift = scaling.rows > 1 ? std::countr_zero(unsigned{gemm_scale_block}) : 0};
 }
 
 struct Gemm {
@@ -194,9 +168,9 @@ struct Gemm {
     }
     check_types(a.values.dtype(), b.values.dtype());
     const std::int64_t groups = check_groups(a.values, b.values, offsets, counts);
-    const Scaling a_scaling = scaling_of(a);
-    const Scaling b_scaling = scaling_of(b);
-    const GemmQuantScale mode = scale_mode_of(a_scaling, b_scaling);
+    const ScaleFormat a_scaling = scaling_of(a);
+    const ScaleFormat b_scaling = scaling_of(b);
+    const auto mode = scale_mode_for<GemmQuantScale>({a_scaling, b_scaling});
     if (a.values.dtype() == DType::int8 && !scales_depth(mode) && depth > max_int8_depth) {
       fail(Status::unsupported,
            "K is {}, and past {} an int8 sum might overflow; split K and use accumulate", depth,
@@ -244,7 +218,7 @@ struct Gemm {
     };
     return formatted(
         "--m {} --n {} --k {} --groups {} --type {} --b-type {} --scale {} --out-type {}"
-        "{}{}{}{}{}{}{}{}{}{}{}",
+        "{}{}{}{}{}{}{}",
         problem.m, problem.n, problem.k, problem.groups, problem.a_type, problem.b_type,
         is_scaled ? to_string(problem.scale_mode) : "no_scale", problem.out_type,
         flag(problem.has_group_offsets, " --offsets"), flag(problem.has_row_counts, " --counts"),
@@ -253,10 +227,7 @@ struct Gemm {
              " --row-major-scales"),
         flag(problem.a.is_transposed(), " --transpose-a"),
         flag(problem.b.is_transposed(), " --transpose-b"),
-        flag(problem.bias_type != DType::none, " --bias"),
-        flag(problem.accumulate, " --accumulate"),
-        flag(problem.fast_accumulate, " --fast-accumulate"),
-        flag(problem.batch_invariant, " --batch-invariant"), flag(problem.allow_tf32, " --tf32"));
+        flag(problem.bias_type != DType::none, " --bias"));
   }
 };
 

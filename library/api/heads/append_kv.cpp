@@ -18,7 +18,7 @@ using Part = AppendKvProblem::Part;
 HeadArgument new_rows(const Argument& rows, const Argument& k) {
   rows.require_present();
   const HeadArgument heads(rows, true, "[tokens, heads, head size]");
-  rows.require_type({DType::fp32, DType::fp16, DType::bf16});
+  rows.require_type(accepted::append_kv::input);
   if (rows.dtype() != k.dtype()) {
     fail(Status::unsupported, "{} is {}, but k is {}; give them one type", rows.name(),
          rows.dtype(), k.dtype());
@@ -32,7 +32,7 @@ HeadArgument new_rows(const Argument& rows, const Argument& k) {
 }
 
 void note_type(const Argument& output, AppendKvProblem& problem) {
-  output.require_type({problem.input_type, DType::e4m3, DType::e4m3fnuz, DType::int8});
+  output.require_type(problem.input_type, accepted::append_kv::codes);
   if (output.dtype() == problem.input_type) return;
   if (problem.codes_type != DType::none && problem.codes_type != output.dtype()) {
     fail(Status::unsupported, "{} is {}, but k_cache or v_cache is {}; use one 8-bit type",

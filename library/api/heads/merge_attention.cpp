@@ -25,7 +25,7 @@ std::string_view part_name(int index) {
 
 HeadArgument output_of(const Argument& out) {
   out.require_present();
-  out.require_type({DType::fp32, DType::fp16, DType::bf16});
+  out.require_type(accepted::merge_attention::input);
   const HeadArgument heads(out, out.rank() == 3, "[batch, queries, heads, value size]");
   if (heads.head_size() < 1 || heads.head_size() > max_latent_value_size) {
     fail(Status::unsupported, "{} has value size {}; use 1 to {}", out.described(),

@@ -13,7 +13,7 @@ inline HeadOutput head_output(const OperandArgument& output, const HeadArgument&
   const DType type = output.values.dtype();
   return {.values = values.view(),
           .scales = scales_of(output, values, is_paged).scales,
-          .has_codes = size_of(type) == 1,
+          .has_codes = output.values.is_quantized(),
           .computes_scales = false,
           .largest_code = largest_value(type)};
 }

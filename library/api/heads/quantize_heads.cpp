@@ -13,7 +13,7 @@ namespace quantkernels::api::heads {
 namespace {
 
 void check_input(const HeadArgument& input, const Argument& cu_seqlens) {
-  input.tensor().require_type({DType::fp32, DType::fp16, DType::bf16});
+  input.tensor().require_type(accepted::quantize_heads::input);
   if (input.head_size() < 1 || input.head_size() > max_head_size) {
     fail(Status::unsupported, "{} has head size {}; use 1 to {}", input.tensor().described(),
          input.head_size(), max_head_size);
@@ -67,7 +67,7 @@ struct QuantizeHeads {
     const OperandArgument output("output", args.output,
                                  args.output.block[0] == 1 ? nullptr : &cu_seqlens);
     output.values.require_shape(input.shape(), "input");
-    output.values.require_type({DType::e4m3, DType::e4m3fnuz, DType::int8});
+    output.values.require_type(accepted::quantize_heads::codes);
 
     problem.input_type = input.dtype();
     problem.codes_type = output.values.dtype();

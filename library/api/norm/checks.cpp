@@ -22,7 +22,7 @@ const std::uint64_t* device_number(const Argument& tensor) {
 
 NormInput::NormInput(const qk_tensor& input) : input_("input", input) {
   input_.require_present();
-  input_.require_type({DType::fp32, DType::fp16, DType::bf16, DType::fp64});
+  input_.require_type(accepted::norm::input);
   if (input_.rank() == 0) {
     fail(Status::invalid, "input has no axes; give it the shape [..., width]");
   }

@@ -24,8 +24,7 @@ double eps_of(const qk_norm_args& args) {
 }
 
 void check_output_type(const OperandArgument& output, DType input) {
-  output.values.require_type(
-      {input, DType::e4m3, DType::e5m2, DType::e4m3fnuz, DType::e5m2fnuz, DType::int8});
+  output.values.require_type(input, accepted::norm::codes);
   output.require_scales_if_integer();
   if (output.values.dtype() != input) return output.values.require_built_type();
   if (output.scales.is_present()) {

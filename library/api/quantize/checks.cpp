@@ -10,13 +10,12 @@ namespace quantkernels::api::quantize {
 
 void require_real(const Argument& tensor) {
   tensor.require_present();
-  tensor.require_type({DType::fp32, DType::fp16, DType::bf16});
+  tensor.require_type(accepted::quantize::input);
 }
 
 void require_codes(const Argument& tensor) {
   tensor.require_present();
-  tensor.require_type(
-      {DType::e4m3, DType::e5m2, DType::e4m3fnuz, DType::e5m2fnuz, DType::hif8, DType::int8});
+  tensor.require_type(accepted::quantize::output);
 }
 
 void require_shape_of(const Argument& tensor, const Argument& model) {

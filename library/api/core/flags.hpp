@@ -1,0 +1,24 @@
+// One of qk-profile's options, as the tuning key spells it.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+#include "base/messages.hpp"
+
+namespace quantkernels::api::inline core {
+
+/// Nothing for a default, so that a new option leaves the stored keys as they are.
+template <class T>
+std::string flag_for(std::string_view flag, const T& value) {
+  if constexpr (std::is_same_v<T, bool>) {
+    return value ? formatted(" {}", flag) : "";
+  } else if constexpr (std::is_arithmetic_v<T>) {
+    return value != 0 ? formatted(" {} {}", flag, value) : "";
+  } else {
+    return flag_for(flag, value.is_present);
+  }
+}
+
+}  // namespace quantkernels::api::inline core
