@@ -74,9 +74,10 @@ def notes(grid: Grid) -> list[str]:
                 f"{escape(library)} is past the error bound in {len(errors)} of {len(own)} cases; "
                 f"its worst error is {_percent(max(errors))}."
             )
-        if any(grid.value(result) is not None for result in own):
-            own = [result for result in own if result.status != Status.MISSING]
-        unmeasured = (Status.MISSING, Status.REFUSED, Status.FAILED)
-        reasons = dict.fromkeys((r.status, r.note) for r in own if r.status in unmeasured)
-        lines += [f"{escape(library)}, {status}: {escape(note)}" for status, note in reasons]
+        if refused := [r for r in own if r.status == Status.REFUSED]:
+            lines.append(f"{escape(library)} does not support {len(refused)} of {len(own)} cases.")
+        if all(r.status == Status.MISSING for r in own):
+            lines.append(f"{escape(library)} was not measured.")
+        failures = dict.fromkeys(r.note for r in own if r.status == Status.FAILED)
+        lines += [f"{escape(library)} failed: {escape(note)}" for note in failures]
     return lines

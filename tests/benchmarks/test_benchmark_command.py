@@ -123,7 +123,8 @@ def test_peers_that_are_missing_refuse_or_err_do_not_stop_the_run(run, monkeypat
     assert refused.note == "RuntimeError: =head size 64 | is too small"
     assert (wrong.status, wrong.error) == (Status.INEXACT, 1)
     report = (tmp_path / "report.md").read_text()
-    assert r"64 \| is too small" in report and "SDPA-flash is past the error bound" in report
+    assert "does not support 1 of 1 cases" in report and "RuntimeError" not in report
+    assert "SDPA-flash is past the error bound" in report
 
 
 def test_results_are_on_disk_before_the_run_ends(run, monkeypatch, tmp_path):

@@ -119,3 +119,8 @@ def test_the_documentation_shows_its_saved_results(kind):
     assert pages.markdown(saved, folder.name) in folder.with_suffix(".md").read_text()
     drawn = {chart.name for chart in folder.glob(f"{kind}-*.png")}
     assert drawn == {pages.chart_name(grid) for grid in grids(saved)}
+
+
+def test_the_cause_of_a_failure_stays_text():
+    failed = replace(RUN[0], status=Status.FAILED, note="64 | is *wrong*")
+    assert tables.notes(Grid([failed])) == [r"quantkernels failed: 64 \| is \*wrong\*"]
