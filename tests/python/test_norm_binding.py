@@ -233,6 +233,21 @@ def test_training_compiles(device, norm, backend):
         results_and_gradients(compiled, device, rows=9)
 
 
+@pytest.mark.parametrize("quantize_to", [None, "e4m3"])
+def test_a_norm_whose_input_is_the_graphs_own_compiles(device, quantize_to):
+    def step(x):
+        y = qk.rms_norm(x, quantize_to=quantize_to)
+        return y if quantize_to is None else qk.dequantize(y)
+
+    torch.compiler.reset()
+    x = torch.randn(5, 32, device=device, requires_grad=True)
+    got, want = (
+        torch.autograd.grad(function(x)[:, 0].sum(), x)
+        for function in (torch.compile(step, fullgraph=True), step)
+    )
+    assert_identical(got, want)
+
+
 def test_checkpointing_repeats_a_drawn_mask(device):
     def step(x, residual, weight):
         return qk.layer_norm(x, weight, residual=residual, dropout=0.5)

@@ -101,6 +101,10 @@ class Recorder(TorchDispatchMode):
         return operator(*args, **(kwargs or {}))
 
 
+def as_codes(tensor):
+    return tensor.view(torch.uint8) if tensor.dtype == torch.float8_e4m3fn else tensor
+
+
 @every_program
 def test_opcheck(device, program):
     x = sample(device)
@@ -109,7 +113,9 @@ def test_opcheck(device, program):
     assert_identical(dispatched, program(x))
     assert recorder.calls
     for operator, args in recorder.calls:
-        torch.library.opcheck(operator, args)
+        # opcheck cannot compare FP8 tensors, and operators take their codes too.
+        codes = pytree.tree_map_only(torch.Tensor, as_codes, args)
+        torch.library.opcheck(operator, codes)
 
 
 @every_program

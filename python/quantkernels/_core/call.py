@@ -4,18 +4,12 @@ from typing import TypeAlias
 
 import torch
 from torch import Tensor
-from torch._C import (
-    _are_functorch_transforms_active,
-    _is_torch_function_mode_enabled,
-    _is_tracing,
-    _len_torch_dispatch_stack,
-)
-from torch._C._autograd import _profiler_enabled
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from quantkernels._core.arguments import FORMAT_OF, FORMATS, read_positive
 from quantkernels._core.gradients import without_backward
+from quantkernels._core.private import is_observed, is_zero_tensor
 from quantkernels._core.quantized import Operand, Quantized, assemble, require_tensor
 
 # How an operand crosses an operator: values, scales, block, and the format if the values are codes.
@@ -38,15 +32,7 @@ class Call:
         self.first = ""
         self.device: torch.device | None = None
         self.sources: list[Tensor] = []
-        self.is_direct = not (
-            is_dynamo_compiling()
-            or _len_torch_dispatch_stack()
-            or _is_torch_function_mode_enabled()
-            or _are_functorch_transforms_active()
-            or _is_tracing()
-            or _profiler_enabled()
-            or forward_ad._current_level >= 0
-        )
+        self.is_direct = not (is_dynamo_compiling() or is_observed())
 
     def tensor(self, name: str, tensor: Tensor) -> Tensor:
         """A tensor that the operation reads."""
@@ -54,7 +40,7 @@ class Call:
             not self.is_direct
             or type(tensor) not in _PLAIN
             or tensor.is_neg()
-            or tensor._is_zerotensor()
+            or is_zero_tensor(tensor)
         ):
             self._take_unusual(name, tensor)
         if self.device is None:
@@ -129,22 +115,16 @@ class Call:
         """An output, which refuses to pass a gradient back."""
         return without_backward(self.operation, tensor, self.sources) if self.sources else tensor
 
-    def quantized(
-        self,
-        codes: Tensor,
-        scales: Tensor,
-        block: list[int],
-        dtype: str,
-        cu_seqlens: Tensor | None = None,
-    ) -> Quantized:
+    def quantized(self, codes: Tensor, scales: Tensor, block: list[int], dtype: str) -> Quantized:
         """An 8-bit output. Its scales refuse a gradient too, since integers cannot."""
         if codes.dtype is not FORMATS[dtype]:
             codes = codes.view(FORMATS[dtype])
-        return assemble(self.result(codes), self.result(scales), tuple(block), dtype, cu_seqlens)
+        return assemble(self.result(codes), self.result(scales), tuple(block), dtype)
 
     def _take_device(self, name: str, tensor: Tensor) -> None:
         """Outputs are allocated like the first tensor."""
-        if tensor.layout is not torch.strided or tensor.is_nested:
+        # Dynamo takes only dense tensors, and forbids asking for a layout in a backward.
+        if not is_dynamo_compiling() and (tensor.layout is not torch.strided or tensor.is_nested):
             raise NotImplementedError(f"{self.operation}: {name} is not dense; convert it first")
         self.first, self.device = name, tensor.device
         if not (tensor.is_cuda or tensor.is_cpu):
@@ -153,5 +133,5 @@ class Call:
     def _take_unusual(self, name: str, tensor: Tensor) -> None:
         self.is_direct = False
         require_tensor(self.operation, name, tensor)
-        if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
+        if forward_ad.unpack_dual(tensor).tangent is not None:
             raise NotImplementedError(f"{self.operation} has no forward derivative; detach {name}")

@@ -1,13 +1,13 @@
 """For operations without a backward: refuses a gradient once asked for it, or passes it through."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
 
-def _refuse(gradient: Tensor, source: Tensor, operation: str) -> Tensor:
+def refuse_backward(operation: str, *_: object) -> NoReturn:
     raise NotImplementedError(
         f"{operation} has no backward; detach its inputs, or call it from a "
         "torch.autograd.Function that defines one"
@@ -16,10 +16,10 @@ def _refuse(gradient: Tensor, source: Tensor, operation: str) -> Tensor:
 
 # An operator, because torch.compile traces the backward before anyone asks for it.
 _library = torch.library.Library("quantkernels", "FRAGMENT")
-_library.define("refuse_gradient(Tensor gradient, Tensor source, str operation) -> Tensor")
-_library.impl("refuse_gradient", _refuse, "CompositeExplicitAutograd")
+_library.define("refuse_gradient(str operation, Tensor gradient, Tensor source) -> Tensor")
+_library.impl("refuse_gradient", refuse_backward, "CompositeExplicitAutograd")
 torch.library.register_fake(
-    "quantkernels::refuse_gradient", lambda _, source, __: torch.empty_like(source), lib=_library
+    "quantkernels::refuse_gradient", lambda _, __, source: torch.empty_like(source), lib=_library
 )
 
 
@@ -39,7 +39,7 @@ class _WithoutBackward(torch.autograd.Function):
         return (
             None,
             None,
-            *[refuse(gradient, source, ctx.operation) for source in ctx.saved_tensors],
+            *[refuse(ctx.operation, gradient, source) for source in ctx.saved_tensors],
         )
 
 

@@ -3,14 +3,11 @@
 import torch
 from torch import Tensor
 from torch import get_num_threads as thread_count
-from torch._C import _to_dlpack as to_dlpack
+from torch.utils.dlpack import to_dlpack
+
+from quantkernels._core.private import current_stream
 
 __all__ = ["allocate", "current_stream", "dense_copy", "thread_count", "to_dlpack"]
-
-
-def current_stream(gpu: int) -> int:
-    """A cudaStream_t, or on ROCm a hipStream_t, without the cost of a `torch.cuda.Stream`."""
-    return torch._C._cuda_getCurrentRawStream(gpu)
 
 
 def allocate(beside: Tensor, size: int) -> Tensor:

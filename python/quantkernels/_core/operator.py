@@ -8,9 +8,11 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
 import torch
 from torch import Tensor
 
+from quantkernels._core import views
 from quantkernels._core.arguments import FORMAT_OF
 from quantkernels._core.call import Call
-from quantkernels._core.gradients import without_backward
+from quantkernels._core.gradients import refuse_backward
+from quantkernels._core.private import KNOWS_BASES
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -40,19 +42,27 @@ def operator(
     """
 
     def define(body: Callable[Concatenate[Launch, P], R]) -> Callable[Concatenate[Call, P], R]:
-        name = _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
-        overload = getattr(torch.ops.quantkernels, name).default
-        written = [i for i, argument in enumerate(overload._schema.arguments) if argument.is_write]
+        name, written = schema[: schema.index("(")], views.written_arguments(schema)
         kernel: Callable[..., Any] = partial(body, _launch)
         if written:
             kernel = partial(_write, kernel, written)
-        for device in ("CPU", "CUDA"):
-            _library.impl(name, kernel, device)
-        _library.impl(name, partial(_autograd, name, overload), "Autograd")
-        torch.library.register_fake(overload, partial(body, _skip), lib=_library)
+            overload = _define(schema, "views", kernel, partial(body, _skip))
+            in_bases = partial(views.write_in_bases, kernel, written)
+            for_bases = _define(views.schema_for_bases(schema), "bases", in_bases, lambda *_: None)
+            if KNOWS_BASES:
+                views.functionalize_by_bases(_library, overload, for_bases, written)
+        else:
+            overload = _define(schema, "", kernel, partial(body, _skip))
+            torch.library.register_autograd(overload, partial(refuse_backward, name), lib=_library)
 
         def run(call: Call, *args: object) -> object:
-            return kernel(*args) if call.is_direct else overload(*[_as_codes(a) for a in args])
+            if call.is_direct:
+                return kernel(*args)
+            # A view in another type would hide which tensor is written.
+            crossing = [a if i in written else _as_codes(a) for i, a in enumerate(args)]
+            if written and not KNOWS_BASES and torch.compiler.is_compiling():
+                return views.write_in_copies(overload, written, crossing)
+            return overload(*crossing)
 
         return cast(Callable[Concatenate[Call, P], R], run)
 
@@ -78,8 +88,21 @@ def as_int32(indices: Tensor | None) -> Tensor | None:
     return indices.clamp(-(2**31), 2**31 - 1).int()
 
 
+def _define(
+    schema: str, overload_name: str, kernel: Callable[..., Any], fake: Callable[..., Any]
+) -> Any:  # noqa: ANN401
+    name, arguments = schema.split("(", 1)
+    full_name = f"{name}.{overload_name}" if overload_name else name
+    _library.define(f"{full_name}({arguments}", tags=[torch.Tag.pt2_compliant_tag])
+    for device in ("CPU", "CUDA"):
+        _library.impl(full_name, kernel, device)
+    overload = getattr(getattr(torch.ops.quantkernels, name), overload_name or "default")
+    torch.library.register_fake(overload, fake, lib=_library)
+    return overload
+
+
 def _as_codes(argument: object) -> object:
-    """8-bit tensors cross an operator as uint8, which all of PyTorch's machinery can handle."""
+    """8-bit inputs cross an operator as uint8, which all of PyTorch's machinery can handle."""
     if isinstance(argument, Tensor) and argument.dtype in FORMAT_OF:
         return argument.resolve_neg().view(torch.uint8)
     return argument
@@ -88,12 +111,3 @@ def _as_codes(argument: object) -> object:
 def _write(kernel: Callable[..., None], written: list[int], *args: Any) -> None:  # noqa: ANN401
     kernel(*args)
     torch.autograd.graph.increment_version([args[i] for i in written if args[i] is not None])
-
-
-def _autograd(name: str, overload: Callable[..., Any], *args: object) -> list[Tensor] | None:
-    with torch._C._AutoDispatchBelowAutograd():
-        results = overload(*args)
-    if results is None:
-        return None
-    sources = [tensor for tensor in args if isinstance(tensor, Tensor) and tensor.requires_grad]
-    return [without_backward(name, result, sources) for result in results]

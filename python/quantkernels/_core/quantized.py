@@ -4,9 +4,9 @@ from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from quantkernels._core.arguments import FORMAT_OF, FORMATS, Block, DType, read_block, read_format
+from quantkernels._core.private import attribute_key, register_pytree_node
 
 
 class Quantized:
@@ -18,7 +18,7 @@ class Quantized:
         block: Values per scale along each axis, where 0 spans the axis. None is one scale for the
             tensor, and leading axes that it leaves out get 1. Reads back as a tuple of full rank.
         dtype: The format, needed only for uint8 values. Reads back as its name.
-        cu_seqlens: For a packed batch, as in `quantize`.
+        cu_seqlens: For a varlen batch, as in `quantize`. Like the other tensors, it is not copied.
 
     Attributes:
         proxy: Set by a norm whose inputs require grad, since 8 bits cannot carry a gradient: zeros
@@ -31,6 +31,8 @@ class Quantized:
     dtype: str
     cu_seqlens: Tensor | None
     proxy: Tensor | None = None
+    # The caller's tensor that `cu_seqlens` is a copy of, and its version then.
+    _origin: tuple[Tensor, int | None] | None = None
 
     def __init__(
         self,
@@ -110,7 +112,7 @@ def assemble(
 def _flatten_with_keys(operand: Quantized) -> tuple[list[tuple[Any, Any]], Any]:
     parts = "values", "scales", "cu_seqlens", "proxy"
     names = [name for name in parts if getattr(operand, name) is not None]
-    tensors = [(pytree.GetAttrKey(name), getattr(operand, name)) for name in names]
+    tensors = [(attribute_key(name), getattr(operand, name)) for name in names]
     return tensors, [list(operand.block), operand.dtype, names]
 
 
@@ -124,14 +126,14 @@ def _unflatten(tensors: Any, context: Any) -> Quantized:  # noqa: ANN401
     return assemble(block=tuple(block), dtype=dtype, **dict(zip(names, tensors, strict=True)))
 
 
-# For torch.export and torch.load.
-pytree.register_pytree_node(
-    Quantized,
-    _flatten,
-    _unflatten,
-    serialized_type_name="quantkernels.Quantized",
-    flatten_with_keys_fn=_flatten_with_keys,
-)
+if register_pytree_node and attribute_key:  # For torch.export
+    register_pytree_node(
+        Quantized,
+        _flatten,
+        _unflatten,
+        serialized_type_name="quantkernels.Quantized",
+        flatten_with_keys_fn=_flatten_with_keys,
+    )
 # Saved files name the class, so they should hold its public name.
 Quantized.__module__ = "quantkernels"
 torch.serialization.add_safe_globals([Quantized])

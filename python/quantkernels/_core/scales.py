@@ -1,5 +1,6 @@
 """Reads the arguments that describe an output's scales, and allocates computed ones."""
 
+import math
 from collections.abc import Sequence
 from typing import TypeAlias, TypeVar
 
@@ -45,17 +46,35 @@ def read_scaling(
 
 
 def new_scales(
-    values: Tensor, block: list[int], strides: list[int] | None, cu_seqlens: Tensor | None = None
+    values: Tensor,
+    block: list[int],
+    strides: list[int] | None,
+    cu_seqlens: Tensor | None = None,
+    has_unused: bool = False,
 ) -> Tensor:
-    """An empty block is one scale for the tensor."""
+    """An empty block is one scale for the tensor.
+
+    Memory that a kernel may skip holds 1: gaps between strides, which `torch.save` would store,
+    rows that no sequence uses, and with `has_unused` any scale.
+    """
     sizes = values.shape
     shape = [1] * len(sizes)
     for axis, size in enumerate(block):
         if size > 0:
             shape[axis] = (sizes[axis] - 1) // size + 1
-    if cu_seqlens is not None and block:
-        sequences = torch.sym_max(cu_seqlens.numel() - 1, 0)
-        shape[0] = sequences + (sizes[0] // block[0] if block[0] > 0 else 0)
-    if strides is not None:
-        return values.new_empty_strided(shape, strides, dtype=torch.float32)
-    return new_float32(values, shape)
+    if cu_seqlens is not None:
+        has_unused = True
+        if block:
+            sequences = torch.sym_max(cu_seqlens.numel() - 1, 0)
+            shape[0] = sequences + (sizes[0] // block[0] if block[0] > 0 else 0)
+    if strides is None:
+        return (
+            values.new_ones(shape, dtype=torch.float32)
+            if has_unused
+            else new_float32(values, shape)
+        )
+    count = math.prod(shape)
+    span = 1 + sum([(size - 1) * stride for size, stride in zip(shape, strides, strict=True)])
+    if count > 0 and (has_unused or span > count):
+        return values.new_ones(span, dtype=torch.float32).as_strided(shape, strides)
+    return values.new_empty_strided(shape, strides, dtype=torch.float32)

@@ -1,5 +1,6 @@
 """Attention forward."""
 
+import math
 from typing import Literal, TypedDict, Unpack, cast, overload
 
 import torch
@@ -18,6 +19,7 @@ from quantkernels._core.arguments import (
 )
 from quantkernels._core.call import Call
 from quantkernels._core.quantized import Operand, Quantized
+from quantkernels._core.sequences import is_varlen, read_sequences
 from quantkernels._ops.attention_operators import attention_into, plain_attention
 
 _OUT_TYPES = {**REAL_TYPES, **{name: FORMATS[name] for name in ("e4m3", "e4m3fnuz", "int8")}}
@@ -135,7 +137,8 @@ def attention(
         sinks: fp32 [heads]: a logit that adds to the softmax's denominator alone.
         k_mean: fp32 [batch or 1, 1, kv heads, head size]: what was taken from each key.
         cu_seqlens_q: [batch + 1]: each sequence's first token in a packed q, and then the end. By
-            default a Quantized's own. Rows in no sequence are not written, even in a new output.
+            default a Quantized's own, which it must equal. Rows in no sequence are 0, with a
+            log-sum-exp of -inf; in `out` they are left as they are.
         cu_seqlens_k: The same for k and v.
         max_seqlen_q: An upper bound on a sequence's queries. A tight one saves work.
         max_seqlen_k: The same for its keys.
@@ -153,6 +156,10 @@ def attention(
         The output, which has q's shape with v's value size, or that and the log-sum-exp.
     """
     call = Call("attention")
+    if cu_seqlens_q is not None or is_varlen(q):
+        cu_seqlens_q, (q,) = read_sequences(call, "cu_seqlens_q", cu_seqlens_q, {"q": q})
+    if cu_seqlens_k is not None or is_varlen(k) or is_varlen(v):
+        cu_seqlens_k, (k, v) = read_sequences(call, "cu_seqlens_k", cu_seqlens_k, {"k": k, "v": v})
     q_parts = call.operand("q", q, True)
     operands = (*q_parts, *call.operand("k", k, True), *call.operand("v", v, True))
     if softmax_scale is not None:
@@ -164,10 +171,6 @@ def attention(
         dtype = read_real_type("attention: out_dtype", out_dtype, _OUT_TYPES)
     else:
         dtype = q_parts[0].dtype if q_parts[3] is None else WIDENED_TYPE
-    if cu_seqlens_q is None and isinstance(q, Quantized):
-        cu_seqlens_q = q.cu_seqlens
-    if cu_seqlens_k is None and isinstance(k, Quantized):
-        cu_seqlens_k = k.cu_seqlens
 
     if (
         window is None
@@ -185,8 +188,8 @@ def attention(
         return (result, call.result(outputs[1])) if return_lse else result
 
     options = (
-        call.optional("cu_seqlens_q", cu_seqlens_q),
-        call.optional("cu_seqlens_k", cu_seqlens_k),
+        cu_seqlens_q,
+        cu_seqlens_k,
         call.optional("kv_lengths", kv_lengths),
         call.optional("page_table", page_table),
         0 if max_seqlen_q is None else _read_int("max_seqlen_q", max_seqlen_q),
@@ -212,6 +215,12 @@ def attention(
     lse = None
     if return_lse:
         lse = written.new_empty(*shape[:-3], shape[-2], shape[-3], dtype=torch.float32)
+    if cu_seqlens_q is not None:
+        # The library does not write the rows in no sequence.
+        if out is None:
+            written.zero_()
+        if lse is not None:
+            lse.fill_(-math.inf)
 
     arguments = (*operands, causal, top_left, softmax_scale, written, scales, block, form, lse)
     attention_into(call, *(arguments + options))

@@ -57,7 +57,12 @@ class _Output:
         _refuse_gradient(name, "scale", scale)
         self.block, given, strides = read_scaling(call, "", x, block, scale, strides)
         self.values = new_like(x, call.storage(self.dtype))
-        self.scales = new_scales(x, self.block, strides) if given is None else given
+        if given is None:
+            # A scale that spans a leading axis of no rows is never written.
+            has_unused = 0 in self.block[:-1] and any(self.block)
+            self.scales = new_scales(x, self.block, strides, has_unused=has_unused)
+        else:
+            self.scales = given
 
     def needs_whole_amax(self) -> bool:
         """Whether the scale depends on rows that a single pass has not yet seen."""

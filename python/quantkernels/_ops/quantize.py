@@ -20,6 +20,7 @@ from quantkernels._core.gradients import straight_through
 from quantkernels._core.operator import Launch, as_int32, new_like, operator
 from quantkernels._core.quantized import Operand, Quantized
 from quantkernels._core.scales import new_scales, read_scaling, swapped
+from quantkernels._core.sequences import keep_sequences
 
 
 def quantize(
@@ -57,7 +58,7 @@ def quantize(
         up: Multiplies the activation's result. It has the shape and type of `x`.
         cu_seqlens: int32 or int64 [sequences + 1], where each sequence starts along axis 0. Blocks
             restart there, and the scales have `tokens // block[0] + sequences` rows, or one per
-            sequence if `block[0]` is 0. Values past the last entry are 0.
+            sequence if `block[0]` is 0. Values in no sequence are 0. The result keeps a copy.
     """
     call = Call("quantize")
     x = call.tensor("x", x)
@@ -81,7 +82,8 @@ def quantize(
         starts,
         *cast,
     )
-    return call.quantized(outputs[0], outputs[1] if given is None else given, sizes, dtype, starts)
+    operand = call.quantized(outputs[0], outputs[1] if given is None else given, sizes, dtype)
+    return keep_sequences(operand, starts)
 
 
 def quantize_with_transpose(

@@ -11,6 +11,7 @@ from quantkernels._core.call import Call
 from quantkernels._core.operator import Launch, new_like, operator
 from quantkernels._core.quantized import Quantized
 from quantkernels._core.scales import new_scales, read_scaling
+from quantkernels._core.sequences import keep_sequences
 
 
 class _Options(TypedDict, total=False):
@@ -52,7 +53,8 @@ def quantize_heads(
         remove_mean: Finds each sequence's mean over its tokens, after the rotation, and takes it
             away. It is for keys; pass the mean to `attention` as `k_mean`.
         mean: A given mean to take away instead: fp32 [batch or 1, 1, heads, head size].
-        cu_seqlens: int32 or int64 [batch + 1]: each sequence's first token, and then the end.
+        cu_seqlens: int32 or int64 [batch + 1]: each sequence's first token, and then the end. The
+            result keeps a copy.
 
     Returns:
         The operand, or with `remove_mean` that and the mean.
@@ -78,7 +80,7 @@ def quantize_heads(
         starts,
     )
     scales = outputs[1] if given is None else given
-    operand = call.quantized(outputs[0], scales, sizes, dtype, starts)
+    operand = keep_sequences(call.quantized(outputs[0], scales, sizes, dtype), starts)
     return (operand, call.result(outputs[-1])) if remove_mean else operand
 
 
@@ -101,14 +103,12 @@ def _quantize_heads(
     """Returns the codes, any computed scales, and any computed mean."""
     codes = new_like(x, storage)
     outputs = [codes]
-    is_per_token = block[:1] == [1]
+    is_packed = cu_seqlens is not None
     if scale is None:
-        outputs.append(new_scales(codes, block, None, None if is_per_token else cu_seqlens))
-    if cu_seqlens is not None:
-        # The library does not write the tokens outside every sequence.
-        codes.zero_()
-        if scale is None and is_per_token:
-            outputs[1].fill_(1)
+        restarts = None if block[:1] == [1] else cu_seqlens  # Scales per token have no spare rows.
+        outputs.append(new_scales(codes, block, None, restarts, has_unused=is_packed))
+    if is_packed:
+        codes.zero_()  # The library does not write the tokens outside every sequence.
     if remove_mean:
         batch = x.shape[:1] if cu_seqlens is None else [torch.sym_max(cu_seqlens.numel() - 1, 0)]
         outputs.append(x.new_empty([*batch, 1, *x.shape[-2:]], dtype=torch.float32))

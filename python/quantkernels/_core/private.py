@@ -1,0 +1,62 @@
+"""Every private name of PyTorch that the package uses, each with a way to do without it."""
+
+from collections.abc import Callable
+from pkgutil import resolve_name
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+
+def _find(name: str, otherwise: object = None) -> Any:  # noqa: ANN401
+    try:
+        return resolve_name(name)
+    except (ImportError, AttributeError):
+        return otherwise
+
+
+def _question(name: str) -> Callable[..., bool]:
+    """Without the function the answer is yes, which sends calls through the dispatcher."""
+    question: Callable[..., bool] = _find(name, lambda *_: True)
+    return question
+
+
+_has_dispatch_mode = _question("torch._C:_len_torch_dispatch_stack")
+_has_function_mode = _question("torch._C:_is_torch_function_mode_enabled")
+_has_transform = _question("torch._C:_are_functorch_transforms_active")
+_is_tracing = _question("torch._C:_is_tracing")
+_is_profiling = _question("torch._C._autograd:_profiler_enabled")
+is_zero_tensor = _question("torch:Tensor._is_zerotensor")
+
+# A cudaStream_t, or on ROCm a hipStream_t, without the cost of a `torch.cuda.Stream`.
+current_stream: Callable[[int], int] = _find(
+    "torch._C:_cuda_getCurrentRawStream", lambda gpu: torch.cuda.current_stream(gpu).cuda_stream
+)
+
+# Without all three, compiled code writes the caller's tensors through copies.
+functional_mode = _find("torch._subclasses.functional_tensor:FunctionalTensorMode")
+is_base = _find("torch._subclasses.functional_tensor:FunctionalTensor.is_base_tensor")
+base_of = _find("torch._higher_order_ops.auto_functionalize:get_base")
+KNOWS_BASES = None not in (functional_mode, is_base, base_of)
+
+# Without either, a Quantized cannot be an argument or result of torch.export.
+register_pytree_node = _find("torch.utils._pytree:register_pytree_node")
+attribute_key = _find("torch.utils._pytree:GetAttrKey")
+
+
+def is_observed() -> bool:
+    """Whether a mode, transform, tracer or profiler would miss a call that skips the dispatcher."""
+    return bool(
+        _has_dispatch_mode()
+        or _has_function_mode()
+        or _has_transform()
+        or _is_tracing()
+        or _is_profiling()
+        or getattr(forward_ad, "_current_level", 0) >= 0
+    )
+
+
+def version_of(tensor: Tensor) -> int | None:
+    """Counts the writes to a tensor. Those to an inference tensor are not counted."""
+    return None if tensor.is_inference() else getattr(tensor, "_version", None)
