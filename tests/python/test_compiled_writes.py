@@ -3,6 +3,7 @@
 import pytest
 import quantkernels as qk
 import torch
+from torch._functorch import config
 from torch_reference import assert_identical
 
 LAYERS, TOKENS, HEADS, SIZE = 5, 4, 2, 64
@@ -13,7 +14,7 @@ PER_TOKEN = (1, 1, 1, 0)
 def fresh_compiler():
     torch.compiler.reset()
     # This cache's key does not cover how an operator is functionalised.
-    with torch._functorch.config.patch(enable_autograd_cache=False):
+    with config.patch(enable_autograd_cache=False):
         yield
 
 
@@ -69,6 +70,12 @@ def inputs(device):
     return x, torch.tensor([3, 17, 0, 9], device=device)
 
 
+def largest_allocation(function, *args):
+    with torch.profiler.profile(profile_memory=True) as profile:
+        function(*args)
+    return max(event.nbytes() for event in profile.profiler.kineto_results.events())
+
+
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_a_layer_chosen_in_the_graph(device, mode):
     def step(x, slots, state, index):
@@ -106,11 +113,53 @@ def test_no_cache_is_copied(device):
     compiled = torch.compile(step, fullgraph=True)
     for index in (1, 2):
         compiled(*inputs(device), state, index)
+    assert 0 < largest_allocation(compiled, *inputs(device), state, 3) < state["int8"][0, 0].nbytes
+
+
+@pytest.mark.parametrize("backend", ["inductor", "aot_eager"])
+def test_caches_that_enter_apart_but_share_a_tensor(device, backend):
+    def step(x, slots, keys, values):
+        qk.append_kv(x, -x, keys, values, slots)
+        return qk.attention(x[None], *(one.values[:1] for one in (keys, values)))
+
+    def caches(state, index):
+        pairs = zip(state["int8"][index], state["scales"][index], strict=True)
+        return [qk.Quantized(values, scales, PER_TOKEN) for values, scales in pairs]
+
+    compiled = torch.compile(step, fullgraph=True, backend=backend)
+    got, want = new_state(device, pages=512), new_state(device, pages=512)
+    for index in (1, 2, 0):
+        x, slots = inputs(device)
+        results = compiled(x, slots, *caches(got, index)), step(x, slots, *caches(want, index))
+        assert_identical((results[0], got), (results[1], want))
+    if backend == "inductor":
+        assert (
+            0 < largest_allocation(compiled, x, slots, *caches(got, 3)) < got["scales"][0, 0].nbytes
+        )
+
+
+def test_an_earlier_read_of_a_shared_cache_keeps_its_value(device):
+    def step(x, slots, keys, values):
+        before = values.clone()
+        qk.append_kv(x, -x, keys, values, slots)
+        return values - before
+
+    got, want = (new_state(device)["keys"][:2] for _ in range(2))
     x, slots = inputs(device)
-    with torch.profiler.profile(profile_memory=True) as profile:
-        compiled(x, slots, state, 3)
-    events = profile.profiler.kineto_results.events()
-    assert 0 < max(event.nbytes() for event in events) < state["int8"][0, 0].nbytes
+    changes = torch.compile(step, fullgraph=True)(x, slots, *got), step(x, slots, *want)
+    assert_identical((changes[0], got), (changes[1], want))
+
+
+def test_a_functional_export():
+    class Step(torch.nn.Module):
+        def forward(self, x, slots, cache):
+            qk.append_kv(x, -x, cache[1], cache[3], slots)
+
+    (x, slots), (got, want) = inputs("cpu"), (new_state("cpu")["keys"] for _ in range(2))
+    program = torch.export.export(Step(), (x, slots, got.clone())).run_decompositions({})
+    program.module()(x, slots, got)
+    Step()(x, slots, want)
+    assert_identical(got, want)
 
 
 def test_views_in_another_type(device):

@@ -50,7 +50,7 @@ def operator(
             in_bases = partial(views.write_in_bases, kernel, written)
             for_bases = _define(views.schema_for_bases(schema), "bases", in_bases, lambda *_: None)
             if KNOWS_BASES:
-                views.functionalize_by_bases(_library, overload, for_bases, written)
+                views.functionalize_by_bases(overload, for_bases, written)
         else:
             overload = _define(schema, "", kernel, partial(body, _skip))
             torch.library.register_autograd(overload, partial(refuse_backward, name), lib=_library)

@@ -34,11 +34,12 @@ current_stream: Callable[[int], int] = _find(
     "torch._C:_cuda_getCurrentRawStream", lambda gpu: torch.cuda.current_stream(gpu).cuda_stream
 )
 
-# Without all three, compiled code writes the caller's tensors through copies.
+# Without all four, compiled code writes the caller's tensors through copies.
 functional_mode = _find("torch._subclasses.functional_tensor:FunctionalTensorMode")
 is_base = _find("torch._subclasses.functional_tensor:FunctionalTensor.is_base_tensor")
+unwrap_functional = _find("torch._subclasses.functional_tensor:FunctionalTensor.from_functional")
 base_of = _find("torch._higher_order_ops.auto_functionalize:get_base")
-KNOWS_BASES = None not in (functional_mode, is_base, base_of)
+KNOWS_BASES = None not in (functional_mode, is_base, unwrap_functional, base_of)
 
 # Without either, a Quantized cannot be an argument or result of torch.export.
 register_pytree_node = _find("torch.utils._pytree:register_pytree_node")

@@ -18,21 +18,26 @@ from quantkernels._core import private
 
 _WRITTEN = re.compile(r"Tensor\(\w!\)\??")
 
+_library = torch.library.Library("quantkernels", "FRAGMENT")
+_library.define("mark_written(Tensor(a!) tensor, Tensor[] after) -> ()")
+_library.impl("mark_written", lambda *_: None, "CompositeExplicitAutograd")
+
 
 def written_arguments(schema: str) -> list[int]:
     return [index for index, text in enumerate(schema.split(",")) if _WRITTEN.search(text)]
 
 
 def schema_for_bases(schema: str) -> str:
-    """A place stands in for each written tensor, and the bases come last."""
-    return _WRITTEN.sub("SymInt[]?", schema).replace(") -> ()", ", Tensor(a!)[] bases) -> ()")
+    """A place stands in for each written tensor. `_write_bases` explains the last two."""
+    last = ", Tensor(a!)[] bases, Tensor[] siblings) -> ()"
+    return _WRITTEN.sub("SymInt[]?", schema).replace(") -> ()", last)
 
 
 def write_in_bases(kernel: Callable[..., None], written: list[int], *args: Any) -> None:  # noqa: ANN401
-    *arguments, bases = args
+    *arguments, bases, siblings = args
     for index in written:
         if arguments[index] is not None:
-            arguments[index] = _view_at(arguments[index], bases)
+            arguments[index] = _view_at(arguments[index], bases + siblings)
     kernel(*arguments)
 
 
@@ -46,28 +51,48 @@ def write_in_copies(overload: Callable[..., None], written: list[int], args: Seq
 
 
 def functionalize_by_bases(
-    library: torch.library.Library,
     overload: Any,  # noqa: ANN401
-    for_bases: object,
+    for_bases: Callable[..., None],
     written: list[int],
 ) -> None:
-    """Has `for_bases` replace `overload` wherever a traced program writes a view."""
+    """Has `for_bases` replace `overload` when a traced program is functionalised."""
 
-    def functionalize(mode: Any, _: object, types: object, args: Any, kwargs: object) -> object:  # noqa: ANN401
+    def functionalize(mode: Any, _: object, __: object, args: Any, ___: object) -> None:  # noqa: ANN401
         found = {i: _base_or_self(args[i]) for i in written if args[i] is not None}
-        # `view(dtype)` and `detach()` hide a base.
-        if hidden := [i for i, base in found.items() if not private.is_base(base)]:
-            with mode:
-                return write_in_copies(overload, hidden, args)
-        if all(base is args[i] for i, base in found.items()):
-            return mode.__torch_dispatch__(overload, types, args, kwargs)
-        bases: list[Tensor] = []
-        places = [_place_of(a, found[i], bases) if i in found else a for i, a in enumerate(args)]
-        return mode.__torch_dispatch__(for_bases, types, (*places, bases), kwargs)
+        with mode:
+            # `view(dtype)` and `detach()` hide a base.
+            if hidden := [i for i, base in found.items() if not private.is_base(base)]:
+                write_in_copies(overload, hidden, args)
+            else:
+                _write_bases(for_bases, found, args)
 
     torch.library.register_torch_dispatch(
-        overload, private.functional_mode, functionalize, lib=library
+        overload, private.functional_mode, functionalize, lib=_library
     )
+
+
+def _write_bases(
+    for_bases: Callable[..., None], found: dict[int, Tensor], args: Sequence[Any]
+) -> None:
+    """Inductor copies all but one of a call's written inputs that share a storage, as K and V may.
+
+    So the others, the siblings, pass as if only read. A mark before the call gives each a version
+    that nothing else reads, and one after it gives the version that later readers see.
+    """
+    bases: list[Tensor] = []
+    siblings: list[Tensor] = []
+    for base in {id(base): base for base in found.values()}.values():
+        is_sibling = any(_storage_of(base) is _storage_of(known) for known in bases)
+        (siblings if is_sibling else bases).append(base)
+    order = [id(base) for base in bases + siblings]
+    places = list(args)
+    for index, base in found.items():
+        places[index] = [order.index(id(base)), *_geometry(args[index], base)]
+    for sibling in siblings:
+        torch.ops.quantkernels.mark_written(sibling, [])
+    for_bases(*places, bases, siblings)
+    for sibling in siblings:
+        torch.ops.quantkernels.mark_written(sibling, bases)
 
 
 def _base_or_self(tensor: Tensor) -> Tensor:
@@ -75,19 +100,20 @@ def _base_or_self(tensor: Tensor) -> Tensor:
     return tensor if base is None else base
 
 
-def _place_of(view: Tensor, base: Tensor, bases: list[Tensor]) -> list[int]:
-    """The base's index, the offset, the sizes and the strides. Adds a new base to `bases`."""
-    index = next((i for i, known in enumerate(bases) if known is base), len(bases))
-    if index == len(bases):
-        bases.append(base)
+def _storage_of(base: Tensor) -> object:
+    return private.unwrap_functional(base).untyped_storage()
+
+
+def _geometry(view: Tensor, base: Tensor) -> list[int]:
     if view is base:
-        return [index]
+        return []
     # Inductor evaluates arithmetic rightly. Being negative, this never simplifies to an offset.
     offset = base.storage_offset() - view.storage_offset() - 1
-    return [index, offset, *view.shape, *view.stride()]
+    return [offset, *view.shape, *view.stride()]
 
 
 def _view_at(place: Sequence[int], bases: Sequence[Tensor]) -> Tensor:
+    """A place is the base's index and the view's `_geometry`."""
     base = bases[place[0]]
     if len(place) == 1:
         return base
