@@ -37,17 +37,18 @@ def check(name):
     zeros = torch._efficientzerotensor(3)
     assert not qk.dequantize(qk.quantize(zeros, "e4m3")).any(), name
 
-for name in sys.argv[1:]:
+for name in sys.argv[1:-1]:
     if (child := os.fork()) == 0:
         check(name)
         os._exit(0)
     assert os.waitpid(child, 0)[1] == 0, name
+check(sys.argv[-1])
 """
 
 
 def test_each_name_that_is_found_at_import_may_be_missing():
     names = re.findall(r'"(torch[\w.]*:[\w.]+)"', Path(private.__file__).read_text())
-    assert names
+    names.sort(key=lambda name: "cuda" in name)  # The last needs no fork, which CUDA forbids.
     subprocess.run([sys.executable, "-c", HIDING, *names], check=True)
 
 

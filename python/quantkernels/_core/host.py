@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 from torch import get_num_threads as thread_count
-from torch.utils.dlpack import to_dlpack
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from quantkernels._core.private import current_stream
 

@@ -61,7 +61,8 @@ def operator(
             # A view in another type would hide which tensor is written.
             crossing = [a if i in written else _as_codes(a) for i, a in enumerate(args)]
             if written and not KNOWS_BASES and torch.compiler.is_compiling():
-                return views.write_in_copies(overload, written, crossing)
+                views.write_in_copies(overload, written, crossing)
+                return None
             return overload(*crossing)
 
         return cast(Callable[Concatenate[Call, P], R], run)

@@ -9,7 +9,7 @@ each view's place in one, and rebuilds the views as it runs.
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -108,7 +108,7 @@ def _geometry(view: Tensor, base: Tensor) -> list[int]:
     if view is base:
         return []
     # Inductor evaluates arithmetic rightly. Being negative, this never simplifies to an offset.
-    offset = base.storage_offset() - view.storage_offset() - 1
+    offset = cast(int, base.storage_offset() - view.storage_offset() - 1)
     return [offset, *view.shape, *view.stride()]
 
 
