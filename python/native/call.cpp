@@ -15,6 +15,8 @@ struct TorchFunctions {
   nb::handle thread_count;
   nb::handle allocate;
   nb::handle dense_copy;
+  nb::handle index_error_address;
+  IndexError* index_error = nullptr;  ///< Allocated by the first call on a GPU.
 };
 
 TorchFunctions& torch() {
@@ -78,7 +80,8 @@ void import_torch() {
              .current_stream = find("current_stream"),
              .thread_count = find("thread_count"),
              .allocate = find("allocate"),
-             .dense_copy = find("dense_copy")};
+             .dense_copy = find("dense_copy"),
+             .index_error_address = find("index_error_address")};
 }
 
 Call::Call(std::string_view operation) : operation_(operation) { capsules_.reserve(16); }
@@ -155,8 +158,14 @@ Context Call::current_context() const {
                              " GPU, which is not in this build (GPU_TARGETS=\"", build.gpu_targets,
                              "\"); reinstall with its target in GPU_TARGETS"});
   }
+  if (torch().index_error == nullptr) {
+    const nb::object address = torch().index_error_address();
+    torch().index_error = static_cast<IndexError*>(PyLong_AsVoidPtr(address.ptr()));
+  }
   const nb::object stream = torch().current_stream(device_.device_id);
-  return {.device = Device::gpu(device_.device_id), .stream = PyLong_AsVoidPtr(stream.ptr())};
+  return {.device = Device::gpu(device_.device_id),
+          .stream = PyLong_AsVoidPtr(stream.ptr()),
+          .index_error = torch().index_error};
 }
 
 void* Call::allocate(std::size_t bytes) {

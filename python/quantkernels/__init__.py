@@ -6,6 +6,7 @@ A call runs on its tensors' device and PyTorch's current stream. Invalid argumen
 
 from quantkernels import nn
 from quantkernels._core.build import BuildInfo, DeviceInfo, build_info, cmake_dir, devices
+from quantkernels._core.index_errors import check_indices
 from quantkernels._core.matrix import MatrixCombination, matrix_combinations
 from quantkernels._core.quantized import Quantized
 from quantkernels._core.tuning import TuningEntry, clear_tuning, load_tuning
@@ -33,6 +34,7 @@ __all__ = [
     "append_kv",
     "attention",
     "build_info",
+    "check_indices",
     "clear_tuning",
     "cmake_dir",
     "dequantize",

@@ -5,9 +5,17 @@ from torch import Tensor
 from torch import get_num_threads as thread_count
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
+from quantkernels._core.index_errors import index_error_address
 from quantkernels._core.private import current_stream
 
-__all__ = ["allocate", "current_stream", "dense_copy", "thread_count", "to_dlpack"]
+__all__ = [
+    "allocate",
+    "current_stream",
+    "dense_copy",
+    "index_error_address",
+    "thread_count",
+    "to_dlpack",
+]
 
 
 def allocate(beside: Tensor, size: int) -> Tensor:

@@ -71,8 +71,8 @@ def update_multipliers(
 ) -> None:
     """Ends a step for many tensors in one launch, changing `history` and `multipliers` in place.
 
-    Each multiplier becomes `largest / max(history) / 2**margin`, unless that maximum is zero or
-    not finite. Then the history moves one place on, and its first entry becomes 0.
+    Each multiplier becomes `largest / max(history) / 2**margin`, over the finite entries,
+    unless that maximum is zero. Then the history moves one place on, and its first entry becomes 0.
 
     Args:
         history: fp32 [tensors, length], where entry 0 is this step's amax.

@@ -134,7 +134,9 @@ def normalize(
     sources = is_rms, x, input_bias, weight, bias, smoothing, eps, is_zero_centered
     if output.needs_whole_amax():
         whole = x.new_empty((), dtype=torch.float32)
-        uncast = output.values, None, None, None, output.dtype, False, 0.0
+        # Only the amax is kept, but int8 codes need some scale.
+        unit = whole.new_ones(()) if output.dtype == "int8" else None
+        uncast = output.values, None, unit, None, output.dtype, False, 0.0
         _norm(
             call,
             *sources,
