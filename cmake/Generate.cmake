@@ -33,7 +33,7 @@ endif()
 
 file(GLOB_RECURSE generator_inputs CONFIGURE_DEPENDS
   "${PROJECT_SOURCE_DIR}/codegen/*.py" "${PROJECT_SOURCE_DIR}/codegen/*.jinja"
-  "${INSTANCE_TABLES}/*.toml")
+  "${PROJECT_SOURCE_DIR}/include/*.h" "${INSTANCE_TABLES}/*.toml")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${generator_inputs})
 
 include("${QK_GENERATED_DIR}/build.cmake")

@@ -19,6 +19,8 @@ class DType:
     torch: str
     """The PyTorch dtype that stores it."""
     flag: str
+    dlpack: str = ""
+    """Its DLPack type code, unless its storage stands for other formats too."""
 
     @property
     def size(self) -> int:
@@ -40,18 +42,18 @@ class DType:
 
 
 FORMATS = (
-    DType("fp32", 32, "wide", "float", "float32", "fp32"),
-    DType("fp16", 16, "half", "Fp16", "float16", "fp16"),
-    DType("bf16", 16, "half", "Bf16", "bfloat16", "bf16"),
-    DType("fp64", 64, "wide", "double", "float64", "fp64"),
-    DType("e4m3", 8, "fp8", "E4M3", "float8_e4m3fn", "fp8"),
-    DType("e5m2", 8, "fp8", "E5M2", "float8_e5m2", "bf8"),
-    DType("e4m3fnuz", 8, "fp8", "E4M3Fnuz", "float8_e4m3fnuz", "fp8"),
-    DType("e5m2fnuz", 8, "fp8", "E5M2Fnuz", "float8_e5m2fnuz", "bf8"),
+    DType("fp32", 32, "wide", "float", "float32", "fp32", "Float"),
+    DType("fp16", 16, "half", "Fp16", "float16", "fp16", "Float"),
+    DType("bf16", 16, "half", "Bf16", "bfloat16", "bf16", "Bfloat"),
+    DType("fp64", 64, "wide", "double", "float64", "fp64", "Float"),
+    DType("e4m3", 8, "fp8", "E4M3", "float8_e4m3fn", "fp8", "Float8_E4M3FN"),
+    DType("e5m2", 8, "fp8", "E5M2", "float8_e5m2", "bf8", "Float8_E5M2"),
+    DType("e4m3fnuz", 8, "fp8", "E4M3Fnuz", "float8_e4m3fnuz", "fp8", "Float8_E4M3FNUZ"),
+    DType("e5m2fnuz", 8, "fp8", "E5M2Fnuz", "float8_e5m2fnuz", "bf8", "Float8_E5M2FNUZ"),
     DType("hif8", 8, "tapered", "HiF8", "uint8", "hif8"),
-    DType("int8", 8, "integer", "std::int8_t", "int8", "int8"),
-    DType("int32", 32, "index", "std::int32_t", "int32", ""),
-    DType("int64", 64, "index", "std::int64_t", "int64", ""),
+    DType("int8", 8, "integer", "std::int8_t", "int8", "int8", "Int"),
+    DType("int32", 32, "index", "std::int32_t", "int32", "", "Int"),
+    DType("int64", 64, "index", "std::int64_t", "int64", "", "Int"),
 )
 
 DTYPES = {dtype.name: dtype for dtype in FORMATS if dtype.kind != "index"}

@@ -92,6 +92,10 @@ class Operation:
     def cpp(self) -> str:
         return self.name.title().replace("_", "")
 
+    @property
+    def header(self) -> str:
+        return self.signature.header or self.name
+
     def broken_type_rule(self, instance: "Instance") -> str | None:
         for role, dtype in instance.types.items():
             if dtype.name not in self.accepts[role]:

@@ -14,7 +14,7 @@ from codegen.model import Instance
 from codegen.operations import OPERATIONS
 from codegen.options import Options
 from codegen.render_matrix import cpp_row, describe_shapes, describe_types, row_notes
-from codegen.render_operations import by_header, slots, spell
+from codegen.render_operations import by_header, c_values, schema, spell
 from codegen.targets import TARGETS
 
 TEMPLATES = jinja2.Environment(
@@ -66,12 +66,13 @@ def wgmma_headers() -> dict[str, str]:
 @cache
 def table_files() -> dict[str, str]:
     """What the format table and the operations' tables give, in any build."""
-    values = {"formats": FORMATS, "operations": OPERATIONS, "slots": slots, "spell": spell}
-    paths = ("public/dtype_table.hpp", "accepted.hpp", "scale_modes.hpp", "flags.hpp")
+    values = {"formats": FORMATS, "operations": OPERATIONS, "schema": schema, "spell": spell}
+    paths = ["public/dtype_table.hpp", "accepted.hpp", "scale_modes.hpp", "flags.hpp"]
+    paths += ["python/operations.cpp", "python/_operators.py", "python/_formats.py"]
     files = {path: render(Path(path).name, **values) for path in paths}
     for header, group in by_header(OPERATIONS).items():
-        text = render("operation.hpp", header=header, operations=group, spell=spell)
-        files[f"public/{header}.hpp"] = text
+        values |= {"header": header, "operations": group, "c_values": c_values}
+        files[f"public/{header}.hpp"] = render("operation.hpp", **values)
     return files
 
 

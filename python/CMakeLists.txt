@@ -10,8 +10,11 @@ endif()
 find_package(nanobind CONFIG REQUIRED)
 
 set(package "${CMAKE_CURRENT_BINARY_DIR}/quantkernels")
+set(generated "${QK_GENERATED_DIR}/python")
+file(GLOB generated_modules "${generated}/*.py")
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
-nanobind_add_module(qk_python NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+nanobind_add_module(qk_python NOMINSIZE NB_SUPPRESS_WARNINGS ${sources} "${generated}/operations.cpp")
+target_include_directories(qk_python PRIVATE native)
 target_link_libraries(qk_python PRIVATE quantkernels)
 target_compile_options(qk_python PRIVATE $<$<CONFIG:Release>:-O2>)
 set_target_properties(qk_python PROPERTIES
@@ -20,6 +23,7 @@ set_target_properties(qk_python PROPERTIES
 
 if(SKBUILD)
   install(TARGETS qk_python DESTINATION . COMPONENT python)
+  install(FILES ${generated_modules} DESTINATION . COMPONENT python)
   # A wheel turns each symbolic link into a copy. So the library has one name, and what
   # -lquantkernels finds is a linker script.
   get_target_property(abi quantkernels SOVERSION)
@@ -33,7 +37,7 @@ else()
   file(MAKE_DIRECTORY "${package}")
   file(GLOB modules CONFIGURE_DEPENDS LIST_DIRECTORIES true quantkernels/*)
   list(FILTER modules EXCLUDE REGEX "__pycache__$")
-  foreach(path IN LISTS modules ITEMS "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}")
+  foreach(path IN LISTS modules generated_modules ITEMS "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}")
     cmake_path(GET path FILENAME name)
     file(CREATE_LINK "${path}" "${package}/${name}" SYMBOLIC)
   endforeach()

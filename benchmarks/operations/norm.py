@@ -63,9 +63,9 @@ def saved_for_backward(x: Tensor, dy: Tensor, weight: Tensor, _: Tensor) -> Tens
 def backward(x: Tensor, dy: Tensor, weight: Tensor, mean: Tensor, rstd: Tensor) -> Tensors:
     """The operator that autograd calls, as for the peer."""
     dx, dweight, dbias = (torch.empty_like(like) for like in (x, weight, weight))
-    read = x, weight, None, mean[:, 0], rstd[:, 0], dy, None
-    plain = False, False, 0.0, None, 0, 0, None, None
-    torch.ops.quantkernels.norm_backward.default(*read, dx, None, None, dweight, dbias, *plain)
+    read = None, x, weight, None, mean[:, 0], rstd[:, 0], dy, None
+    plain = False, 0.0, None, 0, 0, None, None, False
+    torch.ops.quantkernels.norm_backward.views(*read, dx, None, None, dweight, dbias, *plain)
     return dx, dweight, dbias
 
 

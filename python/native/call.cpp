@@ -24,33 +24,16 @@ TorchFunctions& torch() {
   return functions;
 }
 
-DType dtype_from(nb::dlpack::dtype dtype) {
-  using Code = nb::dlpack::dtype_code;
-  const auto is = [&](Code code, int bits) {
-    return static_cast<Code>(dtype.code) == code && dtype.bits == bits && dtype.lanes == 1;
-  };
-  if (is(Code::Float, 32)) return DType::fp32;
-  if (is(Code::Bfloat, 16)) return DType::bf16;
-  if (is(Code::Float, 16)) return DType::fp16;
-  if (is(Code::Float, 64)) return DType::fp64;
-  if (is(Code::Float8_E4M3FN, 8)) return DType::e4m3;
-  if (is(Code::Float8_E5M2, 8)) return DType::e5m2;
-  if (is(Code::Float8_E4M3FNUZ, 8)) return DType::e4m3fnuz;
-  if (is(Code::Float8_E5M2FNUZ, 8)) return DType::e5m2fnuz;
-  if (is(Code::Int, 8)) return DType::int8;
-  if (is(Code::Int, 32)) return DType::int32;
-  if (is(Code::Int, 64)) return DType::int64;
-  return DType::none;
-}
-
 void* data_of(const dltensor& view) { return static_cast<char*>(view.data) + view.byte_offset; }
 
 bool needs_copy(const dltensor& view, Use use, DType dtype) {
   if (use == Use::write) return false;
   if (reinterpret_cast<std::uintptr_t>(data_of(view)) % size_of(dtype) != 0) return true;
   const int last = view.ndim - 1;
-  return use == Use::read_rows && last >= 0 && view.strides != nullptr && view.shape[last] > 1 &&
-         view.strides[last] != 1;
+  if (use == Use::read || last < 0 || view.strides == nullptr) return false;
+  const bool may_be_transposed = use == Use::read_matrix && !detail::format_of(dtype).is_quantized;
+  if (may_be_transposed && last > 0 && view.strides[last - 1] == 1) return false;
+  return view.shape[last] > 1 && view.strides[last] != 1;
 }
 
 Tensor tensor_from(const dltensor& view, DType dtype) {
@@ -84,41 +67,100 @@ void import_torch() {
              .index_error_address = find("index_error_address")};
 }
 
-Call::Call(std::string_view operation) : operation_(operation) { capsules_.reserve(16); }
-
-Tensor Call::tensor(std::string_view name, TorchTensor tensor, Use use, Format format) {
-  if (!tensor) return {};
-  const dltensor& view = borrow(name, *tensor);
-  join_device(name, *tensor, view.device);
-  if (view.ndim > max_rank) {
-    fail(Status::invalid, {name, " has ", std::to_string(view.ndim),
-                           " axes; reshape it to at most ", std::to_string(max_rank)});
-  }
-  const DType type = format ? dtype(*format) : dtype_from(view.dtype);
-  if (size_of(type) * 8 != view.dtype.bits) {
-    fail(Status::unsupported, {name, " is ", attribute_text(*tensor, "dtype"),
-                               ", which the operation does not take; convert it first"});
-  }
-  return tensor_from(needs_copy(view, use, type) ? borrow(name, torch().dense_copy(*tensor)) : view,
-                     type);
+Call::Call(std::string_view operation, const nb::tuple& slots, std::size_t count)
+    : operation_(operation), slots_(slots) {
+  if (slots.size() != count) fail(Status::invalid, {"give ", std::to_string(count), " slots"});
+  capsules_.reserve(16);
 }
 
-Operand Call::operand(std::string_view name, const TorchOperand& operand, Use use) {
-  const auto& [values, scales, block, format] = operand;
-  Operand result{.values = tensor(name, values, use, format)};
-  if (scales) {
-    result.scales =
-        tensor(std::string(name) + ".scales", scales, use == Use::write ? use : Use::read);
+DType Call::dtype() { return dtype_called(scalar<std::string_view>()); }
+
+Tensor Call::tensor(std::string_view name, Use use) { return view_of(name, next(), use); }
+
+Tensor Call::codes(std::string_view name) {
+  const nb::handle values = next();
+  return view_of(name, values, Use::write, scalar<Format>());
+}
+
+Tensor Call::given_or_new(std::string_view name, Use use) {
+  const nb::handle given = next();
+  const nb::handle written = next();
+  return given.is_none() ? view_of(name, written, Use::write) : view_of(name, given, use);
+}
+
+Operand Call::operand(std::string_view name, Use use) {
+  const nb::handle values = next();
+  nb::handle scales = next();
+  const nb::handle new_scales = use == Use::write ? next() : nb::handle(Py_None);
+  const nb::handle block = next();
+  Operand result{.values = view_of(name, values, use, scalar<Format>())};
+  if (!new_scales.is_none()) scales = new_scales;
+  if (!scales.is_none()) {
+    result.scales = view_of(std::string(name) + ".scales", scales,
+                            new_scales.is_none() ? Use::read : Use::write);
   }
-  if (block) {
-    for (const nb::handle size : *block) result.block.push_back(nb::cast<std::int64_t>(size));
+  if (block.is_none()) return result;
+  for (const nb::handle size : nb::cast<nb::list>(block)) {
+    result.block.push_back(nb::cast<std::int64_t>(size));
   }
   return result;
 }
 
-DType Call::dtype(std::string_view name) const {
+std::optional<Window> Call::window() {
+  const auto sides = scalar<std::optional<std::tuple<std::int64_t, std::int64_t>>>();
+  if (!sides) return std::nullopt;
+  return Window{std::get<0>(*sides), std::get<1>(*sides)};
+}
+
+Rotary Call::rotary() {
+  return {.positions = tensor("positions", Use::read),
+          .cos = tensor("cos", Use::read_rows),
+          .sin = tensor("sin", Use::read_rows),
+          .layout = scalar<bool>() ? RotaryLayout::interleaved : RotaryLayout::half_split,
+          .offset = scalar<std::int64_t>()};
+}
+
+Dropout Call::dropout() {
+  return {.probability = scalar<double>(),
+          .mask = view_of("dropout_mask", next(), Use::read_rows, "int8"),
+          .seed = static_cast<std::uint64_t>(scalar<std::int64_t>()),
+          .offset = static_cast<std::uint64_t>(scalar<std::int64_t>()),
+          .device_seed = tensor("seed", Use::read),
+          .device_offset = tensor("offset", Use::read)};
+}
+
+std::vector<AttentionPart> Call::parts() {
+  const auto outs = nb::cast<nb::list>(next());
+  const auto lses = nb::cast<nb::list>(next());
+  if (outs.size() != lses.size()) fail(Status::invalid, {"give as many lses as outs"});
+  std::vector<AttentionPart> parts;
+  for (std::size_t part = 0; part < outs.size(); ++part) {
+    const Tensor out = view_of("outs", outs[part], Use::read_rows);
+    parts.emplace_back(out, view_of("lses", lses[part], Use::read));
+  }
+  return parts;
+}
+
+DType Call::dtype_called(std::string_view name) const {
   if (const auto found = dtype_named(name)) return *found;
   fail(Status::invalid, {"'", name, "' names no type; use one such as e4m3"});
+}
+
+Tensor Call::view_of(std::string_view name, nb::handle tensor, Use use, Format format) {
+  if (tensor.is_none()) return {};
+  const dltensor& view = borrow(name, tensor);
+  join_device(name, tensor, view.device);
+  if (view.ndim > max_rank) {
+    fail(Status::invalid, {name, " has ", std::to_string(view.ndim),
+                           " axes; reshape it to at most ", std::to_string(max_rank)});
+  }
+  const DType type = format ? dtype_called(*format) : dtype_from(view.dtype);
+  if (size_of(type) * 8 != view.dtype.bits) {
+    fail(Status::unsupported, {name, " is ", attribute_text(tensor, "dtype"),
+                               ", which the operation does not take; convert it first"});
+  }
+  return tensor_from(needs_copy(view, use, type) ? borrow(name, torch().dense_copy(tensor)) : view,
+                     type);
 }
 
 const dltensor& Call::borrow(std::string_view name, nb::handle tensor) {

@@ -12,6 +12,7 @@
 #include <string>
 #include <string_view>
 #include <tuple>
+#include <type_traits>
 #include <vector>
 
 #include "quantkernels/quantkernels.hpp"
@@ -20,46 +21,42 @@ namespace quantkernels::python {
 
 namespace nb = nanobind;
 
-/// A torch.Tensor, or nothing where the argument is optional.
-using TorchTensor = std::optional<nb::handle>;
-
 /// A type's name. With it, a tensor's bytes are that 8-bit type's codes.
 using Format = std::optional<std::string_view>;
 
-/// Values, scales, block and format.
-using TorchOperand = std::tuple<TorchTensor, TorchTensor, std::optional<nb::list>, Format>;
-
 enum class Use : std::uint8_t {
-  read,       ///< Copied if its address is not a multiple of its element's size.
-  read_rows,  ///< Also copied if its last stride is not 1.
-  write,      ///< Never copied.
+  read,         ///< Copied if its address is not a multiple of its element's size.
+  read_rows,    ///< Also copied if its last stride is not 1.
+  read_matrix,  ///< Like `read_rows`, but an unquantised matrix may be transposed.
+  write,        ///< Never copied.
 };
 
 /// Whether a tuning file may be in use. Needs the GIL.
 bool may_be_tuned();
 
+/// Takes an operator's slots in turn; codegen/arguments.py lists those of each kind of argument.
+/// The views last as long as the call.
 class Call {
  public:
-  explicit Call(std::string_view operation);
+  Call(std::string_view operation, const nb::tuple& slots, std::size_t count);
 
-  /// The view lasts as long as the call.
-  Tensor tensor(std::string_view name, TorchTensor tensor, Use use, Format format = {});
-  Operand operand(std::string_view name, const TorchOperand& operand, Use use);
-
-  DType dtype(std::string_view name) const;
-
-  /// The choice whose `to_string` is `word`, or the enumeration's default without one.
-  template <class Enum>
-  Enum choice(std::string_view name, std::optional<std::string_view> word,
-              std::initializer_list<Enum> choices) const {
-    if (!word) return Enum{};
-    std::string words;
-    for (const Enum choice : choices) {
-      if (to_string(choice) == *word) return choice;
-      words.append(words.empty() ? "" : ", ").append(to_string(choice));
-    }
-    fail(Status::invalid, {name, " is '", *word, "'; use one of ", words});
+  /// None is the default value.
+  template <class T>
+  T scalar() {
+    const nb::handle slot = next();
+    using Number = std::conditional_t<std::is_enum_v<T>, int, T>;
+    return slot.is_none() ? T{} : static_cast<T>(nb::cast<Number>(slot));
   }
+  DType dtype();
+  Tensor tensor(std::string_view name, Use use);
+  Tensor codes(std::string_view name);
+  /// One slot is read, or else the next is written.
+  Tensor given_or_new(std::string_view name, Use use);
+  Operand operand(std::string_view name, Use use);
+  std::optional<Window> window();
+  Rotary rotary();
+  Dropout dropout();
+  std::vector<AttentionPart> parts();
 
   /// Runs on the tensors' device and PyTorch's current stream, without the GIL.
   template <class Args>
@@ -90,6 +87,9 @@ class Call {
     quantkernels::run(args, context);
   }
 
+  nb::handle next() { return PyTuple_GET_ITEM(slots_.ptr(), taken_++); }
+  DType dtype_called(std::string_view name) const;
+  Tensor view_of(std::string_view name, nb::handle tensor, Use use, Format format = {});
   const nb::dlpack::dltensor& borrow(std::string_view name, nb::handle tensor);
   void join_device(std::string_view name, nb::handle tensor, nb::dlpack::device device);
   Context current_context() const;
@@ -97,29 +97,18 @@ class Call {
   [[noreturn]] void fail(Status status, std::initializer_list<std::string_view> message) const;
 
   std::string_view operation_;
+  const nb::tuple& slots_;
+  std::size_t taken_ = 0;
   std::vector<nb::object> capsules_;
   nb::handle first_tensor_;
   nb::dlpack::device device_;
 };
 
-/// A file defines one of these to add its functions to the module.
-class Binding {
- public:
-  using Define = void (*)(nb::module_&);
-
-  explicit Binding(Define define) noexcept : define_(define), next_(first) { first = this; }
-
-  static void define_all(nb::module_& module) {
-    for (const Binding* binding = first; binding != nullptr; binding = binding->next_) {
-      binding->define_(module);
-    }
-  }
-
- private:
-  static inline const Binding* first = nullptr;
-  Define define_;
-  const Binding* next_;
-};
+void define_matrix_queries(nb::module_& module);
+void define_tuning(nb::module_& module);
+// These two are generated.
+DType dtype_from(nb::dlpack::dtype dtype);
+void define_operations(nb::module_& module);
 
 /// Finds the functions of PyTorch that calls use.
 void import_torch();

@@ -20,10 +20,11 @@ nb::list of_device(std::optional<int> gpu) {
   return as_tuples(matrix_combinations(gpu ? Device::gpu(*gpu) : Device::cpu()));
 }
 
-const Binding binding([](nb::module_& module) {
+}  // namespace
+
+void define_matrix_queries(nb::module_& module) {
   module.def("target_matrix_combinations", of_target);
   module.def("device_matrix_combinations", of_device);
-});
+}
 
-}  // namespace
 }  // namespace quantkernels::python

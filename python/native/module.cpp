@@ -1,4 +1,4 @@
-// The module itself: errors, and what was built. Each operation's file adds its own functions.
+// The module itself: errors, and what was built. The generator adds the operations.
 #include <exception>
 #include <optional>
 
@@ -48,5 +48,7 @@ NB_MODULE(_native, module) {
   module.def("build_info", python::describe_build);
   module.def("device_info", python::describe_device);
   module.def("gpu_count", quantkernels::gpu_count);
-  python::Binding::define_all(module);
+  python::define_operations(module);
+  python::define_matrix_queries(module);
+  python::define_tuning(module);
 }

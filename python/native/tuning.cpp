@@ -28,12 +28,12 @@ void clear() {
   uses_own_file = false;
 }
 
-const Binding binding([](nb::module_& module) {
+}  // namespace
+
+void define_tuning(nb::module_& module) {
   module.def("load_tuning", load);
   module.def("clear_tuning", clear);
-});
-
-}  // namespace
+}
 
 bool may_be_tuned() {
   static const bool environment_names_file = std::getenv("QK_TUNING_FILE") != nullptr;

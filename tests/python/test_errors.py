@@ -160,4 +160,4 @@ def test_mixed_devices(gpu):
     with pytest.raises(
         ValueError, match=r"q\.scales is on cpu, but the tensors before it are on cuda"
     ):
-        torch.ops.quantkernels.dequantize(CODES.to(gpu), ONE, [0, 0], "e4m3", None, torch.float32)
+        torch.ops.quantkernels.dequantize(CODES.to(gpu), ONE, [0, 0], "e4m3", X.to(gpu), None)

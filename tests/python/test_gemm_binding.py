@@ -100,14 +100,6 @@ def test_any_strides(device, dtype):
         assert torch.equal(qk.gemm(view, view, out_dtype="fp32").cpu(), want)
 
 
-def test_options_reach_the_library(monkeypatch):
-    seen = []
-    monkeypatch.setattr(qk._native, "gemm", lambda *args: seen.append(args[-3:]))
-    for option in ("fast_accumulate", "batch_invariant", "allow_tf32"):
-        qk.gemm(torch.ones(1, 1), torch.ones(1, 1), **{option: True})
-    assert seen == [(True, False, False), (False, True, False), (False, False, True)]
-
-
 def test_batch_invariant_rows(device):
     a, b = torch.randn(2, 200, 4096, device=device).to(torch.float8_e4m3fn)
     options = {"batch_invariant": True, "out_dtype": "fp32"}

@@ -1,26 +1,17 @@
 """Reads the arguments that are not tensors. `name` begins the message, as in "quantize: block"."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import torch
 
 from quantkernels._core.build import build_info
+from quantkernels._formats import FORMAT_OF, FORMATS, TYPES
 
 DType: TypeAlias = str | torch.dtype
 Block: TypeAlias = Sequence[int] | int | None
 
-FORMATS = {
-    "e4m3": torch.float8_e4m3fn,
-    "e5m2": torch.float8_e5m2,
-    "e4m3fnuz": torch.float8_e4m3fnuz,
-    "e5m2fnuz": torch.float8_e5m2fnuz,
-    "hif8": torch.uint8,
-    "int8": torch.int8,
-}
-# uint8 alone does not say that its bytes are HiFloat8.
-FORMAT_OF = {dtype: name for name, dtype in FORMATS.items() if name != "hif8"}
-REAL_TYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+REAL_TYPES = {name: TYPES[name] for name in ("fp32", "fp16", "bf16")}
 WIDENED_TYPE = torch.bfloat16 if "bf16" in build_info().dtypes else torch.float32
 
 _SIZE_TYPES = (int, torch.SymInt)
@@ -73,12 +64,32 @@ def read_flag(name: str, flag: object) -> bool:
 
 
 def read_word(name: str, word: object) -> str | None:
-    """An option's name in lower case. The extension module knows the choices."""
+    """An option's name in lower case."""
     if word is None:
         return None
     if not isinstance(word, str):
         raise ValueError(f"{name} is {word!r}; use a str")
     return word.lower()
+
+
+def read_choice(name: str, word: object, choices: Sequence[str | None]) -> int:
+    lowered = read_word(name, word)
+    if lowered not in choices:
+        raise ValueError(f"{name} is {word!r}; use one of {', '.join(filter(None, choices))}")
+    return choices.index(lowered)
+
+
+def read_int(name: str, number: object) -> int:
+    """The library judges its value."""
+    if not isinstance(number, _SIZE_TYPES) or not -(2**63) <= number < 2**63:
+        raise ValueError(f"{name} is {number!r}; use a Python int of up to 64 bits")
+    return cast(int, number)
+
+
+def read_window(name: str, window: object) -> list[int]:
+    if not isinstance(window, (tuple, list)) or len(window) != 2:
+        raise ValueError(f"{name} is {window!r}; use (left, right), with -1 for no bound")
+    return [read_int(f"{name}[0]", window[0]), read_int(f"{name}[1]", window[1])]
 
 
 def read_number(name: str, number: object) -> float:

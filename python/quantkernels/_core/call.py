@@ -7,13 +7,19 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
-from quantkernels._core.arguments import FORMAT_OF, FORMATS, read_positive
+from quantkernels._core.arguments import read_positive
 from quantkernels._core.gradients import without_backward
 from quantkernels._core.private import is_observed, is_zero_tensor
 from quantkernels._core.quantized import Operand, Quantized, assemble, require_tensor
+from quantkernels._formats import FORMAT_OF, FORMATS
 
 # How an operand crosses an operator: values, scales, block, and the format if the values are codes.
 OperandParts: TypeAlias = tuple[Tensor, Tensor | None, list[int] | None, str | None]
+# And an output: values, scales to read, scales to write, block and format.
+OutputParts: TypeAlias = tuple[
+    Tensor | None, Tensor | None, Tensor | None, list[int] | None, str | None
+]
+NO_OUTPUT: OutputParts = None, None, None, None, None
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 
@@ -25,13 +31,15 @@ class Call:
     much as the rest of it: the tensors are plain, and nothing traces, intercepts or profiles.
     """
 
-    __slots__ = ("device", "first", "is_direct", "operation", "sources")
+    __slots__ = ("device", "first", "is_direct", "no_gradient", "operation", "sources", "targets")
 
     def __init__(self, operation: str) -> None:
         self.operation = operation
         self.first = ""
         self.device: torch.device | None = None
         self.sources: list[Tensor] = []
+        self.targets: list[Tensor] = []  # The caller's tensors that are written
+        self.no_gradient = ""  # Why no source may join
         self.is_direct = not (is_dynamo_compiling() or is_observed())
 
     def tensor(self, name: str, tensor: Tensor) -> Tensor:
@@ -53,6 +61,8 @@ class Call:
         if tensor.requires_grad and torch.is_grad_enabled():
             if not any(tensor is source for source in self.sources):
                 self.sources.append(tensor)
+            if self.no_gradient:
+                self.require_no_gradient(self.no_gradient)
             return tensor.detach()
         return tensor
 
@@ -72,10 +82,11 @@ class Call:
             raise ValueError(f"{self.operation}: {name} requires grad, but is written; detach it")
         if not is_dynamo_compiling() and tensor.is_neg():
             raise ValueError(f"{self.operation}: {name} is a negated view, but is written; copy it")
+        self.targets.append(tensor)
         return tensor
 
     def out(self, out: Tensor, out_dtype: torch.dtype | None) -> Tensor:
-        """The caller's tensor for the result. Ask after the last input."""
+        """The caller's tensor for the result."""
         self.written("out", out)
         self.require_no_gradient("out is given")
         if out_dtype is not None and out_dtype != out.dtype:
@@ -86,6 +97,7 @@ class Call:
 
     def require_no_gradient(self, cause: str) -> None:
         """A result in the caller's tensor would lose its gradient unnoticed."""
+        self.no_gradient = cause
         if self.sources:
             raise ValueError(
                 f"{self.operation}: {cause}, but an input requires grad; use torch.no_grad()"
@@ -108,7 +120,7 @@ class Call:
         return values, scales, list(operand.block), operand.dtype
 
     def storage(self, dtype: str) -> torch.dtype:
-        """The type to allocate codes in: uint8 to cross an operator. Ask after the last tensor."""
+        """The type to allocate codes in: uint8 to cross an operator."""
         return FORMATS[dtype] if self.is_direct else torch.uint8
 
     def result(self, tensor: Tensor) -> Tensor:

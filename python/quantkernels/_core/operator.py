@@ -2,72 +2,57 @@
 
 from collections.abc import Callable
 from functools import partial
-from operator import call as _launch
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import increment_version
 
+from quantkernels import _native
 from quantkernels._core import views
-from quantkernels._core.arguments import FORMAT_OF
 from quantkernels._core.call import Call
-from quantkernels._core.gradients import refuse_backward
+from quantkernels._core.gradients import without_backward
 from quantkernels._core.private import KNOWS_BASES
-
-P = ParamSpec("P")
-R = TypeVar("R")
+from quantkernels._formats import FORMAT_OF
 
 _library = torch.library.Library("quantkernels", "FRAGMENT")
 
 
-class Launch(Protocol):
-    """Calls a function of the extension module, or does nothing when tensors have no data."""
+def operator(schema: str) -> Callable[[Call, tuple[object, ...]], None]:
+    """Defines an operator, which writes its results into tensors that it is given.
 
-    def __call__(self, function: Callable[P, None], /, *args: P.args, **kwargs: P.kwargs) -> None:
-        pass
-
-
-def _skip(function: Callable[P, None], /, *args: P.args, **kwargs: P.kwargs) -> None:
-    pass
-
-
-def operator(
-    schema: str,
-) -> Callable[[Callable[Concatenate[Launch, P], R]], Callable[Concatenate[Call, P], R]]:
-    """Defines an operator from a body that allocates the outputs and launches one kernel.
-
-    The body is the fake implementation too, so the two cannot disagree. It returns a list of new
-    tensors, or nothing if the schema marks arguments as written. What decorating gives takes the
-    `Call` that has checked the tensors, and then the schema's arguments by position.
+    What comes back takes the `Call` that has checked the tensors, and the schema's arguments.
     """
+    name, written = schema[: schema.index("(")], views.written_arguments(schema)
+    launch = getattr(_native, f"run_{name}")
 
-    def define(body: Callable[Concatenate[Launch, P], R]) -> Callable[Concatenate[Call, P], R]:
-        name, written = schema[: schema.index("(")], views.written_arguments(schema)
-        kernel: Callable[..., Any] = partial(body, _launch)
-        if written:
-            kernel = partial(_write, kernel, written)
-            overload = _define(schema, "views", kernel, partial(body, _skip))
-            in_bases = partial(views.write_in_bases, kernel, written)
-            for_bases = _define(views.schema_for_bases(schema), "bases", in_bases, lambda *_: None)
-            if KNOWS_BASES:
-                views.functionalize_by_bases(overload, for_bases, written)
+    def kernel(*args: Any) -> None:  # noqa: ANN401
+        launch(name, args)
+        outputs = [args[index] for index in written if args[index] is not None]
+        increment_version(outputs)
+        if torch.is_grad_enabled():
+            _refuse_gradients(name, args, outputs)
+
+    overload = _define(schema, "views", kernel)
+    in_bases = partial(views.write_in_bases, kernel, written)
+    for_bases = _define(views.schema_for_bases(schema), "bases", in_bases)
+    if KNOWS_BASES:
+        views.functionalize_by_bases(overload, for_bases, written)
+
+    def run(call: Call, args: tuple[object, ...]) -> None:
+        if call.is_direct:
+            launch(call.operation, args)
+            if call.targets:
+                increment_version(call.targets)
+            return
+        # A view in another type would hide which tensor is written.
+        crossing = [a if i in written else _as_codes(a) for i, a in enumerate(args)]
+        if not KNOWS_BASES and torch.compiler.is_compiling():
+            views.write_in_copies(overload, written, crossing)
         else:
-            overload = _define(schema, "", kernel, partial(body, _skip))
-            torch.library.register_autograd(overload, partial(refuse_backward, name), lib=_library)
+            overload(*crossing)
 
-        def run(call: Call, *args: object) -> object:
-            if call.is_direct:
-                return kernel(*args)
-            # A view in another type would hide which tensor is written.
-            crossing = [a if i in written else _as_codes(a) for i, a in enumerate(args)]
-            if written and not KNOWS_BASES and torch.compiler.is_compiling():
-                views.write_in_copies(overload, written, crossing)
-                return None
-            return overload(*crossing)
-
-        return cast(Callable[Concatenate[Call, P], R], run)
-
-    return define
+    return run
 
 
 def new_like(tensor: Tensor, dtype: torch.dtype) -> Tensor:
@@ -89,16 +74,14 @@ def as_int32(indices: Tensor | None) -> Tensor | None:
     return indices.clamp(-(2**31), 2**31 - 1).int()
 
 
-def _define(
-    schema: str, overload_name: str, kernel: Callable[..., Any], fake: Callable[..., Any]
-) -> Any:  # noqa: ANN401
+def _define(schema: str, overload_name: str, kernel: Callable[..., None]) -> Any:  # noqa: ANN401
     name, arguments = schema.split("(", 1)
-    full_name = f"{name}.{overload_name}" if overload_name else name
+    full_name = f"{name}.{overload_name}"
     _library.define(f"{full_name}({arguments}", tags=[torch.Tag.pt2_compliant_tag])
     for device in ("CPU", "CUDA"):
         _library.impl(full_name, kernel, device)
-    overload = getattr(getattr(torch.ops.quantkernels, name), overload_name or "default")
-    torch.library.register_fake(overload, fake, lib=_library)
+    overload = getattr(getattr(torch.ops.quantkernels, name), overload_name)
+    torch.library.register_fake(overload, lambda *_: None, lib=_library)
     return overload
 
 
@@ -109,6 +92,11 @@ def _as_codes(argument: object) -> object:
     return argument
 
 
-def _write(kernel: Callable[..., None], written: list[int], *args: Any) -> None:  # noqa: ANN401
-    kernel(*args)
-    torch.autograd.graph.increment_version([args[i] for i in written if args[i] is not None])
+def _refuse_gradients(name: str, args: tuple[Any, ...], outputs: list[Tensor]) -> None:
+    """A `Call` detaches its inputs, but an exported program keeps no `Call`."""
+    flat = (
+        one for arg in args for one in (arg if type(arg) is list else (arg,)) if one is not None
+    )
+    if sources := [one for one in flat if isinstance(one, Tensor) and one.requires_grad]:
+        for output in outputs:
+            output.copy_(without_backward(name, output.detach(), sources))

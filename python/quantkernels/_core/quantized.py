@@ -5,8 +5,9 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from quantkernels._core.arguments import FORMAT_OF, FORMATS, Block, DType, read_block, read_format
+from quantkernels._core.arguments import Block, DType, read_block, read_format
 from quantkernels._core.private import attribute_key, register_pytree_node
+from quantkernels._formats import FORMAT_OF, FORMATS
 
 
 class Quantized:

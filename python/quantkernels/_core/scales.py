@@ -14,7 +14,7 @@ from quantkernels._core.operator import new_float32
 T = TypeVar("T")
 
 # Block, given scales, and the strides of computed ones.
-_Scaling: TypeAlias = tuple[list[int], Tensor | None, list[int] | None]
+Scaling: TypeAlias = tuple[list[int], Tensor | None, list[int] | None]
 
 
 def swapped(per_axis: Sequence[T]) -> list[T]:
@@ -29,7 +29,7 @@ def read_scaling(
     block: Block,
     scale: Tensor | float | None,
     strides: Sequence[int] | None,
-) -> _Scaling:
+) -> Scaling:
     sizes = list(read_block(f"{call.operation}: {prefix}block", block, x.ndim))
     if strides is not None:
         name = f"{call.operation}: {prefix}scale_strides"

@@ -2,10 +2,9 @@
 
 from torch import Tensor
 
-from quantkernels import _native
+from quantkernels import _operators
 from quantkernels._core.arguments import read_flag
-from quantkernels._core.call import Call
-from quantkernels._core.operator import Launch, operator
+from quantkernels._core.call import NO_OUTPUT, Call, OutputParts
 from quantkernels._core.quantized import Operand, Quantized
 
 
@@ -57,99 +56,44 @@ def append_kv(
     if q is None and q_out is not None:
         raise ValueError("append_kv: q_out is given without q; give both")
     scales_given = read_flag("append_kv: token_scales_given", token_scales_given)
-    arguments = (
-        call.tensor("k", k),
-        call.optional("v", v),
-        call.tensor("slots", slots),
-        *_destination(call, "k_cache", k_cache, scales_given),
-        *_destination(call, "v_cache", v_cache, scales_given),
-        None if q_out is None else call.optional("q", q),
-        *_destination(
-            call, "q" if q_out is None else "q_out", q if q_out is None else q_out, scales_given
-        ),
+    k, slots = call.tensor("k", k), call.tensor("slots", slots)
+    keys = _destination(call, "k_cache", k_cache, scales_given)
+    values = _destination(call, "v_cache", v_cache, scales_given)
+    in_place = q_out is None
+    queries = _destination(
+        call, "q" if in_place else "q_out", q if in_place else q_out, scales_given
+    )
+    rotary = (
         call.optional("positions", positions),
         call.optional("cos", cos),
         call.optional("sin", sin),
         read_flag("append_kv: rotary_interleaved", rotary_interleaved),
         rotary_offset,
-        read_flag("append_kv: hadamard", hadamard),
-        call.optional("k_mean", k_mean),
-        scales_given,
     )
     call.require_no_gradient("the cache is written")
-    _append_kv(call, *arguments)
-
-
-def _destination(
-    call: Call, name: str, operand: Operand | None, scales_given: bool
-) -> tuple[Tensor | None, Tensor | None, Tensor | None, list[int] | None, str | None]:
-    """Values, scales to read, scales to write, block and format."""
-    if operand is None:
-        return None, None, None, None, None
-    values, scales, block, dtype = call.operand(name, operand)
-    call.written(name, operand.values if isinstance(operand, Quantized) else operand)
-    if not scales_given and block is not None and len(block) >= 3 and block[-3] == 1:
-        return values, None, scales, block, dtype
-    return values, scales, None, block, dtype
-
-
-@operator(
-    "append_kv(Tensor k, Tensor? v, Tensor slots,"
-    " Tensor(a!)? k_cache, Tensor? k_scales, Tensor(b!)? new_k_scales,"
-    " int[]? k_block, str? k_dtype,"
-    " Tensor(c!)? v_cache, Tensor? v_scales, Tensor(d!)? new_v_scales,"
-    " int[]? v_block, str? v_dtype,"
-    " Tensor? q,"
-    " Tensor(e!)? q_out, Tensor? q_scales, Tensor(f!)? new_q_scales, int[]? q_block, str? q_dtype,"
-    " Tensor? positions, Tensor? cos, Tensor? sin, bool rotary_interleaved, int rotary_offset,"
-    " bool hadamard, Tensor? k_mean, bool token_scales_given) -> ()"
-)
-def _append_kv(
-    launch: Launch,
-    k: Tensor,
-    v: Tensor | None,
-    slots: Tensor,
-    k_cache: Tensor | None,
-    k_scales: Tensor | None,
-    new_k_scales: Tensor | None,
-    k_block: list[int] | None,
-    k_dtype: str | None,
-    v_cache: Tensor | None,
-    v_scales: Tensor | None,
-    new_v_scales: Tensor | None,
-    v_block: list[int] | None,
-    v_dtype: str | None,
-    q: Tensor | None,
-    q_out: Tensor | None,
-    q_scales: Tensor | None,
-    new_q_scales: Tensor | None,
-    q_block: list[int] | None,
-    q_dtype: str | None,
-    positions: Tensor | None,
-    cos: Tensor | None,
-    sin: Tensor | None,
-    rotary_interleaved: bool,
-    rotary_offset: int,
-    hadamard: bool,
-    k_mean: Tensor | None,
-    token_scales_given: bool,
-) -> None:
-    """Without `q`, `q_out` is changed in place."""
-    launch(
-        _native.append_kv,
+    _operators.append_kv(
+        call,
         k,
         v,
         slots,
-        (k_cache, k_scales if new_k_scales is None else new_k_scales, k_block, k_dtype),
-        (v_cache, v_scales if new_v_scales is None else new_v_scales, v_block, v_dtype),
-        q_out if q is None else q,
-        (q_out, q_scales if new_q_scales is None else new_q_scales, q_block, q_dtype),
-        positions,
-        cos,
-        sin,
-        rotary_interleaved,
-        rotary_offset,
+        keys,
+        values,
+        None if in_place else q,
+        queries,
+        rotary,
         hadamard,
         k_mean,
-        token_scales_given,
+        scales_given,
+        in_place,
     )
+
+
+def _destination(call: Call, name: str, operand: Operand | None, scales_given: bool) -> OutputParts:
+    if operand is None:
+        return NO_OUTPUT
+    values, scales, block, dtype = call.operand(name, operand)
+    call.written(name, operand.values if isinstance(operand, Quantized) else operand)
+    if scales is None or block is None or scales_given or block[-3:-2] != [1]:
+        return values, scales, None, block, dtype
+    call.targets.append(scales)
+    return values, None, scales, block, dtype

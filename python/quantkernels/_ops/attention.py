@@ -1,28 +1,22 @@
 """Attention forward."""
 
 import math
-from typing import Literal, TypedDict, Unpack, cast, overload
+from typing import Literal, TypedDict, Unpack, overload
 
 import torch
 from torch import Tensor
 
+from quantkernels import _operators
 from quantkernels._core.arguments import (
-    FORMAT_OF,
-    FORMATS,
-    REAL_TYPES,
     WIDENED_TYPE,
     DType,
     read_flag,
-    read_number,
     read_real_type,
-    read_word,
 )
 from quantkernels._core.call import Call
 from quantkernels._core.quantized import Operand, Quantized
 from quantkernels._core.sequences import is_varlen, read_sequences
-from quantkernels._ops.attention_operators import attention_into, plain_attention
-
-_OUT_TYPES = {**REAL_TYPES, **{name: FORMATS[name] for name in ("e4m3", "e4m3fnuz", "int8")}}
+from quantkernels._formats import ATTENTION_OUT_TYPES, FORMAT_OF
 
 
 class _Options(TypedDict, total=False):
@@ -161,50 +155,18 @@ def attention(
     if cu_seqlens_k is not None or is_varlen(k) or is_varlen(v):
         cu_seqlens_k, (k, v) = read_sequences(call, "cu_seqlens_k", cu_seqlens_k, {"k": k, "v": v})
     q_parts = call.operand("q", q, True)
-    operands = (*q_parts, *call.operand("k", k, True), *call.operand("v", v, True))
-    if softmax_scale is not None:
-        softmax_scale = read_number("attention: softmax_scale", softmax_scale)
-    top_left = mask_alignment != "bottom_right" and _is_top_left(mask_alignment)
-    causal = read_flag("attention: causal", causal)
-    return_lse = read_flag("attention: return_lse", return_lse)
+    k_parts, v_parts = call.operand("k", k, True), call.operand("v", v, True)
+    if bias is not None and getattr(bias, "dtype", None) is torch.bool:
+        # Merely converted, PyTorch's boolean mask would add 1 to the logits that it shows.
+        raise NotImplementedError(
+            "attention: bias is torch.bool; use 0 where a key is seen and -inf where it is hidden"
+        )
     if out_dtype is not None:
-        dtype = read_real_type("attention: out_dtype", out_dtype, _OUT_TYPES)
+        dtype = read_real_type("attention: out_dtype", out_dtype, ATTENTION_OUT_TYPES)
     else:
         dtype = q_parts[0].dtype if q_parts[3] is None else WIDENED_TYPE
-
-    if (
-        window is None
-        and softcap is None
-        and bias is alibi_slopes is sinks is k_mean is out is out_scale is None
-        and cu_seqlens_q is cu_seqlens_k is kv_lengths is page_table is None
-        and max_seqlen_q is max_seqlen_k is None
-        and batch_invariant is fast_accumulate is False
-        and dtype not in FORMAT_OF
-    ):
-        outputs = plain_attention(
-            call, *operands, causal, top_left, softmax_scale, dtype, return_lse
-        )
-        result = call.result(outputs[0])
-        return (result, call.result(outputs[1])) if return_lse else result
-
-    options = (
-        cu_seqlens_q,
-        cu_seqlens_k,
-        call.optional("kv_lengths", kv_lengths),
-        call.optional("page_table", page_table),
-        0 if max_seqlen_q is None else _read_int("max_seqlen_q", max_seqlen_q),
-        0 if max_seqlen_k is None else _read_int("max_seqlen_k", max_seqlen_k),
-        *_read_window(window),
-        0.0 if softcap is None else read_number("attention: softcap", softcap),
-        None if bias is None else _read_bias(call, bias),
-        call.optional("alibi_slopes", alibi_slopes),
-        call.optional("sinks", sinks),
-        call.optional("k_mean", k_mean),
-        read_flag("attention: batch_invariant", batch_invariant),
-        read_flag("attention: fast_accumulate", fast_accumulate),
-    )
     scales = None if out_scale is None else call.factor("out_scale", out_scale)
-    shape = _out_shape(q_parts[0], operands[8], is_packed=cu_seqlens_q is not None)
+    shape = _out_shape(q_parts[0], v_parts[0], cu_seqlens_q is not None)
     if out is not None:
         dtype = call.out(out, None if out_dtype is None else dtype).dtype
     form = FORMAT_OF.get(dtype)
@@ -213,7 +175,7 @@ def attention(
     if written is None:
         written = q_parts[0].new_empty(*shape, dtype=dtype if form is None else call.storage(form))
     lse = None
-    if return_lse:
+    if return_lse is not False and read_flag("attention: return_lse", return_lse):
         lse = written.new_empty(*shape[:-3], shape[-2], shape[-3], dtype=torch.float32)
     if cu_seqlens_q is not None:
         # The library does not write the rows in no sequence.
@@ -222,8 +184,31 @@ def attention(
         if lse is not None:
             lse.fill_(-math.inf)
 
-    arguments = (*operands, causal, top_left, softmax_scale, written, scales, block, form, lse)
-    attention_into(call, *(arguments + options))
+    _operators.attention(
+        call,
+        q_parts,
+        k_parts,
+        v_parts,
+        (written, scales, None, block, form),
+        lse,
+        cu_seqlens_q,
+        cu_seqlens_k,
+        kv_lengths,
+        page_table,
+        max_seqlen_q,
+        max_seqlen_k,
+        causal,
+        mask_alignment,
+        window,
+        softmax_scale,
+        softcap,
+        bias,
+        alibi_slopes,
+        sinks,
+        k_mean,
+        batch_invariant,
+        fast_accumulate,
+    )
     output: Operand
     if scales is None or block is None or form is None:
         output = call.result(written if written.dtype == dtype else written.view(dtype))
@@ -232,51 +217,16 @@ def attention(
     return output if lse is None else (output, call.result(lse))
 
 
-def _is_top_left(alignment: object) -> bool:
-    corner = read_word("attention: mask_alignment", alignment)
-    if corner not in ("bottom_right", "top_left"):
-        raise ValueError(
-            f"attention: mask_alignment is {alignment!r}; use bottom_right or top_left"
-        )
-    return corner == "top_left"
-
-
-def _read_int(name: str, number: object) -> int:
-    """The library judges its value."""
-    if not isinstance(number, (int, torch.SymInt)) or not -(2**63) <= number < 2**63:
-        raise ValueError(f"attention: {name} is {number!r}; use a Python int of up to 64 bits")
-    return cast(int, number)
-
-
-def _read_window(window: object) -> tuple[int, int]:
-    if window is None:
-        return -1, -1
-    if not isinstance(window, (tuple, list)) or len(window) != 2:
-        raise ValueError(
-            f"attention: window is {window!r}; use (left, right), with -1 for no bound"
-        )
-    return _read_int("window[0]", window[0]), _read_int("window[1]", window[1])
-
-
-def _read_bias(call: Call, bias: Tensor) -> Tensor:
-    """Merely converted, PyTorch's boolean mask would add 1 to the logits that it shows."""
-    bias = call.tensor("bias", bias)
-    if bias.dtype is torch.bool:
-        raise NotImplementedError(
-            "attention: bias is torch.bool; use 0 where a key is seen and -inf where it is hidden"
-        )
-    return bias
-
-
-def _out_shape(q: Tensor, v: Tensor, is_packed: bool) -> tuple[int, ...]:
+def _out_shape(q: Tensor, v: Tensor, is_packed: bool) -> list[int]:
     """With a wrong rank nothing is allocated, and the library names the operand."""
-    rank = 3 if is_packed else 4
-    return (*q.shape[:-1], v.shape[-1]) if q.dim() == rank and v.dim() in (3, 4) else (0,) * rank
+    rank, sizes, values = 3 if is_packed else 4, [*q.shape], v.shape
+    if len(sizes) != rank or len(values) not in (3, 4):
+        return [0] * rank
+    sizes[-1] = values[-1]
+    return sizes
 
 
-def _out_scales(
-    scales: Tensor, shape: tuple[int, ...], dtype: torch.dtype
-) -> tuple[Tensor, list[int]]:
+def _out_scales(scales: Tensor, shape: list[int], dtype: torch.dtype) -> tuple[Tensor, list[int]]:
     """The output's scales at its rank, and their block."""
     if dtype not in FORMAT_OF:
         raise ValueError(

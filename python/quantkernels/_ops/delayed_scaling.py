@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
-from quantkernels import _native
-from quantkernels._core.arguments import FORMATS, DType, read_flag, read_format, read_word
+from quantkernels import _operators
+from quantkernels._core.arguments import DType, read_flag, read_format
 from quantkernels._core.call import Call
-from quantkernels._core.operator import Launch, new_like, operator
+from quantkernels._core.operator import new_like
 from quantkernels._core.scales import swapped
+from quantkernels._formats import FORMATS
 
 
 def quant_max(
@@ -85,14 +86,14 @@ def update_multipliers(
     call = Call("update_multipliers")
     if not isinstance(margin, int) or not -(2**31) <= margin < 2**31:
         raise ValueError(f"update_multipliers: margin is {margin!r}; use an int from -16 to 16")
-    _update_multipliers(
+    _operators.update_multipliers(
         call,
         call.written("history", history),
         call.written("multipliers", multipliers),
-        None if scales_out is None else call.written("scales_out", scales_out),
-        call.optional("max_values", max_values),
         read_format("update_multipliers: dtype", dtype),
         margin,
+        max_values,
+        None if scales_out is None else call.written("scales_out", scales_out),
     )
 
 
@@ -126,62 +127,20 @@ def _cast(
     storage = call.storage(dtype)
     codes = new_like(x, storage)
     copy = x.new_empty(swapped(x.shape), dtype=storage) if transposes else None
-    rounding = read_word("quant_max: rounding", rounding)
-    nan_to_zero = read_flag("quant_max: nan_to_zero", nan_to_zero)
-    _quant_max(
-        call, x, multiplier, codes, copy, amax, scale, dtype, accumulate_amax, rounding, nan_to_zero
+    _operators.quant_max(
+        call,
+        x,
+        multiplier,
+        (codes, dtype),
+        amax,
+        scale,
+        (copy, dtype),
+        accumulate_amax,
+        rounding,
+        nan_to_zero,
     )
     results = [codes] if copy is None else [codes, copy]
     if call.sources or not call.is_direct:
         results = [call.result(values.view(FORMATS[dtype])) for values in results]
     results.append(call.result(amax) if amax_out is None else amax)
     return results
-
-
-@operator(
-    "quant_max(Tensor x, Tensor multiplier, Tensor(a!) codes, Tensor(b!)? transposed,"
-    " Tensor(c!) amax, Tensor(d!)? scale, str dtype, bool accumulate_amax, str? rounding,"
-    " bool nan_to_zero) -> ()"
-)
-def _quant_max(
-    launch: Launch,
-    x: Tensor,
-    multiplier: Tensor,
-    codes: Tensor,
-    transposed: Tensor | None,
-    amax: Tensor,
-    scale: Tensor | None,
-    dtype: str,
-    accumulate_amax: bool,
-    rounding: str | None,
-    nan_to_zero: bool,
-) -> None:
-    launch(
-        _native.quant_max,
-        x,
-        multiplier,
-        codes,
-        transposed,
-        amax,
-        scale,
-        dtype,
-        accumulate_amax,
-        rounding,
-        nan_to_zero,
-    )
-
-
-@operator(
-    "update_multipliers(Tensor(a!) history, Tensor(b!) multipliers, Tensor(c!)? scales,"
-    " Tensor? max_values, str dtype, int margin) -> ()"
-)
-def _update_multipliers(
-    launch: Launch,
-    history: Tensor,
-    multipliers: Tensor,
-    scales: Tensor | None,
-    max_values: Tensor | None,
-    dtype: str,
-    margin: int,
-) -> None:
-    launch(_native.update_multipliers, history, multipliers, scales, max_values, dtype, margin)

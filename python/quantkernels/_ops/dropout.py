@@ -11,10 +11,6 @@ from quantkernels._core.call import Call
 
 # The probability, the mask, and the seed and offset on the host and then on the device.
 Dropout: TypeAlias = tuple[float, Tensor | None, int, int, Tensor | None, Tensor | None]
-DROPOUT_SCHEMA = (
-    "float probability, Tensor? mask, SymInt seed, SymInt offset,"
-    " Tensor? device_seed, Tensor? device_offset"
-)
 
 
 def read_dropout(

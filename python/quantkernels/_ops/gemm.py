@@ -1,15 +1,13 @@
 """Scaled matrix multiplication."""
 
-import torch
 from torch import Tensor
 
-from quantkernels import _native
-from quantkernels._core.arguments import REAL_TYPES, WIDENED_TYPE, DType, read_flag, read_real_type
+from quantkernels import _operators
+from quantkernels._core.arguments import WIDENED_TYPE, DType, read_flag, read_real_type
 from quantkernels._core.call import Call
-from quantkernels._core.operator import Launch, as_int32, operator
+from quantkernels._core.operator import as_int32
 from quantkernels._core.quantized import Operand
-
-_OUT_TYPES = {**REAL_TYPES, "fp64": torch.float64, "int32": torch.int32}
+from quantkernels._formats import GEMM_OUT_TYPES
 
 
 def gemm(
@@ -56,8 +54,7 @@ def gemm(
     a_parts, b_parts = call.operand("a", a), call.operand("b", b)
     accumulate = read_flag("gemm: accumulate", accumulate)
     if out_dtype is not None:
-        out_dtype = read_real_type("gemm: out_dtype", out_dtype, _OUT_TYPES)
-    bias = call.optional("bias", bias)
+        out_dtype = read_real_type("gemm: out_dtype", out_dtype, GEMM_OUT_TYPES)
     if out is not None:
         out = call.out(out, out_dtype)
     elif accumulate:
@@ -72,57 +69,17 @@ def gemm(
         out = rows.new_empty(shape, dtype=out_dtype)
         if group_offsets is not None or row_counts is not None:
             out.zero_()
-    _gemm(
+    _operators.gemm(
         call,
-        *a_parts,
-        *b_parts,
-        out,
+        a_parts,
+        b_parts,
+        (out, None, None, None, None),
         bias,
-        call.optional("group_offsets", group_offsets),
-        call.optional("row_counts", row_counts),
-        accumulate,
-        read_flag("gemm: fast_accumulate", fast_accumulate),
-        read_flag("gemm: batch_invariant", batch_invariant),
-        read_flag("gemm: allow_tf32", allow_tf32),
-    )
-    return call.result(out)
-
-
-@operator(
-    "gemm(Tensor a, Tensor? a_scales, int[]? a_block, str? a_dtype,"
-    " Tensor b, Tensor? b_scales, int[]? b_block, str? b_dtype,"
-    " Tensor(a!) result, Tensor? bias, Tensor? group_offsets, Tensor? row_counts,"
-    " bool accumulate, bool fast_accumulate, bool batch_invariant, bool allow_tf32) -> ()"
-)
-def _gemm(
-    launch: Launch,
-    a: Tensor,
-    a_scales: Tensor | None,
-    a_block: list[int] | None,
-    a_dtype: str | None,
-    b: Tensor,
-    b_scales: Tensor | None,
-    b_block: list[int] | None,
-    b_dtype: str | None,
-    result: Tensor,
-    bias: Tensor | None,
-    group_offsets: Tensor | None,
-    row_counts: Tensor | None,
-    accumulate: bool,
-    fast_accumulate: bool,
-    batch_invariant: bool,
-    allow_tf32: bool,
-) -> None:
-    launch(
-        _native.gemm,
-        (a, a_scales, a_block, a_dtype),
-        (b, b_scales, b_block, b_dtype),
-        result,
-        bias,
-        as_int32(group_offsets),
-        as_int32(row_counts),
+        as_int32(call.optional("group_offsets", group_offsets)),
+        as_int32(call.optional("row_counts", row_counts)),
         accumulate,
         fast_accumulate,
         batch_invariant,
         allow_tf32,
     )
+    return call.result(out)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from quantkernels import _native
+from quantkernels import _operators
 from quantkernels._core.arguments import DType, read_real_type
 from quantkernels._core.call import Call
-from quantkernels._core.operator import Launch, new_like, operator
+from quantkernels._core.operator import new_like
 
 
 def merge_attention(
@@ -35,9 +35,9 @@ def merge_attention(
         )
     if out_dtype is None:
         out_dtype = out_list[0].dtype
-    out, lse = _merge_attention(
-        call, out_list, lse_list, read_real_type("merge_attention: out_dtype", out_dtype)
-    )
+    out = new_like(out_list[0], read_real_type("merge_attention: out_dtype", out_dtype))
+    lse = new_like(lse_list[0], torch.float32)
+    _operators.merge_attention(call, (out_list, lse_list), out, lse)
     return call.result(out), call.result(lse)
 
 
@@ -47,12 +47,3 @@ def _parts(call: Call, name: str, parts: object) -> list[Tensor]:
     if not isinstance(listed, (list, tuple)) or not listed:
         raise ValueError(f"merge_attention: {name} holds no parts; give a list of tensors")
     return [call.tensor(f"{name}[{index}]", part) for index, part in enumerate(listed)]
-
-
-@operator("merge_attention(Tensor[] outs, Tensor[] lses, ScalarType out_dtype) -> Tensor[]")
-def _merge_attention(
-    launch: Launch, outs: list[Tensor], lses: list[Tensor], out_dtype: torch.dtype
-) -> list[Tensor]:
-    out, lse = new_like(outs[0], out_dtype), new_like(lses[0], torch.float32)
-    launch(_native.merge_attention, outs, lses, out, lse)
-    return [out, lse]

@@ -6,10 +6,9 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from quantkernels import _native
+from quantkernels import _operators
 from quantkernels._core.call import Call
-from quantkernels._core.operator import Launch, new_like, operator
-from quantkernels._ops.dropout import DROPOUT_SCHEMA
+from quantkernels._core.operator import new_like
 
 
 class Settings(NamedTuple):
@@ -74,40 +73,33 @@ class Differentiable(torch.autograd.Function):
             vector(wants_weight, 1),
             vector(wants_bias, 2),
         ]
-        _norm_backward(
+        _operators.norm_backward(
             call,
+            "rms" if mean is None else "layer",
             z,
-            call.optional("weight", weight),
+            weight,
             smoothing,
             mean,
             rstd,
-            torch.zeros_like(z) if grad_y is None else call.tensor("grad_output", grad_y),
-            call.optional("grad_sum", grad_sum),
+            torch.zeros_like(z) if grad_y is None else grad_y,
+            grad_sum,
             gradients[0],
             gradients[1],
             gradients[2],
             gradients[3],
             gradients[4],
             settings.zero_centered_weight,
+            (
+                settings.probability,
+                mask,
+                settings.seed,
+                settings.offset,
+                device_seed,
+                device_offset,
+            ),
             settings.dropout_after,
-            settings.probability,
-            mask,
-            settings.seed,
-            settings.offset,
-            device_seed,
-            device_offset,
         )
         gradients = [None if one is None else call.result(one) for one in gradients]
         if wants_residual and shares:
             gradients[2] = gradients[0]
         return (*gradients, *[None] * (len(ctx.needs_input_grad) - len(gradients)))
-
-
-@operator(
-    "norm_backward(Tensor z, Tensor? weight, Tensor? smoothing, Tensor? mean, Tensor rstd,"
-    " Tensor grad_output, Tensor? grad_sum, Tensor(a!)? grad_input, Tensor(b!)? grad_input_bias,"
-    " Tensor(c!)? grad_residual, Tensor(d!)? grad_weight, Tensor(e!)? grad_bias,"
-    f" bool zero_centered_weight, bool dropout_after, {DROPOUT_SCHEMA}) -> ()"
-)
-def _norm_backward(launch: Launch, *args: Any) -> None:  # noqa: ANN401
-    launch(_native.norm_backward, *args)

@@ -1,14 +1,13 @@
 """What layer_norm and rms_norm do with their arguments."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
-from quantkernels import _native
+from quantkernels import _operators
 from quantkernels._core.arguments import (
-    FORMATS,
     Block,
     DType,
     read_flag,
@@ -16,12 +15,13 @@ from quantkernels._core.arguments import (
     read_number,
     read_positive,
 )
-from quantkernels._core.call import Call
+from quantkernels._core.call import Call, OutputParts
 from quantkernels._core.gradients import without_backward
-from quantkernels._core.operator import Launch, new_like, operator
+from quantkernels._core.operator import new_like
 from quantkernels._core.quantized import Quantized, assemble
 from quantkernels._core.scales import new_scales, read_scaling
-from quantkernels._ops.dropout import DROPOUT_SCHEMA, read_dropout
+from quantkernels._formats import FORMATS
+from quantkernels._ops.dropout import read_dropout
 from quantkernels._ops.norm_backward import Differentiable, Settings
 from quantkernels._ops.quantize import quantize
 
@@ -43,7 +43,7 @@ class _Output:
         self.dtype = None if dtype is None else read_format(f"{name}: quantize_to", dtype)
         self.pow2 = read_flag(f"{name}: pow2", pow2)
         self.max_value = (
-            0.0 if max_value is None else read_positive(f"{name}: max_value", max_value)
+            None if max_value is None else read_positive(f"{name}: max_value", max_value)
         )
         self.block: list[int] | None = None
         self.scales: Tensor | None = None
@@ -71,9 +71,13 @@ class _Output:
 
     def scale_for(self, amax: Tensor) -> None:
         assert self.dtype is not None and self.scales is not None
-        scale = quantize(amax, self.dtype, pow2=self.pow2, max_value=self.max_value or None).scales
+        scale = quantize(amax, self.dtype, pow2=self.pow2, max_value=self.max_value).scales
         self.scales = scale.view(self.scales.shape)
-        self.is_given, self.pow2, self.max_value = True, False, 0.0
+        self.is_given, self.pow2, self.max_value = True, False, None
+
+    def parts(self) -> OutputParts:
+        given, new = (self.scales, None) if self.is_given else (None, self.scales)
+        return self.values, given, new, self.block, self.dtype
 
     def quantized(self, proxy: Tensor | None) -> Quantized:
         assert self.dtype is not None and self.scales is not None and self.block is not None
@@ -105,7 +109,6 @@ def normalize(
     _refuse_gradient(name, "smoothing", measuring[0])
     smoothing = call.optional("smoothing", measuring[0])
     amax = None if measuring[1] is None else call.written("amax_out", measuring[1])
-    accumulates = read_flag(f"{name}: accumulate_amax", measuring[2])
     eps = read_number(f"{name}: eps", options[0])
     is_zero_centered = read_flag(f"{name}: zero_centered_weight", options[1])
     is_in_place = read_flag(f"{name}: inplace", options[2])
@@ -131,46 +134,59 @@ def normalize(
         )
         mean = None if is_rms else torch.empty_like(rstd)
 
-    sources = is_rms, x, input_bias, weight, bias, smoothing, eps, is_zero_centered
+    kind = "rms" if is_rms else "layer"
     if output.needs_whole_amax():
         whole = x.new_empty((), dtype=torch.float32)
         # Only the amax is kept, but int8 codes need some scale.
         unit = whole.new_ones(()) if output.dtype == "int8" else None
-        uncast = output.values, None, unit, None, output.dtype, False, 0.0
-        _norm(
+        _operators.norm(
             call,
-            *sources,
+            kind,
+            x,
+            input_bias,
             residual,
-            False,
+            weight,
+            bias,
+            smoothing,
+            (output.values, unit, None, None, output.dtype),
             None,
             None,
             None,
             whole,
-            False,
-            *uncast,
+            eps,
+            is_zero_centered,
+            dropout,
             is_after,
-            *dropout,
+            unit is not None,
+            False,
+            None,
+            False,
+            False,
         )
         output.scale_for(whole)
-    _norm(
+    _operators.norm(
         call,
-        *sources,
+        kind,
+        x,
+        input_bias,
         None if is_in_place else residual,
-        is_in_place,
+        weight,
+        bias,
+        smoothing,
+        output.parts(),
         total,
         mean,
         rstd,
         amax,
-        accumulates,
-        output.values,
-        None if output.is_given else output.scales,
-        output.scales if output.is_given else None,
-        output.block,
-        output.dtype,
+        eps,
+        is_zero_centered,
+        dropout,
+        is_after,
+        output.is_given,
         output.pow2,
         output.max_value,
-        is_after,
-        *dropout,
+        measuring[2],
+        is_in_place,
     )
 
     y = output.values
@@ -193,16 +209,3 @@ def normalize(
 def _refuse_gradient(operation: str, name: str, constant: object) -> None:
     if isinstance(constant, Tensor) and constant.requires_grad and torch.is_grad_enabled():
         raise NotImplementedError(f"{operation}: {name} requires grad, but has none; detach it")
-
-
-# What is only read has other arguments than what is written, or torch.compile would copy it.
-@operator(
-    "norm(bool is_rms, Tensor x, Tensor? input_bias, Tensor? weight, Tensor? bias,"
-    " Tensor? smoothing, float eps, bool zero_centered_weight, Tensor? residual,"
-    " bool total_is_residual, Tensor(a!)? total, Tensor(b!)? mean, Tensor(c!)? rstd,"
-    " Tensor(d!)? amax, bool accumulate_amax, Tensor(e!) values, Tensor(f!)? scales,"
-    " Tensor? given_scales, int[]? block, str? dtype, bool pow2, float max_value,"
-    f" bool dropout_after, {DROPOUT_SCHEMA}) -> ()"
-)
-def _norm(launch: Launch, *args: Any) -> None:  # noqa: ANN401
-    launch(_native.norm, *args)

@@ -5,21 +5,18 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from quantkernels import _native
+from quantkernels import _operators
 from quantkernels._core.arguments import (
     Block,
     DType,
-    read_flag,
     read_format,
-    read_positive,
     read_real_type,
-    read_word,
 )
-from quantkernels._core.call import Call
+from quantkernels._core.call import NO_OUTPUT, Call, OutputParts
 from quantkernels._core.gradients import straight_through
-from quantkernels._core.operator import Launch, as_int32, new_like, operator
+from quantkernels._core.operator import as_int32, new_like
 from quantkernels._core.quantized import Operand, Quantized
-from quantkernels._core.scales import new_scales, read_scaling, swapped
+from quantkernels._core.scales import Scaling, new_scales, read_scaling, swapped
 from quantkernels._core.sequences import keep_sequences
 
 
@@ -64,25 +61,25 @@ def quantize(
     x = call.tensor("x", x)
     dtype = read_format("quantize: dtype", dtype)
     sizes, given, strides = read_scaling(call, "", x, block, scale, scale_strides)
-    cast = _read_cast(rounding, nan_to_zero, pow2, max_value, activation)
-    up, starts = call.optional("up", up), call.optional("cu_seqlens", cu_seqlens)
+    starts = call.optional("cu_seqlens", cu_seqlens)
     blocks = [] if block is None else sizes  # In a packed batch, zeros would mean per sequence.
-    outputs = _quantize(
+    codes = _new_tokens(x, call.storage(dtype), starts)
+    scales, output = _output(codes, (blocks, given, strides), dtype, starts)
+    _operators.quantize(
         call,
         x,
-        dtype,
-        call.storage(dtype),
-        blocks,
-        given,
-        strides,
-        None,
-        None,
-        None,
+        output,
+        given is not None,
+        rounding,
+        nan_to_zero,
+        pow2,
+        max_value,
+        activation,
         up,
-        starts,
-        *cast,
+        NO_OUTPUT,
+        as_int32(starts),
     )
-    operand = call.quantized(outputs[0], outputs[1] if given is None else given, sizes, dtype)
+    operand = call.quantized(codes, scales, sizes, dtype)
     return keep_sequences(operand, starts)
 
 
@@ -119,30 +116,34 @@ def quantize_with_transpose(
     second = read_scaling(
         call, "transposed_", x, transposed_block, transposed_scale, transposed_scale_strides
     )
-    cast = _read_cast(rounding, nan_to_zero, pow2, max_value, activation)
-    up = call.optional("up", up)
-    outputs = _quantize(
+    codes = new_like(x, call.storage(dtype))
+    copy = codes.new_empty(swapped(x.shape))
+    scales, output = _output(codes, first, dtype)
+    scales_given = first[1] is not None
+    transposed: OutputParts
+    if second[1] is None and second[2] is None and second[0] == swapped(first[0]):
+        copy_scales, transposed = None, (copy, None, None, None, dtype)
+    elif scales_given != (second[1] is not None):
+        raise ValueError("quantize: give both scale and transposed_scale, or neither")
+    else:
+        copy_scales, transposed = _output(copy, second, dtype)
+    _operators.quantize(
         call,
         x,
-        dtype,
-        call.storage(dtype),
-        first[0],
-        first[1],
-        first[2],
-        second[0],
-        second[1],
-        second[2],
+        output,
+        scales_given,
+        rounding,
+        nan_to_zero,
+        pow2,
+        max_value,
+        activation,
         up,
+        transposed,
         None,
-        *cast,
     )
-    scales, rest = (outputs[1], outputs[2:]) if first[1] is None else (first[1], outputs[1:])
-    copy_scales = rest[1] if len(rest) > 1 else second[1]
-    if copy_scales is None:
-        copy_scales = scales.mT
     return (
-        call.quantized(outputs[0], scales, first[0], dtype),
-        call.quantized(rest[0], copy_scales, second[0], dtype),
+        call.quantized(codes, scales, first[0], dtype),
+        call.quantized(copy, scales.mT if copy_scales is None else copy_scales, second[0], dtype),
     )
 
 
@@ -155,30 +156,15 @@ def dequantize(q: Operand, dtype: DType = torch.float32) -> Tensor:
     call = Call("dequantize")
     parts = call.operand("q", q, packed=True)
     cu_seqlens = call.optional("q.cu_seqlens", q.cu_seqlens) if isinstance(q, Quantized) else None
-    outputs = _dequantize(call, *parts, cu_seqlens, read_real_type("dequantize: dtype", dtype))
+    values, scales, block, _ = parts
+    out = _new_tokens(values, read_real_type("dequantize: dtype", dtype), cu_seqlens)
+    is_packed_per_token = cu_seqlens is not None and block and block[0] == 1
+    if is_packed_per_token and scales is not None and scales.shape[:1] == values.shape[:1]:
+        cu_seqlens = None  # quantize_heads leaves no spare rows between the sequences' scales.
+    _operators.dequantize(call, parts, out, as_int32(cu_seqlens))
     if isinstance(q, Quantized) and q.proxy is not None:
-        return straight_through(outputs[0], q.proxy)
-    return call.result(outputs[0])
-
-
-def _read_cast(
-    rounding: object, nan_to_zero: object, pow2: object, max_value: object, activation: object
-) -> tuple[str | None, bool, bool, float, str | None]:
-    if rounding is max_value is activation is None and nan_to_zero is pow2 is False:
-        return None, False, False, 0.0, None
-    return (
-        read_word("quantize: rounding", rounding),
-        read_flag("quantize: nan_to_zero", nan_to_zero),
-        read_flag("quantize: pow2", pow2),
-        0.0 if max_value is None else read_positive("quantize: max_value", max_value),
-        read_word("quantize: activation", activation),
-    )
-
-
-def _shares_scales(
-    block: list[int], transposed_block: list[int], scale: Tensor | None, strides: list[int] | None
-) -> bool:
-    return scale is None and strides is None and transposed_block == swapped(block)
+        return straight_through(out, q.proxy)
+    return call.result(out)
 
 
 def _new_tokens(like: Tensor, dtype: torch.dtype, cu_seqlens: Tensor | None) -> Tensor:
@@ -187,84 +173,12 @@ def _new_tokens(like: Tensor, dtype: torch.dtype, cu_seqlens: Tensor | None) -> 
     return out if cu_seqlens is None else out.zero_()
 
 
-@operator(
-    "quantize(Tensor x, str dtype, ScalarType storage,"
-    " int[] block, Tensor? scale, SymInt[]? scale_strides,"
-    " int[]? transposed_block, Tensor? transposed_scale, SymInt[]? transposed_scale_strides,"
-    " Tensor? up, Tensor? cu_seqlens, str? rounding, bool nan_to_zero, bool pow2,"
-    " float max_value, str? activation) -> Tensor[]"
-)
-def _quantize(
-    launch: Launch,
-    x: Tensor,
-    dtype: str,
-    storage: torch.dtype,
-    block: list[int],
-    scale: Tensor | None,
-    scale_strides: list[int] | None,
-    transposed_block: list[int] | None,
-    transposed_scale: Tensor | None,
-    transposed_scale_strides: list[int] | None,
-    up: Tensor | None,
-    cu_seqlens: Tensor | None,
-    rounding: str | None,
-    nan_to_zero: bool,
-    pow2: bool,
-    max_value: float,
-    activation: str | None,
-) -> list[Tensor]:
-    """Returns the codes and any computed scales, then the same for the transposed copy."""
-    is_given = scale is not None
-    codes = _new_tokens(x, storage, cu_seqlens)
-    outputs = [codes]
-    if scale is None:
-        scale = new_scales(codes, block, scale_strides, cu_seqlens)
-        outputs.append(scale)
-
-    copy = None
-    if transposed_block is not None:
-        copy = x.new_empty(swapped(x.shape), dtype=storage)
-        outputs.append(copy)
-        if _shares_scales(block, transposed_block, transposed_scale, transposed_scale_strides):
-            transposed_block = None
-        elif is_given != (transposed_scale is not None):
-            raise ValueError("quantize: give both scale and transposed_scale, or neither")
-        elif not is_given:
-            transposed_scale = new_scales(copy, transposed_block, transposed_scale_strides)
-            outputs.append(transposed_scale)
-    launch(
-        _native.quantize,
-        x,
-        (codes, scale, block, dtype),
-        (copy, transposed_scale, transposed_block, dtype),
-        is_given,
-        rounding,
-        nan_to_zero,
-        pow2,
-        max_value,
-        activation,
-        up,
-        as_int32(cu_seqlens),
-    )
-    return outputs
-
-
-@operator(
-    "dequantize(Tensor values, Tensor? scales, int[]? block, str? dtype, Tensor? cu_seqlens,"
-    " ScalarType out_dtype) -> Tensor[]"
-)
-def _dequantize(
-    launch: Launch,
-    values: Tensor,
-    scales: Tensor | None,
-    block: list[int] | None,
-    dtype: str | None,
-    cu_seqlens: Tensor | None,
-    out_dtype: torch.dtype,
-) -> list[Tensor]:
-    out = _new_tokens(values, out_dtype, cu_seqlens)
-    is_packed_per_token = cu_seqlens is not None and block and block[0] == 1
-    if is_packed_per_token and scales is not None and scales.shape[:1] == values.shape[:1]:
-        cu_seqlens = None  # quantize_heads leaves no spare rows between the sequences' scales.
-    launch(_native.dequantize, (values, scales, block, dtype), out, as_int32(cu_seqlens))
-    return [out]
+def _output(
+    codes: Tensor, scaling: Scaling, dtype: str, cu_seqlens: Tensor | None = None
+) -> tuple[Tensor, OutputParts]:
+    """The given scales or new ones, and the operand that has them."""
+    block, given, strides = scaling
+    if given is not None:
+        return given, (codes, given, None, block, dtype)
+    scales = new_scales(codes, block, strides, cu_seqlens)
+    return scales, (codes, None, scales, block, dtype)

@@ -5,10 +5,10 @@ from typing import Literal, TypedDict, Unpack, overload
 import torch
 from torch import Tensor
 
-from quantkernels import _native
+from quantkernels import _operators
 from quantkernels._core.arguments import Block, DType, read_flag, read_format
 from quantkernels._core.call import Call
-from quantkernels._core.operator import Launch, new_like, operator
+from quantkernels._core.operator import new_like
 from quantkernels._core.quantized import Quantized
 from quantkernels._core.scales import new_scales, read_scaling
 from quantkernels._core.sequences import keep_sequences
@@ -67,59 +67,21 @@ def quantize_heads(
     if remove_mean and mean is not None:
         raise ValueError("quantize_heads: remove_mean finds the mean, but one is given; choose one")
     mean, starts = call.optional("mean", mean), call.optional("cu_seqlens", cu_seqlens)
-    outputs = _quantize_heads(
-        call,
-        x,
-        dtype,
-        call.storage(dtype),
-        [] if block is None else sizes,
-        given,
-        read_flag("quantize_heads: hadamard", hadamard),
-        remove_mean,
-        mean,
-        starts,
-    )
-    scales = outputs[1] if given is None else given
-    operand = keep_sequences(call.quantized(outputs[0], scales, sizes, dtype), starts)
-    return (operand, call.result(outputs[-1])) if remove_mean else operand
-
-
-@operator(
-    "quantize_heads(Tensor x, str dtype, ScalarType storage, int[] block, Tensor? scale,"
-    " bool hadamard, bool remove_mean, Tensor? mean, Tensor? cu_seqlens) -> Tensor[]"
-)
-def _quantize_heads(
-    launch: Launch,
-    x: Tensor,
-    dtype: str,
-    storage: torch.dtype,
-    block: list[int],
-    scale: Tensor | None,
-    hadamard: bool,
-    remove_mean: bool,
-    mean: Tensor | None,
-    cu_seqlens: Tensor | None,
-) -> list[Tensor]:
-    """Returns the codes, any computed scales, and any computed mean."""
-    codes = new_like(x, storage)
-    outputs = [codes]
-    is_packed = cu_seqlens is not None
-    if scale is None:
-        restarts = None if block[:1] == [1] else cu_seqlens  # Scales per token have no spare rows.
-        outputs.append(new_scales(codes, block, None, restarts, has_unused=is_packed))
-    if is_packed:
+    codes = new_like(x, call.storage(dtype))
+    if starts is not None:
         codes.zero_()  # The library does not write the tokens outside every sequence.
+    blocks = [] if block is None else sizes
+    scales = given
+    if scales is None:
+        restarts = None if blocks[:1] == [1] else starts  # Scales per token have no spare rows.
+        scales = new_scales(codes, blocks, None, restarts, has_unused=starts is not None)
+    found = None
     if remove_mean:
-        batch = x.shape[:1] if cu_seqlens is None else [torch.sym_max(cu_seqlens.numel() - 1, 0)]
-        outputs.append(x.new_empty([*batch, 1, *x.shape[-2:]], dtype=torch.float32))
-    launch(
-        _native.quantize_heads,
-        x,
-        (codes, outputs[1] if scale is None else scale, block, dtype),
-        hadamard,
-        outputs[-1] if remove_mean else mean,
-        cu_seqlens,
-        scale is not None,
-        mean is not None,
+        batch = x.shape[:1] if starts is None else [torch.sym_max(starts.numel() - 1, 0)]
+        found = x.new_empty([*batch, 1, *x.shape[-2:]], dtype=torch.float32)
+    output = codes, given, scales if given is None else None, blocks, dtype
+    _operators.quantize_heads(
+        call, x, output, hadamard, (mean, found), starts, given is not None, mean is not None
     )
-    return outputs
+    operand = keep_sequences(call.quantized(codes, scales, sizes, dtype), starts)
+    return operand if found is None else (operand, call.result(found))
