@@ -176,3 +176,15 @@ def test_views_in_another_type(device):
         compiled(x, slots, got, index)
         step(x, slots, want, index)
         assert_identical(got, want)
+
+
+@pytest.mark.parametrize("pages", [2, None], ids=["static", "growing"])
+def test_inputs_that_interleave_in_one_tensor(device, pages):
+    append = torch.compile(qk.append_kv, fullgraph=True)
+    x, slots = torch.ones(1, HEADS, SIZE, device=device), torch.tensor([3], device=device)
+    for layer in (1, 3, 0, 1):
+        kv = torch.zeros(LAYERS, pages or 2 + layer, 2, 16, HEADS, SIZE, device=device)
+        wanted = kv.clone()
+        wanted[layer, 0, 0, 3], wanted[layer, 0, 1, 3] = 1, 2
+        append(x, 2 * x, kv[layer, :, 0], kv[layer, :, 1], slots)
+        assert torch.equal(kv, wanted)

@@ -28,7 +28,7 @@ class Launch(Protocol):
 
 
 def _skip(function: Callable[P, None], /, *args: P.args, **kwargs: P.kwargs) -> None:
-    pass
+    views.guard_interleaved_inputs()
 
 
 def operator(

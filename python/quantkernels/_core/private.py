@@ -58,6 +58,25 @@ def is_observed() -> bool:
     )
 
 
+def graph_inputs() -> list[tuple[Tensor, object]]:
+    """While Dynamo traces: the fake tensors that have entered its graph, each with its source."""
+    context = _find("torch._guards:TracingContext.try_get", lambda: None)()
+    shapes = getattr(getattr(context, "fake_mode", None), "shape_env", None)
+    tracked = getattr(shapes, "tracked_fakes", None) or ()
+    return [(each.fake, each.source) for each in tracked if isinstance(each.fake, Tensor)]
+
+
+def guard_storage_offset(source: object) -> None:
+    """Has Dynamo compile again when this input's offset changes. Dynamo is slow to import."""
+    names = (
+        *("guards:install_guard", "guards:GuardBuilder.EQUALS_MATCH"),
+        *("source:TensorPropertySource", "source:TensorProperty.STORAGE_OFFSET"),
+    )
+    install, equals, property_of, offset = found = [_find(f"torch._dynamo.{n}") for n in names]
+    if None not in found:
+        install(property_of(source, offset).make_guard(equals))
+
+
 def version_of(tensor: Tensor) -> int | None:
     """Counts the writes to a tensor. Those to an inference tensor are not counted."""
     return None if tensor.is_inference() else getattr(tensor, "_version", None)

@@ -8,7 +8,9 @@ each view's place in one, and rebuilds the views as it runs.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import combinations
 from typing import Any, cast
 
 import torch
@@ -39,6 +41,27 @@ def write_in_bases(kernel: Callable[..., None], written: list[int], *args: Any) 
         if arguments[index] is not None:
             arguments[index] = _view_at(arguments[index], bases + siblings)
     kernel(*arguments)
+
+
+def guard_interleaved_inputs() -> None:
+    """Inputs such as `kv[i, :, 0]` and `kv[i, :, 1]` are merged into one base for a graph that writes
+    them. Static offsets are then fixed at the first call's, and nothing checks them."""
+    by_storage = defaultdict(list)
+    for tensor, source in private.graph_inputs():
+        if tensor.layout is torch.strided and isinstance(tensor.storage_offset(), int):
+            by_storage[id(tensor.untyped_storage())].append((tensor, source))
+    for inputs in by_storage.values():
+        if any(_interleave(a, b) for (a, _), (b, _) in combinations(inputs, 2)):
+            for _, source in inputs:
+                private.guard_storage_offset(source)
+
+
+def _interleave(a: Tensor, b: Tensor) -> bool:
+    def end(x: Tensor) -> int:
+        last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
+        return x.storage_offset() + last + 1
+
+    return bool(a.storage_offset() < end(b) and b.storage_offset() < end(a))
 
 
 def write_in_copies(overload: Callable[..., None], written: list[int], args: Sequence[Any]) -> None:
