@@ -1,5 +1,8 @@
 """quantkernels.nn against the formulas in float64."""
 
+import copy
+import operator
+
 import pytest
 import quantkernels as qk
 import torch
@@ -7,7 +10,7 @@ import torch_reference as reference
 from torch.nn import functional
 
 # The blocks of x and of the weight.
-BLOCKS = {"tensor": ((0, 0), (0, 0)), "row": ((1, 0), (1, 0)), "block": ((1, 128), (128, 128))}
+BLOCKS = {"tensor": ((1, 0), (0, 0)), "row": ((1, 0), (1, 0)), "block": ((1, 128), (128, 128))}
 
 
 def rounded(x, name, block):
@@ -26,6 +29,67 @@ def test_linear(name, scale_mode, device):
         want = rounded(x, name, BLOCKS[scale_mode][0]) @ weight64.T + reference.real(bias)
         assert reference.relative_error(linear(x), want) < 1e-3
     assert linear(weight.new_empty(2, 0, 272)).shape == (2, 0, 144)
+
+
+@pytest.mark.parametrize("scale_mode", BLOCKS)
+@pytest.mark.parametrize("name", ["e4m3", "int8"])
+def test_an_outlier_token_does_not_change_the_others(name, scale_mode, device):
+    linear = qk.nn.Linear(torch.randn(32, 256, device=device), dtype=name, scale_mode=scale_mode)
+    x = torch.randn(9, 256, device=device)
+    before = linear(x)
+    x[-1] *= 1000
+    assert torch.equal(linear(x)[:-1], before[:-1])
+
+
+@pytest.mark.parametrize("autocast", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+def test_under_autocast_a_linear_gives_the_type_that_pytorchs_does(dtype, autocast, device):
+    dense, x = torch.nn.Linear(48, 32).to(device, dtype), torch.randn(4, 48, device=device)
+    linear = qk.nn.Linear(dense.weight, dense.bias)
+    with torch.autocast(device.type, autocast):
+        got, want = linear(x), dense(x)
+    assert got.dtype == want.dtype
+    assert reference.relative_error(got, reference.real(linear(x))) < 5e-3
+
+
+WRITES = {
+    "+=": lambda linear: operator.iadd(linear.weight, 1),
+    "data +=": lambda linear: operator.iadd(linear.weight.data, 1),
+    "data =": lambda linear: setattr(linear.weight, "data", torch.ones(4, 8)),
+    "weight =": lambda linear: setattr(linear, "weight", torch.nn.Parameter(torch.ones(4, 8))),
+    "[] =": lambda linear: operator.setitem(linear.weight, 0, 1),
+    "copy_": lambda linear: linear.weight.detach().copy_(torch.ones(4, 8)),
+    "view": lambda linear: linear.weight.T[1].float().zero_(),
+    "chunk": lambda linear: linear.weight.chunk(2)[1].mul_(2),
+    "out": lambda linear: torch.add(torch.ones(4, 8), 1, out=linear.weight),
+    "init": lambda linear: torch.nn.init.normal_(linear.weight),
+    "inplace": lambda linear: functional.relu(linear.weight, inplace=True),
+    "aten": lambda linear: torch.ops.aten.add_.Scalar(linear.weight, 1),
+    "numpy": lambda linear: linear.weight.numpy().fill(1),
+}
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
+def test_a_write_to_a_linears_weight_raises(write, mode):
+    with mode(), pytest.raises((RuntimeError, ValueError), match="read-only"):
+        write(qk.nn.Linear(torch.randn(4, 8)))
+
+
+def test_a_linears_weight_reads_as_a_tensor(device):
+    linear = qk.nn.Linear(torch.randn(16, 32, device=device))
+    want = qk.dequantize(linear.quantized_weight, torch.float32)
+    for got in (
+        linear.weight.clone(),
+        copy.deepcopy(linear.weight),
+        linear.weight * 1,
+        torch.cat(linear.weight.chunk(2)),
+        torch.zeros_like(want).add_(linear.weight),
+        torch.compile(lambda: linear.weight * 1, fullgraph=True, backend="eager")(),
+    ):
+        assert type(got) is torch.Tensor and torch.equal(got, want)
+    assert torch.equal(qk.nn.Linear(linear.weight).weight_scales, qk.nn.Linear(want).weight_scales)
+    assert linear.weight.tolist() == want.tolist() and repr(linear.weight) == repr(want)
 
 
 CONVERSIONS = {
@@ -57,13 +121,15 @@ def test_a_linear_made_without_memory_loads_a_state_dict():
 
 
 @pytest.mark.parametrize("assign", [False, True])
-def test_a_state_dict_of_other_types_is_refused(assign):
+def test_a_state_dict_of_another_recipe_is_refused(assign):
     saved = qk.nn.Linear(torch.randn(32, 48)).state_dict()
     narrowed = saved | {"weight_scales": saved["weight_scales"].half()}
+    per_tensor = qk.nn.Linear(torch.randn(32, 48), scale_mode="tensor").state_dict()
     for name, state, cause in (
-        ("int8", saved, "weight_values is torch.float8_e4m3fn, but the module holds torch.int8"),
+        ("int8", saved, "weight_values is torch.float8_e4m3fn .* holds torch.int8"),
         ("e4m3fnuz", saved, "the module holds torch.float8_e4m3fnuz"),
         ("e4m3", narrowed, "weight_scales is torch.float16"),
+        ("e4m3", per_tensor, r"of shape \[1, 1\].*scale_mode that were saved"),
     ):
         linear = qk.nn.Linear(torch.randn(32, 48), dtype=name)
         before = linear.weight
