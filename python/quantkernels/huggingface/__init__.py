@@ -1,7 +1,7 @@
 """Hugging Face transformers on quantkernels.
 
 Importing this module registers `attn_implementation="quantkernels"`, which attends in the model's
-own type. `quantize_model` moves a model's linear layers, norms and attention to 8 bits.
+own type. `quantize_model` moves a model's linear layers, and on request its attention, to 8 bits.
 """
 
 from importlib.util import find_spec
@@ -14,7 +14,8 @@ if find_spec("transformers") is None:
 
 from quantkernels.huggingface._attention import register
 from quantkernels.huggingface._model import quantize_model
+from quantkernels.huggingface._report import Report
 
-__all__ = ["quantize_model"]
+__all__ = ["Report", "quantize_model"]
 
 register()

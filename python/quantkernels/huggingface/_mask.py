@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 from transformers import masking_utils as masks
 from transformers.utils.import_utils import is_tracing
+
+from quantkernels.nn._stand_ins import map_instances
 
 
 class WindowMask:
@@ -55,7 +56,7 @@ class WindowMask:
         args: tuple[object, ...] = (),
         kwargs: dict[str, object] | None = None,
     ) -> object:
-        dense_args, dense_kwargs = pytree.tree_map_only(cls, cls.as_tensor, (args, kwargs or {}))
+        dense_args, dense_kwargs = map_instances(cls, cls.as_tensor, (args, kwargs or {}))
         return function(*dense_args, **dense_kwargs)
 
     def __getattr__(self, name: str) -> object:

@@ -1,34 +1,25 @@
 """Swaps a model's layers for quantised ones."""
 
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
+from functools import partial
+from typing import Any
 
-import torch
 from torch.nn import Module
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from quantkernels import nn
-from quantkernels._core.arguments import REAL_TYPES, DType, read_flag, read_format
-from quantkernels.huggingface._attention import MODEL_FORMATS, SKIPPED, implementation_name
-from quantkernels.huggingface._norms import Formula, recognize
-from quantkernels.nn._scale_modes import read_scale_mode
+from quantkernels._core.arguments import DType, read_flag, read_format
+from quantkernels._core.quantized import Quantized
+from quantkernels._ops.quantize import dequantize
+from quantkernels.huggingface._calibration import quantize_attention
+from quantkernels.huggingface._calibration_inputs import Calibration, read_batches
+from quantkernels.huggingface._fusion import feeds_only_ours
+from quantkernels.huggingface._report import Report, make_report
+from quantkernels.huggingface._selection import LINEAR_TYPES, find_skipped, select
+from quantkernels.nn._scale_modes import SCALE_MODES, read_scale_mode
 
-_LLAMA = {"input_layernorm": "self_attn", "post_attention_layernorm": "mlp"}
-_GEMMA2 = {"input_layernorm": "self_attn", "pre_feedforward_layernorm": "mlp"}
-# In these blocks a norm's result goes only to the linear layers of the sibling named beside it, so
-# the norm can quantise it for them.
-NORM_READERS = {
-    "GPT2Block": {"ln_1": "attn", "ln_2": "mlp"},
-    "LlamaDecoderLayer": _LLAMA,
-    "MistralDecoderLayer": _LLAMA,
-    "Qwen2DecoderLayer": _LLAMA,
-    "Qwen3DecoderLayer": _LLAMA,
-    "Phi3DecoderLayer": _LLAMA,
-    "GemmaDecoderLayer": _LLAMA,
-    "Gemma2DecoderLayer": _GEMMA2,
-    "Gemma3DecoderLayer": _GEMMA2,
-}
+_FORMATS = ("e4m3", "e4m3fnuz", "int8")
 
 
 def quantize_model(
@@ -36,139 +27,69 @@ def quantize_model(
     dtype: DType = "e4m3",
     *,
     scale_mode: str = "row",
-    attention: bool = True,
+    attention: bool = False,
+    calibration: Calibration | None = None,
     skip: str | Iterable[str] | None = None,
-) -> None:
-    """Moves a model's linear layers, norms and attention to 8 bits in place, for inference.
+) -> Report:
+    """Moves a model's linear layers to 8 bits in place, for inference, and swaps its norms.
 
-    The embeddings and the head keep their type. So does a layer that computes anything but a plain
-    linear map or norm; `print(model)` shows which were swapped.
+    Embeddings, the head, MoE routers and adapters keep their type. So does a layer that computes
+    anything but a plain linear map or norm. A model that is refused is left as it was.
 
     Args:
-        model: A loaded model, in fp32, fp16 or bf16.
-        dtype: e4m3, e4m3fnuz or int8.
-        scale_mode: "tensor", "row" or "block", as in `quantkernels.nn.Linear`. Attention's scales
-            are then per tensor, per head of a sequence, or per 128 tokens of that.
-        attention: False leaves the model's attention implementation as it is.
+        model: A loaded model in fp32, fp16 or bf16, or PEFT's wrapper of one.
+        dtype: The linear layers' type: e4m3, e4m3fnuz or int8.
+        scale_mode: "tensor", "row" or "block", as in `quantkernels.nn.Linear`.
+        attention: Also quantises attention's Q and K to int8, after a fixed mean and smoothing.
+            The model runs once to find those.
+        calibration: What it runs on then, in place of random inputs: a tensor of its main input,
+            a mapping of its keywords, or several of either.
         skip: Names of modules that keep the model's type, with all their layers and attention. They
             may be globs, and may leave out their parents: "down_proj", "layers.0", "layers.*.mlp".
+
+    Returns:
+        What was converted and what was kept, with their shares of the weights.
     """
+    if hasattr(model, "get_base_model"):
+        model = model.get_base_model()
     if not isinstance(model, PreTrainedModel):
         raise ValueError(
             f"quantize_model: model is of type {type(model).__name__}; use a PreTrainedModel"
         )
     dtype = read_format("quantize_model: dtype", dtype)
-    if dtype not in MODEL_FORMATS:
-        raise ValueError(f"quantize_model: dtype is {dtype}; use one of {', '.join(MODEL_FORMATS)}")
+    if dtype not in _FORMATS:
+        raise ValueError(f"quantize_model: dtype is {dtype}; use one of {', '.join(_FORMATS)}")
     scale_mode = read_scale_mode("quantize_model: scale_mode", scale_mode)
     attention = read_flag("quantize_model: attention", attention)
+    if calibration is not None and not attention:
+        raise ValueError("quantize_model: calibration serves only attention; pass attention=True")
+    batches = None if calibration is None else read_batches(model, calibration)
 
-    skipped = _find_skipped(model, _read_skip(skip))
-    linears, norms = _choose_layers(model, skipped)
-    # A type that this build lacks is refused here, before anything has changed.
-    _replace_linear(model.get_submodule(linears[0][0]), dtype, scale_mode)
-    if attention:
-        _set_attention(model, implementation_name(dtype, scale_mode))
-        for module in skipped:
-            setattr(module, SKIPPED, True)
+    skipped = find_skipped(model, skip)
+    selection = select(model, skipped)
+    _try_out(model.get_submodule(selection.linears[0][0]), dtype, scale_mode)
+    attention_layers = quantize_attention(model, batches, skipped) if attention else []
+
     # One at a time, so that each weight is freed before the next is quantised.
-    for names in linears:
+    for names in selection.linears:
         _install(model, names, _replace_linear(model.get_submodule(names[0]), dtype, scale_mode))
-    for names, formula in norms:
-        quantize_to = dtype if all(_feeds_only_ours(model, name) for name in names) else None
+    for names, formula in selection.norms:
+        quantize_to = dtype if all(feeds_only_ours(model, name) for name in names) else None
         _install(
             model, names, formula.replace(model.get_submodule(names[0]), quantize_to, scale_mode)
         )
     for module in model.modules():
         if isinstance(module, PreTrainedModel):
             setattr(module, "save_pretrained", _refuse_to_save)  # noqa: B010
+        elif type(module) in LINEAR_TYPES:
+            module.register_load_state_dict_pre_hook(partial(_dequantize_saved, scale_mode))
+    return make_report(model, selection.kept, attention_layers)
 
 
-def _refuse_to_save(*_arguments: object, **_options: object) -> None:
-    raise NotImplementedError(
-        "save_pretrained: from_pretrained would not read this model's 8-bit weights, and leave "
-        "those layers random; save before quantize_model, or save the state_dict"
-    )
-
-
-def _read_skip(skip: object) -> list[str]:
-    if skip is None:
-        return []
-    patterns = []
-    for pattern in skip if isinstance(skip, Iterable) and not isinstance(skip, str) else [skip]:
-        if not isinstance(pattern, str):
-            raise ValueError(
-                f"quantize_model: skip has a value of type {type(pattern).__name__}; use modules' "
-                'names, such as "down_proj"'
-            )
-        patterns.append(pattern)
-    return patterns
-
-
-def _find_skipped(model: Module, patterns: Iterable[str]) -> set[Module]:
-    skipped: set[Module] = set()
-    for pattern in patterns:
-        matched = [
-            module
-            for name, module in model.named_modules(remove_duplicate=False)
-            if fnmatchcase(f".{name}", f"*.{pattern}")
-        ]
-        if not matched:
-            raise ValueError(
-                f"quantize_model: skip has {pattern!r}, which names no module; see print(model)"
-            )
-        skipped.update(inner for module in matched for inner in module.modules())
-    return skipped
-
-
-def _choose_layers(
-    model: PreTrainedModel, skipped: set[Module]
-) -> tuple[list[list[str]], list[tuple[list[str], Formula]]]:
-    """The linear layers and the norms to swap, each by all the names that it has."""
-    names_of: dict[Module, list[str]] = {}
-    for name, module in model.named_modules(remove_duplicate=False):
-        names_of.setdefault(module, []).append(name)
-    if any(isinstance(module, nn.Linear) for module in names_of):
-        raise ValueError("quantize_model: model is quantised already; load it again")
-
-    chosen = set(model.base_model.modules()) - {model.get_output_embeddings()} - skipped
-    linears, norms = [], []
-    for module, names in names_of.items():
-        if module in chosen and type(module) in (torch.nn.Linear, Conv1D):
-            _require_replaceable(names[0], module)
-            linears.append(names)
-        elif module in chosen and (formula := recognize(module)):
-            _require_replaceable(names[0], module)
-            norms.append((names, formula))
-    if not linears:
-        raise ValueError(
-            f"quantize_model: {type(model).__name__} has no nn.Linear or Conv1D outside its head"
-            + (" and skip; skip less" if skipped else "; subclasses of them are not swapped")
-        )
-    return linears, norms
-
-
-def _require_replaceable(name: str, module: Module) -> None:
-    if module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module):
-        raise ValueError(
-            f"quantize_model: {name} has a hook, which its replacement would lose; quantise the "
-            "model before hooking or dispatching it, or add the name to skip"
-        )
-    weight = module.get_parameter("weight")
-    if weight.is_meta or weight.dtype not in REAL_TYPES.values():
-        raise ValueError(
-            f"quantize_model: {name}.weight is {weight.dtype} on {weight.device}; load it in fp32, "
-            "fp16 or bf16 on the CPU or a GPU"
-        )
-
-
-def _set_attention(model: PreTrainedModel, name: str) -> None:
-    model.set_attn_implementation(name)
-    if model.config._attn_implementation != name:
-        raise NotImplementedError(
-            f"quantize_model: {type(model).__name__} has attention of its own, which transformers "
-            "cannot replace; pass attention=False"
-        )
+def _try_out(linear: Module, dtype: str, scale_mode: str) -> None:
+    """Raises if this build or device lacks the type, before anything has changed."""
+    weight = linear.get_parameter("weight").new_zeros(16, 16)
+    nn.Linear(weight, dtype=dtype, scale_mode=scale_mode)(weight)
 
 
 def _replace_linear(linear: Module, dtype: str, scale_mode: str) -> nn.Linear:
@@ -187,14 +108,19 @@ def _install(model: Module, names: list[str], replacement: Module) -> None:
         model.set_submodule(name, replacement)
 
 
-def _feeds_only_ours(model: Module, norm_name: str) -> bool:
-    block_name, _, attribute = norm_name.rpartition(".")
-    block = model.get_submodule(block_name)
-    reader = NORM_READERS.get(type(block).__name__, {}).get(attribute)
-    # Code from a model's repository may reuse a class name, and adapters add layers of their own.
-    if reader is None or not type(block).__module__.startswith("transformers.models."):
-        return False
-    return all(
-        isinstance(part, nn.Linear) or all(weight.dim() == 1 for weight in part.parameters())
-        for part in block.get_submodule(reader).children()
+def _refuse_to_save(*_arguments: object, **_options: object) -> None:
+    raise NotImplementedError(
+        "save_pretrained: from_pretrained would not read this model's 8-bit weights, and leave "
+        "those layers random; save before quantize_model, or save the state_dict"
     )
+
+
+def _dequantize_saved(
+    scale_mode: str, linear: Module, state: dict[str, Any], prefix: str, *_: object
+) -> None:
+    """Lets a layer that keeps its type, such as a router, load a weight saved in 8 bits."""
+    keys = f"{prefix}weight_values", f"{prefix}weight_scales"
+    if all(key in state for key in keys):
+        saved = Quantized(state.pop(keys[0]), state.pop(keys[1]), SCALE_MODES[scale_mode].weight)
+        weight = dequantize(saved, linear.get_parameter("weight").dtype)
+        state[f"{prefix}weight"] = weight.T if isinstance(linear, Conv1D) else weight

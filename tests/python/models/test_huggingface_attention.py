@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from tiny_models import DECODERS, WINDOW, batch, logits, on, pair, tiny, tolerance, transformers
+from torch.nn import functional
 from torch_reference import relative_error
 
 huggingface = pytest.importorskip("quantkernels.huggingface")
@@ -179,8 +180,42 @@ def test_without_a_mask_the_module_says_what_is_visible():
         ({}, everything.tril()),
         ({"sliding_window": 3}, everything.tril().triu(-2)),
     ):
-        want = torch.nn.functional.scaled_dot_product_attention(q, k, v, visible).transpose(1, 2)
+        want = functional.scaled_dot_product_attention(q, k, v, visible).transpose(1, 2)
         assert relative_error(attend(q, k, v, **options), want.double()) < 1e-5
+
+
+def test_a_sparse_attentions_indices_select_its_keys(device):
+    q, k, v = torch.randn(3, 2, 4, 9, 16).half()
+    indices = torch.rand(2, 9, 9).argsort()[..., :4].int()
+    indices[..., 0], indices[0, :, 1] = torch.arange(9), -1
+    causal = torch.ones(9, 9, dtype=torch.bool).tril()
+    visible = ((indices[..., None] == torch.arange(9)).any(2) & causal)[:, None]
+    want = functional.scaled_dot_product_attention(q.double(), k.double(), v.double(), visible)
+    q, k, v, indices = (x.to(device) for x in (q, k, v, indices))
+    for mask in (None, causal[None, None].to(device), visible.to(device)):
+        got = attend(q, k, v, mask=mask, indices=indices)
+        assert relative_error(got, want.transpose(1, 2)) < 3e-3
+
+
+def test_a_models_own_inputs_may_reach_attention():
+    ours, eager = pair("llama", CPU)
+    inputs = batch("left")
+    inputs |= dict.fromkeys(["token_type_ids", "special_tokens_mask"], inputs["attention_mask"])
+    assert_agree((ours, eager), inputs, CPU)
+
+
+@pytest.mark.parametrize("kind", ["mistral", "gemma2", "gpt_oss"])
+@pytest.mark.parametrize("head_size", [16, 272])
+def test_layers_that_no_kernel_takes_run_in_pytorch(kind, head_size, device):
+    """Those with heads past 256, and those in fp32 on a GPU."""
+    ours, eager = (
+        tiny(kind, device, "quantkernels", head_dim=head_size),
+        tiny(kind, head_dim=head_size),
+    )
+    inputs = batch("left")
+    assert relative_error(logits(ours, inputs), logits(eager, inputs)) < 1e-4
+    got, want = (torch.stack(generate(model, inputs).logits) for model in (ours, eager))
+    assert relative_error(got, want.double()) < 1e-4
 
 
 def test_what_cannot_be_honoured_is_refused():
@@ -191,6 +226,8 @@ def test_what_cannot_be_honoured_is_refused():
         "has no backward": lambda: model(**inputs).logits.sum().backward(),
         r"dropout is 0.1.*model.eval\(\)": lambda: model.train()(**inputs),
         "passes block_indices": lambda: attend(q, k, v, block_indices=torch.zeros(1)),
+        "passes key_gate": lambda: attend(q, k, v, key_gate=torch.zeros(1)),
+        r"indices has shape \[2, 4, 9, 3\]": lambda: attend(q, k, v, indices=q[..., :3].int()),
         r"sinks have shape \[2, 4, 9, 1\]": lambda: attend(q, k, v, sinks=q[..., :1]),
         "4 causal queries lie among 9 keys": lambda: attend(q[:, :, :4], k, v),
         "the mask is a list": lambda: attend(q, k, v, mask=[]),

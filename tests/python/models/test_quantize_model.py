@@ -5,7 +5,7 @@ import copy
 import pytest
 import quantkernels as qk
 import torch
-from tiny_models import batch, logits, on, tiny, transformers
+from tiny_models import batch, logits, on, quantized, tiny, transformers
 from torch_reference import relative_error
 
 huggingface = pytest.importorskip("quantkernels.huggingface")
@@ -15,12 +15,6 @@ quantize_model = huggingface.quantize_model
 FP8_ERROR = 0.2
 FUSED = ["gpt2", "llama", "mistral", "qwen2", "qwen3", "phi3", "gemma", "gemma2", "gemma3_text"]
 NORMS = (qk.nn.LayerNorm, qk.nn.RMSNorm)
-
-
-def quantized(model, *args, **options):
-    model = copy.deepcopy(model)
-    quantize_model(model, *args, **options)
-    return model
 
 
 def names(model, kinds):
@@ -55,8 +49,7 @@ def test_every_layer_is_swapped_and_means_the_same(kind, device):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
 def test_generation_follows_the_unquantised_model(dtype, scale_mode, device):
     original, inputs = tiny("gemma2", device), on(device, batch("left"))
-    model = quantized(copy.deepcopy(original).to(dtype), scale_mode=scale_mode)
-    assert model.config._attn_implementation == f"quantkernels_e4m3_{scale_mode}"
+    model = quantized(copy.deepcopy(original).to(dtype), scale_mode=scale_mode, attention=True)
     options = {"max_new_tokens": 4, "output_logits": True, "return_dict_in_generate": True}
     options["prefix_allowed_tokens_fn"] = lambda _, ids: [len(ids)]
     # On a GPU transformers compiles a static cache's steps, which takes half a minute.
@@ -76,7 +69,7 @@ def test_save_pretrained_is_refused_and_writes_nothing(tmp_path):
 
 
 def test_beam_search_finds_what_the_quantised_model_scores_best(device):
-    model, inputs = quantized(tiny("gpt2", device), attention=False), on(device, batch(None))
+    model, inputs = quantized(tiny("gpt2", device)), on(device, batch(None))
     found = model.generate(**inputs, max_new_tokens=2, num_beams=97, length_penalty=0.0)
     greedy = model.generate(**inputs, max_new_tokens=2)
 
@@ -97,15 +90,16 @@ def test_a_norm_that_quantises_gives_the_bits_of_one_that_does_not(device):
         assert torch.equal(fused, logits(model, inputs))
 
 
-@pytest.mark.parametrize("dtype", ["e4m3", "e4m3fnuz", "int8"])
-def test_attention_is_quantised(dtype):
-    original, inputs = tiny("llama"), batch("left")
-    model = tiny("llama", attention=f"quantkernels_{dtype}_block")
-    assert 1e-3 < relative_error(logits(model, inputs), logits(original, inputs)) < FP8_ERROR / 2
+def test_by_default_attention_and_the_config_are_left_alone():
+    model = tiny("llama", attention="sdpa")
+    config = model.config
+    quantize_model(model, "e4m3fnuz")
+    assert model.config is config and config._attn_implementation == "sdpa"
 
 
 def test_it_compiles_whole_for_a_prompt_and_for_a_step():
-    model, inputs = quantized(tiny("llama", num_hidden_layers=1), scale_mode="block"), batch("left")
+    model = quantized(tiny("llama", num_hidden_layers=1), scale_mode="block", attention=True)
+    inputs = batch("left")
     options = {"max_new_tokens": 3, "output_logits": True, "return_dict_in_generate": True}
     options["cache_implementation"] = "static"
     want = model.generate(**inputs, **options).logits
@@ -116,8 +110,7 @@ def test_it_compiles_whole_for_a_prompt_and_for_a_step():
 
 def test_skip_keeps_layers_and_their_norms_in_the_models_type():
     original, inputs = tiny("llama"), batch(None)
-    model = quantized(original, skip=["layers.0", "*.1.mlp.up_*"], attention=False)
-    assert model.config._attn_implementation == "eager"
+    model = quantized(original, skip=["layers.0", "*.1.mlp.up_*"])
     assert len(names(model, qk.nn.Linear)) == 6
     assert quantizing_norms(model) == ["model.layers.1.input_layernorm"]
     assert relative_error(logits(model, inputs), logits(original, inputs)) < FP8_ERROR
@@ -125,13 +118,19 @@ def test_skip_keeps_layers_and_their_norms_in_the_models_type():
     assert len(names(quantized(original, skip=None), qk.nn.Linear)) == 14
 
 
-def test_skip_keeps_attention_in_the_models_type():
-    original, inputs = tiny("llama"), batch(None) | {"output_hidden_states": True}
-    got, want = (
-        m(**inputs).hidden_states for m in (quantized(original, skip="layers.0"), original)
-    )
-    assert relative_error(got[1], want[1].double()) < 1e-5
-    assert relative_error(got[2], want[2].double()) > 1e-2
+def test_the_report_says_what_was_converted():
+    model = tiny("gpt_oss")
+    total = sum(weight.numel() for weight in model.parameters())
+    projections = [p for name, p in model.named_parameters() if ".1.self_attn." in name]
+    report = quantize_model(model, attention=True, skip="layers.0.self_attn")
+    assert report.converted["linear layers"].names == names(model, qk.nn.Linear)
+    sinks = 4
+    assert report.converted["linear layers"].weights == sum(map(torch.numel, projections)) - sinks
+    assert report.converted["attention"].names == ["model.layers.1.self_attn"]
+    assert report.kept["attention"].names == ["model.layers.0.self_attn"]
+    assert {"embeddings", "head", "MoE routers", "stacked experts", "skipped"} <= set(report.kept)
+    assert report.share == sum(part.weights for part in report.converted.values()) / total
+    assert str(report).startswith(f"Converted {report.share:.1%} of {total:,} weights\n")
 
 
 def test_a_shared_layer_stays_shared():
@@ -188,7 +187,10 @@ def test_a_norm_that_computes_something_else_is_kept(kind):
 
 
 def test_a_refusal_names_the_cause_and_changes_nothing():
-    hooked, llama = tiny("llama"), tiny("llama")
+    def calibrated(calibration):
+        return {"attention": True, "calibration": calibration}
+
+    hooked, llama, ids = tiny("llama"), tiny("llama"), batch(None)["input_ids"]
     hooked.model.norm.register_forward_hook(lambda *_: None)
     for cause, model, options in (
         ("scale_mode is 'rows'; use one of tensor, row, block", llama, {"scale_mode": "rows"}),
@@ -200,8 +202,15 @@ def test_a_refusal_names_the_cause_and_changes_nothing():
         ("model.norm has a hook", hooked, {}),
         ("q_proj.weight is torch.float64 on cpu", tiny("llama").double(), {}),
         ("q_proj.weight is torch.float32 on meta", tiny("llama", "meta"), {}),
-        ("has attention of its own.*attention=False", tiny("bloom"), {}),
-        ("quantised already", quantized(llama, attention=False), {}),
+        ("attention of its own.*attention=False", tiny("bloom"), {"attention": True}),
+        ("quantised already", quantized(llama), {}),
+        ("serves only attention", llama, {"calibration": ids}),
+        ("calibration has a value of type str", llama, calibrated("Tom")),
+        ("calibration is empty", llama, calibrated([])),
+        ("calibration has 3 tokens", llama, calibrated(ids[0, :3])),
+        ("does not run on calibration .IndexError", llama, calibrated(ids + 1000)),
+        ("NaN or infinite", llama, calibrated({"inputs_embeds": torch.ones(1, 20, 64) / 0})),
+        ("passes key_gate", llama, calibrated({"input_ids": ids, "key_gate": ids})),
     ):
         before = repr(model)
         with pytest.raises((ValueError, NotImplementedError), match=cause):

@@ -1,9 +1,12 @@
 """Hugging Face models with random weights, large enough that a wrong mask or norm shows."""
 
+import copy
+
 import pytest
 import torch
 
 transformers = pytest.importorskip("transformers")
+huggingface = pytest.importorskip("quantkernels.huggingface")
 
 VOCABULARY, WINDOW = 97, 5
 COMMON = {
@@ -27,6 +30,9 @@ DECODERS = {
 OTHERS = {
     **dict.fromkeys(["qwen2", "qwen3", "phi3", "gemma", "gemma3_text", "olmo2", "cohere"], LLAMA),
     "bloom": {},
+    "gemma4_text": LLAMA
+    | MIXED_LAYERS
+    | {"vocab_size_per_layer_input": VOCABULARY, "hidden_size_per_layer_input": 16},
     "doge": LLAMA,
     "llama4_text": LLAMA
     | {"attention_chunk_size": WINDOW, "intermediate_size_mlp": 96, "moe_layers": []},
@@ -34,12 +40,13 @@ OTHERS = {
     "modernbert": {"intermediate_size": 160, "local_attention": 6},
     "t5": {"d_kv": 16, "d_ff": 160, "num_decoder_layers": 2, "decoder_start_token_id": 1},
 }
+SIZES = DECODERS | OTHERS
 LOADERS = {"bert": "AutoModelForMaskedLM", "modernbert": "AutoModelForMaskedLM"}
 LOADERS["t5"] = "AutoModelForSeq2SeqLM"
 
 
 def tiny(kind, device="cpu", attention="eager", **changes):
-    config = transformers.AutoConfig.for_model(kind, **COMMON | (DECODERS | OTHERS)[kind] | changes)
+    config = transformers.AutoConfig.for_model(kind, **COMMON | SIZES.get(kind, {}) | changes)
     loader = getattr(transformers, LOADERS.get(kind, "AutoModelForCausalLM"))
     model = loader.from_config(config, attn_implementation=attention)
     generator = torch.Generator().manual_seed(0)
@@ -50,6 +57,12 @@ def tiny(kind, device="cpu", attention="eager", **changes):
         else:
             parameter.data = parameter.data.round() + noise * (1 if "sinks" in name else 0.2)
     return model.to(device).eval()
+
+
+def quantized(model, *args, **options):
+    model = copy.deepcopy(model)
+    huggingface.quantize_model(model, *args, **options)
+    return model
 
 
 def pair(kind, device, **changes):
