@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 from tiny_models import batch, logits, tiny, transformers
+from torch.distributions import Categorical, kl_divergence
 from torch_reference import quantize, real, relative_error
 
 perplexity = pytest.importorskip("examples.perplexity")
@@ -22,30 +23,38 @@ def arguments(tmp_path):
     return ["--model", str(tmp_path), "--text", str(tmp_path / "text"), "--context", "200"]
 
 
-def test_it_prints_each_mode_beside_its_simulation(arguments, device, capsys):
+def test_it_prints_each_recipe_beside_its_simulation(arguments, device, capsys):
     assert perplexity.main([*arguments, "--device", str(device)]) == 0
-    first, *lines = capsys.readouterr().out.splitlines()
-    assert first.startswith("1,393 tokens; unquantised: ")
+    first, *lines = capsys.readouterr().out.strip().splitlines()
+    assert "1,393 tokens; unquantised perplexity " in first
     rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines[3:]]
-    assert [row[0] for row in rows] == ["tensor", "row", "block"]
-    assert len({first.split()[-1], *(row[1] for row in rows)}) == 4
+    modes = ["tensor fp32", "row fp32", "row int8", "block fp32"]
+    recipes = [f"{dtype} {mode}" for dtype in ("e4m3", "int8") for mode in modes]
+    assert [f"{row[0]} {row[1]}" for row in rows] == recipes
+    assert all(float(row[2]) > 0 for row in rows)
 
 
-def test_a_mode_that_leaves_its_simulation_fails_the_run(arguments, monkeypatch):
-    monkeypatch.setattr(simulation, "rounded", lambda x, block: x / 2)
+def test_a_recipe_that_is_worse_than_its_simulation_fails_the_run(arguments, monkeypatch):
+    monkeypatch.setattr(simulation, "rounded", lambda x, dtype, block: x.half().float())
     assert perplexity.main([*arguments, "--device", "cpu", "--scales", "ROW"]) == 1
 
 
-def test_perplexity_is_that_of_transformers_own_loss():
-    model, ids = tiny("gpt2"), batch(None)["input_ids"]
-    want = math.exp(model(ids, labels=ids).loss.item())
-    assert perplexity.perplexity(model, list(ids)) == pytest.approx(want, rel=1e-5)
+def test_the_scores_are_transformers_loss_and_pytorchs_kl():
+    model, other, ids = tiny("gpt2"), tiny("llama"), batch(None)["input_ids"]
+    got = perplexity.score(model, list(ids), [perplexity.predict(other, piece) for piece in ids])
+    loss = model(ids, labels=ids).loss.item()
+    assert got.perplexity == pytest.approx(math.exp(loss), rel=1e-5)
+    p, q = (Categorical(logits=logits(m, {"input_ids": ids})[:, :-1]) for m in (other, model))
+    assert got.kl == pytest.approx(kl_divergence(p, q).mean().item(), rel=1e-5)
 
 
+@pytest.mark.parametrize("dtype", ["e4m3", "int8"])
 @pytest.mark.parametrize("block", [(0, 0), (1, 0), (1, 128), (128, 128)])
-def test_the_simulation_rounds_as_the_reference_does(block):
+def test_the_simulation_rounds_as_the_reference_does(block, dtype):
     x = torch.randn(130, 260) * torch.rand(130, 1)
-    assert relative_error(simulation.rounded(x, block), real(quantize(x, "e4m3", block))) < 1e-7
+    assert (
+        relative_error(simulation.rounded(x, dtype, block), real(quantize(x, dtype, block))) < 1e-7
+    )
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "llama"])
@@ -55,7 +64,7 @@ def test_each_mode_is_the_recipe_that_is_simulated(kind):
     for scales in simulation.BLOCKS:
         ours, simulated = (tiny(kind, num_hidden_layers=1) for _ in range(2))
         perplexity.quantize_model(ours, scale_mode=scales)
-        simulation.simulate(simulated, scales)
+        simulation.simulate(simulated, "e4m3", scales)
         got, want = logits(ours, inputs), logits(simulated, inputs)
         assert ((got - want).norm(dim=1) / want.norm(dim=1)).median() < 1e-5
 
