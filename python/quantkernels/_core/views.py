@@ -44,8 +44,10 @@ def write_in_bases(kernel: Callable[..., None], written: list[int], *args: Any) 
 
 
 def guard_interleaved_inputs() -> None:
-    """Inputs such as `kv[i, :, 0]` and `kv[i, :, 1]` are merged into one base for a graph that writes
-    them. Static offsets are then fixed at the first call's, and nothing checks them."""
+    """A graph that writes inputs such as `kv[i, :, 0]` and `kv[i, :, 1]` takes them as one base.
+
+    Static offsets are then fixed at the first call's, and PyTorch does not check them.
+    """
     by_storage = defaultdict(list)
     for tensor, source in private.graph_inputs():
         if tensor.layout is torch.strided and isinstance(tensor.storage_offset(), int):
