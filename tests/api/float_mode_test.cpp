@@ -7,6 +7,7 @@
 #include <xmmintrin.h>
 #endif
 
+#include "quantkernels/quantkernels.hpp"
 #include "support/fixtures.hpp"
 
 namespace quantkernels::test {
