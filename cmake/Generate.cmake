@@ -45,7 +45,7 @@ string(TOUPPER "${QK_DTYPES};" dtype_macros)
 string(REGEX REPLACE "([^;]+);" "#ifndef CK_ENABLE_\\1\n#define CK_ENABLE_\\1 \"ON\"\n#endif\n"
   dtype_macros "${dtype_macros}")
 configure_file(config.h.in include/quantkernels/config.h @ONLY)
-file(GLOB public_headers "${QK_GENERATED_DIR}/public/*.hpp")
+file(GLOB public_headers "${QK_GENERATED_DIR}/include/quantkernels/*.hpp")
 foreach(header IN LISTS public_headers ITEMS "${QK_GENERATED_DIR}/matrix_table.hpp")
   configure_file("${header}" include/quantkernels/ COPYONLY)
 endforeach()

@@ -67,12 +67,12 @@ def wgmma_headers() -> dict[str, str]:
 def table_files() -> dict[str, str]:
     """What the format table and the operations' tables give, in any build."""
     values = {"formats": FORMATS, "operations": OPERATIONS, "schema": schema, "spell": spell}
-    paths = ["public/dtype_table.hpp", "accepted.hpp", "scale_modes.hpp", "flags.hpp"]
+    paths = ["include/quantkernels/dtype_table.hpp", "accepted.hpp", "scale_modes.hpp", "flags.hpp"]
     paths += ["python/operations.cpp", "python/_operators.py", "python/_formats.py"]
     files = {path: render(Path(path).name, **values) for path in paths}
     for header, group in by_header(OPERATIONS).items():
         values |= {"header": header, "operations": group, "c_values": c_values}
-        files[f"public/{header}.hpp"] = render("operation.hpp", **values)
+        files[f"include/quantkernels/{header}.hpp"] = render("operation.hpp", **values)
     return files
 
 

@@ -90,13 +90,16 @@ def test_later_arguments_are_in_the_tuning_key_and_the_profiler(operation):
 
 def python_functions():
     for path in sorted(ROOT.glob("python/quantkernels/_ops/*.py")):
-        for node in ast.parse(path.read_text()).body:
-            if isinstance(node, ast.FunctionDef) and not node.decorator_list:
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.FunctionDef):
                 yield node
 
 
 def test_python_ignores_no_parameter():
+    exported = (ROOT / "python/quantkernels/__init__.py").read_text()
     for function in python_functions():
+        if f'"{function.name}"' not in exported or function.decorator_list:
+            continue
         names = [node for node in ast.walk(function) if isinstance(node, ast.Name)]
         read = {name.id for name in names if isinstance(name.ctx, ast.Load)}
         declared = {each.arg for each in (*function.args.args, *function.args.kwonlyargs)}

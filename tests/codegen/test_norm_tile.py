@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from codegen.render import table_files, write_changed
+
 ROOT = Path(__file__).parents[2]
 LEGAL = {
     "wg_tile_n": 8192,
@@ -45,7 +47,8 @@ def set_row(generator, operation, kernel, tile):
     )
 
 
-def compiler_errors(tile):
+def compiler_errors(tile, folder):
+    write_changed(table_files(), folder / "generated")
     fields = ", ".join(f"{name} = {size}" for name, size in tile.items())
     source = f"""
         #include "gpu/portable/norm/tile.hpp"
@@ -56,7 +59,8 @@ def compiler_errors(tile):
         }};
         template struct quantkernels::gpu::portable::norm::NormTile<Config, 4>;
     """
-    flags = ["-std=c++20", "-fsyntax-only", f"-I{ROOT / 'include'}", f"-I{ROOT / 'library'}"]
+    includes = ROOT / "include", ROOT / "library", folder, folder / "generated/include"
+    flags = ["-std=c++20", "-fsyntax-only", *(f"-I{path}" for path in includes)]
     result = subprocess.run(
         [os.environ.get("CXX", "c++"), *flags, "-xc++", "-"],
         input=source,
@@ -77,8 +81,8 @@ def test_a_legal_tile_is_generated_for_both_wave_sizes(generator, operation):
     assert names == [f"{name}_gfx942", f"{name}_gfx1100"]
 
 
-def test_a_legal_tile_compiles():
-    assert compiler_errors(LEGAL) == []
+def test_a_legal_tile_compiles(tmp_path):
+    assert compiler_errors(LEGAL, tmp_path) == []
 
 
 @pytest.mark.parametrize(
@@ -91,7 +95,7 @@ def test_the_generator_names_the_broken_rule(generator, operation, kernel, chang
 
 
 @pytest.mark.parametrize(("change", "_", "message"), BROKEN)
-def test_the_compiler_names_the_broken_rule(change, _, message):
-    errors = compiler_errors(LEGAL | change)
+def test_the_compiler_names_the_broken_rule(tmp_path, change, _, message):
+    errors = compiler_errors(LEGAL | change, tmp_path)
     assert len(errors) == 1
     assert message in errors[0]

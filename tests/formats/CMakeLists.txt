@@ -1,7 +1,8 @@
 # Compares formats.hpp with ml_dtypes and en-dtypes, where that Python has them.
 
 add_library(qk_scalar_formats MODULE scalar_formats.cpp)
-target_include_directories(qk_scalar_formats PRIVATE "${PROJECT_SOURCE_DIR}/include")
+target_include_directories(qk_scalar_formats PRIVATE
+  "${PROJECT_SOURCE_DIR}/include" "${PROJECT_BINARY_DIR}/include")
 
 set(PEER_PYTHON "${Python3_EXECUTABLE}" CACHE FILEPATH "A Python with tests/formats/requirements.txt")
 add_test(NAME formats

@@ -33,9 +33,9 @@ def operator(schema: str) -> Callable[[Call, tuple[object, ...]], None]:
         if torch.is_grad_enabled():
             _refuse_gradients(name, args, outputs)
 
-    overload = _define(schema, "views", kernel)
+    overload = _define(schema, "views", kernel, lambda *_: views.guard_interleaved_inputs())
     in_bases = partial(views.write_in_bases, kernel, written)
-    for_bases = _define(views.schema_for_bases(schema), "bases", in_bases)
+    for_bases = _define(views.schema_for_bases(schema), "bases", in_bases, lambda *_: None)
     if KNOWS_BASES:
         views.functionalize_by_bases(overload, for_bases, written)
 
@@ -74,14 +74,16 @@ def as_int32(indices: Tensor | None) -> Tensor | None:
     return indices.clamp(-(2**31), 2**31 - 1).int()
 
 
-def _define(schema: str, overload_name: str, kernel: Callable[..., None]) -> Any:  # noqa: ANN401
+def _define(
+    schema: str, overload_name: str, kernel: Callable[..., None], fake: Callable[..., None]
+) -> Any:  # noqa: ANN401
     name, arguments = schema.split("(", 1)
     full_name = f"{name}.{overload_name}"
     _library.define(f"{full_name}({arguments}", tags=[torch.Tag.pt2_compliant_tag])
     for device in ("CPU", "CUDA"):
         _library.impl(full_name, kernel, device)
     overload = getattr(getattr(torch.ops.quantkernels, name), overload_name)
-    torch.library.register_fake(overload, lambda *_: None, lib=_library)
+    torch.library.register_fake(overload, fake, lib=_library)
     return overload
 
 
