@@ -135,6 +135,8 @@ TEST(Refusal, FieldsKeptForLaterReleases) {
 TEST(Refusal, Options) {
   expect_refused([](Args& a) { a.mask_alignment = 2; }, invalid,
                  {"alignment is 2", "QK_MASK_TOP_LEFT"});
+  expect_refused([](Args& a) { a.out.values.dtype = QK_DTYPE_INT8; },
+                 is_enabled(DType::int8) ? invalid : Status::not_built, {"int8"});
   expect_refused([](Args& a) { a.softmax_scale = 0.5; }, invalid,
                  {"softmax_scale is 0.5", "has_softmax_scale"});
   SmallCall call(AttentionSubject{});

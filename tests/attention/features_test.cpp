@@ -247,7 +247,7 @@ TEST_P(AttentionFeature, BiasOfTheLowestFloat) {
       problem.has_lse = false;
       if (!is_enabled(type) || !takes(problem)) continue;
       AttentionInputs inputs = subject().inputs(problem);
-      const std::int64_t keys = inputs.bias.shape().back();
+      const std::int64_t keys = inputs.bias.shape()[3];
       for (std::int64_t index = 0; index < inputs.bias.size(); ++index) {
         const std::int64_t row = index / keys;
         const bool is_early = index % keys < keys / 2;
@@ -297,6 +297,7 @@ TEST_P(AttentionFeature, QuantisedOutput) {
         problem.placement = scaling == Scaling::head ? Placement::padded : Placement::tight;
       });
     }
+    if (out_type == DType::int8) continue;  // It needs a scale.
     check({.queries = 16, .keys = 40, .out_type = out_type, .v = {.mean = 9, .spread = 9}});
   }
 }

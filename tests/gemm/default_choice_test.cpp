@@ -1,5 +1,6 @@
 // GEMM with the choice of instance left to the library, for each device, type and scaling.
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <tuple>
 

@@ -168,7 +168,7 @@ NormCase random_case(const Dims& shape, reference::Random& random) {
 
   of.format =
       random.among({DType::e4m3, DType::e5m2, DType::e4m3fnuz, DType::e5m2fnuz, DType::int8});
-  if (random.between(0, 5) == 0) return of;
+  if (random.between(0, 5) == 0 && of.format != DType::int8) return of;
   of.block = row_block(shape, random.coin() ? 128 : 0);
   of.scales_given = random.between(0, 2) == 0;
   if (of.scales_given) {

@@ -7,6 +7,7 @@
 
 #include "base/integers.hpp"
 #include "gpu/arch/maximum.hpp"
+#include "gpu/common/nan.hpp"
 #include "gpu/common/pdl.hpp"
 #include "problem/attention_tensors.hpp"
 #include "problem/gemm.hpp"
@@ -63,8 +64,7 @@ struct MarkedResult {
       place += index % sizes[axis] * strides[axis] * element_bytes;
       index /= sizes[axis];
     }
-#pragma unroll 1
-    for (int byte = 0; byte < element_bytes; ++byte) place[byte] = 0xFF;  // NaN at any width
+    store_nan(place, type, element_bytes);
   }
 };
 

@@ -4,14 +4,10 @@
 #include <cstdint>
 
 #include "gpu/arch/maximum.hpp"
+#include "gpu/common/nan.hpp"
 #include "problem/attention.hpp"
 
 namespace quantkernels::gpu::inline common {
-
-/// The bits of NaN in `out`'s type, byte by byte. int8 has none.
-QK_DEVICE std::uint8_t nan_byte(DType type) {
-  return type == DType::int8 ? 0 : type == DType::e4m3fnuz ? 0x80 : 0xFF;
-}
 
 /// A kernel's tiles make an invalid sequence NaN, but reach only to `max_seqlen_q`.
 QK_DEVICE void mark_rows_past_bound(const AttentionProblem& problem, int index, int lane,
@@ -29,7 +25,8 @@ QK_DEVICE void mark_rows_past_bound(const AttentionProblem& problem, int index, 
       auto* row = static_cast<std::uint8_t*>(problem.out.data) +
                   (token * problem.out.token_stride + head * problem.out.head_stride) * bytes;
 #pragma unroll 1
-      for (int at = lane; at < problem.value_size * bytes; at += lanes) row[at] = nan_byte(type);
+      for (int at = lane; at < problem.value_size; at += lanes)
+        store_nan(row + at * bytes, type, bytes);
       if (problem.lse.data != nullptr) *problem.lse.row<float>(0, token, head) = __builtin_nanf("");
     }
   }
