@@ -22,10 +22,7 @@ target_link_libraries(qk_gpu_runtime INTERFACE CUDA::cudart_static)
 target_compile_definitions(qk_gpu_runtime INTERFACE QK_CUDA)
 
 function(qk_compile_for_gpu library gpu_target)
-  string(REPLACE "sm_" "" number "${gpu_target}")
-  if(number STREQUAL "90")
-    set(number 90a)  # wgmma and setmaxnreg exist in this form alone.
-  endif()
+  set(number ${QK_NVCC_ARCH_${gpu_target}})
   get_target_property(sources ${library} SOURCES)
   set_source_files_properties(${sources} PROPERTIES LANGUAGE CUDA)
   if(RACECHECK)

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from codegen.targets import TARGETS
+from codegen.targets import SERVED_BY, TARGETS
 
 KFD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
 
@@ -34,7 +34,7 @@ def amd_gpus() -> list[str]:
 
 def installed_gpus() -> list[str]:
     """One vendor's, as a build holds one. An AMD GPU beside NVIDIA's is usually integrated."""
-    nvidia = nvidia_gpus()
+    nvidia = [SERVED_BY.get(name, name) for name in nvidia_gpus()]
     if any(name in TARGETS for name in nvidia):
         return nvidia
-    return amd_gpus() or nvidia
+    return [SERVED_BY.get(name, name) for name in amd_gpus()] or nvidia

@@ -95,7 +95,7 @@ AMPERE = (
 )
 ADA = (*AMPERE, *rows(MMA_SYNC, FP8, ["fp32", "fp16"], (16, 8, 16), (16, 8, 32)))
 HOPPER_WARP = (*ADA, *rows(MMA_SYNC, ["fp64"], ["fp64"], (16, 8, 4), (16, 8, 8), (16, 8, 16)))
-HOPPER_WARPGROUP = (
+WARPGROUP = (
     *rows(WGMMA, ["fp16"], ["fp32", "fp16"], *warpgroup_shapes(16)),
     *rows(WGMMA, ["bf16"], ["fp32"], *warpgroup_shapes(16)),
     *rows(WGMMA, ["tf32"], ["fp32"], *warpgroup_shapes(8)),
@@ -150,17 +150,20 @@ AMX = (
     ),
 )
 
-WITH_MATRIX_UNITS = {
+BY_ARCHITECTURE = {
+    "": (),
+    "vnni": (),
     "amx": AMX,
-    "sm_80": AMPERE,
-    "sm_89": ADA,
-    "sm_90": HOPPER_WARP + HOPPER_WARPGROUP,
-    "sm_120": HOPPER_WARP,
-    "gfx90a": CDNA2,
-    "gfx942": CDNA3,
-    "gfx950": CDNA4,
-    "gfx1100": RDNA3,
-    "gfx1201": RDNA4,
+    "ampere": AMPERE,
+    "ada": ADA,
+    "hopper": HOPPER_WARP,
+    "blackwell": HOPPER_WARP,
+    "cdna2": CDNA2,
+    "cdna3": CDNA3,
+    "cdna4": CDNA4,
+    "rdna2": (),
+    "rdna3": RDNA3,
+    "rdna4": RDNA4,
 }
 TYPE_ORDER = ("fp16", "bf16", "tf32", "fp32", "fp64", *INT8, "sint32", *FP8, *FP8_FNUZ)
 
@@ -172,7 +175,8 @@ def order(row: Combination) -> tuple[int, ...]:
 
 
 COMBINATIONS = {
-    target: tuple(sorted(WITH_MATRIX_UNITS.get(target, ()), key=order)) for target in TARGETS
+    name: sorted((*BY_ARCHITECTURE[each.architecture], *WARPGROUP * each.has_wgmma), key=order)
+    for name, each in TARGETS.items()
 }
 
 

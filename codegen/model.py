@@ -34,6 +34,9 @@ class Kernel:
     matrix_products: Callable[["Instance"], Iterable[Product]] | None = None
     """The matrix instructions that an instance issues, asked once `rules` hold. The instance is
     legal only if its target has them all, and the capability query reports them as used."""
+    derived: Callable[["Instance"], Mapping[str, object]] = lambda _: {}
+    """What the generator decides for the kernel. In the config struct, an integer becomes a
+    constant, and anything else a type alias."""
 
     @property
     def qualified_name(self) -> str:

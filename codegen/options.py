@@ -8,7 +8,7 @@ from codegen import cover
 from codegen.dtypes import DTYPES, FLAGS, macro
 from codegen.errors import GeneratorError
 from codegen.model import Instance
-from codegen.targets import Target, of_families
+from codegen.targets import SERVED_BY, Target, of_families
 
 GPU_TARGETS = {target.name: target for target in of_families("nvidia", "amd")}
 
@@ -78,7 +78,8 @@ def parse_dtypes(text: str) -> tuple[str, ...]:
 
 def target_name(word: str) -> str:
     """Accepts the vendors' other spellings: sm90, sm_90a and gfx942:sramecc+:xnack-."""
-    return re.sub(r"^sm_?(\d+)a?$", r"sm_\1", word.partition(":")[0])
+    name = re.sub(r"^sm_?(\d+)a?$", r"sm_\1", word.partition(":")[0])
+    return SERVED_BY.get(name, name)
 
 
 def parse_gpu_targets(text: str) -> tuple[Target, ...]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import jinja2
 
 from codegen.dtypes import DTYPES, FORMATS
-from codegen.matrix import COMBINATIONS, find_combination
+from codegen.matrix import COMBINATIONS, WARPGROUP, find_combination
 from codegen.model import Instance
 from codegen.options import Options
 from codegen.render_matrix import cpp_row, describe_shapes, describe_types, row_notes
@@ -45,9 +45,8 @@ def wgmma_headers() -> dict[str, str]:
     """The inline PTX of each width, for the types that the library has."""
     dtypes = DTYPES | {"sint8": DTYPES["int8"]}
     by_width = defaultdict(list)
-    for row in COMBINATIONS["sm_90"]:
-        is_known = {row.a, row.b} <= dtypes.keys() and row.sums != "fp16"
-        if row.instruction.startswith("wgmma") and is_known:
+    for row in WARPGROUP:
+        if {row.a, row.b} <= dtypes.keys() and row.sums != "fp16":
             by_width[row.shape[1]].append((row.instruction, dtypes[row.a], dtypes[row.b]))
 
     def registers(first: int, end: int) -> str:
@@ -133,7 +132,7 @@ def render_build(legal: Sequence[Instance], options: Options) -> dict[str, str]:
             "instances.cpp", instances=instances, wgmma_widths=wgmma_widths(instances)
         )
 
-    if TARGETS["sm_90"] in options.targets:
+    if any(target.has_wgmma for target in options.targets):
         files |= wgmma_headers()
     return files | {
         "registry.cpp": render(

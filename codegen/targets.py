@@ -1,63 +1,104 @@
-"""The processors that instances are compiled for."""
+"""The target table: all that the generator, the build and the kernels know of a processor."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Family = Literal["cpu", "nvidia", "amd"]
 KIB = 1024
+
+
+class Speeds(NamedTuple):
+    """The data sheet of a typical device. RDNA's compute unit is a workgroup processor."""
+
+    compute_units: int
+    megahertz: int
+    dram_gb_per_second: int
+    matrix_flops: int
+    """Dense and in 16 bits, for each cycle and compute unit."""
 
 
 @dataclass(frozen=True)
 class Target:
     name: str
     family: Family
+    architecture: str = ""
+    """Gives the matrix instructions, and the tiles that suit the compiler's use of registers."""
     wave_size: int = 0
     shared_bytes: int = 0
     """The most shared memory (LDS) that one block may use."""
-    is_extension: bool = False
-    """Adds a few instructions to another target, whose instances serve for everything else. A row
-    gets it only by its name."""
+    speeds: Speeds | None = None
+    chiplets: int = 1
+    """They take a launch's blocks in turn, and each has its own L2."""
+    has_pdl: bool = False
+    has_wgmma: bool = False
+    """With TMA and clusters."""
+    emulates_fp8_mma: bool = False
+    """mma.sync widens FP8 to fp16 for every product."""
+    flushes_subnormals: bool = False
+    """In the operands of matrix instructions."""
+    nvcc_suffix: str = ""
+    also_serves: tuple[str, ...] = ()
+    """Other devices that run its code, as their driver names them."""
 
     @property
     def suffix(self) -> str:
         """The target as it ends an instance's name, where underscores separate fields."""
         return self.name.replace("_", "")
 
+    @property
+    def is_extension(self) -> bool:
+        """Adds a few instructions to another target, whose instances serve for everything else."""
+        return self.family == "cpu" and bool(self.architecture)
 
-TARGETS = {
-    target.name: target
-    for target in (
-        Target("generic", "cpu"),
-        Target("avx2", "cpu"),
-        Target("avx512", "cpu"),
-        Target("vnni", "cpu", is_extension=True),
-        Target("amx", "cpu", is_extension=True),
-        Target("neon", "cpu"),
-        Target("sm_80", "nvidia", 32, 163 * KIB),
-        Target("sm_89", "nvidia", 32, 99 * KIB),
-        Target("sm_90", "nvidia", 32, 227 * KIB),
-        Target("sm_120", "nvidia", 32, 99 * KIB),
-        Target("gfx90a", "amd", 64, 64 * KIB),
-        Target("gfx942", "amd", 64, 64 * KIB),
-        Target("gfx950", "amd", 64, 160 * KIB),
-        Target("gfx1030", "amd", 32, 64 * KIB),
-        Target("gfx1100", "amd", 32, 64 * KIB),
-        Target("gfx1201", "amd", 32, 64 * KIB),
-    )
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The words by which a table row gets it."""
+        if self.family == "cpu":
+            return (self.architecture or "cpu",)
+        if self.family == "amd":
+            return "gpu", "amd", self.architecture
+        smem = "large_smem" if self.shared_bytes >= 163 * KIB else "small_smem"
+        return "gpu", "nvidia", f"nvidia_{smem}", self.architecture
+
+
+# fmt: off
+TABLE = (
+    Target("generic", "cpu"),
+    Target("avx2", "cpu"),
+    Target("avx512", "cpu"),
+    Target("vnni", "cpu", "vnni"),
+    Target("amx", "cpu", "amx"),
+    Target("neon", "cpu"),
+    # A100, L40S, H100 SXM and RTX PRO 6000
+    Target("sm_80", "nvidia", "ampere", 32, 163 * KIB, Speeds(108, 1410, 2039, 2048)),
+    Target("sm_89", "nvidia", "ada", 32, 99 * KIB, Speeds(142, 2520, 864, 1024)),
+    Target("sm_90", "nvidia", "hopper", 32, 227 * KIB, Speeds(132, 1980, 3352, 4096),
+           has_pdl=True, has_wgmma=True, emulates_fp8_mma=True, nvcc_suffix="a"),
+    Target("sm_120", "nvidia", "blackwell", 32, 99 * KIB, Speeds(188, 2617, 1792, 1024),
+           has_pdl=True),
+    # One die of an MI250X, MI300X, MI355X, RX 6900 XT, RX 7900 XTX and RX 9070 XT
+    Target("gfx90a", "amd", "cdna2", 64, 64 * KIB, Speeds(110, 1700, 1638, 1024),
+           flushes_subnormals=True),
+    Target("gfx942", "amd", "cdna3", 64, 64 * KIB, Speeds(304, 2100, 5300, 2048), chiplets=8),
+    Target("gfx950", "amd", "cdna4", 64, 160 * KIB, Speeds(256, 2400, 8000, 4096), chiplets=8),
+    Target("gfx1030", "amd", "rdna2", 32, 64 * KIB, Speeds(40, 2250, 512, 0)),
+    Target("gfx1100", "amd", "rdna3", 32, 64 * KIB, Speeds(48, 2500, 960, 1024)),
+    Target("gfx1201", "amd", "rdna4", 32, 64 * KIB, Speeds(32, 2970, 640, 2048)),
+)
+# fmt: on
+TARGETS = {target.name: target for target in TABLE}
+SERVED_BY = {device: target.name for target in TABLE for device in target.also_serves}
+
+# What a table row may list under `targets`.
+GROUPS = {
+    word: tuple(each for each in TABLE if word in (*each.classes, each.name))
+    for target in TABLE
+    for word in (*target.classes, target.name)
 }
 
 
 def of_families(*families: Family) -> tuple[Target, ...]:
-    return tuple(target for target in TARGETS.values() if target.family in families)
-
-
-# What a table row may list under `targets`.
-GROUPS = {
-    "cpu": tuple(target for target in of_families("cpu") if not target.is_extension),
-    "gpu": of_families("nvidia", "amd"),
-    "nvidia": of_families("nvidia"),
-    "amd": of_families("amd"),
-} | {name: (target,) for name, target in TARGETS.items()}
+    return tuple(target for target in TABLE if target.family in families)
 
 
 def cpu_targets(processor: str) -> tuple[Target, ...]:

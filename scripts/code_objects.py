@@ -108,7 +108,7 @@ class NvidiaReader:
         is_fp8, is_warpgroup = a in ("e4m3", "e5m2"), instruction.startswith("wgmma")
         if a == "f64":
             return f"DMMA.{m}{n}{k}"
-        if is_fp8 and target.name == "sm_90" and not is_warpgroup:
+        if is_fp8 and target.emulates_fp8_mma and not is_warpgroup:
             return "HMMA.16816.F32"
         unit = "Q" if is_fp8 else "I" if a == "s8" else "H"
         types = {"f16": "F32", "s8": "S8.S8"}.get(a, f"F32.{a}.{b}" if is_fp8 else f"F32.{a}")

@@ -61,6 +61,11 @@ python_with_packages() {
   return 1
 }
 
+nvidia_targets() {
+  "$(python_with_packages)" -Bc \
+    'from codegen.targets import GROUPS; print(*(each.name for each in GROUPS["nvidia"]))'
+}
+
 has_compiler_for() {
   case $1 in
     sm_*) command -v "${CUDACXX:-nvcc}" >/dev/null ;;

@@ -1,9 +1,8 @@
 """library/gpu/hopper/gemm/gemm.hpp"""
 
 from dataclasses import replace
-from functools import partial
 
-from codegen.kernels.rules import one_of, runs_on, scale_key, scales_depth, takes
+from codegen.kernels.rules import HAS_WGMMA, one_of, scale_key, scales_depth, takes
 from codegen.matrix import Product, multiplies
 from codegen.model import Instance, Kernel, Rule
 
@@ -11,9 +10,11 @@ FP8 = ("e4m3", "e5m2")
 NARROWEST = 32  # It has a single warpgroup.
 
 
-def own_columns(instance: Instance, is_fast: bool) -> int:
-    """The width of each warpgroup's part of the tile."""
-    promotes = scales_depth(instance) or (instance.types["a"].name in FP8 and not is_fast)
+def own_columns(instance: Instance) -> int:
+    """The width of each warpgroup's part of the tile. They lie side by side if there are too few
+    rows, or no registers for so wide a product."""
+    is_fast = instance.kernel.name == "hopper_fast"
+    promotes = scales_depth(instance) or (instance.types["a"].is_fp8 and not is_fast)
     columns = instance.tile["columns"]
     if columns == NARROWEST:
         return columns
@@ -21,7 +22,7 @@ def own_columns(instance: Instance, is_fast: bool) -> int:
 
 
 def widths_match(instance: Instance) -> bool:
-    return instance.types["a"].size == instance.types["b"].size
+    return instance.types["a"].bits == instance.types["b"].bits
 
 
 def narrowest_has_64_rows(instance: Instance) -> bool:
@@ -29,12 +30,12 @@ def narrowest_has_64_rows(instance: Instance) -> bool:
 
 
 def one_scale_covers_half(instance: Instance) -> bool:
-    return scale_key(instance) != "blockscale" or 128 % own_columns(instance, False) == 0
+    return scale_key(instance) != "blockscale" or 128 % own_columns(instance) == 0
 
 
-def matrix_products(instance: Instance, is_fast: bool) -> list[Product]:
+def matrix_products(instance: Instance) -> list[Product]:
     a, b = instance.types["a"], instance.types["b"]
-    return [multiplies(a.name, b.name, 64, own_columns(instance, is_fast), 32 // a.size)]
+    return [multiplies(a.name, b.name, 64, own_columns(instance), 256 // a.bits)]
 
 
 HOPPER = Kernel(
@@ -45,7 +46,7 @@ HOPPER = Kernel(
     tile_fields=("rows", "columns"),
     tile_name="{rows}x{columns}",
     rules=(
-        runs_on("sm_90"),
+        HAS_WGMMA,
         takes("a", *FP8, "int8", "fp16", "bf16"),
         Rule("a and b have the same width", widths_match),
         one_of("rows", 64, 128),
@@ -53,7 +54,8 @@ HOPPER = Kernel(
         Rule(f"a tile of {NARROWEST} columns has 64 rows", narrowest_has_64_rows),
         Rule("one block scale of b covers a warpgroup's columns", one_scale_covers_half),
     ),
-    matrix_products=partial(matrix_products, is_fast=False),
+    matrix_products=matrix_products,
+    derived=lambda instance: {"own_columns": own_columns(instance)},
 )
 
 KERNELS = (
@@ -68,6 +70,5 @@ KERNELS = (
             takes("a", *FP8),
             Rule("the scales span K", lambda instance: not scales_depth(instance)),
         ),
-        matrix_products=partial(matrix_products, is_fast=True),
     ),
 )

@@ -1,17 +1,8 @@
 """Rules that many kernels share."""
 
-from dataclasses import replace
+from codegen.model import Instance, Rule
 
-from codegen.matrix import COMBINATIONS
-from codegen.model import Instance, Kernel, Rule
-
-HAS_MATRIX_UNITS = Rule(
-    "the target has matrix units", lambda instance: bool(COMBINATIONS[instance.target.name])
-)
-FNUZ_IS_NATIVE = Rule(
-    "only gfx942 takes e4m3fnuz",
-    lambda each: each.type_of("value").name != "e4m3fnuz" or each.target.name == "gfx942",
-)
+HAS_WGMMA = Rule("the target has wgmma", lambda instance: instance.target.has_wgmma)
 
 
 def scale_key(instance: Instance) -> str:
@@ -30,10 +21,8 @@ def takes(role: str, *names: str) -> Rule:
     )
 
 
-def runs_on(*names: str) -> Rule:
-    return Rule(
-        f"the target is one of {', '.join(names)}", lambda instance: instance.target.name in names
-    )
+def runs_on(word: str) -> Rule:
+    return Rule(f"the target's class is {word}", lambda instance: word in instance.target.classes)
 
 
 def one_of(field: str, *sizes: int) -> Rule:
@@ -46,18 +35,4 @@ def one_of(field: str, *sizes: int) -> Rule:
 def multiple_of(field: str, step: int) -> Rule:
     return Rule(
         f"tile.{field} is a multiple of {step}", lambda instance: instance.tile[field] % step == 0
-    )
-
-
-def with_dot_products(kernel: Kernel, *, name: str, cpp: str, tile_name: str) -> Kernel:
-    """The same kernel for DL_KERNELS, which needs no matrix units."""
-    rules = tuple(rule for rule in kernel.rules if rule is not HAS_MATRIX_UNITS)
-    return replace(
-        kernel,
-        name=name,
-        cpp=cpp,
-        tile_name=tile_name,
-        rules=rules,
-        is_dl=True,
-        matrix_products=None,
     )

@@ -2,12 +2,14 @@
 //
 //   using Problem = ...;
 //   static Refusal check(const Problem&, const DeviceProperties&);
-//   static double cost(const Problem&, const DeviceProperties&);
+//   static Tier tier(const Problem&);  // optional
+//   static double cost(const Problem&, const DeviceProperties&);  // optional
 //   static std::size_t workspace_bytes(const Problem&, const DeviceProperties&);  // optional
 //   static std::size_t max_workspace_bytes(const Problem&, const DeviceProperties&);  // optional
 //   static void run(const Problem&, const Launch&);
 //
-// `cost` estimates microseconds; the cheapest instance that does not refuse is chosen.
+// Of the instances that do not refuse, the best tier wins, then the device's best target, and then
+// the least `cost`, in microseconds. A kernel with no rival on its target needs no cost.
 // `max_workspace_bytes` is enough for every smaller problem too; without it, `workspace_bytes` must
 // be. Both are also asked about problems that `check` refuses. Only `run` is spared empty problems
 // and null pointers.
@@ -22,6 +24,7 @@
 #include <string>
 #include <vector>
 
+#include "base/device_model.hpp"
 #include "quantkernels/call.hpp"
 #include "quantkernels/formats.hpp"
 
@@ -33,7 +36,15 @@ struct DeviceProperties {
   std::string name;
   std::vector<std::string> targets;  ///< Those whose code it runs, best first.
   int compute_units = 0;             ///< Multiprocessors, or the CPU's default number of threads.
+  DeviceModel model{};
+
+  /// Bytes per microsecond, of all the compute units together.
+  double dram_rate() const { return compute_units * model.dram_rate; }
+  double l2_rate() const { return compute_units * model.l2_rate(); }
 };
+
+/// Best first. Dispatch gives the first and the last.
+enum class Tier : std::uint8_t { tuned, preferred, ordinary, fallback, refused };
 
 /// Where a GPU reports an index that is out of range.
 struct IndexErrorFlag {

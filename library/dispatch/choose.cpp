@@ -3,8 +3,8 @@
 #include <fmt/args.h>
 
 #include <algorithm>
-#include <limits>
 #include <ranges>
+#include <tuple>
 
 #include "base/messages.hpp"
 #include "dispatch/devices.hpp"
@@ -21,10 +21,15 @@ auto candidates(const Request& request) {
   });
 }
 
-double cost_of(const Instance& instance, const Request& request) {
-  const bool is_tuned = !request.tuned.empty() && request.tuned == instance.name;
-  return is_tuned ? -std::numeric_limits<double>::infinity()
-                  : instance.cost(request.problem, request.device);
+/// The least is the best: a tier, the target's place among the device's, and microseconds.
+using Standing = std::tuple<Tier, std::ptrdiff_t, double>;
+
+Standing standing_of(const Instance& instance, const Request& request) {
+  if (!request.tuned.empty() && request.tuned == instance.name) return {Tier::tuned, 0, 0};
+  const auto& targets = request.device.targets;
+  return {instance.tier(request.problem),
+          std::ranges::find(targets, instance.target) - targets.begin(),
+          instance.cost(request.problem, request.device)};
 }
 
 std::string text_of(const Refusal& refusal) {
@@ -124,13 +129,13 @@ const Instance& pinned(const Request& request, std::string_view name) {
 const Instance& choose(const Request& request, std::string_view pinned_name) {
   if (!pinned_name.empty()) return pinned(request, pinned_name);
   const Instance* best = nullptr;
-  double best_cost = 0;
+  Standing best_standing{Tier::refused, 0, 0};
   for (const Instance& instance : candidates(request)) {
     if (instance.check(request.problem, request.device)) continue;
-    const double cost = cost_of(instance, request);
-    if (best == nullptr || cost < best_cost) {
+    const Standing standing = standing_of(instance, request);
+    if (standing < best_standing) {
       best = &instance;
-      best_cost = cost;
+      best_standing = standing;
     }
   }
   if (best == nullptr) explain_lack_of_instance(request);
@@ -144,8 +149,8 @@ std::vector<Verdict> rank(const Request& request) {
     verdicts.push_back({&instance, text_of(instance.check(request.problem, request.device))});
   }
   std::ranges::stable_sort(verdicts, {}, [&](const Verdict& verdict) {
-    return verdict.refusal.empty() ? cost_of(*verdict.instance, request)
-                                   : std::numeric_limits<double>::infinity();
+    return verdict.refusal.empty() ? standing_of(*verdict.instance, request)
+                                   : Standing{Tier::refused, 0, 0};
   });
   return verdicts;
 }

@@ -1,6 +1,7 @@
 // The registry that generated files add their instances to.
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <span>
 #include <string_view>
@@ -17,6 +18,7 @@ struct Instance {
   std::string_view target;
   InstanceKey key;
   Refusal (*check)(const void* problem, const DeviceProperties&);
+  Tier (*tier)(const void* problem);
   double (*cost)(const void* problem, const DeviceProperties&);
   std::size_t (*workspace_bytes)(const void* problem, const DeviceProperties&);
   std::size_t (*max_workspace_bytes)(const void* problem, const DeviceProperties&);
@@ -40,8 +42,20 @@ struct Erased {
   static Refusal check(const void* problem, const DeviceProperties& device) {
     return Kernel::check(*static_cast<const Problem*>(problem), device);
   }
-  static double cost(const void* problem, const DeviceProperties& device) {
-    return Kernel::cost(*static_cast<const Problem*>(problem), device);
+  static Tier tier([[maybe_unused]] const void* problem) {
+    if constexpr (requires { &Kernel::tier; }) {
+      return Kernel::tier(*static_cast<const Problem*>(problem));
+    } else {
+      return Tier::ordinary;
+    }
+  }
+  static double cost([[maybe_unused]] const void* problem,
+                     [[maybe_unused]] const DeviceProperties& device) {
+    if constexpr (requires { &Kernel::cost; }) {
+      return Kernel::cost(*static_cast<const Problem*>(problem), device);
+    } else {
+      return HUGE_VAL;
+    }
   }
   static std::size_t workspace_bytes([[maybe_unused]] const void* problem,
                                      [[maybe_unused]] const DeviceProperties& device) {
@@ -75,7 +89,7 @@ struct Registry {
   template <class Kernel>
   void add(const char* name, std::string_view target, InstanceKey key) {
     using Calls = Erased<Kernel>;
-    add({Kernel::Problem::operation, name, target, key, &Calls::check, &Calls::cost,
+    add({Kernel::Problem::operation, name, target, key, &Calls::check, &Calls::tier, &Calls::cost,
          &Calls::workspace_bytes, &Calls::max_workspace_bytes, &Calls::run});
   }
   void add(const Instance& instance);

@@ -1,7 +1,6 @@
 """The matrix table as a legality rule, and which rows a build is said to use."""
 
 import re
-from dataclasses import replace
 
 from codegen.matrix import COMBINATIONS, find_combination, multiplies
 
@@ -35,14 +34,11 @@ def test_an_instance_needs_its_instruction_in_the_table(generator, monkeypatch):
     options = ("--gpu-targets=gfx942", "--filter=attention_*", "--why")
     name = "attention_bf16_d64_64x64_portable_gfx942"
     assert name in generator.list(*options)
-    deeper = tuple(
-        replace(row, shape=(16, 16, 32)) if row.a == "bf16" else row
-        for row in COMBINATIONS["gfx942"]
-    )
-    monkeypatch.setitem(COMBINATIONS, "gfx942", deeper)
+    others = [row for row in COMBINATIONS["gfx942"] if row.a != "bf16"]
+    monkeypatch.setitem(COMBINATIONS, "gfx942", others)
     assert (
         f"{name} is left out: breaks the rule that the target has a matrix instruction for "
-        "16x16x16 bf16 x bf16 -> fp32"
+        "16x16x64 bf16 x bf16 -> fp32"
     ) in generator.list(*options)
 
 

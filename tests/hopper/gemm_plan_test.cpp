@@ -1,11 +1,13 @@
 // How Hopper's GEMM clusters its blocks and splits K, and which tiles each block then takes.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <map>
 #include <random>
 #include <tuple>
 #include <vector>
 
+#include "generated/targets.hpp"
 #include "gpu/hopper/gemm/plan.hpp"
 
 namespace quantkernels::gpu::hopper::gemm {
@@ -22,6 +24,7 @@ struct Fp8Tile {
 DeviceProperties h100(int multiprocessors = 132) {
   DeviceProperties device;
   device.compute_units = multiprocessors;
+  device.model = std::ranges::find(targets::served_devices, "sm_90", &ServedDevice::name)->model;
   return device;
 }
 

@@ -1,4 +1,4 @@
-"""Which of the library's folders may include which, and the namespace that each one opens."""
+"""Which of the library's folders may include which, and which facts have a single owner."""
 
 import re
 from pathlib import Path
@@ -86,3 +86,51 @@ def test_each_folder_has_its_namespace():
 def test_what_is_installed_needs_nothing_from_the_tests(installed):
     for source in sources(ROOT / installed):
         assert not [name for name in includes(source) if (ROOT / "tests" / name).exists()], source
+
+
+# A GPU's name or the start of one, in quotes or as a word of CMake's.
+TARGET_NAME = re.compile(
+    r"""["'](sm_\d+|gfx\d+[a-f]?)["']|(starts_?with)\("(sm_|gfx)|\b(sm_\d+|gfx\w+) IN_LIST"""
+    r"|STREQUAL \"?(sm_|gfx|\d)|Target::name|target\.name (==|!=|in) "
+)
+# Ask is_quantized, is_fp8 or is_half, or else compare bits.
+SIZE_IN_BYTES = re.compile(r"(\b(sizeof|size_of)\([^()]*\)|[\])]\.size) *[=!<>]=? *[12]\b")
+
+
+def lines_with(pattern, *globs, but=()):
+    paths = {path for glob in globs for path in ROOT.glob(glob)} - {ROOT / name for name in but}
+    assert paths
+    return [
+        f"{path.relative_to(ROOT)}:{number}"
+        for path in sorted(paths)
+        for number, line in enumerate(path.read_text().splitlines(), start=1)
+        if pattern.search(line.partition("//")[0])
+    ]
+
+
+def test_only_the_target_table_knows_a_gpu_by_its_name():
+    globs = ("library/**/*.?pp", "library/CMakeLists.txt", "cmake/*.cmake", "instances/*.toml")
+    generator = ("codegen/**/*.py", "codegen/templates/*")
+    assert lines_with(TARGET_NAME, *globs, *generator, but=["codegen/targets.py"]) == []
+
+
+def test_no_kernel_tells_a_format_by_its_size():
+    globs = [f"library/{folder}/**/*.?pp" for folder in ("cpu", "gpu", "planning")]
+    assert lines_with(SIZE_IN_BYTES, *globs, "codegen/kernels/*.py") == []
+
+
+@pytest.mark.parametrize(
+    ("pattern", "line"),
+    [
+        (TARGET_NAME, 'device.targets.front() == "sm_90"'),
+        (TARGET_NAME, 'name.starts_with("gfx")'),
+        (TARGET_NAME, 'targets = ["gfx90a"]'),
+        (TARGET_NAME, 'if(number STREQUAL "90")'),
+        (TARGET_NAME, "if(sm_90 IN_LIST QK_GPU_TARGETS)"),
+        (SIZE_IN_BYTES, "sizeof(typename Config::A) == 1"),
+        (SIZE_IN_BYTES, "size_of(problem.type) > 1"),
+        (SIZE_IN_BYTES, 'instance.types["a"].size == 2'),
+    ],
+)
+def test_the_bans_catch(pattern, line):
+    assert pattern.search(line)

@@ -1,5 +1,7 @@
 """A row of the matrix table as assembly."""
 
+from codegen.targets import TARGETS
+
 BITS = {"fp64": 64, "fp32": 32, "tf32": 32, "sint32": 32, "fp16": 16, "bf16": 16}
 REGISTERS = ".reg .b32 %r<128>; .reg .f32 %f<128>; .reg .f64 %d<8>; .reg .b64 %l;"
 PTX_TYPES = {"r": "b32", "f": "f32", "d": "f64"}
@@ -13,7 +15,7 @@ def words(row, threads):
 
 
 def architecture(target):
-    return target + "a" * (target == "sm_90")
+    return target + TARGETS[target].nvcc_suffix
 
 
 def ptx_header(target):

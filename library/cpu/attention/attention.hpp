@@ -14,7 +14,6 @@
 #include "cpu/attention/tiles.hpp"
 #include "cpu/scratch.hpp"
 #include "cpu/threads.hpp"
-#include "planning/attention_cost.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace quantkernels::cpu::attention {
@@ -189,19 +188,6 @@ struct Attention {
 
   static Refusal check(const Problem& /*problem*/, const DeviceProperties& /*device*/) {
     return {};
-  }
-
-  static double cost(const Problem& problem, const DeviceProperties& device) {
-    // A core does about 1.6 vector multiply-adds a cycle, at 3 GHz.
-    constexpr double products_per_microsecond = 4800.0 * (QK_HAS_VECTORS ? lanes : 1);
-    // Converting a tile costs as much as this many more rows.
-    constexpr double conversion = 8.0;
-    const auto [batches, queries, keys] = problem.typical();
-    const double keys_seen = typical_rounds(problem, Config::queries, 1).keys;
-    const double products = 1.0 * batches * problem.heads * queries *
-                            (1 + conversion / Config::queries) * (keys_seen + Config::keys) *
-                            (problem.head_size + problem.value_size);
-    return products / products_per_microsecond / std::max(device.compute_units, 1);
   }
 
   static void run(const Problem& problem, const Launch& launch) {

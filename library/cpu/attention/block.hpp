@@ -13,6 +13,7 @@
 #include "cpu/attention/softmax.hpp"
 #include "cpu/scratch.hpp"
 #include "formats/chosen_type.hpp"
+#include "formats/traits.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace quantkernels::cpu::attention {
@@ -101,7 +102,7 @@ template <class T>
 void write_row(const AttentionProblem& problem, const Sequence& sequence, QueryHead place,
                const float* values) {
   T* const row = AttentionProblem::query_row<T>(problem.out, sequence, place.query, place.head);
-  if constexpr (sizeof(T) == 1) {
+  if constexpr (is_quantized<T>) {
     const PerHead& scales = problem.out_scales;
     const float multiplier = scales.is_present ? 1 / scales.at(0, place.head) : 1;
     for (int at = 0; at < problem.value_size; ++at) row[at] = round_to<T>(values[at] * multiplier);

@@ -187,16 +187,6 @@ class GemmWorker {
   double* totals_;
 };
 
-inline double gemm_cost(const GemmProblem& problem, const DeviceProperties& device,
-                        int products_per_cycle) {
-  constexpr double cycles_per_microsecond = 2000;
-  constexpr double bytes_per_cycle = 4;
-  const double weights = (1.0 + problem.n) * (1.0 + problem.k) * (1.0 + problem.groups);
-  const double cycles_per_weight = (1.0 + problem.typical_rows()) / products_per_cycle +
-                                   size_of(problem.b_type) / bytes_per_cycle;
-  return weights * cycles_per_weight / cycles_per_microsecond / std::max(device.compute_units, 1);
-}
-
 template <class Config, class Engine>
 struct GemmWith {
   static_assert(Config::rows % TileShape::row_step == 0);
@@ -205,9 +195,6 @@ struct GemmWith {
   using Problem = GemmProblem;
 
   static Refusal check(const Problem&, const DeviceProperties&) { return {}; }
-  static double cost(const Problem& problem, const DeviceProperties& device) {
-    return gemm_cost(problem, device, Engine::products_per_cycle);
-  }
   static void run(const Problem& problem, const Launch& launch) {
     using A = typename Config::A;
     using B = typename Config::B;

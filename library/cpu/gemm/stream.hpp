@@ -9,6 +9,7 @@
 
 #include "cpu/gemm/schedule.hpp"
 #include "cpu/matmul/arithmetic.hpp"
+#include "formats/traits.hpp"
 #include "problem/gemm.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -244,7 +245,7 @@ class TransposedStream {
 
 template <class Arithmetic, class B, class Sum>
 void stream_product(const StreamedProduct<typename Arithmetic::Word, Sum>& product) {
-  if constexpr (sizeof(B) > 1) {
+  if constexpr (!is_quantized<B>) {
     if (product.problem.b.is_transposed()) return TransposedStream<B, Sum>::multiply(product);
   }
   Stream<Arithmetic, B, Sum>::multiply(product);

@@ -16,9 +16,6 @@ class AppendKv {
   using Problem = AppendKvProblem;
 
   static Refusal check(const Problem&, const DeviceProperties&) { return {}; }
-  static double cost(const Problem& problem, const DeviceProperties&) {
-    return problem.elements() / 1000;
-  }
 
   static void run(const Problem& problem, const Launch& launch) {
     check_slots_and_positions(problem);

@@ -21,9 +21,6 @@ class MergeAttention {
   using Problem = MergeAttentionProblem;
 
   static Refusal check(const Problem&, const DeviceProperties&) { return {}; }
-  static double cost(const Problem& problem, const DeviceProperties&) {
-    return problem.elements() / 1000;
-  }
 
   static void run(const Problem& problem, const Launch& launch) {
     constexpr std::int64_t rows_per_item = 64;

@@ -18,9 +18,6 @@ class QuantizeHeads {
   using Problem = QuantizeHeadsProblem;
 
   static Refusal check(const Problem&, const DeviceProperties&) { return {}; }
-  static double cost(const Problem& problem, const DeviceProperties&) {
-    return problem.elements() / 1000;
-  }
 
   static void run(const Problem& problem, const Launch& launch) {
     for (int index = 0; problem.cu_seqlens.is_present() && index < problem.batches; ++index) {

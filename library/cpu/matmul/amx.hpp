@@ -73,7 +73,6 @@ class AmxEngine {
   static constexpr int row_step = 2 * amx::side;
   static constexpr int word_step = amx::side;
   static constexpr int panel_columns = 2 * amx::side;
-  static constexpr int products_per_cycle = 1024;
 
   template <class Sum>
   static void multiply(const PackedProduct<Word, Sum>& product) {

@@ -49,8 +49,6 @@ class VectorEngine {
   static constexpr int row_step = 2;
   static constexpr int word_step = 4;
   static constexpr int panel_columns = vectors * lanes_of<Word>;
-  static constexpr int products_per_cycle =
-      QK_HAS_VECTORS ? 2 * lanes_of<Word> * Arithmetic::per_word : 1;
 
   template <class Sum>
   static void multiply(const PackedProduct<Word, Sum>& product) {

@@ -10,7 +10,6 @@
 
 #include "cpu/norm/rows.hpp"
 #include "cpu/shares.hpp"
-#include "cpu/simd/cost.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace quantkernels::cpu::norm {
@@ -180,9 +179,6 @@ struct NormBackward {
   using Rows = BackwardRows<typename Config::Input>;
 
   static Refusal check(const Problem&, const DeviceProperties&) { return {}; }
-  static double cost(const Problem& problem, const DeviceProperties& device) {
-    return row_work_cost(problem.rows * problem.width, device);
-  }
 
   /// A power of two suits most numbers of threads. Each band is long enough to repay its sums, and
   /// short enough for fp32.

@@ -8,7 +8,6 @@
 #include "cpu/norm/rows.hpp"
 #include "cpu/quantize/rows.hpp"
 #include "cpu/shares.hpp"
-#include "cpu/simd/cost.hpp"
 #include "formats/chosen_type.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -240,9 +239,6 @@ struct Norm {
   using Problem = NormProblem;
 
   static Refusal check(const Problem&, const DeviceProperties&) { return {}; }
-  static double cost(const Problem& problem, const DeviceProperties& device) {
-    return row_work_cost(problem.rows * problem.width, device);
-  }
 
   static void run(const Problem& problem, const Launch& launch) {
     const int workers = norm_workers(problem, problem.rows, launch.threads);

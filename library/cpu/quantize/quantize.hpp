@@ -2,7 +2,6 @@
 #pragma once
 
 #include "cpu/quantize/rows.hpp"
-#include "cpu/simd/cost.hpp"
 #include "problem/quantize.hpp"
 
 namespace quantkernels::cpu::quantize {
@@ -13,9 +12,6 @@ struct Encode {
   using Problem = QuantizationProblem;
 
   static Refusal check(const Problem&, const DeviceProperties&) { return {}; }
-  static double cost(const Problem& problem, const DeviceProperties& device) {
-    return row_work_cost(problem.layout().elements(), device);
-  }
   static void run(const Problem& problem, const Launch& launch) {
     run_tiles(problem,
               {.widen = widen_row<typename Config::Input>,
@@ -37,9 +33,6 @@ struct Dequantize {
   using Problem = DequantizeProblem;
 
   static Refusal check(const Problem&, const DeviceProperties&) { return {}; }
-  static double cost(const Problem& problem, const DeviceProperties& device) {
-    return row_work_cost(problem.layout.elements(), device);
-  }
   static void run(const Problem& problem, const Launch& launch) {
     run_tiles(problem,
               {.decode = decode_row<typename Config::Input>,

@@ -14,9 +14,6 @@ struct UpdateMultipliers {
   using Problem = UpdateMultipliersProblem;
 
   static Refusal check(const Problem&, const DeviceProperties&) { return {}; }
-  static double cost(const Problem& problem, const DeviceProperties&) {
-    return static_cast<double>(problem.tensors * problem.length) / 1000;
-  }
 
   static void run(const Problem& problem, const Launch&) {
     for (std::int64_t tensor = 0; tensor < problem.tensors; ++tensor) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "formats/traits.hpp"
 #include "gpu/arch/thread.hpp"
 #include "quantkernels/formats.hpp"
 
@@ -262,14 +263,14 @@ QK_DEVICE void unpack(std::uint32_t word, float* values) {
 /// Two values as Fp16 or Bf16.
 template <class T>
 QK_DEVICE std::uint32_t pack(float low, float high) {
-  static_assert(sizeof(T) == 2);
+  static_assert(is_half<T>);
   return conversion::pack_halves<T>(low, high);
 }
 
 /// Four values as an 8-bit type.
 template <class T>
 QK_DEVICE std::uint32_t pack(float a, float b, float c, float d) {
-  static_assert(sizeof(T) == 1);
+  static_assert(bits_of_type<T> == 8);
   if constexpr (is_native_fp8<T>) {
     return conversion::pack_native_fp8<T>(a, b, c, d);
   } else if constexpr (std::is_same_v<T, std::int8_t>) {
@@ -301,7 +302,7 @@ template <class T>
 QK_DEVICE std::uint32_t pack(const float* values) {
   if constexpr (sizeof(T) == 4) {
     return detail::bit_cast<std::uint32_t>(values[0]);
-  } else if constexpr (sizeof(T) == 2) {
+  } else if constexpr (is_half<T>) {
     return pack<T>(values[0], values[1]);
   } else {
     return pack<T>(values[0], values[1], values[2], values[3]);
@@ -313,7 +314,7 @@ template <class T>
 QK_DEVICE T narrow(float value) {
   if constexpr (sizeof(T) == 4) {
     return value;
-  } else if constexpr (sizeof(T) == 2) {
+  } else if constexpr (is_half<T>) {
     return {static_cast<std::uint16_t>(pack<T>(value, 0.0F))};
   } else {
     return detail::bit_cast<T>(static_cast<std::uint8_t>(pack<T>(value, 0.0F, 0.0F, 0.0F)));

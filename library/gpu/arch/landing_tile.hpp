@@ -46,7 +46,7 @@ class alignas(has_async_copy ? 128 : 16) LandingTile {
   static constexpr int chunk_columns = 8;
   static constexpr bool is_padded = !has_async_copy || !Instruction::has_matrix_unit;
   static constexpr int pitch = columns + (is_padded ? chunk_columns : 0);
-  static_assert(sizeof(Element) == 2 && columns % 32 == 0);
+  static_assert(is_half<Element> && columns % 32 == 0);
 
   QK_DEVICE auto chunks_from(int first_row, int column) {
     return [this, first_row, column](int row, int chunk) {

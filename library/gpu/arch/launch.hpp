@@ -55,13 +55,12 @@ void allow_shared_memory(int bytes, int device) {
 
 template <class Target, auto kernel, class Parameters>
 void launch(const Grid& grid, const Launch& call, const Parameters& parameters) {
-  constexpr bool can_start_early = Target::name != "sm_80" && Target::name != "sm_89";
   allow_shared_memory<kernel>(std::max(grid.shared_bytes, grid.max_shared_bytes),
                               call.device.index);
 
   std::array<cudaLaunchAttribute, 2> attributes{};
   unsigned attribute_count = 0;
-  if (grid.starts_early && can_start_early) {
+  if (grid.starts_early && Target::has_pdl) {
     attributes[attribute_count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[attribute_count++].val.programmaticStreamSerializationAllowed = 1;
   }

@@ -9,14 +9,6 @@
 
 namespace quantkernels::gpu::inline arch {
 
-/// The depth of a type's instruction. gfx90a has half of it for int8.
-template <class T>
-inline constexpr int mfma_depth = std::is_floating_point_v<T> ? 4 : 32 / sizeof(T);
-
-/// That of the instructions which gfx950 adds. They do twice the work in a cycle.
-template <class T>
-inline constexpr int deep_mfma_depth = is_fp8<T> ? 128 : (sizeof(T) <= 2 ? 2 : 1) * mfma_depth<T>;
-
 /// `size` is 32 only for gfx950's FP8 instruction of depth 64.
 template <class T, int depth, class TB = T, int size = 16>
 struct Mfma : PlainLoads {

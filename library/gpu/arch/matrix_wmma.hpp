@@ -32,7 +32,7 @@ struct Wmma : PlainLoads {
     constexpr bool is_fp16 = std::is_same_v<T, Fp16>;
     constexpr bool is_int8 = std::is_same_v<T, std::int8_t>;
     using Scalar =
-        std::conditional_t<sizeof(T) == 1, int, std::conditional_t<is_fp16, _Float16, short>>;
+        std::conditional_t<bits_of_type<T> == 8, int, std::conditional_t<is_fp16, _Float16, short>>;
     using Operand = Scalar __attribute__((ext_vector_type(sizeof(A) / sizeof(Scalar))));
     using Sums = SumOf<T> __attribute__((ext_vector_type(8)));
     const auto left = bit_cast<Operand>(b);

@@ -1,5 +1,6 @@
 #include "gpu/arch/runtime.hpp"
 
+#include "generated/targets.hpp"
 #include "gpu/arch/vendor.hpp"
 
 namespace quantkernels::gpu::inline arch {
@@ -13,11 +14,21 @@ std::string target_of(const VendorProperties& properties) {
   const std::string name = properties.gcnArchName;
   return name.substr(0, name.find(':'));
 }
+
+// HIP does not say how many transfers its memory makes in a cycle.
+double dram_rate_of(const VendorProperties& /*properties*/, int /*index*/) { return 0; }
 #else
 using VendorProperties = cudaDeviceProp;
 
 std::string target_of(const VendorProperties& properties) {
   return "sm_" + std::to_string(properties.major) + std::to_string(properties.minor);
+}
+
+// Devices of one target differ most in this. Asking takes about a millisecond.
+double dram_rate_of(const VendorProperties& properties, int index) {
+  int kilohertz = 0;
+  check(cudaDeviceGetAttribute(&kilohertz, cudaDevAttrMemoryClockRate, index), "examine the GPU");
+  return 2e-3 * kilohertz * properties.memoryBusWidth / 8;
 }
 #endif
 
@@ -39,11 +50,19 @@ const Inventory& inventory() {
 DeviceProperties examine(int index) {
   VendorProperties properties{};
   check(QK_GPU(GetDeviceProperties)(&properties, index), "examine the GPU");
-  return {.is_gpu = true,
-          .index = index,
-          .name = properties.name,
-          .targets = {target_of(properties)},
-          .compute_units = properties.multiProcessorCount};
+  DeviceProperties device{.is_gpu = true,
+                          .index = index,
+                          .name = properties.name,
+                          .targets = {target_of(properties)},
+                          .compute_units = properties.multiProcessorCount};
+  for (const ServedDevice& served : targets::served_devices) {
+    if (served.name != target_of(properties)) continue;
+    device.targets = {std::string(served.target)};
+    device.model = served.model;
+  }
+  const double dram_rate = dram_rate_of(properties, index);
+  if (dram_rate > 0) device.model.dram_rate = dram_rate / device.compute_units;
+  return device;
 }
 
 int exchange_device(int index) {

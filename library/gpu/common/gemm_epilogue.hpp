@@ -7,6 +7,7 @@
 
 #include "base/integers.hpp"
 #include "formats/built_types.hpp"
+#include "formats/traits.hpp"
 #include "gpu/arch/convert.hpp"
 #include "problem/gemm.hpp"
 
@@ -68,8 +69,7 @@ struct alignas(count * sizeof(T) < 16 ? count * sizeof(T) : 16) Vector {
 template <class Out, int count>
 class OutColumns {
   static constexpr bool is_integer = std::is_same_v<Out, std::int32_t>;
-  static constexpr bool is_half = sizeof(Out) == 2;
-  using Value = std::conditional_t<is_half, float, Out>;
+  using Value = std::conditional_t<is_half<Out>, float, Out>;
 
  public:
   QK_DEVICE OutColumns(const GemmProblem& problem, int group, int first)
@@ -89,7 +89,7 @@ class OutColumns {
     }
     if (problem.bias_type == dtype_of<Value>) {
       fill(biases_, [&](int column) { return *problem.bias.at<Value>(group, 0, column); });
-    } else if (is_half && problem.bias_type == dtype_of<Out>) {
+    } else if (is_half<Out> && problem.bias_type == dtype_of<Out>) {
       fill(biases_, [&](int column) { return widen(*problem.bias.at<Out>(group, 0, column)); });
     }
   }
@@ -129,7 +129,7 @@ class OutColumns {
     if constexpr (is_integer) {  // Wraps.
       return static_cast<Value>(static_cast<std::uint32_t>(value) +
                                 static_cast<std::uint32_t>(other));
-    } else if constexpr (is_half) {
+    } else if constexpr (is_half<Out>) {
       return value + widen(other);
     } else {
       return value + other;
@@ -137,7 +137,7 @@ class OutColumns {
   }
 
   QK_DEVICE static Vector<Out, count> round(const Value (&values)[count]) {
-    if constexpr (!is_half) {
+    if constexpr (!is_half<Out>) {
       return detail::bit_cast<Vector<Out, count>>(values);
     } else {
       std::uint32_t pairs[count / 2];

@@ -92,7 +92,8 @@ class Attention {
     const double longest = steps_up_to(queries);
     const double shortest = steps_up_to(std::min(span, queries));
     const double steps = waves * (longest + shortest) / 2 + (std::ceil(waves) - waves) * shortest;
-    return launch_microseconds + std::max(steps, longest) * step_microseconds;
+    return device.model.launch_time + start_time +
+           std::max(steps, longest) * step_flops / (matrix_efficiency * device.model.matrix_rate);
   }
 
   static void run(const Problem& problem, const Launch& call) {
@@ -119,21 +120,23 @@ class Attention {
                                AttentionTile{Config::head_size, Config::value_size, Config::queries,
                                              Config::keys, Config::stages, form}>;
   using Input = typename Shape::Input;
-  static_assert(sizeof(SharedStorage<Shape>) <= Config::Target::shared_bytes);
+  static_assert(sizeof(SharedStorage<Shape>) <= Config::Target::shared_bytes,
+                "the tiles must fit in shared memory");
 
   // One step is one tile of keys: its MMAs, and a softmax that partly hides behind them. A
-  // third warpgroup hides more of it, and shares the keys.
+  // third warpgroup hides more of it, and shares the keys. A score's costs are in 16-bit
+  // multiply-adds.
   static constexpr double product_cost =
       (Shape::head_size + Shape::value_size) * sizeof(Input) / 2.0;
   static constexpr double softmax_cost = Shape::has_modifiers ? 200
                                          : !Shape::is_fp8     ? 50
                                          : Shape::is_fast     ? 72
                                                               : 80;
-  static constexpr double step_microseconds = Shape::queries * Shape::keys *
-                                              (product_cost + softmax_cost) *
-                                              (Shape::consumers == 3 ? 0.275e-6 : 0.3e-6);
+  static constexpr double step_flops =
+      2.0 * Shape::queries * Shape::keys * (product_cost + softmax_cost);
+  static constexpr double matrix_efficiency = Shape::consumers == 3 ? 0.897 : 0.822;
   static constexpr double overhead_steps = Shape::consumers == 3 ? 1.3 : 1.6;
-  static constexpr double launch_microseconds = 3;
+  static constexpr double start_time = 1;
 
   static int keys_per_copy(const Problem& problem) {
     return problem.is_paged() ? std::gcd(problem.key_tokens, Shape::keys) : Shape::keys;

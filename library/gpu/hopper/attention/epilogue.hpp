@@ -16,7 +16,7 @@ template <class Output>
 QK_DEVICE void store_columns(Output* to, float a, float b, float c, float d) {
   if constexpr (sizeof(Output) == 4) {
     *reinterpret_cast<float4*>(to) = {a, b, c, d};
-  } else if constexpr (sizeof(Output) == 2) {
+  } else if constexpr (is_half<Output>) {
     *reinterpret_cast<uint2*>(to) = {pack<Output>(a, b), pack<Output>(c, d)};
   } else {
     *reinterpret_cast<std::uint32_t*>(to) = pack<Output>(a, b, c, d);
@@ -99,7 +99,7 @@ class Epilogue {
   QK_DEVICE static void store_four(Output* to, bool exists, float a, float b, float c, float d) {
     if constexpr (Shape::is_fp8) {
       if (exists) store_columns(to, a, c, b, d);  // The order in which `transpose` left them.
-    } else if constexpr (sizeof(Output) == 2) {
+    } else if constexpr (is_half<Output>) {
       uint2 words{pack<Output>(a, b), pack<Output>(c, d)};
       trade(words.x, words.y);
       if (exists) *reinterpret_cast<uint2*>(to) = words;

@@ -38,7 +38,7 @@ struct AttentionShape {
   static constexpr bool has_modifiers = tile.form == Form::modifiers;
   static constexpr bool is_fast = tile.form == Form::fast;
 
-  static constexpr bool is_fp8 = sizeof(Input) == 1;
+  static constexpr bool is_fp8 = formats::is_fp8<Input>;
   /// An FP8 accumulation over more than 128 products loses too much of a large logit.
   static constexpr bool scores_in_halves = is_fp8 && !is_fast && head_size > 128;
   static constexpr bool accumulates_in_place = !is_fp8 || is_fast;
@@ -91,6 +91,8 @@ struct AttentionShape {
   static_assert(block_queries == warpgroup_rows);
   static_assert(queries % block_queries == 0 && consumers >= 2 && consumers <= max_tile_blocks);
   static_assert(!is_fp8 || keys == attention_scale_block, "an FP8 tile is one block of scales");
+  static_assert((value_size + keys) / 2 + 32 <= consumer_registers,
+                "the output and a tile's scores must fit in a thread's registers");
   static_assert(stages >= 2);
 };
 

@@ -53,9 +53,9 @@ QK_DEVICE void store_elements(const OutWindow& window, Staging& staged) {
     if (column >= window.columns) continue;
     Out& out = static_cast<Out*>(window.first)[row * window.row_stride + column];
     const Element value = staged.at(row, column);
-    if constexpr (sizeof(Element) == 2) {
+    if constexpr (is_half<Element>) {
       out = value;
-    } else if constexpr (sizeof(Out) == 2) {
+    } else if constexpr (is_half<Out>) {
       out = narrow<Out>(value + widen(out));
     } else {
       out = window.accumulate ? value + out : value;
@@ -238,7 +238,7 @@ class StagingWriter {
     QK_UNROLL for (int column = 0; column < staged.columns; column += 16) {
       // Four pairs of adjacent columns: each row's from the first eight columns, then the next.
       const float* pairs = &results(0, (first_column + column) / 4);
-      if constexpr (sizeof(Element) == 2) {
+      if constexpr (is_half<Element>) {
         store_matrices(staged.address_of(warp_row() + lane % 16, column + lane / 16 * 8),
                        pack<Element>(pairs), pack<Element>(pairs + 2), pack<Element>(pairs + 4),
                        pack<Element>(pairs + 6));

@@ -44,8 +44,7 @@ template <class Config>
 constexpr Accumulation accumulation_of(bool is_fast) {
   if (Config::scale_mode == GemmQuantScale::GROUPWISE) return Accumulation::fully_scaled;
   if (Config::scale_mode == GemmQuantScale::BLOCKSCALE) return Accumulation::block_scaled;
-  const bool is_fp8 = sizeof(typename Config::A) == 1 && !std::is_integral_v<typename Config::A>;
-  return is_fp8 && !is_fast ? Accumulation::promoted : Accumulation::in_place;
+  return is_fp8<typename Config::A> && !is_fast ? Accumulation::promoted : Accumulation::in_place;
 }
 
 template <class Config, bool is_fast = false>
@@ -100,11 +99,12 @@ class Gemm {
  private:
   using Target = typename Config::Target;
   using Shape = GemmShape<typename Config::A, typename Config::B, Config::rows, Config::columns,
-                          accumulation_of<Config>(is_fast)>;
+                          Config::own_columns, accumulation_of<Config>(is_fast)>;
   using Sum = typename Shape::Sum;
   template <class Element>
   using StagingTile = typename Shape::template StagingTile<Element>;
-  static_assert(sizeof(SharedStorage<Shape>) <= Target::shared_bytes);
+  static_assert(sizeof(SharedStorage<Shape>) <= Target::shared_bytes,
+                "the tiles must fit in shared memory");
 
   static TmaTensor operand(const char* name, const Matrices& matrices, int rows,
                            const Problem& problem) {

@@ -15,7 +15,7 @@ class Plan {
  public:
   Plan(const GemmProblem& problem, const DeviceProperties& device)
       : problem_(problem),
-        multiprocessors_(device.compute_units),
+        device_(device),
         groups_(problem.batch_invariant ? 1 : problem.groups),
         typical_rows_(std::max(problem.typical_rows(), 1)),
         height_(ceil_div(typical_rows_, Shape::rows)),
@@ -49,33 +49,32 @@ class Plan {
   double microseconds() const { return microseconds_; }
 
  private:
-  // Fitted on an H100. Times are in microseconds, and rates are per microsecond.
-  static constexpr double launch_time = 2.25;
+  // Fitted on an H100. Times are in microseconds.
+  static constexpr double setup_time = 0.25;
   static constexpr double cluster_time = 0.1;  ///< For each block but the first.
   static constexpr double reduction_time = 1.4;
   static constexpr double split_time = 0.11;
   static constexpr double least_k_block_time = 0.11;
   static constexpr double load_penalty = 0.13;   ///< Loads cost power even when they are hidden.
   static constexpr double reread_penalty = 0.3;  ///< When several clusters fetch each tile of b.
-  // Bytes.
-  static constexpr double memory_rate = 3.13e6;
-  static constexpr double l2_rate = 8.2e6;
-  static constexpr double block_load_rate = 0.11e6;
-  // Results: of all the splits, and of one block. A block waits for its last tile's stores alone.
-  static constexpr double partial_sums_rate = 0.44e6;
-  static constexpr double epilogue_rate = 4.0e4;
-  static constexpr double store_rate = 4.6e4;
-  /// A k-block's products, and the part of their time that does not shrink with the tile.
-  static constexpr double mma_time =
-      Shape::rows * Shape::columns *
-          (Shape::accumulation == Accumulation::fully_scaled ? 27e-6 : 17e-6) +
-      (Shape::accumulation == Accumulation::in_place ? 0.015 : 0.057);
+  static constexpr double dram_efficiency = 0.9337;
+  static constexpr double l2_efficiency = 0.4902;         ///< When every block loads.
+  static constexpr double block_load_efficiency = 0.868;  ///< When one does.
+  static constexpr double reduction_efficiency = 0.1052;  ///< Of L2
+  static constexpr double matrix_efficiency =
+      Shape::accumulation == Accumulation::fully_scaled ? 0.5845 : 0.9284;
+  /// The part of a k-block's products that does not shrink with the tile.
+  static constexpr double mma_overhead =
+      Shape::accumulation == Accumulation::in_place ? 0.015 : 0.057;
+  // A block's results per cycle. It waits for its last tile's stores alone.
+  static constexpr double epilogue_results = 20.2;
+  static constexpr double stored_results = 23.23;
 
   /// A cluster lies within one of up to eight partitions, each with an even number of
   /// multiprocessors. So fours may leave two idle in each.
   int resident_clusters(const Schedule& schedule) const {
     const int idle = schedule.cluster.blocks() > 2 ? 16 : 0;
-    return std::max((multiprocessors_ - idle) / schedule.cluster.blocks(), 1);
+    return std::max((device_.compute_units - idle) / schedule.cluster.blocks(), 1);
   }
 
   double waves_of(const Schedule& schedule) const {
@@ -105,7 +104,7 @@ class Plan {
   void consider_splits(Schedule schedule) {
     if (problem_.groups_differ() || problem_.batch_invariant) return;
     const int most =
-        static_cast<int>(std::min<double>(multiprocessors_ / std::max(tiles_of(schedule), 1.0),
+        static_cast<int>(std::min<double>(device_.compute_units / std::max(tiles_of(schedule), 1.0),
                                           std::min(schedule.k_blocks, max_splits)));
     for (schedule.splits = most; schedule.splits > 1; schedule.splits /= 2) consider(schedule);
   }
@@ -124,33 +123,43 @@ class Plan {
   }
 
   double microseconds_of(const Schedule& schedule) const {
+    const DeviceModel& model = device_.model;
     const double k_blocks = ceil_div(schedule.k_blocks, schedule.splits);
     const double rows = std::min(Shape::rows, typical_rows_);
-    const double k_block_time = std::max(
-        {mma_time, (rows + Shape::columns) * k_block_bytes / block_load_rate, least_k_block_time});
+    const double mma_time = mma_overhead + Shape::rows * Shape::columns * k_block_bytes /
+                                               (matrix_efficiency * model.matrix_rate);
+    const double load_time =
+        (rows + Shape::columns) * k_block_bytes / (block_load_efficiency * model.l2_rate());
+    const double k_block_time = std::max({mma_time, load_time, least_k_block_time});
     const double compute_time =
-        waves_of(schedule) * (k_blocks * k_block_time + rows * Shape::columns / epilogue_rate);
+        waves_of(schedule) *
+        (k_blocks * k_block_time + rows * Shape::columns / (epilogue_results * model.clock));
 
     const double rows_per_k_block =
         rows / schedule.cluster.columns + 1.0 * Shape::columns / schedule.cluster.rows;
     const double l2_time = tiles_of(schedule) * schedule.splits * k_blocks * rows_per_k_block *
-                           k_block_bytes / l2_rate;
+                           k_block_bytes / (l2_efficiency * device_.l2_rate());
 
     const double results = 1.0 * groups_ * typical_rows_ * problem_.n;
     const double operand_rows = groups_ * (1.0 * typical_rows_ + problem_.n);
     const double memory_time =
         (operand_rows * schedule.k_blocks * k_block_bytes + results * size_of(problem_.out_type)) /
-        memory_rate * (height_ > schedule.cluster.rows ? 1 + reread_penalty : 1);
+        (dram_efficiency * device_.dram_rate()) *
+        (height_ > schedule.cluster.rows ? 1 + reread_penalty : 1);
 
-    const double start_time = launch_time + (schedule.cluster.blocks() - 1) * cluster_time;
+    const double start_time =
+        model.launch_time + setup_time + (schedule.cluster.blocks() - 1) * cluster_time;
     const double split_k_time =
-        reduction_time + schedule.splits * (split_time + results / partial_sums_rate);
+        reduction_time +
+        schedule.splits *
+            (split_time + results * sizeof(float) / (reduction_efficiency * device_.l2_rate()));
     return start_time + overlapped(compute_time, l2_time, memory_time) + load_penalty * l2_time +
-           rows * Shape::columns / store_rate + (schedule.splits > 1 ? split_k_time : 0);
+           rows * Shape::columns / (stored_results * model.clock) +
+           (schedule.splits > 1 ? split_k_time : 0);
   }
 
   const GemmProblem& problem_;
-  int multiprocessors_;
+  const DeviceProperties& device_;
   int groups_;
   int typical_rows_;
   int height_;

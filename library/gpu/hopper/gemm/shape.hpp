@@ -15,7 +15,8 @@ inline constexpr int warp_rows = warpgroup_rows / warpgroup_warps;
 
 /// The first warpgroup moves data, and each of the others computes a part of the tile.
 /// Instances that differ only in scales that span K have the same shape, and so the same kernel.
-template <class TypeOfA, class TypeOfB, int tile_rows, int tile_columns, Accumulation how>
+template <class TypeOfA, class TypeOfB, int tile_rows, int tile_columns, int consumer_columns,
+          Accumulation how>
 struct GemmShape {
   using A = TypeOfA;
   using B = TypeOfB;
@@ -29,10 +30,8 @@ struct GemmShape {
   static constexpr int consumers = columns == 32 ? 1 : 2;
   static constexpr int threads = (1 + consumers) * warpgroup_size;
 
-  /// The halves lie side by side if there are too few rows, or no registers for so wide a product.
-  static constexpr bool halves_columns =
-      rows == 64 || (how != Accumulation::in_place && columns > 192);
-  static constexpr int own_columns = halves_columns ? columns / consumers : columns;
+  static constexpr int own_columns = consumer_columns;
+  static constexpr bool halves_columns = rows == 64 || own_columns < columns;
   static constexpr int own_rows = halves_columns ? rows : rows / consumers;
   static constexpr int row_blocks = own_rows / warpgroup_rows;
   static constexpr int quad_rows = row_blocks * thread_rows;
@@ -78,6 +77,9 @@ struct GemmShape {
   using EpilogueWarp = Role<2, has_block_scales ? 0 : 1>;
   using Consumers = Role<warpgroup_warps, consumers * warpgroup_warps>;
 
+  static_assert(own_rows * own_columns * consumers == rows * columns);
+  static_assert(!has_block_scales || block_k == gemm_scale_block,
+                "each stage carries one scale of a row, so a k-block must be one block of scales");
   static_assert(rows == 64 || (rows == 128 && consumers == 2));
   static_assert(own_columns % StagingTile<Bf16>::columns == 0 && columns <= 256);
   static_assert(how != Accumulation::block_scaled || gemm_scale_block % own_columns == 0,

@@ -16,7 +16,7 @@ class SharedOperand {
   using Element = typename Tile::Element;
   static constexpr Major major = operand_major;
   static constexpr int k = k_size;
-  static_assert(major == Major::k || sizeof(Element) == 2, "wgmma transposes 16-bit types alone");
+  static_assert(major == Major::k || is_half<Element>, "wgmma transposes 16-bit types alone");
 
   QK_DEVICE SharedOperand(const Tile& tile, unsigned first_row, int first_column)
       : start_(shared_address(&tile) / 16 + first_row * (Tile::row_bytes / 16) +

@@ -10,6 +10,7 @@
 
 #include <cstdint>
 
+#include "formats/traits.hpp"
 #include "gpu/hopper/wgmma/shared_tile.hpp"
 
 namespace quantkernels::gpu::hopper::inline wgmma {
@@ -18,7 +19,7 @@ namespace quantkernels::gpu::hopper::inline wgmma {
 template <int warps, int columns, class Element, int rows, int source_columns, int target_rows>
 QK_DEVICE void transpose(SharedTile<Element, target_rows, rows>& to,
                          const SharedTile<Element, rows, source_columns>& from, int warp) {
-  static_assert(sizeof(Element) == 1 && rows == 128 && target_rows >= columns);
+  static_assert(bits_of_type<Element> == 8 && rows == 128 && target_rows >= columns);
   constexpr int row_groups = rows / 32;
   const unsigned lane = lane_index();
   const std::uint32_t first_source = from.address_of(lane, 0);

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <type_traits>
 
 #include "base/integers.hpp"
 #include "gpu/arch/launch.hpp"
@@ -16,51 +15,15 @@
 
 namespace quantkernels::gpu::portable::attention {
 
-/// The deepest instruction of which `depth` takes a whole number.
-template <class Target, class T, int depth>
-using InstructionFor = std::conditional_t<depth % DeepInstruction<Target, T>::k == 0,
-                                          DeepInstruction<Target, T>, MatrixInstruction<Target, T>>;
-
-/// The instructions of an instance's two products. Bytes that are not multiplied as they are become
-/// fp16, which holds them exactly, or bf16 to meet a Q of that type.
-template <class Config, bool is_dl>
-struct AttentionInstructions {
-  using Target = Config::Target;
-  using Input = Config::Input;
-  using Value = Config::Value;
-  using Widened = std::conditional_t<sizeof(Value) == 2, Value, Fp16>;
-  template <class T>
-  using Dot = DotInstruction<Target, T>;
-
-  using ForLogits = Dot<std::conditional_t<sizeof(Input) == 2, Input, Fp16>>;
-  using ForValues = Dot<Widened>;
-};
-
 template <class Config>
-struct AttentionInstructions<Config, false> {
-  using Target = Config::Target;
-  using Input = Config::Input;
-  using Value = Config::Value;
-  /// sm_90 would widen FP8 anew for every product.
-  static constexpr bool is_native = multiplies_fp8<Target, Input> && Target::name != "sm_90";
-
-  using ForLogits =
-      InstructionFor<Target, std::conditional_t<is_native || !is_fp8<Input>, Input, Fp16>,
-                     Config::head_size>;
-  using ForValues =
-      InstructionFor<Target, std::conditional_t<is_native || sizeof(Value) == 2, Value, Fp16>,
-                     Config::keys>;
-};
-
-template <class Config, bool is_dl = false>
 class Attention {
   using Target = Config::Target;
-  using Instructions = AttentionInstructions<Config, is_dl>;
-  using Shape =
-      AttentionShape<Target, typename Instructions::ForLogits, typename Instructions::ForValues,
-                     Config::head_size, Config::value_size, Config::queries, Config::keys,
-                     Config::waves, Config::stages, sizeof(KeyTypeOf<Config>),
-                     sizeof(typename Config::Value)>;
+  using Shape = AttentionShape<Target, typename Config::ForLogits, typename Config::ForValues,
+                               Config::head_size, Config::value_size, Config::queries, Config::keys,
+                               Config::waves, Config::stages, is_quantized<KeyTypeOf<Config>>,
+                               is_quantized<typename Config::Value>>;
+  static_assert(bits_of_type<KeyTypeOf<Config>> == 8 * Shape::key_bytes &&
+                bits_of_type<typename Config::Value> == 8 * Shape::value_bytes);
 
  public:
   using Problem = AttentionProblem;
@@ -78,23 +41,25 @@ class Attention {
   }
 
   static double cost(const Problem& problem, const DeviceProperties& device) {
-    constexpr double launch_microseconds = 4;
-    // Per multiprocessor of an H100.
-    constexpr double flops_per_microsecond = is_dl ? 1e5 : 2.4e6;
+    constexpr double start_time = 2;
+    constexpr double matrix_efficiency = 0.296;
+    constexpr double vector_efficiency = 0.197;
+    const DeviceModel& model = device.model;
+    const double flop_rate = Shape::has_matrix_unit ? matrix_efficiency * model.matrix_rate
+                                                    : vector_efficiency * model.vector_rate();
     // Copying a tile of keys takes about as long as multiplying it by 32 more queries.
     constexpr double step_flops =
         2.0 * (Config::queries + 32) * Config::keys * (Config::head_size + Config::value_size);
     const auto [rounds, keys] = typical_rounds(problem, Config::queries, device.compute_units);
     // Loading the queries and storing the output take about as long as 64 more keys.
     const double steps = ceil_div(keys, Config::keys) + 64.0 / Config::keys;
-    return launch_microseconds + rounds * steps * step_flops / flops_per_microsecond;
+    return model.launch_time + start_time + rounds * steps * step_flops / flop_rate;
   }
 
   static void run(const Problem& problem, const Launch& call) {
-    constexpr int chiplets = Target::name == "gfx942" || Target::name == "gfx950" ? 8 : 1;
     AttentionParameters parameters{
         .problem = problem,
-        .schedule = {problem, Config::queries, chiplets},
+        .schedule = {problem, Config::queries, Target::chiplets},
         .q = {problem.q, problem.head_size, problem.input_type},
         .k = {problem.k, problem.head_size, dtype_of<KeyTypeOf<Config>>},
         .v = {problem.v, problem.value_size, problem.value_type},
@@ -108,8 +73,5 @@ class Attention {
                                                      call, parameters);
   }
 };
-
-template <class Config>
-using DlAttention = Attention<Config, true>;
 
 }  // namespace quantkernels::gpu::portable::attention

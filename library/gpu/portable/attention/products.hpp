@@ -172,7 +172,7 @@ class ProbabilityOperand {
     const std::uint32_t one = Element::from(1.0F).bits;
     B ones;
     QK_UNROLL for (auto& row : ones.words) {
-      QK_UNROLL for (auto& word : row) word = one * (sizeof(Element) == 1 ? 0x01010101U : 0x10001U);
+      QK_UNROLL for (auto& word : row) word = one * (is_fp8<Element> ? 0x01010101U : 0x10001U);
     }
     Strip sums;
     QK_UNROLL for (int step = 0; step < steps; ++step) accumulate(sums, step, ones);
@@ -187,7 +187,7 @@ class ProbabilityOperand {
       QK_UNROLL for (int word = 0; word < Rounded::row_words; ++word) {
         const int first = step * Rounded::Layout::columns + word * per_word<Element>;
         const auto at = [&](int j) { return weights(down * SumLayout::rows + i, first + j); };
-        if constexpr (sizeof(Element) == 1) {
+        if constexpr (is_fp8<Element>) {
           rounded.words[i][word] = pack_in_range<Element>(at(0), at(1), at(2), at(3));
         } else if constexpr (Shape::is_amd) {
           // Truncation is one instruction for both. Adding what it takes on average centres it.

@@ -21,8 +21,8 @@ constexpr int part_that_fits(int columns, int step, int room) {
 }
 
 template <class Target, class ForLogits, class ForValues, int head_columns, int value_columns,
-          int query_rows, int key_rows, int waves, int stage_count, int stored_key_bytes,
-          int stored_value_bytes>
+          int query_rows, int key_rows, int waves, int stage_count, bool quantized_keys,
+          bool quantized_values>
 struct AttentionShape {
   using LogitInstruction = ForLogits;
   using ValueInstruction = ForValues;
@@ -34,21 +34,21 @@ struct AttentionShape {
   static constexpr int queries = query_rows;
   static constexpr int keys = key_rows;
   static constexpr int stages = stage_count;
-  static constexpr int key_bytes = stored_key_bytes;
-  static constexpr int value_bytes = stored_value_bytes;
+  static constexpr int key_bytes = quantized_keys ? 1 : 2;
+  static constexpr int value_bytes = quantized_values ? 1 : 2;
   static constexpr int wave_queries = queries / waves;
   static constexpr int threads = waves * Target::wave_size;
-  static constexpr bool has_scales = key_bytes == 1;
-  static constexpr bool has_value_scales = value_bytes == 1;
+  static constexpr bool has_scales = quantized_keys;
+  static constexpr bool has_value_scales = quantized_values;
   static constexpr bool may_widen_queries = has_scales && std::is_same_v<KeyElement, Fp16>;
 
-  static constexpr bool is_amd = Target::name.starts_with("gfx");
+  static constexpr bool is_amd = Target::is_amd;
   static constexpr bool has_matrix_unit = ForValues::has_matrix_unit;
   /// Whether several lanes hold each element of an operand.
   static constexpr bool has_bulky_operands = sizeof(typename ForValues::B) * Target::wave_size >
                                              sizeof(ValueElement) * ForValues::n* ForValues::k;
   /// ldmatrix alone can turn V as it reads, and only with 16 bits. Otherwise the copy does.
-  static constexpr bool transposes_values = is_amd || !has_matrix_unit || sizeof(ValueElement) == 1;
+  static constexpr bool transposes_values = is_amd || !has_matrix_unit || !is_half<ValueElement>;
 
   using Logits = WaveTile<ForValues, wave_queries, keys>;
 

@@ -20,7 +20,7 @@ class Softmax {
 
   /// FP8 has too little range for a long tail behind one large logit, so its P is relative to each
   /// tile's own max.
-  static constexpr bool uses_tile_max = sizeof(Element) == 1;
+  static constexpr bool uses_tile_max = is_fp8<Element>;
   /// The largest P is 2^headroom, which leaves the type's range to the others.
   static constexpr int headroom = std::is_same_v<Element, Fp16>       ? 14
                                   : std::is_same_v<Element, E4M3>     ? 8

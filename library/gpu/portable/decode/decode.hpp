@@ -12,10 +12,10 @@
 
 namespace quantkernels::gpu::portable::decode {
 
-template <class Config, class Instruction = MatrixInstruction<typename Config::Target,
-                                                              WidenedCache<typename Config::Value>>>
+template <class Config>
 class Decode {
   using Target = Config::Target;
+  using Instruction = Config::Instruction;
   using Cache = Config::Value;
   using Shape = BlockShape<Target, Cache, Instruction, Config::head_size, Config::keys,
                            Config::waves, Config::stages>;
@@ -39,28 +39,33 @@ class Decode {
     return {};
   }
 
-  static double cost(const Problem& problem, const DeviceProperties& device) {
-    constexpr double launch_microseconds = 4;
-    // Per multiprocessor of an H100.
-    constexpr double bytes_per_microsecond = 2.8e4;
-    constexpr double flops_per_microsecond = Instruction::has_matrix_unit ? 6e6 : 1e5;
-    constexpr double key_microseconds =
-        sizeof(typename Shape::Stage) / (Shape::keys * bytes_per_microsecond) +
-        2.0 * Shape::rows * (Shape::head_size + Shape::value_size) / flops_per_microsecond;
-    if (problem.is_empty()) return launch_microseconds;
+  /// Prefill is for other kernels wherever there is one. A sequence's bits are invariant only if it
+  /// comes here whether or not others in its batch are prefilling.
+  static Tier tier(const Problem& problem) {
+    if (problem.queries > max_decode_queries) return Tier::fallback;
+    return problem.batch_invariant ? Tier::preferred : Tier::ordinary;
+  }
 
+  static double cost(const Problem& problem, const DeviceProperties& device) {
+    constexpr double start_time = 2;
+    // As in the prefill kernels' costs, DRAM is left out: each of them must read the cache once.
+    constexpr double l2_efficiency = 0.221;
+    constexpr double matrix_efficiency = 0.74;
+    constexpr double vector_efficiency = 0.197;
+    const DeviceModel& model = device.model;
+    if (problem.is_empty()) return model.launch_time + start_time;
+
+    const double flop_rate = Instruction::has_matrix_unit ? matrix_efficiency * model.matrix_rate
+                                                          : vector_efficiency * model.vector_rate();
+    const double key_time =
+        sizeof(typename Shape::Stage) / (Shape::keys * l2_efficiency * model.l2_rate()) +
+        2.0 * Shape::rows * (Shape::head_size + Shape::value_size) / flop_rate;
     const TypicalSizes typical = problem.typical();
     const int queries = Schedule::typical_queries(problem);
     const double row_tiles = 1.0 * typical.batches * problem.kv_heads *
                              ceil_div(group_of(problem) * queries, Shape::rows);
     const double steps = Schedule::live_keys(problem, queries, typical.keys) + Shape::keys;
-    const double microseconds = launch_microseconds + row_tiles * steps * key_microseconds /
-                                                          std::max(device.compute_units, 1);
-    // Prefill is for other kernels wherever there is one. A sequence's bits are invariant only if
-    // it comes here whether or not others in its batch are prefilling.
-    constexpr double decisive = 1e6;
-    if (problem.queries > max_decode_queries) return microseconds * decisive;
-    return problem.batch_invariant ? microseconds / decisive : microseconds;
+    return model.launch_time + start_time + row_tiles * steps * key_time / device.compute_units;
   }
 
   static std::size_t workspace_bytes(const Problem& problem, const DeviceProperties& device) {
@@ -124,9 +129,5 @@ class Decode {
     return problem.scale_mode == AttentionQuantScale::BLOCKSCALE && scales.data != nullptr;
   }
 };
-
-template <class Config>
-using DlDecode =
-    Decode<Config, DotInstruction<typename Config::Target, WidenedCache<typename Config::Value>>>;
 
 }  // namespace quantkernels::gpu::portable::decode

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <type_traits>
 
 #include "gpu/arch/landing_tile.hpp"
 #include "gpu/common/logit_transform.hpp"
@@ -13,10 +12,6 @@
 #include "gpu/portable/wave_tile.hpp"
 
 namespace quantkernels::gpu::portable::decode {
-
-/// What a cache is multiplied as. fp16 holds every value of the 8-bit types exactly.
-template <class Cache>
-using WidenedCache = std::conditional_t<sizeof(Cache) == 1, Fp16, Cache>;
 
 /// What a kernel's code depends on. Q's type and the scale modes are not among it.
 ///
@@ -41,7 +36,7 @@ struct BlockShape {
   /// Reading Q and writing results, a block takes four rows at a time, or more.
   static constexpr int row_lanes = std::min({threads / 4, head_size / 8, wave_size});
 
-  static constexpr bool has_scales = sizeof(Cache) == 1;
+  static constexpr bool has_scales = is_quantized<Cache>;
   /// An 8-bit tile is loaded as pairs, so that one load gives the operands of two instructions.
   static constexpr int widening = sizeof(Element) / sizeof(Cache);  // NOLINT(*-sizeof-*)
   static constexpr int load_columns = Instruction::k * widening;
@@ -113,7 +108,7 @@ struct BlockShape {
   /// NVIDIA keeps this much shared memory for each block, beside the most that one may use.
   static constexpr int reserved_bytes = has_async_copy ? 1024 : 0;
   /// So many waves on a multiprocessor leave each about 256 registers.
-  static constexpr int resident_waves = Target::name.starts_with("gfx1") ? 16 : 8;
+  static constexpr int resident_waves = Target::is_amd && wave_size == 32 ? 16 : 8;
   static constexpr int resident_blocks =
       std::clamp<int>((Target::shared_bytes + reserved_bytes) / (sizeof(Shared) + reserved_bytes),
                       1, ceil_div(resident_waves, waves));

@@ -21,7 +21,7 @@ class Gather {
   /// group and a barrier.
   QK_DEVICE static void fill(Tile& tile, const Panel& panel) {
     if (ChunkCopy<Tile, threads>::takes(panel)) return ChunkCopy<Tile, threads>(panel).fill(tile);
-    if constexpr (sizeof(Bits) > 1) {
+    if constexpr (Panel::bits > 8) {
       if (is_aligned(panel.corner, 16) && panel.row_stride == 1 &&
           panel.depth_stride % chunk == 0 && panel.rows % chunk == 0) {
         return fill_transposed(tile, panel);
@@ -72,7 +72,7 @@ class Gather {
   }
 
   QK_DEVICE static Bits extract(const Words<4>& words, int index) {
-    if constexpr (sizeof(Bits) == 8) {
+    if constexpr (Panel::bits == 64) {
       return words.at[2 * index] | Bits{words.at[2 * index + 1]} << 32U;
     } else {
       return static_cast<Bits>(words.at[index * 4 / chunk] >> (index * 128 / chunk % 32));
@@ -82,7 +82,7 @@ class Gather {
   /// Into a place that holds zero.
   QK_DEVICE static void insert(Words<4>& words, int index, Bits bits) {
     words.at[index * 4 / chunk] |= static_cast<std::uint32_t>(bits) << (index * 128 / chunk % 32);
-    if constexpr (sizeof(Bits) == 8) words.at[2 * index + 1] = bits >> 32U;
+    if constexpr (Panel::bits == 64) words.at[2 * index + 1] = bits >> 32U;
   }
 };
 

@@ -17,29 +17,25 @@
 
 namespace quantkernels::gpu::portable::gemm {
 
-/// How an instance's operands are read, multiplied and summed. The generator's rules follow this.
-template <class Config, bool on_matrix_units, class Target = typename Config::Target,
-          class A = typename Config::A, class B = typename Config::B>
+/// How an instance's operands are read and summed.
+template <class Config, class Target = typename Config::Target, class A = typename Config::A,
+          class B = typename Config::B>
 class GemmTypes {
-  static constexpr bool is_weight_only = sizeof(A) > sizeof(B);
-  static constexpr bool is_native = on_matrix_units && multiplies_fp8<Target, A>;
-  /// FNUZ holds half of each E4M3 value. E5M2's infinities have no such place.
-  static constexpr bool is_halved = on_matrix_units && multiplies_fp8<Target, E4M3Fnuz> &&
-                                    std::is_same_v<A, E4M3> && std::is_same_v<B, E4M3>;
-  static constexpr bool is_widened = is_fp8<A> && !is_native && !is_halved;
+  using Element = Config::Instruction::Element;
+  static constexpr bool on_matrix_units = Config::Instruction::has_matrix_unit;
+  static constexpr bool is_weight_only = is_half<A> && is_quantized<B>;
+  static constexpr bool is_widened = is_fp8<A> && is_half<Element>;
 
   using AnyFp8 = std::conditional_t<std::is_same_v<A, E4M3> || std::is_same_v<A, E5M2>,
                                     AnyOf<E4M3, E5M2>, AnyOf<E4M3Fnuz, E5M2Fnuz>>;
   /// NVIDIA's compiler would issue both formats' conversions, under predicates.
-  using Weights = std::conditional_t<Target::name.starts_with("gfx") || !on_matrix_units,
-                                     AnyOf<E4M3, std::int8_t>, AnyOf<B>>;
-  /// gfx90a's products flush subnormals, which the smallest e5m2 values are in fp16.
-  using WideFp8 = std::conditional_t<Target::name == "gfx90a", Bf16, Fp16>;
+  using Weights =
+      std::conditional_t<Target::is_amd || !on_matrix_units, AnyOf<E4M3, std::int8_t>, AnyOf<B>>;
 
   /// On AMD's larger 8-bit tiles, each kind of summing has a kernel. Elsewhere one serves for all
   /// scales: NVIDIA's matrix units drop bits of a long FP8 sum, and the rest gain too little.
-  static constexpr bool is_specialised = Target::name.starts_with("gfx") && on_matrix_units &&
-                                         sizeof(A) == 1 && !is_widened && Config::rows > 64;
+  static constexpr bool is_specialised =
+      Target::is_amd && on_matrix_units && is_quantized<Element> && Config::rows > 64;
   /// The bound for int8 weights, like that of fp32, leaves no room for error that grows with K.
   static constexpr bool needs_blocks =
       scales_depth(Config::scale_mode) || is_weight_only || (is_fp8<A> && !is_specialised);
@@ -51,11 +47,6 @@ class GemmTypes {
   using AInput = std::conditional_t<is_widened, AnyFp8, A>;
   using BInput =
       std::conditional_t<is_weight_only, Weights, std::conditional_t<is_widened, AnyFp8, B>>;
-  using AElement =
-      std::conditional_t<is_widened, WideFp8, std::conditional_t<is_halved, E4M3Fnuz, A>>;
-  using BElement = std::conditional_t<is_native, B, AElement>;
-
-  template <class Element>
   static constexpr GemmSumming summing = std::is_same_v<Element, float> ? GemmSumming::blocks
                                          : !needs_blocks                ? GemmSumming::in_place
                                          : may_scale_columns ? GemmSumming::blocks_with_columns
@@ -79,15 +70,15 @@ class TiledGemm {
   }
 
   static double cost(const Problem& problem, const DeviceProperties& device) {
-    // An H100's, which stand in for those of other GPUs, per microsecond: of its memory, and from
-    // the cache into one multiprocessor's tiles.
-    constexpr double memory_bytes = 2e6;
-    constexpr double tile_bytes = 7e4;
-    constexpr double launch_microseconds = 4;
-    constexpr double reduction_microseconds = 2;
-    const double per_depth =
-        std::hypot(2.0 * Shape::rows * Shape::columns / flops_per_microsecond(),
-                   (Shape::rows + Shape::columns) * sizeof(Element) / tile_bytes);
+    constexpr double start_time = 2;
+    constexpr double reduction_time = 2;
+    constexpr double dram_efficiency = 0.597;
+    constexpr double l2_efficiency = 0.552;
+    const DeviceModel& model = device.model;
+    const double dram_rate = dram_efficiency * device.dram_rate();
+    const double per_depth = std::hypot(
+        2.0 * Shape::rows * Shape::columns / flop_rate(model),
+        (Shape::rows + Shape::columns) * sizeof(Element) / (l2_efficiency * model.l2_rate()));
 
     const auto [splits, split_depth] = split(problem, device);
     const double rounds = std::ceil(tiles(problem) * splits / std::max(device.compute_units, 1));
@@ -98,9 +89,9 @@ class TiledGemm {
         1.0 * problem.groups * problem.k * (rows * a_bytes + 1.0 * problem.n * b_bytes);
     const double partial_sums = 1.0 * splits * problem.groups * rows * problem.n * sizeof(Sum);
     // The two overlap, but not fully.
-    const double multiplying = std::hypot(products, operands / memory_bytes);
-    const double reducing = splits > 1 ? reduction_microseconds + partial_sums / memory_bytes : 0;
-    return launch_microseconds + multiplying + reducing;
+    const double multiplying = std::hypot(products, operands / dram_rate);
+    const double reducing = splits > 1 ? reduction_time + partial_sums / dram_rate : 0;
+    return model.launch_time + start_time + multiplying + reducing;
   }
 
   static std::size_t workspace_bytes(const Problem& problem, const DeviceProperties& device) {
@@ -137,15 +128,20 @@ class TiledGemm {
     int depth;
   };
 
-  /// Of one multiprocessor of an H100.
-  static constexpr double flops_per_microsecond() {
+  static double flop_rate(const DeviceModel& model) {
     constexpr bool has_matrix_unit = Shape::Instruction::has_matrix_unit;
-    constexpr double of_16_bits = has_matrix_unit ? 4.2e6 : 2.5e5;
-    if (sizeof(Element) == 8) return has_matrix_unit ? 2e5 : 1e5;
-    if (std::is_same_v<Element, float>) return std::min(of_16_bits, 5e5);
-    // sm_90 converts FP8 to fp16 for each product.
-    const bool is_converted = Shape::BTile::widens || (is_fp8<Element> && Target::name == "sm_90");
-    return is_converted ? of_16_bits / 2 : of_16_bits * 2 / sizeof(Element);
+    constexpr double matrix_efficiency = 0.9;
+    constexpr double vector_efficiency = 0.493;
+    // 16-bit FLOPs per cycle that the waves can feed from shared memory. Converting halves them.
+    constexpr double feeding_limit = 2121;
+    constexpr bool is_converted =
+        Shape::BTile::widens || (is_fp8<Element> && Target::emulates_fp8_mma);
+    const double vector_rate = vector_efficiency * model.vector_rate();
+    if (std::is_same_v<Element, double>) return (has_matrix_unit ? 0.8 : 0.4) * vector_rate;
+    if (std::is_same_v<Element, float>) return (has_matrix_unit ? 2 : 1) * vector_rate;
+    const double fed = has_matrix_unit ? feeding_limit * model.clock : vector_rate;
+    const double peak = has_matrix_unit ? matrix_efficiency * model.matrix_rate : vector_rate;
+    return is_converted ? std::min(peak, fed / 2) : std::min(peak, fed) * 2 / sizeof(Element);
   }
 
   static double tiles(const Problem& problem) {
@@ -173,25 +169,12 @@ class TiledGemm {
   }
 };
 
-template <class Config, class Types, class Instruction>
-using GemmOver = TiledGemm<
-    typename Config::Target,
-    GemmShape<typename Config::Target, typename Types::AInput, typename Types::BInput, Instruction,
-              Types::template summing<typename Instruction::Element>, Config::rows, Config::columns,
-              Config::depth, Config::waves_down, Config::waves_across, Config::stages>,
-    sizeof(typename Config::A), sizeof(typename Config::B)>;
-
-template <class Config, class Types = GemmTypes<Config, true>>
-using Gemm = GemmOver<
-    Config, Types,
-    DeepInstruction<typename Config::Target, typename Types::AElement, typename Types::BElement>>;
-
-template <class Config>
-using Tf32Gemm =
-    GemmOver<Config, GemmTypes<Config, true>, MatrixInstruction<typename Config::Target, Tf32Word>>;
-
-template <class Config, class Types = GemmTypes<Config, false>>
-using DlGemm =
-    GemmOver<Config, Types, DotProducts<typename Types::AElement, Config::Target::wave_size, true>>;
+template <class Config, class Types = GemmTypes<Config>>
+using Gemm =
+    TiledGemm<typename Config::Target,
+              GemmShape<typename Config::Target, typename Types::AInput, typename Types::BInput,
+                        typename Config::Instruction, Types::summing, Config::rows, Config::columns,
+                        Config::depth, Config::waves_down, Config::waves_across, Config::stages>,
+              sizeof(typename Config::A), sizeof(typename Config::B)>;
 
 }  // namespace quantkernels::gpu::portable::gemm

@@ -31,16 +31,16 @@ QK_DEVICE void with_format(AnyOf<First, Others...> /*formats*/, DType type, Use 
 /// The part of an operand that one block multiplies. Strides count elements.
 template <class Input>
 struct OperandPanel {
+  static constexpr int bits = 8 * sizeof(Input);
   using Bits =
-      std::conditional_t<sizeof(Input) <= 2,
-                         std::conditional_t<sizeof(Input) == 1, std::uint8_t, std::uint16_t>,
-                         std::conditional_t<sizeof(Input) == 4, std::uint32_t, std::uint64_t>>;
+      std::conditional_t<bits <= 16, std::conditional_t<bits == 8, std::uint8_t, std::uint16_t>,
+                         std::conditional_t<bits == 32, std::uint32_t, std::uint64_t>>;
 
   QK_DEVICE static OperandPanel of(const Matrices& operand, DType type, int group, int first_row,
                                    int rows) {
     return {.corner = operand.at<const Bits>(group, first_row, 0),
             .row_stride = operand.row_stride,
-            .depth_stride = sizeof(Input) == 1 ? 1 : operand.column_stride,
+            .depth_stride = bits == 8 ? 1 : operand.column_stride,
             .rows = rows,
             .type = type};
   }

@@ -46,8 +46,7 @@ struct GemmShape {
   using BTile = OperandTile<BInput, typename Instruction::B::Element, columns, depth>;
   using ACopy = ChunkCopy<ATile, threads>;
   using BCopy = ChunkCopy<BTile, threads>;
-  using Schedule =
-      GemmSchedule<rows, columns, Target::name == "gfx942" || Target::name == "gfx950">;
+  using Schedule = GemmSchedule<rows, columns, (Target::chiplets > 1)>;
 
   /// A wave's rows come in strips, each as high as the instruction, and a step's depth in slices.
   static constexpr int strips = Sums::down;
@@ -87,7 +86,7 @@ struct GemmShape {
   };
 
  private:
-  static constexpr bool is_amd = Target::name.starts_with("gfx");
+  static constexpr bool is_amd = Target::is_amd;
   static constexpr int b_registers = Sums::across * sizeof(BSlice) / 4;
   /// A block of one slice is scaled as soon as a strip of it is multiplied.
   static constexpr int block_registers =
@@ -121,6 +120,8 @@ struct GemmShape {
 
   static_assert(Instruction::wave_size == Target::wave_size);
   static_assert(sizeof(Shared) <= Target::shared_bytes, "the tiles must fit in shared memory");
+  static_assert((sizeof(Sums) + (in_blocks ? sizeof(Products) : 0)) / 4 <= 128,
+                "a thread's sums must fit in 128 registers, with those of a block");
   static_assert(stages >= 2 || !has_async_copy, "a copy needs a stage to land in");
   static_assert(slices >= 1 && gemm_scale_block % depth == 0, "a step has one scale for each row");
   static_assert(gemm_scale_block % wave_columns == 0,

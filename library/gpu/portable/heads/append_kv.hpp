@@ -176,9 +176,6 @@ struct AppendKv {
   using Problem = AppendKvProblem;
 
   static Refusal check(const Problem&, const DeviceProperties&) { return {}; }
-  static double cost(const Problem& problem, const DeviceProperties&) {
-    return 2 + problem.elements() / 1e6;
-  }
 
   static void run(const Problem& problem, const Launch& call) {
     AppendParameters parameters{

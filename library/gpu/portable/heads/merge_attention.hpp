@@ -68,9 +68,6 @@ struct MergeAttention {
   using Problem = MergeAttentionProblem;
 
   static Refusal check(const Problem&, const DeviceProperties&) { return {}; }
-  static double cost(const Problem& problem, const DeviceProperties&) {
-    return 2 + problem.elements() / 1e6;
-  }
 
   static void run(const Problem& problem, const Launch& call) {
     MergeParameters parameters{0, RowLanes(problem.size), problem};

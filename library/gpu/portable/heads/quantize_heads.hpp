@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "generated/targets.hpp"
 #include "gpu/common/offset_check.hpp"
 #include "gpu/portable/heads/fragment.hpp"
 #include "problem/attention.hpp"
@@ -66,8 +67,10 @@ __global__ void __launch_bounds__(max_head_size / run_columns * Config::rows_at_
   }
   Run<> runs[runs_per_thread];
   // Runs that rotate together share their signs. More would spill registers.
+  using targets::Architecture;
+  constexpr Architecture architecture = Config::Target::architecture;
   constexpr int together =
-      Config::Target::name == "sm_80" || Config::Target::name == "sm_89" ? 1 : 2;
+      architecture == Architecture::ampere || architecture == Architecture::ada ? 1 : 2;
   QK_UNROLL for (int first = 0; first < runs_per_thread; first += together) {
     QK_UNROLL for (int index = first; index < first + together; ++index) {
       runs[index] = stored[index].widened();
@@ -144,9 +147,6 @@ struct QuantizeHeads {
   static_assert(2 * Config::rows_at_once % Target::wave_size == 0, "blocks are whole waves");
 
   static Refusal check(const Problem&, const DeviceProperties&) { return {}; }
-  static double cost(const Problem& problem, const DeviceProperties&) {
-    return 2 + problem.elements() / 1e6;
-  }
   static std::size_t workspace_bytes(const Problem& problem, const DeviceProperties&) {
     return problem.scratch_words() * sizeof(float);
   }

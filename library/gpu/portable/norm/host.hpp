@@ -65,23 +65,25 @@ Refusal check_tensors(int width, std::initializer_list<NamedRows> rows,
   return {};
 }
 
-/// Microseconds on a fast GPU. Tiles move the same bytes, and differ in the instructions that they
+/// Tiles move the same bytes, and differ in the instructions that they
 /// spend on them: a thread pays for each chunk and for every value, present or not.
 template <class Tile>
 double rows_cost(const RowLayout& layout, const DeviceProperties& device, int bytes_per_element,
                  double effort = 1) {
-  constexpr double bytes_per_microsecond = 3e6;
-  constexpr double unit_instructions_per_microsecond = 1.5e5;
-  constexpr double thread_instructions_per_microsecond = 800;
+  constexpr double dram_efficiency = 0.895;
+  constexpr double unit_ipc = 75.8;  // Instructions per cycle
+  constexpr double thread_ipc = 0.404;
+  constexpr double overlap_penalty = 0.05;
   constexpr int per_chunk = 250;
   constexpr int per_value = (Tile::vector_size == 1 ? 30 : 15) * (Tile::holds_rows ? 1 : 2);
   const double instructions = effort * layout.chunks * (per_chunk + per_value * Tile::values);
   const auto rows = static_cast<double>(layout.row_count);
-  const double moving = rows * layout.width * bytes_per_element / bytes_per_microsecond;
+  const double moving =
+      rows * layout.width * bytes_per_element / (dram_efficiency * device.dram_rate());
   const double issuing = rows * layout.row_threads.value() * instructions /
-                         (device.compute_units * unit_instructions_per_microsecond);
-  return 2 + instructions / thread_instructions_per_microsecond + std::max(moving, issuing) +
-         0.05 * std::min(moving, issuing);
+                         (device.compute_units * unit_ipc * device.model.clock);
+  return device.model.launch_time + instructions / (thread_ipc * device.model.clock) +
+         std::max(moving, issuing) + overlap_penalty * std::min(moving, issuing);
 }
 
 }  // namespace quantkernels::gpu::portable::norm

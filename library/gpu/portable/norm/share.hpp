@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "formats/traits.hpp"
 #include "gpu/arch/convert.hpp"
 #include "gpu/arch/memory.hpp"
 #include "gpu/portable/norm/tile.hpp"
@@ -66,7 +67,7 @@ struct Adjacent<T, 1> {
   }
 
   QK_DEVICE NormReal<T> operator[](int) const {
-    if constexpr (sizeof(T) == 2) {
+    if constexpr (is_half<T>) {
       return widen(element);
     } else {
       return element;
@@ -75,7 +76,7 @@ struct Adjacent<T, 1> {
 
   template <class Real>
   QK_DEVICE static void store(T* to, const Real* value) {
-    if constexpr (sizeof(T) == 2) {
+    if constexpr (is_half<T>) {
       *to = narrow<T>(*value);
     } else {
       *to = static_cast<T>(*value);

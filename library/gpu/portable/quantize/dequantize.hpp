@@ -134,9 +134,10 @@ struct Dequantize {
     return check_vectors("output", problem.output, output_bytes, size, layout, &Offsets::real);
   }
 
-  static double cost(const Problem& problem, const DeviceProperties&) {
+  static double cost(const Problem& problem, const DeviceProperties& device) {
     const double bytes = static_cast<double>(problem.layout.elements()) * (1 + output_bytes);
-    return 2.0 + bytes / (size == 1 ? 1e6 : 3e6);
+    constexpr double efficiency = dram_efficiency / (size == 1 ? 3 : 1);
+    return device.model.launch_time + bytes / (efficiency * device.dram_rate());
   }
 
   static void run(const Problem& problem, const Launch& call) {

@@ -141,14 +141,15 @@ struct General {
 
   static Refusal check(const Problem&, const DeviceProperties&) { return {}; }
 
-  static double cost(const Problem& problem, const DeviceProperties&) {
+  static double cost(const Problem& problem, const DeviceProperties& device) {
     const bool measures_first =
         std::ranges::any_of(problem.outputs(), [](const QuantizedOutput& output) {
           return output.layout.elements() > 0 &&
                  needs_measuring(output, measuring_tile(output.layout, usual_general_tile,
                                                         largest_general_tile));
         });
-    return 1.0 + passes_cost(problem, measures_first, 0.1);
+    constexpr double start_time = 1;
+    return start_time + passes_cost(problem, device, measures_first, /*efficiency=*/0.1);
   }
 
   static std::size_t workspace_bytes(const Problem& problem, const DeviceProperties&) {

@@ -24,6 +24,9 @@ QK_DEVICE Tile tile_of_block(const Tiling& tiling, std::int64_t index) {
   return tiling.tile(index);
 }
 
+/// What a plain pass reaches of the peak.
+inline constexpr double dram_efficiency = 0.895;
+
 inline constexpr int fill_threads = 256;
 
 struct FillParameters {
@@ -159,12 +162,14 @@ inline Refusal check_activation(const Quantization& problem, Task task) {
 }
 
 /// Microseconds for a problem's passes, at a fraction of a fast GPU's memory speed.
-inline double passes_cost(const Quantization& problem, bool measures_first, double efficiency) {
-  constexpr double bytes_per_microsecond = 3e6;
+inline double passes_cost(const Quantization& problem, const DeviceProperties& device,
+                          bool measures_first, double efficiency) {
+  constexpr double measuring_time = 3;
   const int read = size_of(problem.input_type) * (problem.source.has_up ? 2 : 1);
   const double bytes = static_cast<double>(problem.layout().elements()) *
                        (read * (measures_first ? 2 : 1) + problem.output_count);
-  return (measures_first ? 5.0 : 2.0) + bytes / (bytes_per_microsecond * efficiency);
+  return device.model.launch_time + (measures_first ? measuring_time : 0) +
+         bytes / (dram_efficiency * efficiency * device.dram_rate());
 }
 
 }  // namespace quantkernels::gpu::portable::quantize

@@ -106,13 +106,13 @@ struct Spans {
     return why && task != Task::gated && has_vectors_between_loose_ends(problem) ? Refusal{} : why;
   }
 
-  static double cost(const Problem& problem, const DeviceProperties&) {
+  static double cost(const Problem& problem, const DeviceProperties& device) {
     const TileShape span = span_of(problem);
     const bool measures_first = needs_measuring(problem.outputs()[0], span);
     // Each span that is measured costs an atomic, perhaps on the same word as all the others.
     const double atomics = measures_first ? std::min(1.0, span.columns / 4096.0) : 1.0;
     const double used = 1.0 * span.columns / (group_threads(span.columns) * Config::elements);
-    return passes_cost(problem, measures_first, atomics * (0.8 + 0.2 * used));
+    return passes_cost(problem, device, measures_first, atomics * (0.8 + 0.2 * used));
   }
 
   static std::size_t workspace_bytes(const Problem& problem, const DeviceProperties&) {

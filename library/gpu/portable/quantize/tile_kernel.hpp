@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "generated/targets.hpp"
 #include "gpu/portable/quantize/exchange.hpp"
 #include "gpu/portable/quantize/patch.hpp"
 
@@ -114,7 +115,7 @@ class TileBlock {
     const Tile tile = memory_.tiles[0].get();
     const Offsets& strides = pass_.outputs[0].tiling.rows.strides;
     const bool is_narrow =
-        task == Task::gated ? parameters_.input_type != DType::fp32 : sizeof(Value) == 2;
+        task == Task::gated ? parameters_.input_type != DType::fp32 : is_half<Value>;
     const int bytes = is_narrow ? 2 : 4;
     const void* const input =
         static_cast<const std::uint8_t*>(pass_.source.input) + tile.origin.real * bytes;
@@ -178,10 +179,10 @@ class TileBlock {
 };
 
 /// A bound of 1024 threads holds each to 64 registers, so that several tiles are in flight.
-/// NVIDIA's other targets would spill at that, and get 80 if the widest tile allows.
+/// NVIDIA's targets other than Hopper would spill at that, and get 80 if the widest tile allows.
 template <class Config>
 inline constexpr int tile_thread_bound =
-    Config::Target::name.starts_with("sm_") && Config::Target::name != "sm_90"
+    !Config::Target::is_amd && Config::Target::architecture != targets::Architecture::hopper
         ? std::max(768, Config::rows / patch_rows * Config::columns /
                             RealVector<typename Config::Input>::size)
         : 1024;

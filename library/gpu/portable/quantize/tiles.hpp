@@ -53,7 +53,7 @@ struct Tiles {
     return check_vectors("output", first.codes, 1, vector_size, first.layout, &Offsets::code);
   }
 
-  static double cost(const Problem& problem, const DeviceProperties&) {
+  static double cost(const Problem& problem, const DeviceProperties& device) {
     const TileShape shape = shape_of(problem);
     const BlockLayout& layout = problem.layout();
     const std::int64_t rows =
@@ -64,7 +64,7 @@ struct Tiles {
     const bool measures_first = std::ranges::any_of(
         problem.outputs(),
         [&](const QuantizedOutput& output) { return needs_measuring(output, shape); });
-    return passes_cost(problem, measures_first, (task == Task::gated ? 0.6 : 0.8) * used);
+    return passes_cost(problem, device, measures_first, (task == Task::gated ? 0.6 : 0.8) * used);
   }
 
   static std::size_t workspace_bytes(const Problem& problem, const DeviceProperties&) {

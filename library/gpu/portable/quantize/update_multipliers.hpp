@@ -45,9 +45,6 @@ struct UpdateMultipliers {
   using Target = typename Config::Target;
 
   static Refusal check(const Problem&, const DeviceProperties&) { return {}; }
-  static double cost(const Problem& problem, const DeviceProperties&) {
-    return 2.0 + static_cast<double>(problem.tensors * problem.length) / 1e5;
-  }
   static void run(const Problem& problem, const Launch& call) {
     UpdateParameters parameters{0, problem};
     launch_blocks<Target, update_history<Target>>(problem.tensors, history_threads, call,
