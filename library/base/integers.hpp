@@ -22,4 +22,8 @@ QK_HOST_DEVICE inline bool is_aligned(const void* pointer, std::uintptr_t bytes)
   return reinterpret_cast<std::uintptr_t>(pointer) % bytes == 0;
 }
 
+/// For raw storage, which has no format to ask.
+template <class T>
+inline constexpr int storage_bits = 8 * sizeof(T);
+
 }  // namespace quantkernels::inline base

@@ -10,7 +10,6 @@
 
 #include "base/integers.hpp"
 #include "base/kernel.hpp"
-#include "formats/traits.hpp"
 #include "gpu/arch/vendor.hpp"
 
 namespace quantkernels::gpu::hopper::inline async {
@@ -53,8 +52,8 @@ struct TmaTensor {
 /// Only additions, which are to 32-bit types, care for more than the size.
 template <class Element>
 inline constexpr CUtensorMapDataType tensor_map_type =
-    bits_of_type<Element> == 8       ? CU_TENSOR_MAP_DATA_TYPE_UINT8
-    : bits_of_type<Element> == 16    ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+    storage_bits<Element> == 8       ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+    : storage_bits<Element> == 16    ? CU_TENSOR_MAP_DATA_TYPE_UINT16
     : std::is_same_v<Element, float> ? CU_TENSOR_MAP_DATA_TYPE_FLOAT32
                                      : CU_TENSOR_MAP_DATA_TYPE_INT32;
 

@@ -53,9 +53,9 @@ QK_DEVICE void store_elements(const OutWindow& window, Staging& staged) {
     if (column >= window.columns) continue;
     Out& out = static_cast<Out*>(window.first)[row * window.row_stride + column];
     const Element value = staged.at(row, column);
-    if constexpr (is_half<Element>) {
+    if constexpr (storage_bits<Element> == 16) {
       out = value;
-    } else if constexpr (is_half<Out>) {
+    } else if constexpr (storage_bits<Out> == 16) {
       out = narrow<Out>(value + widen(out));
     } else {
       out = window.accumulate ? value + out : value;
@@ -145,7 +145,7 @@ class StagingSender {
     const int consumer = lane_index() % Shape::consumers;
     const Places staging_tiles(parameters_, work, consumer);
     const bool sends = lane_index() < Shape::consumers && staging_tiles.suit_tma();
-    const bool adds = sizeof(Element) == 4 && parameters_.problem.accumulate;
+    const bool adds = storage_bits<Element> == 32 && parameters_.problem.accumulate;
 #pragma unroll 1
     for (int index = 0; index < Places::count; ++index) {
       if (index % Shape::batch_tiles == 0) cursor_.wait_until_full();
@@ -238,7 +238,7 @@ class StagingWriter {
     QK_UNROLL for (int column = 0; column < staged.columns; column += 16) {
       // Four pairs of adjacent columns: each row's from the first eight columns, then the next.
       const float* pairs = &results(0, (first_column + column) / 4);
-      if constexpr (is_half<Element>) {
+      if constexpr (storage_bits<Element> == 16) {
         store_matrices(staged.address_of(warp_row() + lane % 16, column + lane / 16 * 8),
                        pack<Element>(pairs), pack<Element>(pairs + 2), pack<Element>(pairs + 4),
                        pack<Element>(pairs + 6));

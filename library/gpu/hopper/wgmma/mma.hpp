@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "formats/traits.hpp"
 #include "gpu/hopper/wgmma/registers.hpp"
 #include "gpu/hopper/wgmma/shared_tile.hpp"
 

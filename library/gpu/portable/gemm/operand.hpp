@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "base/integers.hpp"
 #include "formats/built_types.hpp"
 #include "gpu/arch/matrix_fragment.hpp"
 #include "gpu/arch/widen.hpp"
@@ -31,7 +32,7 @@ QK_DEVICE void with_format(AnyOf<First, Others...> /*formats*/, DType type, Use 
 /// The part of an operand that one block multiplies. Strides count elements.
 template <class Input>
 struct OperandPanel {
-  static constexpr int bits = 8 * sizeof(Input);
+  static constexpr int bits = storage_bits<Input>;
   using Bits =
       std::conditional_t<bits <= 16, std::conditional_t<bits == 8, std::uint8_t, std::uint16_t>,
                          std::conditional_t<bits == 32, std::uint32_t, std::uint64_t>>;
