@@ -8,11 +8,13 @@ from pathlib import Path
 
 import jinja2
 
-from codegen.dtypes import DTYPES
-from codegen.matrix import COMBINATIONS, find_combination
+from codegen.dtypes import DTYPES, FORMATS
+from codegen.matrix import COMBINATIONS, WARPGROUP, find_combination
 from codegen.model import Instance
+from codegen.operations import OPERATIONS
 from codegen.options import Options
 from codegen.render_matrix import cpp_row, describe_shapes, describe_types, row_notes
+from codegen.render_operations import by_header, slots, spell
 from codegen.targets import TARGETS
 
 TEMPLATES = jinja2.Environment(
@@ -45,9 +47,8 @@ def wgmma_headers() -> dict[str, str]:
     """The inline PTX of each width, for the types that the library has."""
     dtypes = DTYPES | {"sint8": DTYPES["int8"]}
     by_width = defaultdict(list)
-    for row in COMBINATIONS["sm_90"]:
-        is_known = {row.a, row.b} <= dtypes.keys() and row.sums != "fp16"
-        if row.instruction.startswith("wgmma") and is_known:
+    for row in WARPGROUP:
+        if {row.a, row.b} <= dtypes.keys() and row.sums != "fp16":
             by_width[row.shape[1]].append((row.instruction, dtypes[row.a], dtypes[row.b]))
 
     def registers(first: int, end: int) -> str:
@@ -59,6 +60,18 @@ def wgmma_headers() -> dict[str, str]:
         )
         for width, rows in by_width.items()
     }
+
+
+@cache
+def table_files() -> dict[str, str]:
+    """What the format table and the operations' tables give, in any build."""
+    values = {"formats": FORMATS, "operations": OPERATIONS, "slots": slots, "spell": spell}
+    paths = ("public/dtype_table.hpp", "accepted.hpp", "scale_modes.hpp", "flags.hpp")
+    files = {path: render(Path(path).name, **values) for path in paths}
+    for header, group in by_header(OPERATIONS).items():
+        text = render("operation.hpp", header=header, operations=group, spell=spell)
+        files[f"public/{header}.hpp"] = text
+    return files
 
 
 def unit_of(instances: Sequence[Instance], options: Options) -> str:
@@ -133,7 +146,7 @@ def render_build(legal: Sequence[Instance], options: Options) -> dict[str, str]:
             "instances.cpp", instances=instances, wgmma_widths=wgmma_widths(instances)
         )
 
-    if TARGETS["sm_90"] in options.targets:
+    if any(target.has_wgmma for target in options.targets):
         files |= wgmma_headers()
     return files | {
         "registry.cpp": render(
@@ -148,6 +161,7 @@ def render_build(legal: Sequence[Instance], options: Options) -> dict[str, str]:
             describe_types=describe_types,
             describe_shapes=describe_shapes,
         ),
+        **table_files(),
         "matrix_notes.hpp": render("matrix_notes.hpp", notes=row_notes(built)),
         "build.cmake": render("build.cmake", options=options, sources=units_by_target),
         "manifest.json": manifest(built, units),

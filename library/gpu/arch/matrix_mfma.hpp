@@ -9,14 +9,6 @@
 
 namespace quantkernels::gpu::inline arch {
 
-/// The depth of a type's instruction. gfx90a has half of it for int8.
-template <class T>
-inline constexpr int mfma_depth = std::is_floating_point_v<T> ? 4 : 32 / sizeof(T);
-
-/// That of the instructions which gfx950 adds. They do twice the work in a cycle.
-template <class T>
-inline constexpr int deep_mfma_depth = is_fp8<T> ? 128 : (sizeof(T) <= 2 ? 2 : 1) * mfma_depth<T>;
-
 /// `size` is 32 only for gfx950's FP8 instruction of depth 64.
 template <class T, int depth, class TB = T, int size = 16>
 struct Mfma : PlainLoads {
@@ -42,7 +34,7 @@ struct Mfma : PlainLoads {
       c = detail::bit_cast<C>(of_fp8(b, a, sums));
     } else if constexpr (std::is_same_v<T, std::int8_t>) {
       c = detail::bit_cast<C>(of_int8(b, a, sums));
-    } else if constexpr (is_16_bit<T>) {
+    } else if constexpr (is_half<T>) {
       c = detail::bit_cast<C>(of_16_bits(b, a, sums));
     } else {
       c = detail::bit_cast<C>(of_wider(b, a, sums));
