@@ -30,7 +30,7 @@ TEST_P(AppendKvInstance, EveryKindOfScale) {
   AppendCase problem = usual();
   for (const Dims& block : {Dims{}, {0, 0, 0, 0}, {0, 0, 1, 0}, {1, 0, 1, 0}, {1, 1, 1, 0}}) {
     problem.cache_block = block;
-    if (block.size() > 0 || problem.cache_type != DType::int8) check(problem);
+    if (block.size() > 0 || problem.key_type != DType::int8) check(problem);
   }
   problem.token_scales_given = true;
   check(problem);
