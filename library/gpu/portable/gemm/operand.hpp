@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "base/integers.hpp"
 #include "formats/built_types.hpp"
 #include "gpu/arch/matrix_fragment.hpp"
 #include "gpu/arch/widen.hpp"
@@ -31,16 +32,16 @@ QK_DEVICE void with_format(AnyOf<First, Others...> /*formats*/, DType type, Use 
 /// The part of an operand that one block multiplies. Strides count elements.
 template <class Input>
 struct OperandPanel {
+  static constexpr int bits = storage_bits<Input>;
   using Bits =
-      std::conditional_t<sizeof(Input) <= 2,
-                         std::conditional_t<sizeof(Input) == 1, std::uint8_t, std::uint16_t>,
-                         std::conditional_t<sizeof(Input) == 4, std::uint32_t, std::uint64_t>>;
+      std::conditional_t<bits <= 16, std::conditional_t<bits == 8, std::uint8_t, std::uint16_t>,
+                         std::conditional_t<bits == 32, std::uint32_t, std::uint64_t>>;
 
   QK_DEVICE static OperandPanel of(const Matrices& operand, DType type, int group, int first_row,
                                    int rows) {
     return {.corner = operand.at<const Bits>(group, first_row, 0),
             .row_stride = operand.row_stride,
-            .depth_stride = sizeof(Input) == 1 ? 1 : operand.column_stride,
+            .depth_stride = bits == 8 ? 1 : operand.column_stride,
             .rows = rows,
             .type = type};
   }
