@@ -61,7 +61,7 @@ def guard_interleaved_inputs() -> None:
 def _interleave(a: Tensor, b: Tensor) -> bool:
     def end(x: Tensor) -> int:
         last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
-        return x.storage_offset() + last + 1
+        return cast(int, x.storage_offset() + last + 1)
 
     return bool(a.storage_offset() < end(b) and b.storage_offset() < end(a))
 
