@@ -23,6 +23,7 @@ LARGE_BLACKWELL = (
 def generate(folder, row, *options, **environment):
     """Runs a copy of the generator, which has one more row, on the project's tables."""
     shutil.copytree(ROOT / "codegen", folder / "codegen")
+    (folder / "include").symlink_to(ROOT / "include")
     table = folder / "codegen/targets.py"
     table.write_text(table.read_text().replace("TABLE = (", f"TABLE = ({row}"))
     command = [sys.executable, "-Bm", "codegen", f"--tables={ROOT / 'instances'}", "--output=out"]
