@@ -95,6 +95,15 @@ build() {
   cmake --build "$@" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
 }
 
+# Runs a GoogleTest command in several processes, since each does most of its work on one core.
+in_shards() {
+  local count
+  count=$(nproc)
+  ((count <= 16)) || count=16 # Each takes some of the GPU's memory.
+  seq 0 $((count - 1)) | xargs -P "$count" -I{} \
+    env OMP_NUM_THREADS=1 GTEST_TOTAL_SHARDS="$count" GTEST_SHARD_INDEX={} "$@"
+}
+
 # Prints the script's opening comment when asked for help.
 help_on_request() {
   if [[ ${1:-} == -h || ${1:-} == --help ]]; then
