@@ -1,4 +1,4 @@
-"""library/gpu/norm*.hpp. norm_tile.hpp explains the tile and asserts the same rules."""
+"""library/gpu/portable/norm/. tile.hpp explains the tile and asserts the same rules."""
 
 from codegen.kernels.rules import one_of, takes
 from codegen.model import Instance, Kernel, Rule

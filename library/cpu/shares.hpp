@@ -8,7 +8,7 @@
 
 namespace quantkernels::cpu {
 
-/// Where share `index` begins, when `items` are cut into `shares` that differ by at most one.
+/// Where share `index` begins, when `items` are divided into `shares` that differ by at most one.
 inline std::int64_t share_start(std::int64_t items, std::int64_t shares, std::int64_t index) {
   return items / shares * index + std::min(items % shares, index);
 }

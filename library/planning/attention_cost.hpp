@@ -15,23 +15,23 @@ inline int typical_keys(const AttentionProblem& problem, int count, int end) {
   Sequence sequence{};
   sequence.keys = sizes.keys;
   sequence.diagonal = problem.is_top_left ? 0 : sizes.keys - sizes.queries;
-  const KeyRange seen = problem.visible_keys(sequence, std::max(end - count, 0), end - 1);
-  return seen.end - seen.begin;
+  const KeyRange visible = problem.visible_keys(sequence, std::max(end - count, 0), end - 1);
+  return visible.end - visible.begin;
 }
 
-struct TypicalRounds {
-  double rounds;  ///< Of one tile of queries per compute unit.
-  int keys;       ///< That such a tile goes through.
+struct TypicalWaves {
+  double waves;  ///< Each is one tile of queries per compute unit.
+  int keys;      ///< That such a tile goes through.
 };
 
-inline TypicalRounds typical_rounds(const AttentionProblem& problem, int tile_queries,
-                                    int compute_units) {
+inline TypicalWaves typical_waves(const AttentionProblem& problem, int tile_queries,
+                                  int compute_units) {
   const auto [batches, queries, keys] = problem.typical();
   const double tiles = 1.0 * batches * problem.heads * ceil_div(queries, tile_queries);
-  const double rounds = std::ceil(tiles / std::max(compute_units, 1));
-  // A single round lasts as long as its longest tile.
-  const int end = rounds > 1 ? std::min((queries + tile_queries) / 2, queries) : queries;
-  return {rounds, typical_keys(problem, tile_queries, end)};
+  const double waves = std::ceil(tiles / std::max(compute_units, 1));
+  // A single wave lasts as long as its longest tile.
+  const int end = waves > 1 ? std::min((queries + tile_queries) / 2, queries) : queries;
+  return {waves, typical_keys(problem, tile_queries, end)};
 }
 
 }  // namespace quantkernels::inline planning

@@ -1,4 +1,4 @@
-// Cutting a BlockLayout into tiles. Along each axis, a tile holds whole blocks or lies within one.
+// Tiles a BlockLayout. Along each axis, a tile holds whole blocks or lies within one.
 #pragma once
 
 #include <algorithm>
@@ -24,17 +24,16 @@ inline bool holds_whole_blocks(TileShape shape, const BlockLayout& layout) {
          layout.all_batch_axes([](const BlockedAxis& axis) { return axis.block == 1; });
 }
 
-/// A tile's stretch of one axis.
-struct Stretch {
+/// A tile's range along one axis.
+struct TileRange {
   std::int64_t first;
   int count;
   std::int64_t first_block;
 };
 
-/// One axis, cut into tiles.
-struct Cut {
-  Cut() = default;
-  Cut(const BlockedAxis& axis, int most, Packing packing = Packing::none)
+struct AxisTiling {
+  AxisTiling() = default;
+  AxisTiling(const BlockedAxis& axis, int most, Packing packing = Packing::none)
       : size(axis.size), block(axis.block), strides(axis.strides) {
     block_in_tile = static_cast<int>(std::min<std::int64_t>(block, most));
     if (packing == Packing::none) {
@@ -51,7 +50,7 @@ struct Cut {
     }
   }
 
-  QK_HOST_DEVICE Stretch stretch(std::int64_t tile) const {
+  QK_HOST_DEVICE TileRange range(std::int64_t tile) const {
     const auto [group, part] = tiles_per_block.divide(tile);
     const std::int64_t first_block = group * blocks_per_tile;
     const std::int64_t start = first_block * block;
@@ -59,8 +58,8 @@ struct Cut {
   }
 
   /// One part of the elements from `start` to `end`; empty if there are too few.
-  QK_HOST_DEVICE Stretch within(std::int64_t start, std::int64_t end, std::int64_t part,
-                                std::int64_t first_block) const {
+  QK_HOST_DEVICE TileRange within(std::int64_t start, std::int64_t end, std::int64_t part,
+                                  std::int64_t first_block) const {
     const std::int64_t first = start + part * extent;
     const std::int64_t left = end - first;
     return {first, left > extent ? extent : left > 0 ? static_cast<int>(left) : 0, first_block};
@@ -76,13 +75,13 @@ struct Cut {
   Divisor tiles;
 };
 
-/// Finds a packed axis's tiles. Whatever the arrays hold, they stay inside the tensors.
-struct PackedRows {
+/// Finds a varlen axis's tiles. Whatever the arrays hold, they stay inside the tensors.
+struct VarlenRows {
   Sequences sequences;
   Divisor step;  ///< The block, or for whole sequences the tile's extent.
 
   /// Every row of scales has its tiles, which are empty where no sequence uses it.
-  QK_HOST_DEVICE Stretch stretch(const Cut& rows, std::int64_t tile) const {
+  QK_HOST_DEVICE TileRange range(const AxisTiling& rows, std::int64_t tile) const {
     const bool has_blocks = sequences.packing == Packing::blocks;
     const auto [place, part] =
         has_blocks ? rows.tiles_per_block.divide(tile) : Divisor::Result{tile, 0};
@@ -125,7 +124,7 @@ struct PackedRows {
 };
 
 struct Tile {
-  int rows;  ///< 0 for a packed batch's unused scales.
+  int rows;  ///< 0 for a varlen batch's unused scales.
   int columns;
   Offsets origin;
 };
@@ -143,10 +142,10 @@ struct Tiling {
       : rows(layout.rows, shape.rows, layout.sequences.packing),
         columns(layout.columns, shape.columns),
         batch_rank(layout.batch_rank) {
-    packed.sequences = layout.sequences;
-    if (layout.sequences.packing == Packing::blocks) packed.step = Divisor(rows.block);
+    varlen.sequences = layout.sequences;
+    if (layout.sequences.packing == Packing::blocks) varlen.step = Divisor(rows.block);
     if (layout.sequences.packing == Packing::sequences) {
-      packed.step = Divisor(rows.extent);
+      varlen.step = Divisor(rows.extent);
       rows.tiles = Divisor(rows.size / rows.extent + layout.sequences.count);
     }
     count = rows.tiles.value() * columns.tiles.value();
@@ -162,16 +161,16 @@ struct Tiling {
     return rows.blocks_per_tile * columns.blocks_per_tile;
   }
 
-  /// A kernel that refuses packed batches says so, and saves their code.
-  template <bool may_be_packed = true>
+  /// A kernel that refuses varlen batches says so, and saves their code.
+  template <bool may_be_varlen = true>
   QK_HOST_DEVICE Tile tile(std::int64_t index) const {
     const auto [strip, column_tile] = columns.tiles.divide(index);
-    const Stretch across = columns.stretch(column_tile);
+    const TileRange across = columns.range(column_tile);
     Offsets origin;
     origin.advance(columns.strides, across.first, across.first_block);
-    const bool is_packed = may_be_packed && packed.sequences.packing != Packing::none;
+    const bool is_packed = may_be_varlen && varlen.sequences.packing != Packing::none;
     auto [matrix, row_tile] = rows.tiles.divide(strip);
-    const Stretch down = is_packed ? packed.stretch(rows, row_tile) : rows.stretch(row_tile);
+    const TileRange down = is_packed ? varlen.range(rows, row_tile) : rows.range(row_tile);
     origin.advance(rows.strides, down.first, down.first_block);
 #if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
 #pragma unroll 1
@@ -185,9 +184,9 @@ struct Tiling {
   }
 
   std::int64_t count = 0;
-  Cut rows;
-  Cut columns;
-  PackedRows packed;
+  AxisTiling rows;
+  AxisTiling columns;
+  VarlenRows varlen;
   int batch_rank = 0;
   std::array<BatchAxis, BlockLayout::max_batch_rank> batch;
 };
@@ -200,8 +199,7 @@ inline TileShape streaming_tile(const BlockLayout& layout, int elements) {
   return {elements / columns, columns};
 }
 
-/// About `usual` elements, or up to `most` where that keeps
-/// blocks whole. Such a tile has at most `usual` blocks.
+/// About `usual` elements, or up to `most` to keep blocks whole, with at most `usual` blocks.
 inline TileShape measuring_tile(const BlockLayout& layout, int usual, int most) {
   const std::int64_t block_rows = layout.rows.block;
   const std::int64_t block_columns = layout.columns.block;

@@ -41,7 +41,7 @@ bool has_conflict(const Phases& phases, int first_lane, int first_chunk) {
     std::set<unsigned> banks;
     for (const int lane : phase) {
       const int row = Layout::row(first_lane + lane, 0);
-      const int chunk = first_chunk + Layout::column(first_lane + lane, 0) / Layout::run;
+      const int chunk = first_chunk + Layout::column(first_lane + lane, 0) / Layout::adjacent;
       const unsigned place = row * row_chunks + swizzled_chunk<row_chunks>(row, chunk);
       places.insert(place);
       banks.insert(place % phase.size());
@@ -53,7 +53,7 @@ bool has_conflict(const Phases& phases, int first_lane, int first_chunk) {
 
 template <class Layout>
 void expect_no_conflict(const Phases& phases, int wave_size) {
-  const int chunks_at_once = Layout::column(wave_size - 1, 0) / Layout::run + 1;
+  const int chunks_at_once = Layout::column(wave_size - 1, 0) / Layout::adjacent + 1;
   for (int lane = 0; lane < wave_size; lane += 32) {
     for (int chunk = 0; chunk < 16; chunk += chunks_at_once) {
       EXPECT_FALSE((has_conflict<Layout, 4>(phases, lane, chunk % 4))) << chunk;

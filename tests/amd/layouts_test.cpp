@@ -88,7 +88,7 @@ void expect_accumulator(int wave_size) {
   for (int lane = 0; lane < wave_size; ++lane) {
     for (int j = 0; j < Layout::columns; ++j) {
       EXPECT_EQ(Layout::column(lane, j), Layout::column(lane, 0) + Layout::column(0, j));
-      EXPECT_EQ(Layout::column(lane, j) % Layout::run, j % Layout::run);
+      EXPECT_EQ(Layout::column(lane, j) % Layout::adjacent, j % Layout::adjacent);
       for (int i = 0; i < Layout::rows; ++i) {
         cells.emplace(Layout::row(lane, i), Layout::column(lane, j));
       }

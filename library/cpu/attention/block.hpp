@@ -1,4 +1,4 @@
-// The rows of one piece of attention, and what is kept about them while the keys go by.
+// A task's query rows: their softmax state, accumulators and results.
 #pragma once
 
 #include <algorithm>
@@ -21,10 +21,9 @@ inline namespace HWY_NAMESPACE {
 
 struct RowState {
   RowLogits logits;
-  RunningSoftmax softmax;
+  OnlineSoftmax softmax;
 };
 
-/// The totals of a block's rows.
 class BlockTotals {
  public:
   BlockTotals(const AttentionProblem& problem, std::int64_t rows, Arena& arena)
@@ -48,20 +47,19 @@ struct RowBlock {
   int rows = 0;
   RowState* states;
   Rows<float> queries;
-  Rows<float> sums;  ///< Of weighted values, since `clear_sums`.
+  Rows<float> acc;  ///< PV, since `clear_accumulators`.
 
   RowBlock(const AttentionProblem& problem, int max_rows, Arena& arena)
       : states(arena.take<RowState>(max_rows)),
         queries(take_rows(arena, max_rows, round_up(problem.head_size, pair_width))),
-        sums(take_rows(arena, max_rows, round_up(problem.value_size, panel_width))) {}
+        acc(take_rows(arena, max_rows, round_up(problem.value_size, panel_width))) {}
 
-  void load(const AttentionProblem& problem, const StoredFormat& format,
-            const AttentionPiece& piece) {
-    const Sequence& sequence = piece.sequence;
+  void load(const AttentionProblem& problem, const StoredFormat& format, const Task& task) {
+    const Sequence& sequence = task.sequence;
     const HeadTensor& q = problem.q;
-    rows = piece.rows();
+    rows = task.rows();
     for (int row = 0; row < rows; ++row) {
-      const auto [query, head] = piece.place(row);
+      const auto [query, head] = task.place(row);
       const std::int64_t offset =
           format.bytes * (sequence.index * q.batch_stride +
                           (sequence.query_offset + query) * q.token_stride + head * q.head_stride);
@@ -72,7 +70,7 @@ struct RowBlock {
       double mean = 0;
       if (problem.restores_mean()) {
         mean = std::inner_product(queries[row], queries[row] + problem.head_size,
-                                  problem.k_mean.address(sequence.index, head / piece.group), 0.0);
+                                  problem.k_mean.address(sequence.index, head / task.group), 0.0);
       }
       const RowLogits logits{query, head, problem.visible_keys(sequence, query),
                              static_cast<float>(scale), static_cast<float>(scale * mean)};
@@ -80,15 +78,15 @@ struct RowBlock {
     }
   }
 
-  void clear_sums() const {
-    std::fill(sums[0], sums[rows], 0.0F);
+  void clear_accumulators() const {
+    std::fill(acc[0], acc[rows], 0.0F);
     for (int row = 0; row < rows; ++row) states[row].softmax = {};
   }
 
-  void add_sums_to(const BlockTotals& totals) const {
+  void add_to(const BlockTotals& totals) const {
     for (int row = 0; row < rows; ++row) {
-      const RunningSoftmax& softmax = states[row].softmax;
-      totals[row].add(softmax.largest(), softmax.sum(), sums[row]);
+      const OnlineSoftmax& softmax = states[row].softmax;
+      totals[row].add(softmax.max(), softmax.sum(), acc[row]);
     }
   }
 
@@ -111,13 +109,13 @@ void write_row(const AttentionProblem& problem, const Sequence& sequence, QueryH
   }
 }
 
-/// Writes the output and LSE of a piece's rows, from totals over all their keys.
-inline void write_results(const AttentionProblem& problem, const AttentionPiece& piece,
+/// Writes the output and LSE of a task's rows, from totals over all their keys.
+inline void write_results(const AttentionProblem& problem, const Task& task,
                           const BlockTotals& totals) {
-  const Sequence& sequence = piece.sequence;
+  const Sequence& sequence = task.sequence;
   std::array<float, max_latent_value_size> mean{};
-  for (int row = 0; row < piece.rows(); ++row) {
-    const QueryHead place = piece.place(row);
+  for (int row = 0; row < task.rows(); ++row) {
+    const QueryHead place = task.place(row);
     if (problem.sinks.is_present) totals[row].add_sink(problem.sinks.at(0, place.head));
     totals[row].write_mean(mean.data());
     with_built_type<float, Fp16, Bf16, E4M3, E4M3Fnuz, std::int8_t>(

@@ -19,7 +19,7 @@ inline namespace HWY_NAMESPACE {
 inline constexpr int panel_vectors = vector_registers / 8;
 inline constexpr int panel_width = panel_vectors * lanes;
 inline constexpr int pair_width = 2 * lanes;
-/// The most rows of a product with keys or values that are read where they lie.
+/// The most rows that are multiplied with K or V in place, without packing.
 inline constexpr int direct_rows = 4;
 
 /// The part of a tile's products that one pass through the registers computes.
@@ -28,8 +28,8 @@ struct GroupShape {
   int keys;
 };
 
-/// Rows of running sums, each with room for whole panels.
-struct WeightedSums {
+/// Rows of the PV accumulator, each padded to whole panels.
+struct PvAccumulator {
   Rows<float> rows;
   const float* decay;
 
@@ -46,7 +46,7 @@ struct WeightedSums {
   }
 };
 
-/// Each step leaves out `pair_factor`.
+/// The results must still be multiplied by `pair_factor`.
 template <class T>
 struct StoredAs {
   /// Converts rows of `size` elements, and pads them with zeros to whole pairs.
@@ -84,8 +84,8 @@ struct StoredAs {
     });
   }
 
-  static void accumulate(GroupShape group, Rows<float> weights, ScatteredRows values, int size,
-                         WeightedSums output, Lookahead& ahead) {
+  static void accumulate(GroupShape group, Rows<float> probs, ScatteredRows values, int size,
+                         PvAccumulator output, Lookahead& ahead) {
     const int fetches_per_pair = ceil_div(group.keys * pair_width, size);
     with_constant<direct_rows>(group.rows, [&](auto rows) HWY_ATTR {
       int column = 0;
@@ -93,10 +93,10 @@ struct StoredAs {
         for (; column + vectors * lanes <= size; column += vectors * lanes) {
           ahead.fetch(fetches_per_pair * vectors / 2);
           const Columns columns{values.moved(column * std::int64_t{sizeof(T)})};
-          output.add(multiply<rows, vectors>(weights, columns, group.keys), column);
+          output.add(multiply<rows, vectors>(probs, columns, group.keys), column);
         }
       };
-      // Eight sums or more hide the latency of a multiply-add.
+      // Eight accumulators or more hide the latency of a multiply-add.
       constexpr int wide = rows == 1 ? 8 : rows == 2 ? 4 : panel_vectors;
       while_they_fit(std::integral_constant<int, wide>());
       if constexpr (wide > 2) while_they_fit(std::integral_constant<int, 2>());
@@ -110,10 +110,10 @@ struct StoredAs {
   };
 };
 
-/// One type's steps.
+/// `StoredAs<T>`, with the type erased.
 struct StoredFormat {
   int bytes;
-  float factor;  ///< What the steps leave out.
+  float factor;  ///< The type's `pair_factor`.
   decltype(&StoredAs<float>::widen) widen;
   decltype(&StoredAs<float>::score) score;
   decltype(&StoredAs<float>::accumulate) accumulate;
@@ -123,7 +123,7 @@ template <class T>
 inline constexpr StoredFormat format_of{sizeof(T), pair_factor<T>, StoredAs<T>::widen,
                                         StoredAs<T>::score, StoredAs<T>::accumulate};
 
-struct AttentionFormats {
+struct Formats {
   StoredFormat q;
   StoredFormat k;
   StoredFormat v;

@@ -1,4 +1,4 @@
-// Finds a tile of keys and values, wherever the batch or the page table has put them.
+// Finds a tile of keys and values in a dense, varlen or paged KV cache.
 #pragma once
 
 #include <array>

@@ -1,4 +1,4 @@
-// From a row's products with a tile of keys to its logits.
+// From a row's QK scores to its logits: scales, score modifiers and the mask.
 #pragma once
 
 #include <algorithm>
@@ -16,9 +16,9 @@ inline namespace HWY_NAMESPACE {
 struct RowLogits {
   int query;
   int head;
-  KeyRange seen;
+  KeyRange unmasked;
   float scale;  ///< The softmax's and the query's.
-  float shift;  ///< What taking away K's mean took.
+  float shift;  ///< Restores the logit of K's mean, which was subtracted before quantising.
 };
 
 /// cap × tanh(logits / cap)
@@ -41,75 +41,75 @@ HWY_INLINE Floats soft_cap(Floats logits, float cap) {
 class LogitMaker {
  public:
   LogitMaker(const AttentionProblem& problem, const Sequence& sequence)
-      : problem_(problem), sequence_(sequence), adjusts_(problem.has_score_modifiers()) {}
+      : problem_(problem), sequence_(sequence), has_modifiers_(problem.has_score_modifiers()) {}
 
   /// Replaces the scores of `keys`, rounded up to whole vectors, and returns the largest logit.
   HWY_INLINE float make(const RowLogits& row, KeyRange keys, const float* key_scales,
                         float* scores) {
     const int count = keys.end - keys.begin;
-    const KeyRange seen{std::clamp(row.seen.begin - keys.begin, 0, count),
-                        std::clamp(row.seen.end - keys.begin, 0, count)};
+    const KeyRange unmasked{std::clamp(row.unmasked.begin - keys.begin, 0, count),
+                            std::clamp(row.unmasked.end - keys.begin, 0, count)};
     const Floats scale = floats(row.scale);
     const Floats shift = floats(row.shift);
     const auto scaled = [&](int key) HWY_ATTR {
       return hn::MulAdd(hn::Mul(load(scores + key), load(key_scales + key)), scale, shift);
     };
-    if (!adjusts_) return store_visible(count, seen, scaled, scores);
+    if (!has_modifiers_) return store_visible(count, unmasked, scaled, scores);
 
     const bool has_bias = problem_.bias.is_present();
-    if (has_bias) read_bias(row, keys.begin, seen);
+    if (has_bias) read_bias(row, keys.begin, unmasked);
     const PerHead& slopes = problem_.alibi_slopes;
     const float slope = slopes.is_present ? slopes.at(sequence_.index, row.head) : 0;
     const int first_ahead = keys.begin - row.query - sequence_.diagonal;
     const Floats steps = hn::Iota(FloatTag(), 0);
-    const auto adjusted = [&](int key) HWY_ATTR {
+    const auto modified = [&](int key) HWY_ATTR {
       Floats logits = scaled(key);
       if (problem_.softcap != 0) logits = soft_cap(logits, problem_.softcap);
       if (has_bias) logits = hn::Add(logits, load(bias_.data() + key));
       const Floats ahead = hn::Add(floats(static_cast<float>(first_ahead + key)), steps);
       return hn::NegMulAdd(floats(slope), hn::Abs(ahead), logits);
     };
-    return store_visible(count, seen, adjusted, scores);
+    return store_visible(count, unmasked, modified, scores);
   }
 
  private:
   template <class Logits>
-  static HWY_INLINE float store_visible(int count, KeyRange seen, const Logits& logits_at,
+  static HWY_INLINE float store_visible(int count, KeyRange unmasked, const Logits& logits_at,
                                         float* to) {
     const FloatTag tag;
-    const Floats hidden = floats(minus_infinity);
-    Floats largest = hidden;
+    const Floats masked = floats(minus_infinity);
+    Floats max = masked;
     for (int key = 0; key < count; key += lanes) {
       Floats logits = logits_at(key);
-      if (key < seen.begin || key + lanes > seen.end) {
-        const auto is_seen = hn::AndNot(hn::FirstN(tag, std::max(seen.begin - key, 0)),
-                                        hn::FirstN(tag, std::max(seen.end - key, 0)));
-        logits = hn::IfThenElse(is_seen, logits, hidden);
+      if (key < unmasked.begin || key + lanes > unmasked.end) {
+        const auto is_unmasked = hn::AndNot(hn::FirstN(tag, std::max(unmasked.begin - key, 0)),
+                                            hn::FirstN(tag, std::max(unmasked.end - key, 0)));
+        logits = hn::IfThenElse(is_unmasked, logits, masked);
       }
       store(logits, to + key);
-      largest = hn::Max(largest, logits);
+      max = hn::Max(max, logits);
     }
-    return hn::GetLane(hn::MaxOfLanes(tag, largest));
+    return hn::GetLane(hn::MaxOfLanes(tag, max));
   }
 
-  /// `seen` counts from `first_key`.
-  HWY_NOINLINE void read_bias(const RowLogits& row, int first_key, KeyRange seen) {
+  /// `unmasked` counts from `first_key`.
+  HWY_NOINLINE void read_bias(const RowLogits& row, int first_key, KeyRange unmasked) {
     const LogitBias& bias = problem_.bias;
     if (bias.key_stride != 1) {
-      for (int key = seen.begin; key < seen.end; ++key) {
+      for (int key = unmasked.begin; key < unmasked.end; ++key) {
         bias_[key] = bias.at(sequence_.index, row.head, row.query, first_key + key);
       }
       return;
     }
     with_built_type<float, Fp16, Bf16>(bias.type, [&]<class T>() HWY_ATTR {
-      convert(bias.row<T>(sequence_.index, row.head, row.query) + first_key + seen.begin,
-              bias_.data() + seen.begin, seen.end - seen.begin);
+      convert(bias.row<T>(sequence_.index, row.head, row.query) + first_key + unmasked.begin,
+              bias_.data() + unmasked.begin, unmasked.end - unmasked.begin);
     });
   }
 
   const AttentionProblem& problem_;
   const Sequence& sequence_;
-  bool adjusts_;
+  bool has_modifiers_;
   PerKey<float> bias_{};
 };
 

@@ -1,11 +1,10 @@
-// Divides attention into pieces of work that threads can take in any order.
+// Divides attention into tasks that threads can take in any order.
 //
-// The query heads that share a key head are taken together: row r of a key head is query
-// r / group of its head r % group.
+// The heads of a GQA group go together: row r of a KV head is query r / group of head r % group.
 //
-// A row's keys are summed in spans that its own sequence decides, and the spans are added in order
-// whether one piece has them all or each has its own. So no result depends on the threads or on
-// the rest of the batch.
+// Keys are accumulated in split-KV partitions, whose size depends only on the sequence. They are
+// merged in order, whether one task has them all or each has its own. So no result depends on the
+// threads or on the rest of the batch.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +14,7 @@
 
 namespace quantkernels::cpu::attention {
 
-/// Rows that go through the registers together. A key head's rows are cut at multiples of it.
+/// Rows of a register tile. A KV head's rows are divided at multiples of it.
 inline constexpr int rows_per_group = 6;
 
 struct QueryHead {
@@ -23,8 +22,8 @@ struct QueryHead {
   int head;
 };
 
-/// The same rows of some adjacent key heads of a sequence, against some of their keys.
-struct AttentionPiece {
+/// The same rows of some adjacent KV heads of a sequence, against some of their keys.
+struct Task {
   Sequence sequence;
   int group;
   int first_kv_head;
@@ -32,10 +31,10 @@ struct AttentionPiece {
   std::int64_t first_row;
   int rows_per_kv_head;
   KeyRange keys;
-  int span_keys;  ///< Spans begin at multiples of it.
+  int partition_keys;  ///< Partitions begin at multiples of it.
 
-  int parts;  ///< How many pieces share these rows. If several, each leaves partial rows:
-  std::int64_t first_partial_row;  ///< this piece's,
+  int parts;  ///< How many tasks share these rows. If several, each leaves partial rows:
+  std::int64_t first_partial_row;  ///< this task's,
   int partial_stride;              ///< and the next part's this many later.
 
   int rows() const { return kv_heads * rows_per_kv_head; }
@@ -47,41 +46,41 @@ struct AttentionPiece {
   }
 };
 
-class AttentionSchedule {
+class Schedule {
  public:
   /// Throws if a length, an offset or a live page is out of range.
-  AttentionSchedule(const AttentionProblem& problem, int row_limit, int threads);
+  Schedule(const AttentionProblem& problem, int row_limit, int threads);
 
-  /// The most rows in a piece.
+  /// The most rows in a task.
   int block_rows() const { return block_rows_; }
   std::int64_t partial_rows() const { return partial_rows_; }
 
-  std::int64_t pieces() const { return pieces_; }
-  AttentionPiece piece(std::int64_t index) const;
-  /// The first piece of each block of rows whose keys are split.
+  std::int64_t tasks() const { return tasks_; }
+  Task task(std::int64_t index) const;
+  /// The first task of each block of rows whose keys are split.
   const std::vector<std::int64_t>& split_blocks() const { return split_blocks_; }
 
  private:
-  /// How one sequence is cut.
-  struct Cuts {
+  /// How one sequence is divided.
+  struct SequencePlan {
     Sequence sequence;
-    int span_keys;
+    int partition_keys;
     int parts;
     int rows_per_kv_head;
     int kv_heads;
     std::int64_t row_blocks;
     int head_blocks;
-    std::int64_t first_piece;
+    std::int64_t first_task;
     std::int64_t first_partial_row;
   };
 
-  void add(const Sequence& sequence, int row_limit, std::int64_t wanted_pieces);
+  void add(const Sequence& sequence, int row_limit, std::int64_t wanted_tasks);
 
   const AttentionProblem& problem_;
   int group_;
-  std::vector<Cuts> cuts_;
+  std::vector<SequencePlan> plans_;
   std::vector<std::int64_t> split_blocks_;
-  std::int64_t pieces_ = 0;
+  std::int64_t tasks_ = 0;
   std::int64_t partial_rows_ = 0;
   int block_rows_ = 0;
 };

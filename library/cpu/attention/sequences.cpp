@@ -21,9 +21,9 @@ void check_lengths(const AttentionProblem& problem, int index) {
                 check_starts("cu_seqlens_q", problem.cu_seqlens_q, index, problem.query_tokens),
                 problem.queries);
   }
-  const bool is_packed = problem.cu_seqlens_k.is_present();
+  const bool is_varlen = problem.cu_seqlens_k.is_present();
   const std::int64_t room =
-      is_packed ? check_starts("cu_seqlens_k", problem.cu_seqlens_k, index, problem.key_tokens)
+      is_varlen ? check_starts("cu_seqlens_k", problem.cu_seqlens_k, index, problem.key_tokens)
                 : problem.keys;
   if (!problem.kv_lengths.is_present()) return check_bound('k', index, room, problem.keys);
 
@@ -33,7 +33,7 @@ void check_lengths(const AttentionProblem& problem, int index) {
   fail(Status::invalid,
        "kv_lengths[{}] is {}; use 0 to {}, the most that {} and max_seqlen_k allow", index, length,
        most,
-       is_packed            ? "cu_seqlens_k"
+       is_varlen            ? "cu_seqlens_k"
        : problem.is_paged() ? "page_table's width"
                             : "k's length");
 }

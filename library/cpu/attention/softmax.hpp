@@ -1,4 +1,4 @@
-// Softmax over keys that arrive a tile at a time.
+// The online softmax.
 #pragma once
 
 #include <algorithm>
@@ -16,33 +16,33 @@ inline namespace HWY_NAMESPACE {
 
 inline constexpr float minus_infinity = -std::numeric_limits<float>::infinity();
 
-/// One row's largest logit so far, and its sum of weights relative to that.
-class RunningSoftmax {
+/// One row's running max, and its sum of probabilities relative to that.
+class OnlineSoftmax {
  public:
-  /// Turns logits into weights times the values' scales, and returns the factor by which earlier
-  /// weights shrink. `count` is rounded up to whole vectors.
-  HWY_INLINE float update(float* logits, int count, float largest, const float* value_scales) {
+  /// Turns logits into probabilities times V's scales, and returns the factor that rescales the
+  /// earlier tiles. `count` is rounded up to whole vectors.
+  HWY_INLINE float update(float* logits, int count, float max, const float* value_scales) {
     const FloatTag tag;
-    const float earlier = largest_;
-    largest_ = std::max(earlier, largest);
-    const Floats origin = hn::Set(tag, largest_);
+    const float earlier = max_;
+    max_ = std::max(earlier, max);
+    const Floats reference = hn::Set(tag, max_);
     Floats sums = hn::Zero(tag);
     for (int key = 0; key < count; key += lanes) {
-      const Floats weights = exp_nonpositive(hn::Sub(load(logits + key), origin));
-      store(hn::Mul(weights, load(value_scales + key)), logits + key);
-      sums = hn::Add(sums, weights);
+      const Floats probs = exp_nonpositive(hn::Sub(load(logits + key), reference));
+      store(hn::Mul(probs, load(value_scales + key)), logits + key);
+      sums = hn::Add(sums, probs);
     }
-    const Floats decay = exp_nonpositive(hn::Set(tag, earlier - largest_));
+    const Floats decay = exp_nonpositive(hn::Set(tag, earlier - max_));
     store(hn::MulAdd(load(sums_.data()), decay, sums), sums_.data());
     return hn::GetLane(decay);
   }
 
-  float largest() const { return largest_; }
+  float max() const { return max_; }
   float sum() const { return hn::GetLane(hn::SumOfLanes(FloatTag(), load(sums_.data()))); }
 
  private:
-  // Finite, so that a hidden logit minus this is never NaN.
-  float largest_ = std::numeric_limits<float>::lowest();
+  // Finite, so that a masked logit minus this is never NaN.
+  float max_ = std::numeric_limits<float>::lowest();
   std::array<float, lanes> sums_{};
 };
 
@@ -53,31 +53,31 @@ class RowTotal {
   static constexpr int size(int value_size) { return value_size + 2; }
 
   RowTotal(double* memory, int value_size)
-      : largest_(memory[0]), sum_(memory[1]), values_(memory + 2), value_size_(value_size) {}
+      : max_(memory[0]), sum_(memory[1]), values_(memory + 2), value_size_(value_size) {}
 
   void clear() {
-    largest_ = std::numeric_limits<float>::lowest();
+    max_ = std::numeric_limits<float>::lowest();
     sum_ = 0;
     std::fill_n(values_, value_size_, 0.0);
   }
 
-  /// Takes in further keys, whose weights are relative to the logit `largest`.
+  /// Merges a partition, whose probabilities are relative to `max`.
   template <class T>
-  void add(double largest, double sum, const T* values) {
-    const double ratio = sum_ == 0 ? 0 : std::exp(-std::abs(largest - largest_));
-    const bool rises = sum_ == 0 || largest > largest_;
-    const double old_share = rises ? ratio : 1;
-    const double new_share = rises ? 1 : ratio;
-    if (rises) largest_ = largest;
-    sum_ = sum_ * old_share + sum * new_share;
+  void add(double max, double sum, const T* values) {
+    const double ratio = sum_ == 0 ? 0 : std::exp(-std::abs(max - max_));
+    const bool rises = sum_ == 0 || max > max_;
+    const double old_factor = rises ? ratio : 1;
+    const double new_factor = rises ? 1 : ratio;
+    if (rises) max_ = max;
+    sum_ = sum_ * old_factor + sum * new_factor;
     for (int index = 0; index < value_size_; ++index) {
-      values_[index] = values_[index] * old_share + values[index] * new_share;
+      values_[index] = values_[index] * old_factor + values[index] * new_factor;
     }
   }
 
-  void add(const RowTotal& other) { add(other.largest_, other.sum_, other.values_); }
+  void add(const RowTotal& other) { add(other.max_, other.sum_, other.values_); }
 
-  /// A logit that has no value.
+  /// A sink adds to the denominator alone.
   void add_sink(double logit) {
     static constexpr std::array<float, max_latent_value_size> zeros{};
     add(logit, 1, zeros.data());
@@ -96,11 +96,11 @@ class RowTotal {
   }
 
   float log_sum_exp() const {
-    return sum_ == 0 ? minus_infinity : static_cast<float>(largest_ + std::log(sum_));
+    return sum_ == 0 ? minus_infinity : static_cast<float>(max_ + std::log(sum_));
   }
 
  private:
-  double& largest_;
+  double& max_;
   double& sum_;
   double* values_;
   int value_size_;

@@ -2,7 +2,7 @@
 //
 //   load(source)                              moves to a tile
 //   score(group, queries, scores, ahead)      scores = queries x keys^T
-//   accumulate(group, weights, output, ahead) output = output * decay + weights x values
+//   accumulate(group, probs, output, ahead)   output = output * decay + probs x values
 //
 // Each product spreads its share of the next tile's prefetches over its steps.
 #pragma once
@@ -30,8 +30,7 @@ class PackedTile {
   static constexpr int max_rows = rows_per_group;
   static constexpr int max_keys = max_tile_keys;
 
-  PackedTile(const AttentionProblem& problem, const AttentionFormats& formats, int block_rows,
-             Arena& arena)
+  PackedTile(const AttentionProblem& problem, const Formats& formats, int block_rows, Arena& arena)
       : formats_(formats),
         head_size_(problem.head_size),
         value_size_(problem.value_size),
@@ -61,12 +60,12 @@ class PackedTile {
     });
   }
 
-  HWY_NOINLINE void accumulate(GroupShape group, Rows<float> weights, WeightedSums output,
+  HWY_NOINLINE void accumulate(GroupShape group, Rows<float> probs, PvAccumulator output,
                                Lookahead& ahead) {
     with_constant<max_rows>(group.rows, [&](auto rows) HWY_ATTR {
       for (int column = 0; column < value_size_; column += panel_width) {
         ahead.fetch(fetch_step_);
-        output.add(multiply<rows, panel_vectors>(weights, value_panel(column), group.keys), column);
+        output.add(multiply<rows, panel_vectors>(probs, value_panel(column), group.keys), column);
       }
     });
   }
@@ -82,7 +81,7 @@ class PackedTile {
 
   HWY_NOINLINE void pack_keys(ScatteredRows keys, int count) {
     for (int first = 0; first < round_up(count, panel_width); first += lanes) {
-      // Zeros fill the panel; their scores are hidden.
+      // Zeros fill the panel; their scores are masked.
       const int present = std::clamp(count - first, 0, lanes);
       formats_.k.widen({keys.head, keys.offsets + first}, present, head_size_, widened_);
       std::fill(widened_[present], widened_[lanes], 0.0F);
@@ -105,7 +104,7 @@ class PackedTile {
     }
   }
 
-  const AttentionFormats& formats_;
+  const Formats& formats_;
   int head_size_;
   int value_size_;
   int depth_;
@@ -115,19 +114,19 @@ class PackedTile {
   int fetch_step_;
 };
 
-/// Reads keys and values where they lie. With few rows, as in decoding, packing would not pay.
+/// Reads keys and values in place. With few rows, as in decoding, packing would not pay.
 class DirectTile {
  public:
   static constexpr int max_rows = direct_rows;
   /// Rows that lie a power of two apart compete for a few cache sets, so not many of them fit.
   static constexpr int max_keys = 32;
 
-  static bool suits(const AttentionProblem& problem, const AttentionPiece& piece) {
-    return std::int64_t{piece.sequence.queries} * piece.group <= 3 * max_rows &&
+  static bool suits(const AttentionProblem& problem, const Task& task) {
+    return std::int64_t{task.sequence.queries} * task.group <= 3 * max_rows &&
            problem.head_size % pair_width == 0 && problem.value_size % pair_width == 0;
   }
 
-  DirectTile(const AttentionProblem& problem, const AttentionFormats& formats, int /*block_rows*/,
+  DirectTile(const AttentionProblem& problem, const Formats& formats, int /*block_rows*/,
              Arena& /*arena*/)
       : formats_(formats), head_size_(problem.head_size), value_size_(problem.value_size) {}
 
@@ -137,13 +136,13 @@ class DirectTile {
     formats_.k.score(group, queries, source_.keys, head_size_, scores, ahead);
   }
 
-  void accumulate(GroupShape group, Rows<float> weights, WeightedSums output,
+  void accumulate(GroupShape group, Rows<float> probs, PvAccumulator output,
                   Lookahead& ahead) const {
-    formats_.v.accumulate(group, weights, source_.values, value_size_, output, ahead);
+    formats_.v.accumulate(group, probs, source_.values, value_size_, output, ahead);
   }
 
  private:
-  const AttentionFormats& formats_;
+  const Formats& formats_;
   int head_size_;
   int value_size_;
   TileSource source_{};

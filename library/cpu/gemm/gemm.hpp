@@ -26,38 +26,38 @@ struct GemmReaders {
 
 /// Computes one tile of out.
 template <class Engine, class Sum>
-class GemmWorker {
+class Worker {
  public:
   using Word = typename Engine::Word;
   using Readers = GemmReaders<Word, Sum>;
 
   static void run(const GemmProblem& problem, Readers readers, TileShape limit, int threads) {
-    // A transposed b streams only as fast as its runs are long, and few rows leave room for more.
+    // A transposed b streams faster in long rows, and with few rows of a there is room for them.
     if (problem.b.is_transposed() && problem.typical_rows() <= most_streamed_rows &&
         !problem.has_group_offsets) {
       limit.columns = std::max(limit.columns, 1024);
     }
-    const GemmSchedule schedule(problem, limit, threads);
-    const GemmTile no_tile{};
+    const Schedule schedule(problem, limit, threads);
+    const Tile no_tile{};
     Arena measure;
-    const GemmWorker measured(problem, readers, no_tile, schedule.shape(), measure);
-    schedule.for_each_tile(measure.used(), [&](const GemmTile& tile, Arena arena) HWY_ATTR {
-      GemmWorker(problem, readers, tile, schedule.shape(), arena).compute();
+    const Worker measured(problem, readers, no_tile, schedule.shape(), measure);
+    schedule.for_each_tile(measure.used(), [&](const Tile& tile, Arena arena) HWY_ATTR {
+      Worker(problem, readers, tile, schedule.shape(), arena).compute();
     });
   }
 
  private:
   static constexpr int per_word = Engine::Arithmetic::per_word;
-  static constexpr int chunk_depth = chunk_words<Word> * per_word;
-  static constexpr int chunk_blocks = chunk_depth / gemm_scale_block;
+  static constexpr int chunk_k = chunk_words<Word> * per_word;
+  static constexpr int chunk_blocks = chunk_k / gemm_scale_block;
   /// How many rows of a are packed at once.
   static constexpr int band_rows = 96;
-  static constexpr int stream_stride = stream_depth / per_word + cache_line_bytes / sizeof(Word);
-  /// Past this K, the sums start again and are added up in fp64, so that error does not grow.
-  static constexpr int span_depth = std::is_integral_v<Sum> ? max_gemm_extent : 1 << 16;
+  static constexpr int stream_stride = stream_k / per_word + cache_line_bytes / sizeof(Word);
+  /// Beyond this K, partial sums are added in fp64, so that error does not grow with K.
+  static constexpr int partial_k = std::is_integral_v<Sum> ? max_gemm_extent : 1 << 16;
 
-  GemmWorker(const GemmProblem& problem, Readers readers, const GemmTile& tile, TileShape shape,
-             Arena& arena)
+  Worker(const GemmProblem& problem, Readers readers, const Tile& tile, TileShape shape,
+         Arena& arena)
       : problem_(problem),
         readers_(readers),
         tile_(tile),
@@ -69,63 +69,63 @@ class GemmWorker {
     b_ = arena.take<Word>(shape.columns * chunk_words<Word>);
     a_scales_ = {arena.take<float>(chunk_blocks * band_rows), band_rows};
     b_scales_ = {arena.take<float>(chunk_blocks * shape.columns), shape.columns};
-    sums_ = {arena.take<Sum>(shape.rows * stride), stride};
-    totals_ = arena.take<double>(problem.k > span_depth ? shape.rows * stride : 0);
+    acc_ = {arena.take<Sum>(shape.rows * stride), stride};
+    totals_ = arena.take<double>(problem.k > partial_k ? shape.rows * stride : 0);
   }
 
   void compute() const {
-    if (problem_.k <= span_depth) {
-      sum_span(0, problem_.k);
+    if (problem_.k <= partial_k) {
+      accumulate(0, problem_.k);
     } else {
-      const std::int64_t count = tile_.rows * sums_.stride;
+      const std::int64_t count = tile_.rows * acc_.stride;
       std::fill_n(totals_, count, 0.0);
-      for (int first = 0; first < problem_.k; first += span_depth) {
-        sum_span(first, first + std::min(span_depth, problem_.k - first));
-        for (std::int64_t index = 0; index < count; ++index) totals_[index] += sums_.data[index];
+      for (int first = 0; first < problem_.k; first += partial_k) {
+        accumulate(first, first + std::min(partial_k, problem_.k - first));
+        for (std::int64_t index = 0; index < count; ++index) totals_[index] += acc_.data[index];
       }
-      std::copy_n(totals_, count, sums_.data);
+      std::copy_n(totals_, count, acc_.data);
     }
-    output_.write(sums_);
+    output_.write(acc_);
   }
 
-  void sum_span(int first, int end) const {
+  void accumulate(int first, int end) const {
     if (streams()) {
-      std::fill(sums_[0], sums_[tile_.rows], Sum{});
-      for (; first < end; first += stream_depth) stream(first, std::min(stream_depth, end - first));
+      std::fill(acc_[0], acc_[tile_.rows], Sum{});
+      for (; first < end; first += stream_k) stream(first, std::min(stream_k, end - first));
     } else {
-      std::fill(sums_[0], sums_[round_up(tile_.rows, Engine::row_step)], Sum{});
-      for (; first < end; first += chunk_depth) {
-        pack_and_multiply(first, std::min(chunk_depth, end - first));
+      std::fill(acc_[0], acc_[round_up(tile_.rows, Engine::row_step)], Sum{});
+      for (; first < end; first += chunk_k) {
+        pack_and_multiply(first, std::min(chunk_k, end - first));
       }
     }
   }
 
-  /// Streaming sums in another order, which only integers do not notice.
+  /// Streaming changes the order of the sum, so under `batch_invariant` only integers may use it.
   bool streams() const {
     return tile_.rows_in_group <= most_streamed_rows && !problem_.a.is_transposed() &&
            (std::is_integral_v<Sum> || !problem_.batch_invariant);
   }
 
-  void stream(int first_depth, int depth) const {
+  void stream(int first_k, int depth) const {
     const Rows<Word> a{a_, stream_stride};
-    readers_.a(a_part(0, tile_.rows, first_depth, depth).row_runs(0, tile_.rows), a);
-    readers_.stream({problem_, tile_, first_depth, depth, a, sums_});
+    readers_.a(a_part(0, tile_.rows, first_k, depth).row_runs(0, tile_.rows), a);
+    readers_.stream({problem_, tile_, first_k, depth, a, acc_});
   }
 
-  void pack_and_multiply(int first_depth, int depth) const {
+  void pack_and_multiply(int first_k, int depth) const {
     const bool is_scaled = scales_depth(problem_.scale_mode);
     const int words = ceil_div(depth, per_word);
     const int b_words = round_up(words, Engine::word_step);
-    packer_.pack_b(b_part(first_depth, depth), b_words, Engine::panel_columns, b_);
+    packer_.pack_b(b_part(first_k, depth), b_words, Engine::panel_columns, b_);
     if (is_scaled) {
-      gather(problem_.b_scales, tile_.first_column, tile_.columns, first_depth, depth, b_scales_);
+      gather(problem_.b_scales, tile_.first_column, tile_.columns, first_k, depth, b_scales_);
     }
     for (int first_row = 0; first_row < tile_.rows; first_row += band_rows) {
       const int rows = std::min(band_rows, tile_.rows - first_row);
       const int padded_rows = round_up(rows, Engine::row_step);
-      packer_.pack_a(a_part(first_row, rows, first_depth, depth), padded_rows, a_);
+      packer_.pack_a(a_part(first_row, rows, first_k, depth), padded_rows, a_);
       if (is_scaled) {
-        gather(problem_.a_scales, tile_.first_row + first_row, rows, first_depth, depth, a_scales_);
+        gather(problem_.a_scales, tile_.first_row + first_row, rows, first_k, depth, a_scales_);
       }
       Engine::multiply(PackedProduct<Word, Sum>{.a = a_,
                                                 .b = b_,
@@ -133,40 +133,40 @@ class GemmWorker {
                                                 .columns = tile_.columns,
                                                 .words = words,
                                                 .b_words = b_words,
-                                                .sums = sums_.from(first_row),
+                                                .sums = acc_.from(first_row),
                                                 .a_scales = is_scaled ? a_scales_ : Rows<float>{},
                                                 .b_scales = b_scales_});
     }
   }
 
-  void gather(const MatrixScales& scales, int first_row, int rows, int first_depth, int depth,
+  void gather(const MatrixScales& scales, int first_row, int rows, int first_k, int depth,
               Rows<float> to) const {
     for (int block = 0; block * gemm_scale_block < depth; ++block) {
-      const int depth_block = first_depth / gemm_scale_block + block;
+      const int k_block = first_k / gemm_scale_block + block;
       for (int row = 0; row < rows; ++row) {
-        to[block][row] = scales.at(tile_.group, first_row + row, depth_block);
+        to[block][row] = scales.at(tile_.group, first_row + row, k_block);
       }
       std::fill(to[block] + rows, to[block + 1], 0.0F);
     }
   }
 
-  OperandPart<Word> a_part(int first_row, int rows, int first_depth, int depth) const {
+  OperandPart<Word> a_part(int first_row, int rows, int first_k, int depth) const {
     return part_of(problem_.a, problem_.a_type, readers_.a, tile_.first_row + first_row, rows,
-                   first_depth, depth);
+                   first_k, depth);
   }
 
-  OperandPart<Word> b_part(int first_depth, int depth) const {
+  OperandPart<Word> b_part(int first_k, int depth) const {
     return part_of(problem_.b, problem_.b_type, readers_.b, tile_.first_column, tile_.columns,
-                   first_depth, depth);
+                   first_k, depth);
   }
 
   OperandPart<Word> part_of(const Matrices& operand, DType type, ReadRuns<Word> read, int first_row,
-                            int rows, int first_depth, int depth) const {
+                            int rows, int first_k, int depth) const {
     const std::int64_t size = size_of(type);
     const Matrices bytes{operand.data, operand.group_stride * size, operand.row_stride * size,
                          operand.column_stride * size};
     return {.read = read,
-            .first = bytes.at<std::byte>(tile_.group, first_row, first_depth),
+            .first = bytes.at<std::byte>(tile_.group, first_row, first_k),
             .row_bytes = bytes.row_stride,
             .column_bytes = bytes.column_stride,
             .is_transposed = operand.is_transposed(),
@@ -176,14 +176,14 @@ class GemmWorker {
 
   const GemmProblem& problem_;
   Readers readers_;
-  const GemmTile& tile_;
+  const Tile& tile_;
   Packer<Word> packer_;
-  GemmOutput<Sum> output_;
+  Epilogue<Sum> output_;
   Word* a_;
   Word* b_;
   Rows<float> a_scales_;
   Rows<float> b_scales_;
-  Rows<Sum> sums_;
+  Rows<Sum> acc_;
   double* totals_;
 };
 
@@ -202,12 +202,11 @@ struct GemmWith {
     using Sum =
         std::conditional_t<std::is_integral_v<A> && !scales_depth(Config::scale_mode), std::int32_t,
                            std::conditional_t<std::is_same_v<A, double>, double, float>>;
-    GemmWorker<Engine, Sum>::run(
-        problem,
-        {.a = read_runs<Arithmetic, A>,
-         .b = read_runs<Arithmetic, B, Arithmetic::b_offset != 0>,
-         .stream = stream_product<typename Engine::StreamArithmetic, B, Sum>},
-        {Config::rows, Config::columns}, launch.threads);
+    Worker<Engine, Sum>::run(problem,
+                             {.a = read_runs<Arithmetic, A>,
+                              .b = read_runs<Arithmetic, B, Arithmetic::b_offset != 0>,
+                              .stream = stream_product<typename Engine::StreamArithmetic, B, Sum>},
+                             {Config::rows, Config::columns}, launch.threads);
   }
 };
 

@@ -1,4 +1,4 @@
-// Turns a tile's sums into out: scales that span K, the bias, the old value, and one rounding.
+// The epilogue: per-tensor and per-channel scales, the bias, out's old value, and one rounding.
 #pragma once
 
 #include <algorithm>
@@ -16,9 +16,9 @@ namespace quantkernels::cpu::gemm {
 inline namespace HWY_NAMESPACE {
 
 template <class Sum>
-class GemmOutput {
+class Epilogue {
  public:
-  GemmOutput(const GemmProblem& problem, const GemmTile& tile, int most_columns, Arena& arena)
+  Epilogue(const GemmProblem& problem, const Tile& tile, int most_columns, Arena& arena)
       : problem_(problem),
         tile_(tile),
         bias_(arena.take<Sum>(most_columns)),
@@ -102,7 +102,7 @@ class GemmOutput {
   }
 
   const GemmProblem& problem_;
-  const GemmTile& tile_;
+  const Tile& tile_;
   Sum* bias_;
   float* fp32_bias_;
   float* b_scales_;

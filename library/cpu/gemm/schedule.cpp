@@ -76,8 +76,8 @@ TileShape choose_shape(const GemmProblem& problem, TileShape limit, int workers)
     const int rows = round_up(even_rows, TileShape::row_step);
     const std::int64_t tile_rows = count_tile_rows(problem, rows);
     for (int columns = widest; columns > 0; columns -= TileShape::column_step) {
-      const std::int64_t rounds = ceil_div(tile_rows * ceil_div(problem.n, columns), workers);
-      const double time = tile_work(std::min(rows, group_rows), columns) * rounds;
+      const std::int64_t waves = ceil_div(tile_rows * ceil_div(problem.n, columns), workers);
+      const double time = tile_work(std::min(rows, group_rows), columns) * waves;
       if (time < least_time) {
         best = {rows, columns};
         least_time = time;
@@ -106,7 +106,7 @@ const Scratch& kept_scratch(int workers, std::size_t bytes_each) {
 
 }  // namespace
 
-GemmSchedule::GemmSchedule(const GemmProblem& problem, TileShape limit, int threads)
+Schedule::Schedule(const GemmProblem& problem, TileShape limit, int threads)
     : problem_(problem), threads_(threads), workers_(useful_workers(problem, threads)) {
   check_rows(problem);
   shape_ = choose_shape(problem, limit, workers_);
@@ -119,7 +119,7 @@ GemmSchedule::GemmSchedule(const GemmProblem& problem, TileShape limit, int thre
   }
 }
 
-GemmTile GemmSchedule::tile(std::int64_t index) const {
+Tile Schedule::tile(std::int64_t index) const {
   const int across = ceil_div(problem_.n, shape_.columns);
   const int first_column = static_cast<int>(index % across) * shape_.columns;
   std::int64_t tile_row = index / across;
@@ -145,8 +145,8 @@ GemmTile GemmSchedule::tile(std::int64_t index) const {
 
 // Unlike `parallel_for`, this starts each worker on the same share in every call, so weights that
 // fit the cores' own caches stay there. A worker that finishes early helps with the other shares.
-void GemmSchedule::for_each_tile(std::size_t scratch_bytes,
-                                 const std::function<void(const GemmTile&, Arena)>& body) const {
+void Schedule::for_each_tile(std::size_t scratch_bytes,
+                             const std::function<void(const Tile&, Arena)>& body) const {
   if (tiles_ == 0) return;
   struct alignas(cache_line_bytes) Share {
     std::atomic<std::int64_t> taken = 0;

@@ -1,5 +1,5 @@
-// Cuts a GEMM's output into tiles and shares them among threads. Where the cuts fall changes no
-// result, because each sum is made whole by one thread, in an order that depends on K alone.
+// Divides a GEMM's output into tiles for the threads. The tiling changes no result, because there
+// is no split-K and the order of a sum depends on K alone.
 #pragma once
 
 #include <cstddef>
@@ -21,7 +21,7 @@ struct TileShape {
 };
 
 /// A part of one group's out.
-struct GemmTile {
+struct Tile {
   int group;
   int first_row;
   int rows;
@@ -30,20 +30,20 @@ struct GemmTile {
   int rows_in_group;
 };
 
-class GemmSchedule {
+class Schedule {
  public:
   /// Throws if the group offsets or row counts are out of range.
-  GemmSchedule(const GemmProblem& problem, TileShape limit, int threads);
+  Schedule(const GemmProblem& problem, TileShape limit, int threads);
 
   /// No tile is larger. Both sizes are multiples of their steps.
   TileShape shape() const { return shape_; }
 
   /// Calls `body` for each tile, with `scratch_bytes` that no other thread uses meanwhile.
   void for_each_tile(std::size_t scratch_bytes,
-                     const std::function<void(const GemmTile&, Arena)>& body) const;
+                     const std::function<void(const Tile&, Arena)>& body) const;
 
  private:
-  GemmTile tile(std::int64_t index) const;
+  Tile tile(std::int64_t index) const;
 
   const GemmProblem& problem_;
   int threads_;

@@ -1,5 +1,4 @@
-// Products with so few rows that packing b would take longer than using it. They read b where it
-// lies.
+// GEMM with so few rows that packing b would take longer than using it, so b is read in place.
 #pragma once
 
 #include <algorithm>
@@ -17,14 +16,14 @@ namespace quantkernels::cpu::gemm {
 inline namespace HWY_NAMESPACE {
 
 inline constexpr int most_streamed_rows = 8;
-inline constexpr int stream_depth = 4096;
+inline constexpr int stream_k = 4096;
 
-/// A tile's product over at most `stream_depth` of K, and the sums that it is added to.
+/// A tile's product over at most `stream_k` of K, and the sums that it is added to.
 template <class Word, class Sum>
 struct StreamedProduct {
   const GemmProblem& problem;
-  const GemmTile& tile;
-  int first_depth;
+  const Tile& tile;
+  int first_k;
   int depth;
   Rows<Word> a;  ///< Padded with zeros to whole reads.
   Rows<Sum> sums;
@@ -34,9 +33,9 @@ struct StreamedProduct {
 class BlockScales {
  public:
   BlockScales() = default;
-  BlockScales(const MatrixScales& scales, int group, int row, int first_depth) {
+  BlockScales(const MatrixScales& scales, int group, int row, int first_k) {
     if (scales.data == nullptr) return;
-    first_ = scales.address(group, row, first_depth / gemm_scale_block);
+    first_ = scales.address(group, row, first_k / gemm_scale_block);
     stride_ = scales.depth_stride;
   }
 
@@ -68,7 +67,7 @@ class Stream {
  private:
   static constexpr int columns = 4;
   static constexpr int strip_rows = vector_registers / 8;
-  static constexpr int block_depth = gemm_scale_block;
+  static constexpr int block_k = gemm_scale_block;
 
   using Sources = std::array<const B*, columns>;
   template <class T, int rows>
@@ -77,7 +76,7 @@ class Stream {
   template <int rows>
   HWY_NOINLINE static void multiply_strip(const Product& product, int first_row, int first_column) {
     const GemmProblem& problem = product.problem;
-    const GemmTile& tile = product.tile;
+    const Tile& tile = product.tile;
     const bool is_scaled = std::is_same_v<Sum, float> && scales_depth(problem.scale_mode);
     const int live_columns = std::min(columns, tile.columns - first_column);
     const std::int64_t bytes_to_next = columns * problem.b.row_stride * std::int64_t{sizeof(B)};
@@ -87,26 +86,26 @@ class Stream {
     std::array<BlockScales, rows> a_scales;
     for (int column = 0; column < columns; ++column) {
       const int row = tile.first_column + first_column + std::min(column, live_columns - 1);
-      b[column] = problem.b.at<const B>(tile.group, row, product.first_depth);
-      if (is_scaled) b_scales[column] = {problem.b_scales, tile.group, row, product.first_depth};
+      b[column] = problem.b.at<const B>(tile.group, row, product.first_k);
+      if (is_scaled) b_scales[column] = {problem.b_scales, tile.group, row, product.first_k};
     }
     for (int row = 0; is_scaled && row < rows; ++row) {
       a_scales[row] = {problem.a_scales, tile.group, tile.first_row + first_row + row,
-                       product.first_depth};
+                       product.first_k};
     }
 
     Grid<Sum, rows> totals = zeros<Sum, rows>();
-    std::array<std::array<B, block_depth>, columns> last_block;
-    for (int block = 0; block * block_depth < product.depth; ++block) {
-      const int depth = std::min(block_depth, product.depth - block * block_depth);
+    std::array<std::array<B, block_k>, columns> last_block;
+    for (int block = 0; block * block_k < product.depth; ++block) {
+      const int depth = std::min(block_k, product.depth - block * block_k);
       Sources sources{};
       QK_UNROLL for (int column = 0; column < columns; ++column) {
-        sources[column] = b[column] + block * block_depth;
+        sources[column] = b[column] + block * block_k;
       }
-      if (HWY_UNLIKELY(depth < block_depth)) sources = padded(sources, depth, last_block);
-      const Grid<Word, rows> grid = multiply_block<rows>(
-          product.a.from(first_row, block * block_depth / Arithmetic::per_word), sources, depth,
-          bytes_to_next);
+      if (HWY_UNLIKELY(depth < block_k)) sources = padded(sources, depth, last_block);
+      const Grid<Word, rows> grid =
+          multiply_block<rows>(product.a.from(first_row, block * block_k / Arithmetic::per_word),
+                               sources, depth, bytes_to_next);
       QK_UNROLL for (int row = 0; row < rows; ++row) {
         QK_UNROLL for (int column = 0; column < columns; ++column) {
           auto terms = convert_lanes<Sum>(grid[row][column]);
@@ -130,7 +129,7 @@ class Stream {
   }
 
   HWY_NOINLINE static Sources padded(Sources sources, int depth,
-                                     std::array<std::array<B, block_depth>, columns>& copies) {
+                                     std::array<std::array<B, block_k>, columns>& copies) {
     for (int column = 0; column < columns; ++column) {
       copies[column] = {};
       std::copy_n(sources[column], depth, copies[column].begin());
@@ -204,10 +203,10 @@ class TransposedStream {
 
   template <int steps>
   static void add_steps(const Product& product, int first_step) {
-    const GemmTile& tile = product.tile;
+    const Tile& tile = product.tile;
     const Matrices& matrices = product.problem.b;
     const Rows<const B> b{
-        matrices.at<const B>(tile.group, tile.first_column, product.first_depth + first_step),
+        matrices.at<const B>(tile.group, tile.first_column, product.first_k + first_step),
         matrices.column_stride};
     const int whole = tile.columns / width * width;
     std::array<B, steps * width> rest{};

@@ -45,7 +45,7 @@ HWY_INLINE void load(const std::int32_t* from, std::int64_t stride) {
   asm volatile("tileloadd (%0,%1,4), %%tmm%c2" : : "r"(from), "r"(stride), "i"(tile) : "memory");
 }
 
-/// For words that should not displace others from the first cache.
+/// For words that should not displace others from L1.
 template <int tile>
 HWY_INLINE void load_once(const std::int32_t* from, std::int64_t stride) {
   asm volatile("tileloaddt1 (%0,%1,4), %%tmm%c2" : : "r"(from), "r"(stride), "i"(tile) : "memory");

@@ -1,4 +1,4 @@
-// Multiplies packed operands in vector registers. A strip of a's rows stays in the first cache
+// Multiplies packed operands in vector registers. A strip of a's rows stays in L1
 // while b's panels pass by from the second.
 #pragma once
 

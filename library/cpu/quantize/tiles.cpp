@@ -1,7 +1,6 @@
 #include "cpu/quantize/tiles.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "base/messages.hpp"
 #include "cpu/quantize/scatter.hpp"
@@ -11,7 +10,7 @@
 namespace quantkernels::cpu::quantize {
 namespace {
 
-// A usual tile stays in the first-level cache as fp32, and the largest in the second.
+// A usual tile stays in L1 as fp32, and the largest in L2.
 constexpr int usual_tile = 4096;
 constexpr int largest_tile = 32768;
 // Less work than this does not repay waking a thread.
@@ -39,7 +38,7 @@ struct Atomics {
   }
 };
 
-/// The CPU can read a packed batch's arrays before it starts, so it refuses what a GPU must skip.
+/// The CPU can read a varlen batch's arrays before it starts, so it refuses what a GPU must skip.
 void check_sequences(const BlockLayout& layout) {
   if (!layout.is_packed()) return;
   const auto& [packing, count, starts, first_blocks] = layout.sequences;

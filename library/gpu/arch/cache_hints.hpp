@@ -29,7 +29,7 @@ QK_DEVICE int early_multiprocessors() {
   return count;
 }
 
-/// For words whose neighbours other blocks write later. The second-level cache keeps their line
+/// For words whose neighbours other blocks write later. The L2 keeps their line
 /// longer, and so sends it to memory in fewer pieces.
 struct ScatteredAtomics : GlobalAtomics {
 #if !defined(QK_HIP)

@@ -1,16 +1,13 @@
 // A tile of 16-bit elements in shared memory, laid out for copies at the full speed of memory.
 #pragma once
 
-#include <cstdint>
-#include <type_traits>
-
 #include "gpu/arch/async_copy.hpp"
 #include "gpu/arch/matrix.hpp"
 
 namespace quantkernels::gpu::inline arch {
 
-/// The same column of eight rows must lie in different banks. Padding does that, but slows NVIDIA's
-/// asynchronous copies by 6%. There, each row's chunks of 16 bytes change places instead.
+/// The same column of eight rows must lie in different banks. Padding does that, but slows cp.async
+/// by 6%, so NVIDIA swizzles each row's 16-byte chunks instead.
 template <class Instruction, int rows, int columns>
 class alignas(has_async_copy ? 128 : 16) LandingTile {
   using Element = Instruction::Element;

@@ -19,8 +19,8 @@ struct Grid {
   int blocks = 0;
   int threads;
   int shared_bytes = 0;  ///< The same in every launch of one kernel, or see below.
-  /// From sm_90, starts while the previous kernel drains. See `wait_for_previous_kernel`.
-  bool starts_early = false;
+  /// Programmatic dependent launch, from sm_90. See `wait_for_previous_kernel`.
+  bool uses_pdl = false;
   int cluster_blocks = 1;    ///< More than one needs sm_90.
   int max_shared_bytes = 0;  ///< For a kernel whose launches differ in `shared_bytes`
 };
@@ -60,7 +60,7 @@ void launch(const Grid& grid, const Launch& call, const Parameters& parameters) 
 
   std::array<cudaLaunchAttribute, 2> attributes{};
   unsigned attribute_count = 0;
-  if (grid.starts_early && Target::has_pdl) {
+  if (grid.uses_pdl && Target::has_pdl) {
     attributes[attribute_count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[attribute_count++].val.programmaticStreamSerializationAllowed = 1;
   }

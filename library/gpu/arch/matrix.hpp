@@ -1,7 +1,7 @@
-// The matrix instruction that the portable kernels are written over. Each implementation has:
+// The MMA that the portable kernels are written over. Each implementation has:
 //
 //   Element, m, n, k, wave_size, has_matrix_unit
-//   A, B, C: a lane's share of an m × k, an n × k and an m × n tile, each with its Layout.
+//   A, B, C: a lane's fragment of an m × k, an n × k and an m × n tile, each with its Layout.
 //   mma(c, a, b): c += a bᵀ, in SumOf<Element>.
 //   load<A or B>(corner, pitch, lane): reads a tile of shared memory with rows aligned to 16 bytes.
 //   load_slice<A or B>(lane, place): reads the Slice<A or B> of the next few instructions from a

@@ -1,4 +1,4 @@
-// A lane's share of a matrix tile, in registers.
+// MMA fragments: the part of a tile that a lane holds in registers.
 #pragma once
 
 #include <cstdint>
@@ -24,11 +24,11 @@ struct Tf32Word {
   std::uint32_t bits;
 };
 
-/// What instructions call bf8 and fp8 differ in this.
+/// AMD calls these bf8, and the e4m3 formats fp8.
 template <class T>
 inline constexpr bool is_e5m2 = std::is_same_v<T, E5M2> || std::is_same_v<T, E5M2Fnuz>;
 
-/// What products of an element type are added in.
+/// The accumulator's type for an element type.
 template <class T>
 using SumOf = std::conditional_t<std::is_same_v<T, std::int8_t>, std::int32_t,
                                  std::conditional_t<std::is_same_v<T, double>, double, float>>;
@@ -43,8 +43,8 @@ struct Fragment {
   std::uint32_t words[Layout::rows][row_words];
 };
 
-/// The operands of as many successive instructions as make whole chunks of 16 bytes in a lane. That
-/// changes the order of the depth, but alike in A and B.
+/// The operands of as many successive MMAs as fill whole 16-byte chunks in a lane. That permutes K,
+/// but alike in A and B.
 template <class Operand>
 struct ChunkSlice {
   static constexpr int row_words = Operand::row_words;
@@ -89,15 +89,15 @@ struct PlainLoads {
   QK_DEVICE static Operand load(const typename Operand::Element* corner, int pitch, int lane) {
     using Layout = Operand::Layout;
     constexpr int element_bytes = sizeof(typename Operand::Element);
-    constexpr int run_words = Layout::run * element_bytes / 4;
+    constexpr int load_words = Layout::adjacent * element_bytes / 4;
     Operand operand;
     QK_UNROLL for (int i = 0; i < Layout::rows; ++i) {
-      QK_UNROLL for (int first = 0; first < Operand::row_words; first += run_words) {
+      QK_UNROLL for (int first = 0; first < Operand::row_words; first += load_words) {
         const int column = Layout::column(lane, first * 4 / element_bytes);
-        const auto run = *reinterpret_cast<const Words<run_words>*>(
+        const auto loaded = *reinterpret_cast<const Words<load_words>*>(
             &corner[Layout::row(lane, i) * pitch + column]);
-        QK_UNROLL for (int word = 0; word < run_words; ++word) {
-          operand.words[i][first + word] = run.at[word];
+        QK_UNROLL for (int word = 0; word < load_words; ++word) {
+          operand.words[i][first + word] = loaded.at[word];
         }
       }
     }
@@ -113,8 +113,8 @@ struct PlainLoads {
     Slice<Operand> slice;
     QK_UNROLL for (int i = 0; i < Layout::rows; ++i) {
       QK_UNROLL for (int j = 0; j < Slice<Operand>::row_chunks; ++j) {
-        slice.chunks[i][j] =
-            *place(Layout::row(lane, i), Layout::column(lane, j * Layout::run) / Layout::run);
+        slice.chunks[i][j] = *place(Layout::row(lane, i),
+                                    Layout::column(lane, j * Layout::adjacent) / Layout::adjacent);
       }
     }
     return slice;

@@ -1,7 +1,7 @@
 // Which elements of a matrix tile each lane of a wave holds. Plain C++, so that tests can read it.
 //
 // A lane holds a grid of `rows` × `columns` elements. Its element (i, j) is the tile's
-// (row(lane, i), column(lane, j)). The columns come in aligned runs of `run` adjacent ones.
+// (row(lane, i), column(lane, j)). The columns come in aligned runs of `adjacent` adjacent ones.
 #pragma once
 
 namespace quantkernels::gpu::inline arch {
@@ -11,9 +11,11 @@ template <int width>
 struct MmaSyncLayout {
   static constexpr int rows = 2;
   static constexpr int columns = width / 4;
-  static constexpr int run = width < 8 ? 1 : width / 8;
+  static constexpr int adjacent = width < 8 ? 1 : width / 8;
   static constexpr int row(int lane, int i) { return lane / 4 + 8 * i; }
-  static constexpr int column(int lane, int j) { return (lane % 4 + j / run * 4) * run + j % run; }
+  static constexpr int column(int lane, int j) {
+    return (lane % 4 + j / adjacent * 4) * adjacent + j % adjacent;
+  }
 };
 
 /// `height` × `width` on 64 lanes: A of the MFMA instructions, and their B, C and D transposed.
@@ -21,10 +23,10 @@ template <int width, int height = 16, int longest_run = 16>
 struct MfmaLayout {
   static constexpr int rows = 1;
   static constexpr int columns = width * height / 64;
-  static constexpr int run = columns < longest_run ? columns : longest_run;
+  static constexpr int adjacent = columns < longest_run ? columns : longest_run;
   static constexpr int row(int lane, int /*i*/) { return lane % height; }
   static constexpr int column(int lane, int j) {
-    return (j / run * (64 / height) + lane / height) * run + j % run;
+    return (j / adjacent * (64 / height) + lane / height) * adjacent + j % adjacent;
   }
 };
 
@@ -32,7 +34,7 @@ struct MfmaLayout {
 struct MfmaFp64SumLayout {
   static constexpr int rows = 1;
   static constexpr int columns = 4;
-  static constexpr int run = 1;
+  static constexpr int adjacent = 1;
   static constexpr int row(int lane, int /*i*/) { return lane % 16; }
   static constexpr int column(int lane, int j) { return 4 * j + lane / 16; }
 };
@@ -41,7 +43,7 @@ struct MfmaFp64SumLayout {
 struct Wmma11OperandLayout {
   static constexpr int rows = 1;
   static constexpr int columns = 16;
-  static constexpr int run = 8;
+  static constexpr int adjacent = 8;
   static constexpr int row(int lane, int /*i*/) { return lane % 16; }
   static constexpr int column(int /*lane*/, int j) { return j; }
 };
@@ -50,7 +52,7 @@ struct Wmma11OperandLayout {
 struct Wmma11SumLayout {
   static constexpr int rows = 1;
   static constexpr int columns = 8;
-  static constexpr int run = 1;
+  static constexpr int adjacent = 1;
   static constexpr int row(int lane, int /*i*/) { return lane % 16; }
   static constexpr int column(int lane, int j) { return 2 * j + lane / 16; }
 };
@@ -61,7 +63,7 @@ struct Wmma11SumLayout {
 struct Wmma12Layout {
   static constexpr int rows = 1;
   static constexpr int columns = 8;
-  static constexpr int run = 8;
+  static constexpr int adjacent = 8;
   static constexpr int row(int lane, int /*i*/) { return lane % 16; }
   static constexpr int column(int lane, int j) { return lane / 16 * 8 + j; }
 };
@@ -72,7 +74,7 @@ struct DotLayouts {
   struct C {
     static constexpr int rows = 64 / wave_size;
     static constexpr int columns = 4;
-    static constexpr int run = 4;
+    static constexpr int adjacent = 4;
     static constexpr int row(int lane, int i) { return lane / 4 + wave_size / 4 * i; }
     static constexpr int column(int lane, int j) { return lane % 4 * 4 + j; }
   };
@@ -81,7 +83,7 @@ struct DotLayouts {
   struct A {
     static constexpr int rows = C::rows;
     static constexpr int columns = 16;
-    static constexpr int run = 4;
+    static constexpr int adjacent = 4;
     static constexpr int row(int lane, int i) { return C::row(lane, i); }
     static constexpr int column(int lane, int j) { return C::column(lane ^ (j / 4), j % 4); }
   };
@@ -89,7 +91,7 @@ struct DotLayouts {
   struct B {
     static constexpr int rows = C::columns;
     static constexpr int columns = A::columns;
-    static constexpr int run = A::run;
+    static constexpr int adjacent = A::adjacent;
     static constexpr int row(int lane, int i) { return C::column(lane, i); }
     static constexpr int column(int lane, int j) { return A::column(lane, j); }
   };
@@ -102,7 +104,7 @@ struct ShortDotLayouts {
   struct C {
     static constexpr int rows = 64 / wave_size;
     static constexpr int columns = 4;
-    static constexpr int run = 1;
+    static constexpr int adjacent = 1;
     static constexpr int row(int lane, int i) { return lane / 4 + wave_size / 4 * i; }
     static constexpr int column(int lane, int j) { return lane % 4 + 4 * j; }
   };
@@ -110,7 +112,7 @@ struct ShortDotLayouts {
   struct A {
     static constexpr int rows = C::rows;
     static constexpr int columns = depth;
-    static constexpr int run = depth;
+    static constexpr int adjacent = depth;
     static constexpr int row(int lane, int i) { return C::row(lane, i); }
     static constexpr int column(int /*lane*/, int j) { return j; }
   };

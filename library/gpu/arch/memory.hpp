@@ -12,7 +12,7 @@ struct alignas(4 * count) Words {
   std::uint32_t at[count];
 };
 
-/// Reads 16 aligned bytes past the first-level cache, which so keeps what is reused.
+/// Reads 16 aligned bytes past L1, which then keeps what is reused.
 QK_DEVICE Words<4> load_once(const void* from) {
 #if defined(QK_HIP)
   using Vector = std::uint32_t __attribute__((ext_vector_type(4)));
@@ -27,7 +27,7 @@ QK_DEVICE Words<4> load_once(const void* from) {
 }
 
 /// Gives zeros unless `is_present`. Without a branch, several loads share one address register.
-/// Data that `is_reused` goes through the first-level cache, and must not change during the kernel.
+/// Data that `is_reused` goes through L1, and must not change during the kernel.
 template <bool is_reused>
 QK_DEVICE Words<4> load_if(bool is_present, const void* from) {
   Words<4> words{};
@@ -49,7 +49,7 @@ QK_DEVICE Words<4> load_if(bool is_present, const void* from) {
   return words;
 }
 
-/// Starts to bring a line into the second-level cache, where the target can.
+/// Starts to bring a line into L2, where the target can.
 QK_DEVICE void prefetch_to_l2([[maybe_unused]] const void* place) {
 #if !defined(QK_HIP)
   asm volatile("prefetch.global.L2 [%0];" : : "l"(place));
@@ -76,7 +76,7 @@ struct GlobalAtomics {
                            __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
   }
 #else
-  /// May come from the first-level cache: every thread of a launch may want the same word.
+  /// May come from L1: every thread of a launch may want the same word.
   QK_DEVICE static float load(const float* place) { return __ldca(place); }
   QK_DEVICE static void store(float* place, float value) { __stcg(place, value); }
   /// Keeps the larger, comparing bits as signed integers.

@@ -1,4 +1,4 @@
-// Asynchronous copies of a stream that is too long for the second-level cache.
+// cp.async for data that is too large for L2.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,7 @@
 
 namespace quantkernels::gpu::inline arch {
 
-/// Data that is read once is the first to leave the cache, which so keeps everything else.
+/// Data that is read once is evicted first, so that L2 keeps everything else.
 class StreamingCopy {
  public:
 #if defined(QK_HIP)

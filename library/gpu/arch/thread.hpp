@@ -8,8 +8,6 @@
 #include <cuda_runtime.h>
 #endif
 
-#include <cstdint>
-
 #include "quantkernels/formats.hpp"
 
 #define QK_DEVICE __device__ __forceinline__
@@ -90,14 +88,14 @@ QK_DEVICE int unhoisted_thread_index() {
   return index;
 }
 
-/// A kernel launched with `starts_early` calls this before it touches global memory.
+/// A kernel launched with `uses_pdl` calls this before it touches global memory.
 QK_DEVICE void wait_for_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
-/// Lets a following `starts_early` kernel set itself up while this one runs.
+/// Lets a following `uses_pdl` kernel set itself up while this one runs.
 QK_DEVICE void let_next_kernel_start() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");

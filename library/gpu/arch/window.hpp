@@ -35,7 +35,7 @@ class GlobalWindow {
   __device__ void copy_async(WholeChunk& shared, std::uint32_t offset) const;
 
  private:
-  /// The description's last word: 32-bit data, with offsets checked against a size in bytes.
+  /// The buffer descriptor's last word: 32-bit data, with offsets checked against a size in bytes.
 #if defined(__GFX11__) || defined(__GFX12__)
   static constexpr int raw_words = 0x31004000;
 #elif defined(__GFX10__)
@@ -44,8 +44,8 @@ class GlobalWindow {
   static constexpr int raw_words = 0x00020000;
 #endif
 
-  /// A description outside the scalar registers costs a loop for each load. clang drops the read of
-  /// a value that it knows all lanes share, wherever that lies, so the lanes are made to differ.
+  /// A descriptor outside the SGPRs costs a loop for each load. clang drops a readfirstlane of any
+  /// value that it knows is uniform, even one in a VGPR, so the lanes are made to differ.
   QK_DEVICE static std::uint32_t scalar(std::uint32_t value) {
     const std::uint32_t thread = thread_index();
     return __builtin_amdgcn_readfirstlane(value ^ thread) ^ __builtin_amdgcn_readfirstlane(thread);

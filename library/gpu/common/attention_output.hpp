@@ -1,4 +1,4 @@
-// The end of a row of attention: its sink, its LSE, and its output in the problem's type.
+// Attention's epilogue for one row: its sink, its LSE, and its output in the problem's type.
 #pragma once
 
 #include <cstdint>
@@ -31,62 +31,60 @@ QK_DEVICE RowEnd end_row(const AttentionProblem& problem, int head, SoftmaxRow r
 }
 
 /// Adjacent columns of a row of the output, which one thread writes.
-struct OutputRun {
+struct OutputVector {
   static constexpr int size = 8;
 
   float at[size];
 };
 
 template <class Out>
-QK_DEVICE void pack_run_as(DType type, const OutputRun& run, std::uint32_t* words) {
+QK_DEVICE void pack_as(DType type, const OutputVector& vector, std::uint32_t* words) {
   if constexpr (is_built<dtype_of<Out>>) {
     if (type != dtype_of<Out>) return;
-    QK_UNROLL for (int word = 0; word < OutputRun::size / per_word<Out>; ++word) {
-      words[word] = pack<Out>(&run.at[word * per_word<Out>]);
+    QK_UNROLL for (int word = 0; word < OutputVector::size / per_word<Out>; ++word) {
+      words[word] = pack<Out>(&vector.at[word * per_word<Out>]);
     }
   }
 }
 
-/// Writes the first `count` of a run as whichever of the types `type` names. Each is as wide as
-/// Bits.
+/// Writes the first `count` elements as the one of `Types` that `type` names, each as wide as Bits.
 template <class Bits, class... Types>
-QK_DEVICE void store_run_as(DType type, const OutputRun& run, Bits* to, int count) {
-  constexpr int word_count = OutputRun::size / per_word<Bits>;
-  constexpr int vector_words = word_count < 4 ? word_count : 4;
+QK_DEVICE void store_as(DType type, const OutputVector& vector, Bits* to, int count) {
+  constexpr int word_count = OutputVector::size / per_word<Bits>;
+  constexpr int part_words = word_count < 4 ? word_count : 4;
   std::uint32_t words[word_count]{};
-  (pack_run_as<Types>(type, run, words), ...);
-  if (count >= OutputRun::size && is_aligned(to, sizeof(Words<vector_words>))) {
-    QK_UNROLL for (int first = 0; first < word_count; first += vector_words) {
-      Words<vector_words> vector;
-      QK_UNROLL for (int i = 0; i < vector_words; ++i) vector.at[i] = words[first + i];
-      store_words(to + first * per_word<Bits>, vector);
+  (pack_as<Types>(type, vector, words), ...);
+  if (count >= OutputVector::size && is_aligned(to, sizeof(Words<part_words>))) {
+    QK_UNROLL for (int first = 0; first < word_count; first += part_words) {
+      Words<part_words> part;
+      QK_UNROLL for (int i = 0; i < part_words; ++i) part.at[i] = words[first + i];
+      store_words(to + first * per_word<Bits>, part);
     }
     return;
   }
-  QK_UNROLL for (int i = 0; i < OutputRun::size; ++i) {
+  QK_UNROLL for (int i = 0; i < OutputVector::size; ++i) {
     const std::uint32_t bits = words[i / per_word<Bits>] >> (i * 8 * sizeof(Bits) % 32);
     if (i < count) to[i] = static_cast<Bits>(bits);
   }
 }
 
-/// Writes the part of a run that lies within the row, which must exist.
+/// Writes the part of a vector that lies within the row, which must exist.
 QK_DEVICE void store_output(const AttentionProblem& problem, const Sequence& sequence, LogitRow row,
-                            int column, OutputRun run) {
+                            int column, OutputVector vector) {
   const DType type = problem.out_type;
   const int count = problem.value_size - column;
   const auto place = [&]<class Bits>(Bits) {
     return AttentionProblem::query_row<Bits>(problem.out, sequence, row.query, row.head) + column;
   };
   if (type == DType::fp16 || type == DType::bf16) {
-    store_run_as<std::uint16_t, Fp16, Bf16>(type, run, place(std::uint16_t{}), count);
+    store_as<std::uint16_t, Fp16, Bf16>(type, vector, place(std::uint16_t{}), count);
   } else if (type == DType::fp32) {
-    store_run_as<std::uint32_t, float>(type, run, place(std::uint32_t{}), count);
+    store_as<std::uint32_t, float>(type, vector, place(std::uint32_t{}), count);
   } else {
     const float inverse =
         problem.out_scales.is_present ? 1.0F / problem.out_scales.at(0, row.head) : 1.0F;
-    QK_UNROLL for (float& value : run.at) value *= inverse;
-    store_run_as<std::uint8_t, E4M3, E4M3Fnuz, std::int8_t>(type, run, place(std::uint8_t{}),
-                                                            count);
+    QK_UNROLL for (float& value : vector.at) value *= inverse;
+    store_as<std::uint8_t, E4M3, E4M3Fnuz, std::int8_t>(type, vector, place(std::uint8_t{}), count);
   }
 }
 

@@ -1,5 +1,5 @@
-// What turns a GEMM's sums into elements of out: scales, bias, accumulation and one rounding.
-// A `Sum` is float, std::int32_t or double.
+// The GEMM's epilogue: scales, bias, out's old value and one rounding. `Sum` is the accumulator's
+// type: float, std::int32_t or double.
 #pragma once
 
 #include <cstdint>
@@ -13,13 +13,13 @@
 
 namespace quantkernels::gpu::inline common {
 
-/// Whether scales apply after the sum. Those that change along K are part of it.
-QK_DEVICE bool scales_sums(const GemmProblem& problem) {
+/// Whether the epilogue applies the scales. The main loop applies those that change along K.
+QK_DEVICE bool scales_in_epilogue(const GemmProblem& problem) {
   return problem.k > 0 && !scales_depth(problem.scale_mode);
 }
 
 QK_DEVICE float load_row_scale(const GemmProblem& problem, int group, int row) {
-  return scales_sums(problem) ? problem.a_scales.at(group, row) : 1.0F;
+  return scales_in_epilogue(problem) ? problem.a_scales.at(group, row) : 1.0F;
 }
 
 /// 0 without a bias. `Value` is int32 or double for an out of that type.
@@ -82,7 +82,7 @@ class OutColumns {
       QK_UNROLL for (int i = 0; i < count; ++i) values[i] =
           load(i < columns_left_ ? first + i : first);
     };
-    if (scales_sums(problem) && problem.b_scales.data != nullptr) {
+    if (scales_in_epilogue(problem) && problem.b_scales.data != nullptr) {
       fill(scales_, [&](int column) { return *problem.b_scales.address(group, column); });
     } else {
       fill(scales_, [](int /*column*/) { return 1.0F; });

@@ -80,7 +80,7 @@ struct OffsetCheck {
 template <class Target>
 __global__ void __launch_bounds__(OffsetCheck::threads)
     check_offsets_kernel(const OffsetCheck check) {
-  join_stream_and_pass_on();
+  pdl_release_and_wait();
   bool is_broken = false;
 #pragma unroll 1
   for (std::int64_t index = thread_index(); index < check.rules.count; index += check.threads) {
@@ -98,7 +98,7 @@ __global__ void __launch_bounds__(OffsetCheck::threads)
 template <class Target>
 void check_offsets(const OffsetRules& rules, const MarkedResult& result, const Launch& call) {
   launch<Target, check_offsets_kernel<Target>>(
-      {.blocks = OffsetCheck::blocks, .threads = OffsetCheck::threads, .starts_early = true}, call,
+      {.blocks = OffsetCheck::blocks, .threads = OffsetCheck::threads, .uses_pdl = true}, call,
       OffsetCheck{rules, result, call.index_error});
 }
 

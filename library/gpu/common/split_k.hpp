@@ -1,4 +1,4 @@
-// The second half of a GEMM whose K was split: adds the partial sums and writes out.
+// The split-K reduction: adds the partial sums and applies the epilogue.
 #pragma once
 
 #include <cstddef>
@@ -15,7 +15,7 @@ inline constexpr int split_reduction_threads = 128;
 
 /// The adjacent sums that one thread takes.
 template <class Sum>
-inline constexpr int split_run = 16 / sizeof(Sum);
+inline constexpr int reduction_width = 16 / sizeof(Sum);
 
 struct SplitReduction {
   GemmProblem problem;
@@ -24,10 +24,10 @@ struct SplitReduction {
   std::int64_t first_block;  ///< This launch's.
 };
 
-/// Adds `splits` runs that lie `stride` apart, in order. `load` reads one.
+/// Adds `splits` vectors that lie `stride` apart, in order. `load` reads one.
 template <int in_flight, class Sum, class Load>
 QK_DEVICE auto add_splits(const Sum* first, std::int64_t stride, int splits, Load load) {
-  using Sums = Vector<Sum, split_run<Sum>>;
+  using Sums = Vector<Sum, reduction_width<Sum>>;
   Sums total{};
 #pragma unroll 1
   for (int done = 0; done < splits; done += in_flight) {
@@ -36,7 +36,7 @@ QK_DEVICE auto add_splits(const Sum* first, std::int64_t stride, int splits, Loa
       if (done + i < splits) parts[i] = load(first + (done + i) * stride);
     }
     QK_UNROLL for (const Sums& part : parts) {
-      QK_UNROLL for (int j = 0; j < split_run<Sum>; ++j) total.at[j] += part.at[j];
+      QK_UNROLL for (int j = 0; j < reduction_width<Sum>; ++j) total.at[j] += part.at[j];
     }
   }
   return total;
@@ -45,39 +45,40 @@ QK_DEVICE auto add_splits(const Sum* first, std::int64_t stride, int splits, Loa
 template <class Target, class Sum>
 __global__ void __launch_bounds__(split_reduction_threads)
     reduce_splits_kernel(const SplitReduction reduction) {
-  constexpr int run = split_run<Sum>;
-  using Sums = Vector<Sum, run>;
+  constexpr int width = reduction_width<Sum>;
+  using Sums = Vector<Sum, width>;
   const GemmProblem& problem = reduction.problem;
-  const int row_runs = ceil_div(problem.n, run);
+  const int row_vectors = ceil_div(problem.n, width);
   const std::int64_t index =
       (reduction.first_block + block_index()) * split_reduction_threads + thread_index();
   const std::int64_t rows = std::int64_t{problem.groups} * problem.m;
-  const std::int64_t stacked_row = index / row_runs;
+  const std::int64_t stacked_row = index / row_vectors;
   const auto group = static_cast<int>(stacked_row / problem.m);
   const auto row = static_cast<int>(stacked_row % problem.m);
-  const auto column = static_cast<int>(index % row_runs) * run;
+  const auto column = static_cast<int>(index % row_vectors) * width;
   const Sum* first =
       static_cast<const Sum*>(reduction.partial_sums) + stacked_row * problem.n + column;
 
-  const auto load_run = [](const Sum* from) { return *reinterpret_cast<const Sums*>(from); };
+  const auto load_vector = [](const Sum* from) { return *reinterpret_cast<const Sums*>(from); };
   const auto load_elements = [&](const Sum* from) {
     Sums sums{};
-    QK_UNROLL for (int j = 0; j < run; ++j) {
+    QK_UNROLL for (int j = 0; j < width; ++j) {
       if (column + j < problem.n) sums.at[j] = from[j];
     }
     return sums;
   };
 
-  join_stream_and_pass_on();
+  pdl_release_and_wait();
   if (stacked_row >= rows) return;
   with_out_type<Sum>(problem, [&]<class Out>(Out) {
     // The scales and the bias load while the sums do.
-    const OutColumns<Out, run> out(problem, group, column);
+    const OutColumns<Out, width> out(problem, group, column);
     const float row_scale = load_row_scale(problem, group, row);
     const std::int64_t stride = rows * problem.n;
     out.store(row, row_scale,
-              problem.n % run == 0 ? add_splits<16>(first, stride, reduction.splits, load_run)
-                                   : add_splits<4>(first, stride, reduction.splits, load_elements));
+              problem.n % width == 0
+                  ? add_splits<16>(first, stride, reduction.splits, load_vector)
+                  : add_splits<4>(first, stride, reduction.splits, load_elements));
   });
 }
 
@@ -100,11 +101,11 @@ GemmProblem partial_sums_of(GemmProblem problem, const Launch& call) {
 /// The workspace holds Sum[splits][G][M][N]. Not for problems with group_offsets or row_counts.
 template <class Target, class Sum>
 void reduce_splits(const GemmProblem& problem, int splits, const Launch& call) {
-  const std::int64_t runs =
-      std::int64_t{problem.groups} * problem.m * ceil_div(problem.n, split_run<Sum>);
+  const std::int64_t vectors =
+      std::int64_t{problem.groups} * problem.m * ceil_div(problem.n, reduction_width<Sum>);
   SplitReduction reduction{problem, call.workspace, splits, 0};
   launch_blocks<Target, reduce_splits_kernel<Target, Sum>>(
-      ceil_div(runs, split_reduction_threads), split_reduction_threads, call, reduction);
+      ceil_div(vectors, split_reduction_threads), split_reduction_threads, call, reduction);
 }
 
 }  // namespace quantkernels::gpu::inline common

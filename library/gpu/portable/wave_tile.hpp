@@ -1,7 +1,5 @@
-// Matrices that one wave holds in registers, and their products with tiles in shared memory.
+// Warp tiles: matrices that one wave holds in registers. A wave is a warp on NVIDIA.
 #pragma once
-
-#include <cstdint>
 
 #include "gpu/arch/convert.hpp"
 #include "gpu/arch/matrix.hpp"
@@ -13,8 +11,8 @@ QK_DEVICE int lane_index() {
   return thread_index() % Instruction::wave_size;
 }
 
-/// A matrix of sums. A lane sees its share as `lane_rows` × `lane_columns` values, which stay in
-/// registers as long as they are indexed by unrolled loops.
+/// An accumulator. A lane holds `lane_rows` × `lane_columns` values of it, which stay in registers
+/// as long as they are indexed by unrolled loops.
 template <class Instruction, int rows, int columns,
           class Value = SumOf<typename Instruction::Element>>
 struct WaveTile {
@@ -69,14 +67,6 @@ struct WaveTile {
     QK_UNROLL for (int i = 0; i < lane_rows; ++i) {
       float* to = &tile.at[first_row + row(i)][first_column()];
       QK_UNROLL for (int j = 0; j < count; ++j) to[column_offset(j)] = (*this)(i, skipped + j);
-    }
-  }
-
-  /// Writes the whole matrix to shared memory.
-  QK_DEVICE void store(Value* corner, int pitch) const {
-    QK_UNROLL for (int i = 0; i < lane_rows; ++i) {
-      Value* to = corner + row(i) * pitch + first_column();
-      QK_UNROLL for (int j = 0; j < lane_columns; ++j) to[column_offset(j)] = (*this)(i, j);
     }
   }
 };

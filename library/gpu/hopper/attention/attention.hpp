@@ -111,7 +111,7 @@ class Attention {
     const Grid grid{.blocks = parameters.schedule.blocks(),
                     .threads = Shape::threads,
                     .shared_bytes = sizeof(SharedStorage<Shape>),
-                    .starts_early = true};
+                    .uses_pdl = true};
     launch<typename Config::Target, attention_kernel<Shape>>(grid, call, parameters);
   }
 

@@ -36,7 +36,7 @@ QK_DEVICE void trade(Word& low, Word& high) {
 template <class Shape>
 class Epilogue {
  public:
-  /// `means` are the logits that K's mean took away.
+  /// `means` are the logits of K's mean, which was subtracted before quantising.
   QK_DEVICE Epilogue(const QueryRows& rows, PerRow means)
       : rows_(rows),
         // A soft cap has restored them already.
@@ -74,7 +74,7 @@ class Epilogue {
   QK_DEVICE void normalize(Accumulator<columns>& values, PerRow denominators) const {
     const PerRow factors = per_row([&](int row) { return __fdividef(1.0F, denominators[row]); });
     values.for_each([&](float& value, int row, int) { value *= factors[row]; });
-    // Such a row's output may hold a NaN from the keys of its neighbours.
+    // A fully masked row's accumulator may hold a NaN from keys that its neighbours see.
     const auto is_zero = [&](int row) { return denominators[row] == 0 || factors[row] == 0; };
     const PerHead& scales = rows_.problem.out_scales;
     if (in_any_lane(is_zero(0) | is_zero(1) | scales.is_present)) [[unlikely]] {

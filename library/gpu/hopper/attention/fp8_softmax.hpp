@@ -1,8 +1,6 @@
 // The online softmax and its output for FP8.
 #pragma once
 
-#include <algorithm>
-
 #include "gpu/hopper/attention/shape.hpp"
 #include "gpu/hopper/attention/softmax.hpp"
 

@@ -1,11 +1,11 @@
-// The warp that announces attention's work, and fetches its queries and keys.
+// The producer warp that publishes each work item, and loads its Q and K by TMA.
 #pragma once
 
 #include "gpu/hopper/attention/copies.hpp"
 
 namespace quantkernels::gpu::hopper::attention {
 
-/// Each of the first lanes writes one consumer's metadata for a work's tiles, last first.
+/// Lane i writes consumer i's tile metadata, from the last tile of keys to the first.
 template <class Shape>
 class MetadataWriter {
  public:
@@ -61,7 +61,7 @@ class KeyLoader {
     for (unsigned wave = 0;; ++wave) {
       const unsigned stage = wave % Shape::work_stages;
       if (wave % Shape::works_at_once == 0) {
-        // Consumers release in order, so the last of these stages speaks for all.
+        // Consumers release in order, so if the last of these stages is empty, all are.
         Cursor(queue.pipeline, wave + Shape::works_at_once - 1).wait_until_empty();
         finder.describe(&queue.works[stage], static_cast<int>(wave));
       }

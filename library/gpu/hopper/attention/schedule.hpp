@@ -1,4 +1,4 @@
-// Which queries each persistent block attends for, and in what order.
+// The persistent tile scheduler: which queries each block takes, and in what order.
 #pragma once
 
 #include <algorithm>
@@ -11,7 +11,7 @@
 
 namespace quantkernels::gpu::hopper::attention {
 
-/// A query block is this many queries of one head, and a warpgroup's task.
+/// A query block is this many queries of one head. Each consumer warpgroup takes one.
 inline constexpr int block_queries = 64;
 inline constexpr int max_tile_blocks = 3;
 
@@ -30,12 +30,12 @@ struct TilePlace {
   int rank;
 };
 
-/// Blocks take tiles in rotation, with no counter to reset between calls. Neighbouring tiles share
+/// Blocks take tiles round-robin, with no counter to reset between calls. Neighbouring tiles share
 /// their keys, which then come from L2.
 ///
-/// A block takes two at a time, a long one and its short mirror image, so that all get the same
-/// load. The last waves would leave some blocks a whole pair short, so there the tiles are sorted
-/// by length and dealt singly, to and fro.
+/// To balance a causal mask, a block takes a long tile and then the matching short one. In the last
+/// waves that would leave some blocks a whole pair behind, so there the tiles are sorted by length
+/// and handed out singly, in snake order.
 class Schedule {
  public:
   Schedule(const AttentionProblem& problem, int tile_blocks, int multiprocessors)
@@ -115,7 +115,7 @@ class Schedule {
   int tiles_;
   int blocks_;
   int paired_waves_;
-  int unsorted_heads_ = 0;  ///< Key heads, counted through the batch.
+  int unsorted_heads_ = 0;  ///< KV heads, counted through the batch.
   DivisorOf<int> sorted_heads_;
   DivisorOf<int> kv_heads_;
   DivisorOf<int> head_tiles_;

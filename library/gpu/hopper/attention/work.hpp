@@ -1,4 +1,4 @@
-// What a block's warps need to know of a tile of queries, and the warp that works it out.
+// A work item, which is one tile of queries, and the code that prepares it.
 #pragma once
 
 #include "gpu/common/logit_transform.hpp"
@@ -8,9 +8,9 @@ namespace quantkernels::gpu::hopper::attention {
 
 struct QueryBlock {
   int head;
-  int first_query;    ///< Past the sequence's last, in a tile that is short of query_blocks.
-  KeyRange unmasked;  ///< Ends before it begins under a narrow window.
-  float scale;        ///< Q's share of what makes a score a base-2 logit.
+  int first_query;    ///< Past the sequence's last, for a block that only pads the tile.
+  KeyRange unmasked;  ///< For all of its queries. May end before it begins.
+  float scale;        ///< Q's scale × the softmax scale × log2(e).
 };
 
 struct Work {
@@ -18,14 +18,14 @@ struct Work {
   KeyRange live_keys;
   int kv_head;
   int first_key;  ///< Of its first tile.
-  int key_tiles;  ///< At least 1, even if the mask hides it. 0 marks the end of the block's work.
+  int key_tiles;  ///< At least 1, even if fully masked. 0 marks the end of the block's work.
   QueryBlock blocks[max_tile_blocks];
 
   QK_DEVICE int length() const { return key_tiles; }
 };
 
-/// Beside the consumers a warp issues instructions slowly, so it describes several works at once,
-/// with a lane for each query block.
+/// A producer warp gets few issue slots beside the consumers, so it prepares several work items at
+/// once, with a lane for each query block.
 template <class Shape>
 class WorkFinder {
  public:
@@ -39,11 +39,11 @@ class WorkFinder {
     __syncwarp();
   }
 
-  /// A sequence with a page out of range is left no keys.
+  /// A sequence with a page out of range is marked invalid and given no keys.
   QK_DEVICE void check_pages(Work& work, IndexErrorFlag flag) {
-    if (!problem_.is_paged() || work.sequence.index == sound_sequence_) return;
+    if (!problem_.is_paged() || work.sequence.index == checked_sequence_) return;
     if (!__any_sync(~0U, problem_.finds_bad_page(work.sequence, lane_index(), warp_size))) {
-      sound_sequence_ = work.sequence.index;
+      checked_sequence_ = work.sequence.index;
       return;
     }
     __syncwarp();
@@ -126,7 +126,7 @@ class WorkFinder {
   const AttentionProblem& problem_;
   const Schedule& schedule_;
   VarlenSearch<Shape::consumers> search_;
-  int sound_sequence_ = -1;
+  int checked_sequence_ = -1;
 };
 
 }  // namespace quantkernels::gpu::hopper::attention

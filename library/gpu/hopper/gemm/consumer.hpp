@@ -42,19 +42,19 @@ class Consumer {
   }
 
  private:
-  using Accumulated = Accumulator<Shape::own_columns, typename Shape::Sum>;
-  using Accumulators = Accumulated[Shape::row_blocks];
+  using RowBlock = Accumulator<Shape::own_columns, typename Shape::Sum>;
+  using Accumulators = RowBlock[Shape::row_blocks];
   using Results = typename StagingWriter<Shape>::Results;
-  using Product = Accumulator<Shape::own_columns, SumOf<typename Shape::A>>;
+  using MmaResult = Accumulator<Shape::own_columns, SumOf<typename Shape::A>>;
 
-  /// A thread's share of a k-block's scales.
+  /// A thread's scales for one k-block.
   struct Scales {
     Vector<float, Shape::quad_rows> rows;
     float block;
     const float2* columns;
   };
 
-  /// One k-block's product stays in flight while the next is issued.
+  /// One k-block's MMA stays in flight while the next is issued.
   QK_DEVICE void accumulate_in_place(Accumulators& accumulators, int k_blocks) {
     static_assert(Shape::row_blocks == 1);
     Cursor ahead = operands_;
@@ -69,36 +69,39 @@ class Consumer {
     mma_wait<0>(accumulators[0]);
   }
 
-  /// While this warpgroup adds a product to its accumulators, the other's is on the tensor cores.
-  /// They idle if anything but the additions comes between two products, so all else runs under
-  /// one.
+  /// While this warpgroup promotes an MMA's result to fp32, the other's MMA runs. The tensor cores
+  /// idle if anything but promotion comes between two MMAs, so all else overlaps one.
+  ///
+  /// After a change, check two things in the SASS, each worth a few percent: an accumulator and its
+  /// MMA result lie in different register banks (one odd, one even), and the descriptors stay in
+  /// uniform registers (no R2UR).
   QK_DEVICE void promote_singly(Accumulators& accumulators, int k_blocks) {
     constexpr int last_row_block = Shape::row_blocks - 1;
     Cursor ahead = operands_;
     int stage = ahead.wait_until_full();
-    Product product;
-    start(product, stage);
+    MmaResult partial;
+    start(partial, stage);
     Scales scales = scales_in(stage);
 #pragma unroll 1
     while (true) {
       QK_UNROLL for (int row_block = 0; row_block < last_row_block; ++row_block) {
-        add(accumulators, product, scales, row_block);
-        start(product, stage, row_block + 1);
+        add(accumulators, partial, scales, row_block);
+        start(partial, stage, row_block + 1);
       }
       if (--k_blocks == 0) break;
       ahead.skip();
       stage = ahead.wait_until_full();
-      add(accumulators, product, scales, last_row_block);
-      start(product, stage);
+      add(accumulators, partial, scales, last_row_block);
+      start(partial, stage);
       release_stage();
       scales = scales_in(stage);
     }
-    add(accumulators, product, scales, last_row_block);
+    add(accumulators, partial, scales, last_row_block);
   }
 
-  /// A small product is mostly latency, which a second one shares.
+  /// A small MMA is mostly latency, so two are kept in flight.
   QK_DEVICE void promote_in_pairs(Accumulators& accumulators, int k_blocks) {
-    Product first, second;
+    MmaResult first, second;
 #pragma unroll 1
     for (; k_blocks > 2; k_blocks -= 2) {
       const Cursor next = operands_.next();
@@ -119,9 +122,9 @@ class Consumer {
     }
   }
 
-  QK_DEVICE void start(Product& product, int stage, int row_block = 0) const {
+  QK_DEVICE void start(MmaResult& partial, int stage, int row_block = 0) const {
     const auto& tiles = shared_.stages[stage];
-    mma_async(product, k_major(tiles.a, Shape::first_row(index_) + row_block * warpgroup_rows),
+    mma_async(partial, k_major(tiles.a, Shape::first_row(index_) + row_block * warpgroup_rows),
               k_major(tiles.b, Shape::first_column(index_)),
               Shape::accumulation == Accumulation::in_place);
   }
@@ -139,16 +142,16 @@ class Consumer {
     }
   }
 
-  /// Waits for the product, which `pending` others follow. It goes row by row, so that a row's
-  /// scale stays in the operand cache: the register banks cannot serve three operands a cycle.
+  /// Waits for an MMA, which `pending` others follow, and promotes it. Going row by row keeps a
+  /// row's scale in the operand cache: the register banks cannot serve three operands a cycle.
   template <int pending = 0>
-  QK_DEVICE void add(Accumulators& accumulators, Product& product, const Scales& scales,
+  QK_DEVICE void add(Accumulators& accumulators, MmaResult& partial, const Scales& scales,
                      int row_block = 0) const {
-    mma_wait<pending>(product);
-    QK_UNROLL for (int index = 0; index < thread_rows * Product::lane_columns; ++index) {
-      const int row = index / Product::lane_columns;
-      const int j = index % Product::lane_columns;
-      auto value = static_cast<float>(product(row, j));
+    mma_wait<pending>(partial);
+    QK_UNROLL for (int index = 0; index < thread_rows * MmaResult::lane_columns; ++index) {
+      const int row = index / MmaResult::lane_columns;
+      const int j = index % MmaResult::lane_columns;
+      auto value = static_cast<float>(partial(row, j));
       if constexpr (Shape::accumulation == Accumulation::fully_scaled) {
         const float2 pair = scales.columns[j / 2 * 4 + quad_lane()];
         value *= j % 2 == 0 ? pair.x : pair.y;
@@ -160,9 +163,9 @@ class Consumer {
     }
   }
 
-  /// Applies the scales that span K, and the bias.
+  /// Applies the per-tensor or per-channel scales, and the bias.
   template <class Element>
-  QK_DEVICE Results finish(Accumulated& accumulators, int row_block) const {
+  QK_DEVICE Results finish(RowBlock& accumulators, int row_block) const {
     if constexpr (Shape::has_block_scales) {
       if (problem_.bias_type == DType::none) return accumulators;
     }

@@ -39,7 +39,7 @@ struct OutWindow {
   int columns;
   DType type;
   bool accumulate;
-  bool takes_chunks;  ///< Whether runs of 16 bytes are aligned and whole.
+  bool takes_chunks;  ///< Whether rows are whole, aligned 16-byte vectors.
 };
 
 template <class Out, class Staging>
@@ -91,7 +91,7 @@ __device__ __noinline__ void store_by_lanes(OutWindow window, Staging& staged) {
   store_elements<Element>(window, staged);
 }
 
-/// Where a consumer's results lie in out, cut into staging tiles of `Element`s.
+/// The place in out of each of a consumer's staging tiles.
 template <class Shape, class Element>
 class StagingPlaces {
  public:
@@ -122,7 +122,7 @@ class StagingPlaces {
   bool suit_tma_;
 };
 
-/// A warp that hands the consumers' staging tiles to TMA, which holds it up until they leave.
+/// The warp that stores the consumers' staging tiles by TMA, and waits for the stores.
 template <class Shape>
 class StagingSender {
  public:
@@ -174,7 +174,7 @@ class StagingSender {
   int last_stage_ = Shape::stages - 1;
 };
 
-/// A consumer's side. Each warp fills 16 rows of every staging tile.
+/// The consumer's side of the epilogue. Each warp fills 16 rows of every staging tile.
 template <class Shape>
 class StagingWriter {
  public:
@@ -187,7 +187,7 @@ class StagingWriter {
         cursor_(shared.staging_pipeline),
         consumer_(consumer) {}
 
-  /// `results_of(row block)` is asked once for each. The work's last k-block was in `last_stage`.
+  /// Calls `results_of` once for each row block. The last k-block was in `last_stage`.
   template <class Element, class ResultsOf>
   QK_DEVICE void store(const Work& work, int last_stage, ResultsOf results_of) {
     using Places = StagingPlaces<Shape, Element>;
@@ -244,7 +244,7 @@ class StagingWriter {
                        pack<Element>(pairs + 6));
       } else {
         QK_UNROLL for (int pair = 0; pair < 4; ++pair) {
-          // One at a time, as a pair would tie each sum to the register bank of its product.
+          // Scalar stores, as a vector store would put each accumulator in its MMA result's bank.
           auto* first = reinterpret_cast<volatile float*>(&staged.at(
               warp_row() + lane / 4 + pair % 2 * 8, column + pair / 2 * 8 + lane % 4 * 2));
           first[0] = pairs[2 * pair];

@@ -98,7 +98,7 @@ class Gemm {
 
  private:
   using Target = typename Config::Target;
-  using Shape = GemmShape<typename Config::A, typename Config::B, Config::rows, Config::columns,
+  using Shape = TileShape<typename Config::A, typename Config::B, Config::rows, Config::columns,
                           Config::own_columns, accumulation_of<Config>(is_fast)>;
   using Sum = typename Shape::Sum;
   template <class Element>
@@ -133,7 +133,7 @@ class Gemm {
                            problem.n,
                            {{{problem.m, out.row_stride}, {groups, out.group_stride}, {1, 0}}}};
     const int bytes = size_of(problem.out_type);
-    // TMA writes whole runs of 16 bytes.
+    // TMA writes whole 16-byte vectors.
     if (staging_type(problem) != problem.out_type || tensor.check(bytes) ||
         std::int64_t{problem.n} * bytes % tma_alignment != 0) {
       return std::nullopt;
@@ -174,7 +174,7 @@ class Gemm {
     const Grid grid{.blocks = schedule.clusters * schedule.cluster.blocks(),
                     .threads = Shape::threads,
                     .shared_bytes = sizeof(SharedStorage<Shape>),
-                    .starts_early = true,
+                    .uses_pdl = true,
                     .cluster_blocks = schedule.cluster.blocks()};
     gpu::launch<Target, gemm_kernel<Shape>>(grid, call, parameters);
   }

@@ -6,38 +6,38 @@
 namespace quantkernels::gpu::hopper::gemm {
 
 /// The blocks of a cluster that need the same tile of an operand.
-struct Sharers {
+struct Multicast {
   int own_place;
   unsigned mask;  ///< A bit for each block of the cluster.
 
-  QK_DEVICE static Sharers of_a(Cluster cluster) {
+  QK_DEVICE static Multicast of_a(Cluster cluster) {
     const unsigned all = (1U << cluster.blocks()) - 1;
     const unsigned row = cluster.rows == 1 ? all : all & 0b0101U;
     return {cluster.column_of(block_index()), row << cluster.row_of(block_index())};
   }
 
-  QK_DEVICE static Sharers of_b(Cluster cluster) {
+  QK_DEVICE static Multicast of_b(Cluster cluster) {
     const unsigned column = (1U << cluster.rows) - 1;
     return {cluster.row_of(block_index()),
             column << (cluster.column_of(block_index()) * cluster.rows)};
   }
 };
 
-/// A block's share in loading one operand's tile. Rows that are left out reach no stored result.
+/// A block's part of the multicast of one operand's tile. Omitted rows reach no stored result.
 template <class Tile>
 class TileLoader {
  public:
   /// `corner` is the tile's at the first k-block. `rows` may be more than the tile's, or none.
-  QK_DEVICE TileLoader(const OperandMaps& maps, Sharers sharers, Corner corner, int rows,
+  QK_DEVICE TileLoader(const OperandMaps& maps, Multicast multicast, Corner corner, int rows,
                        bool is_streamed)
-      : first_row_(sharers.own_place * maps.rows),
-        receivers_(rows > first_row_ ? sharers.mask : 0),
+      : first_row_(multicast.own_place * maps.rows),
+        receivers_(rows > first_row_ ? multicast.mask : 0),
         bytes_(min(max(rows, 0), Tile::rows) * Tile::row_bytes),
         map_(rows - first_row_ < maps.rows ? maps.remainder : maps.whole),
         corner_(corner),
         policy_(cache_policy(is_streamed)) {}
 
-  /// That arrive in each k-block, from any block.
+  /// The bytes that arrive for each k-block, from all blocks of the cluster.
   QK_DEVICE int bytes() const { return bytes_; }
 
   QK_DEVICE void load(Tile& tile, int k_block, Barrier& arrival) const {
@@ -45,7 +45,7 @@ class TileLoader {
                   policy_);
   }
 
-  /// L2 stays coherent, so these can be on their way while the previous kernel drains.
+  /// L2 stays coherent, so these prefetches are safe before the PDL wait.
   QK_DEVICE void prefetch_k_blocks(int k_blocks) const {
     if (receivers_ == 0) return;
 #pragma unroll 1
@@ -65,7 +65,7 @@ class TileLoader {
   CachePolicy policy_;
 };
 
-/// It tells the other warps of each work, so that they need not work out the schedule.
+/// It publishes each work item to the other warps, so that only it runs the scheduler.
 template <class Shape>
 class OperandLoader {
  public:
@@ -78,13 +78,13 @@ class OperandLoader {
   QK_DEVICE void run() {
     const Schedule& schedule = parameters_.schedule;
     const GemmProblem& problem = parameters_.problem;
-    // The previous kernel may still be writing the groups' sizes. Without them, every block has
-    // a first work, which it can prepare early.
-    bool is_early = !problem.groups_differ();
-    if (!is_early) wait_to_begin();
+    // The previous kernel may still be writing the groups' sizes. Without those, every block has a
+    // first work item, which it can prepare before the PDL wait.
+    bool before_pdl_wait = !problem.groups_differ();
+    if (!before_pdl_wait) wait_to_begin();
     schedule.for_each<Shape>(problem, block_index(), [&](const Work& work, bool is_transposed) {
-      load(work, parameters_.copies[is_transposed ? 1 : 0], is_early);
-      is_early = false;
+      load(work, parameters_.copies[is_transposed ? 1 : 0], before_pdl_wait);
+      before_pdl_wait = false;
     });
     let_next_kernel_start();
     announce({});
@@ -106,22 +106,22 @@ class OperandLoader {
     works_.fill().arrive();
   }
 
-  QK_DEVICE void load(const Work& work, const ClusterCopies& copies, bool is_early) {
+  QK_DEVICE void load(const Work& work, const ClusterCopies& copies, bool before_pdl_wait) {
     const GemmProblem& problem = parameters_.problem;
     const auto corner_in = [&](const Matrices& operand, int row) {
       return Corner{work.first_k_block * Shape::block_k, row,
                     operand.group_stride != 0 ? work.group : 0};
     };
-    // A group ends at any row, which the map of the last rows does not suit.
+    // A group may end at any row, so the `remainder` map does not apply.
     const int rows = problem.has_group_offsets
                          ? round_up(work.row_end - work.first_row, Shape::rows)
                          : problem.m - work.first_row;
-    const TileLoader<typename Shape::ATile> a(copies.a, Sharers::of_a(copies.cluster),
+    const TileLoader<typename Shape::ATile> a(copies.a, Multicast::of_a(copies.cluster),
                                               corner_in(problem.a, work.first_row), rows, false);
-    const TileLoader<typename Shape::BTile> b(copies.b, Sharers::of_b(copies.cluster),
+    const TileLoader<typename Shape::BTile> b(copies.b, Multicast::of_b(copies.cluster),
                                               corner_in(problem.b, work.first_column),
                                               problem.n - work.first_column, parameters_.streams_b);
-    if (is_early) {
+    if (before_pdl_wait) {
       // Enough to keep DRAM busy until this kernel may begin; more only delays the first k-block.
       const int k_blocks = min(512 / Shape::columns * copies.cluster.rows, 10);
       b.prefetch_k_blocks(min(work.k_blocks, k_blocks));

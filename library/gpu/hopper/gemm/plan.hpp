@@ -1,4 +1,4 @@
-// The cost model: how a GEMM tile clusters its blocks and splits K, and how long that takes.
+// The cost model, which chooses a GEMM tile's cluster shape and split-K.
 #pragma once
 
 #include <algorithm>
@@ -63,15 +63,15 @@ class Plan {
   static constexpr double reduction_efficiency = 0.1052;  ///< Of L2
   static constexpr double matrix_efficiency =
       Shape::accumulation == Accumulation::fully_scaled ? 0.5845 : 0.9284;
-  /// The part of a k-block's products that does not shrink with the tile.
+  /// The time of a k-block's MMAs that does not shrink with the tile.
   static constexpr double mma_overhead =
       Shape::accumulation == Accumulation::in_place ? 0.015 : 0.057;
-  // A block's results per cycle. It waits for its last tile's stores alone.
+  // Results per cycle and block. Only the stores of a block's last tile are not hidden.
   static constexpr double epilogue_results = 20.2;
   static constexpr double stored_results = 23.23;
 
-  /// A cluster lies within one of up to eight partitions, each with an even number of
-  /// multiprocessors. So fours may leave two idle in each.
+  /// A cluster lies within one of up to eight GPCs, each with an even number of SMs. So clusters of
+  /// four may leave two SMs idle in each.
   int resident_clusters(const Schedule& schedule) const {
     const int idle = schedule.cluster.blocks() > 2 ? 16 : 0;
     return std::max((device_.compute_units - idle) / schedule.cluster.blocks(), 1);
@@ -96,7 +96,7 @@ class Plan {
     schedule.cluster = cluster;
     schedule.transposes = cluster.rows == 1 && cluster.columns == 2 && problem_.m > Shape::rows &&
                           problem_.n > typical_rows_;
-    // Over more waves, fours never make up for the idle multiprocessors.
+    // Over more waves, clusters of four never make up for the idle SMs.
     if (cluster.blocks() <= 2 || waves_of(schedule) <= 2) consider(schedule);
   }
 
@@ -117,7 +117,7 @@ class Plan {
     return groups_ * height * round_up(width_, schedule.cluster.columns);
   }
 
-  /// The longest time hides the others, the less well the nearer they come to it.
+  /// A smooth maximum: times that are close overlap less well.
   static double overlapped(double a, double b, double c) {
     return std::sqrt(std::sqrt(a * a * a * a + b * b * b * b + c * c * c * c));
   }

@@ -1,5 +1,5 @@
-// The warpgroup that moves a GEMM's data. Its warps divide the jobs: the operands' tiles, the
-// results, the scales of each k-block, and the epilogue's scales.
+// The producer warpgroup. Its warps load the operands, store the results, load each k-block's
+// scales, and load the epilogue's scales.
 #pragma once
 
 #include "gpu/common/gemm_epilogue.hpp"

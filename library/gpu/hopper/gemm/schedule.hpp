@@ -1,4 +1,4 @@
-// Which tiles of a GEMM each persistent block computes, and in what order.
+// The persistent tile scheduler: which tiles each block computes, and in what order.
 #pragma once
 
 #include <algorithm>
@@ -8,10 +8,10 @@
 
 namespace quantkernels::gpu::hopper::gemm {
 
-/// How each k-block's product joins the accumulators.
+/// How each k-block's MMA is added to the accumulators.
 enum class Accumulation {
-  in_place,      ///< Inside the instruction.
-  promoted,      ///< In fp32, as Hopper's FP8 sum keeps only 14 bits.
+  in_place,      ///< By the MMA itself.
+  promoted,      ///< In fp32, as Hopper's FP8 accumulator keeps only 14 bits.
   block_scaled,  ///< The same, times a scale per row of a and one for b.
   fully_scaled,  ///< The same, with a scale per row of b.
 };
@@ -21,7 +21,7 @@ inline constexpr int k_block_bytes = 128;
 /// log2 of 1, 2 or 4.
 QK_HOST_DEVICE inline int exponent_of(int blocks) { return blocks >> 1; }
 
-/// One tile of out, over one split of K. A k-block is 128 bytes of K.
+/// One tile of out, over one split-K slice. A k-block is 128 bytes of K.
 struct Work {
   int group;
   int split;
@@ -47,7 +47,7 @@ struct Cluster {
   }
 };
 
-/// Clusters take units of work in rotation, group after group.
+/// Clusters take units of work round-robin, group after group.
 struct Schedule {
   Cluster cluster;
   /// Whether a cluster of 1 × 2 is transposed to share b, in all but a group's odd last row of
@@ -115,7 +115,7 @@ struct Schedule {
     return static_cast<int>(splits > 1 ? split * k_blocks / splits : split * k_blocks);
   }
 
-  /// Walks a band of rows column by column, so that the tiles in flight form a square in L2.
+  /// Rasterises a band of rows column by column, so that the tiles in flight form a square in L2.
   QK_HOST_DEVICE static Place place_in_bands(unsigned index, unsigned height, unsigned width) {
     constexpr unsigned band = 8;
     const unsigned first_row = index / (band * width) * band;

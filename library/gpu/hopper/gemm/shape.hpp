@@ -13,11 +13,11 @@ namespace quantkernels::gpu::hopper::gemm {
 inline constexpr int queued_works = 4;
 inline constexpr int warp_rows = warpgroup_rows / warpgroup_warps;
 
-/// The first warpgroup moves data, and each of the others computes a part of the tile.
-/// Instances that differ only in scales that span K have the same shape, and so the same kernel.
+/// The first warpgroup is the producer, and each consumer warpgroup computes a part of the tile.
+/// Per-tensor and per-channel instances have the same shape, and so the same kernel.
 template <class TypeOfA, class TypeOfB, int tile_rows, int tile_columns, int consumer_columns,
           Accumulation how>
-struct GemmShape {
+struct TileShape {
   using A = TypeOfA;
   using B = TypeOfB;
   static constexpr int rows = tile_rows;
@@ -44,8 +44,8 @@ struct GemmShape {
   using ATile = SharedTile<A, rows, block_k>;
   using BTile = SharedTile<B, columns, block_k>;
 
-  /// A piece of out for TMA. A consumer has staging tiles for all of its 16-bit results, so
-  /// that it never waits for them to leave.
+  /// Results wait in staging tiles for their TMA store. A consumer has enough for all of its 16-bit
+  /// results, so that it never waits for a store.
   static constexpr int staging_row_bytes = own_columns % 64 == 0 ? 128 : 64;
   template <class Element>
   using StagingTile = SharedTile<Element, warpgroup_rows, staging_row_bytes / sizeof(Element)>;
@@ -63,7 +63,7 @@ struct GemmShape {
       std::min(16, (216 * 1024 - consumers * own_tiles * StagingTile<Bf16>::bytes) /
                        (ATile::bytes + BTile::bytes));
 
-  /// Scales that span K are fetched a tile ahead, as a short K would not hide the wait.
+  /// Epilogue scales are fetched a tile ahead, as a short K would not hide the wait.
   static constexpr int epilogue_stages = has_block_scales ? 1 : 2;
 
   static constexpr int b_scale_count = how == Accumulation::fully_scaled ? columns : consumers;
@@ -100,7 +100,7 @@ struct BlockScales {
   alignas(8) float b[Shape::b_scale_count];
 };
 
-/// What transposes a tile's accumulators into out.
+/// The scales and bias that the epilogue applies to a tile.
 template <class Shape>
 struct EpilogueScales {
   struct Column {
@@ -180,7 +180,7 @@ struct ClusterCopies {
 struct Parameters {
   ClusterCopies copies[2];  ///< The second is for the cluster when it is transposed.
   CUtensorMap out;
-  /// With K split, out is the workspace, and holds each split's groups in turn.
+  /// With split-K, out is the workspace, and holds each split's groups in turn.
   GemmProblem problem;
   Schedule schedule;
   bool has_out_map;

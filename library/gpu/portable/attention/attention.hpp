@@ -1,9 +1,5 @@
-// Attention for any GPU, with every option, size and alignment: on its matrix units, or by dot
-// products.
+// Attention for any GPU, with every option, size and alignment, by MMAs or dot products.
 #pragma once
-
-#include <algorithm>
-#include <cstdint>
 
 #include "base/integers.hpp"
 #include "gpu/arch/launch.hpp"
@@ -18,10 +14,10 @@ namespace quantkernels::gpu::portable::attention {
 template <class Config>
 class Attention {
   using Target = Config::Target;
-  using Shape = AttentionShape<Target, typename Config::ForLogits, typename Config::ForValues,
-                               Config::head_size, Config::value_size, Config::queries, Config::keys,
-                               Config::waves, Config::stages, is_quantized<KeyTypeOf<Config>>,
-                               is_quantized<typename Config::Value>>;
+  using Shape =
+      TileShape<Target, typename Config::ForLogits, typename Config::ForValues, Config::head_size,
+                Config::value_size, Config::queries, Config::keys, Config::waves, Config::stages,
+                is_quantized<KeyTypeOf<Config>>, is_quantized<typename Config::Value>>;
   static_assert(bits_of_type<KeyTypeOf<Config>> == 8 * Shape::key_bytes &&
                 bits_of_type<typename Config::Value> == 8 * Shape::value_bytes);
 
@@ -50,14 +46,14 @@ class Attention {
     // Copying a tile of keys takes about as long as multiplying it by 32 more queries.
     constexpr double step_flops =
         2.0 * (Config::queries + 32) * Config::keys * (Config::head_size + Config::value_size);
-    const auto [rounds, keys] = typical_rounds(problem, Config::queries, device.compute_units);
+    const auto [grid_waves, keys] = typical_waves(problem, Config::queries, device.compute_units);
     // Loading the queries and storing the output take about as long as 64 more keys.
     const double steps = ceil_div(keys, Config::keys) + 64.0 / Config::keys;
-    return model.launch_time + start_time + rounds * steps * step_flops / flop_rate;
+    return model.launch_time + start_time + grid_waves * steps * step_flops / flop_rate;
   }
 
   static void run(const Problem& problem, const Launch& call) {
-    AttentionParameters parameters{
+    Parameters parameters{
         .problem = problem,
         .schedule = {problem, Config::queries, Target::chiplets},
         .q = {problem.q, problem.head_size, problem.input_type},

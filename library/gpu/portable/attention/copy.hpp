@@ -46,9 +46,9 @@ enum class CopyKind {
   transposed,   ///< Padded like `as_rows`.
 };
 
-/// It has two halves, so that work between them hides its latency. The tile must be out of use from
-/// the constructor until the barrier that follows `finish`. `offset_of(own, step)` says where in
-/// the source the row begins whose number has these two parts.
+/// The constructor starts the copy and `finish` ends it, so that work between them hides its
+/// latency. The tile must be out of use until the barrier after `finish`. `offset_of(own, step)` is
+/// the offset of source row own + step.
 template <int stored_bytes, class Tile, int threads, CopyKind kind, class OffsetOf>
 class RowCopy {
   using Element = Tile::Element;
@@ -96,7 +96,7 @@ class RowCopy {
       with_format([&]<class Format>(Format) QK_INLINED {
         for_each_pass([&](int pass, TilePlace own, TilePlace step) QK_INLINED {
           if constexpr (transposes) {
-            store_turned<Format>({own.column, own.row}, {step.column, step.row}, staged_[pass]);
+            store_transposed<Format>({own.column, own.row}, {step.column, step.row}, staged_[pass]);
           } else {
             store_chunk<Format>(own, step, staged_[pass][0]);
           }
@@ -178,8 +178,8 @@ class RowCopy {
 
   /// Each column of four rows' chunks goes to a row of the tile.
   template <class Format>
-  QK_DEVICE void store_turned(TilePlace own, TilePlace step,
-                              const WholeChunk (&staged)[height]) const {
+  QK_DEVICE void store_transposed(TilePlace own, TilePlace step,
+                                  const WholeChunk (&staged)[height]) const {
     QK_UNROLL for (int column = 0; column < chunk; ++column) {
       const auto word = [&](int row) { return word_of(staged[row], column / per_word<Bits>); };
       Element* to = tile_->place(own, {step.row + column, step.column});

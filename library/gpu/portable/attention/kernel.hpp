@@ -8,16 +8,16 @@
 #include "gpu/common/sequence_check.hpp"
 #include "gpu/portable/attention/copy.hpp"
 #include "gpu/portable/attention/keys.hpp"
+#include "gpu/portable/attention/mma.hpp"
 #include "gpu/portable/attention/output.hpp"
-#include "gpu/portable/attention/products.hpp"
 #include "gpu/portable/attention/schedule.hpp"
 #include "problem/attention.hpp"
 
 namespace quantkernels::gpu::portable::attention {
 
-struct AttentionParameters {
+struct Parameters {
   AttentionProblem problem;
-  AttentionSchedule schedule;
+  Schedule schedule;
   RowSource q, k, v;
   bool k_scales_vary;  ///< Within a tile
   bool v_scales_vary;
@@ -26,7 +26,7 @@ struct AttentionParameters {
   IndexErrorFlag index_error;
 };
 
-/// Turns a wave's products of queries and keys into logits.
+/// Turns a wave's QK scores into logits.
 template <class Shape>
 class WaveLogits {
   using Logits = Shape::Logits;
@@ -43,10 +43,9 @@ class WaveLogits {
     if (problem.restores_mean()) find_mean_logits(shared, problem, tile);
   }
 
-  template <class Products>
-  QK_DEVICE Logits of(const Products& products, Shared& shared,
-                      const AttentionParameters& parameters, int first_key,
-                      const float* key_scales) const {
+  template <class Scores>
+  QK_DEVICE Logits of(const Scores& scores, Shared& shared, const Parameters& parameters,
+                      int first_key, const float* key_scales) const {
     const AttentionProblem& problem = parameters.problem;
     const bool scales_vary = Shape::has_scales && parameters.k_scales_vary;
     const float first_scale = Shape::has_scales ? key_scales[0] : 1.0F;
@@ -54,7 +53,7 @@ class WaveLogits {
     Logits logits;
     QK_UNROLL for (int i = 0; i < Logits::lane_rows; ++i) {
       QK_UNROLL for (int j = 0; j < Logits::lane_columns; ++j) {
-        logits(i, j) = static_cast<float>(products(i, j)) * (row_scales_[i] * key_scale);
+        logits(i, j) = static_cast<float>(scores(i, j)) * (row_scales_[i] * key_scale);
       }
     }
     if (scales_vary) {
@@ -72,7 +71,7 @@ class WaveLogits {
       LogitTransform(problem, tile.sequence, first_key, rows)
           .template modify<Modifiers::any>(logits);
     }
-    if (first_key < tile.common_keys.begin || first_key + Shape::keys > tile.common_keys.end) {
+    if (first_key < tile.unmasked_keys.begin || first_key + Shape::keys > tile.unmasked_keys.end) {
       LogitTransform(problem, tile.sequence, first_key, TileRows{tile}).mask(logits);
     }
     return logits;
@@ -132,10 +131,10 @@ QK_DEVICE auto start_values(typename Shape::Shared& shared, const RowSource& sou
       });
 }
 
-/// Goes through the tiles of keys that the block's rows see. There must be one.
+/// The main loop, over the tiles of keys that are not fully masked. There must be one.
 template <class Shape>
 QK_DEVICE void attend(Softmax<Shape>& softmax, Output<Shape>& output,
-                      typename Shape::Shared& shared, const AttentionParameters& parameters,
+                      typename Shape::Shared& shared, const Parameters& parameters,
                       const QueryTile& tile) {
   const AttentionProblem& problem = parameters.problem;
   int step = static_cast<unsigned>(tile.keys.begin) / Shape::keys;
@@ -158,11 +157,11 @@ QK_DEVICE void attend(Softmax<Shape>& softmax, Output<Shape>& output,
     block_barrier();
     walk.advance(shared.table, problem, shared.tile, step + 2);
     const auto values = start_values<Shape>(shared, parameters.v, step + values_ahead);
-    const auto products = queries.times(shared, shared.keys_of(step));
-    // clang would move gfx11's products past the copy's branches, away from their operands' reads.
+    const auto scores = queries.times(shared, shared.keys_of(step));
+    // clang would move gfx11's MMAs past the copy's branches, away from their operands' reads.
     if constexpr (!Shape::has_bulky_operands) values.finish();
     const auto& scales = shared.table.of(step);
-    auto tile_logits = logits.of(products, shared, parameters, step * Shape::keys, scales.k_scales);
+    auto tile_logits = logits.of(scores, shared, parameters, step * Shape::keys, scales.k_scales);
     if constexpr (Shape::has_bulky_operands) values.finish();
 
     if constexpr (values_ahead == 0) block_barrier();
@@ -174,34 +173,34 @@ QK_DEVICE void attend(Softmax<Shape>& softmax, Output<Shape>& output,
 }
 
 /// By way of shared memory, so that neighbouring threads write neighbouring elements.
-template <class Shape, class Sums>
-QK_DEVICE void store_rows(const Sums& sums, typename Shape::Shared& shared,
+template <class Shape, class Tile>
+QK_DEVICE void store_rows(const Tile& acc, typename Shape::Shared& shared,
                           const AttentionProblem& problem, const QueryTile& tile) {
   constexpr int width = Shape::OutputTile::columns;
-  constexpr int row_runs = width / OutputRun::size;
+  constexpr int row_vectors = width / OutputVector::size;
 #pragma unroll 1
   for (int first = 0; first < problem.value_size; first += width) {
     block_barrier();
     QK_UNROLL for (int column = 0; column < Shape::value_size; column += width) {
-      if (column == first) sums.store(shared.output, Shape::first_row_of_wave(), column);
+      if (column == first) acc.store(shared.output, Shape::first_row_of_wave(), column);
     }
     block_barrier();
 #pragma unroll 1
-    for (int index = thread_index(); index < tile.rows * row_runs; index += Shape::threads) {
-      const int row = index / row_runs;
-      const int column = index % row_runs * OutputRun::size;
-      OutputRun run;
-      QK_UNROLL for (int i = 0; i < OutputRun::size; ++i) {
-        run.at[i] = shared.output.at[row][column + i];
+    for (int index = thread_index(); index < tile.rows * row_vectors; index += Shape::threads) {
+      const int row = index / row_vectors;
+      const int column = index % row_vectors * OutputVector::size;
+      OutputVector vector;
+      QK_UNROLL for (int i = 0; i < OutputVector::size; ++i) {
+        vector.at[i] = shared.output.at[row][column + i];
       }
-      store_output(problem, tile.sequence, {tile.first + row, tile.head}, first + column, run);
+      store_output(problem, tile.sequence, {tile.first + row, tile.head}, first + column, vector);
     }
   }
 }
 
 /// Puts the tile in shared memory, and says whether its sequence is valid.
 template <class Shape>
-QK_DEVICE bool share_tile(typename Shape::Shared& shared, const AttentionParameters& parameters,
+QK_DEVICE bool share_tile(typename Shape::Shared& shared, const Parameters& parameters,
                           const QueryTile& tile) {
   const AttentionProblem& problem = parameters.problem;
   if (thread_index() == 0) {
@@ -220,7 +219,7 @@ QK_DEVICE bool share_tile(typename Shape::Shared& shared, const AttentionParamet
 
 template <class Shape>
 __global__ void __launch_bounds__(Shape::threads, Shape::least_occupancy)
-    attention_kernel(const AttentionParameters parameters) {
+    attention_kernel(const Parameters parameters) {
   const AttentionProblem& problem = parameters.problem;
   auto& shared = shared_memory<typename Shape::Shared>();
   constexpr int wave_size = Shape::LogitInstruction::wave_size;
@@ -236,7 +235,7 @@ __global__ void __launch_bounds__(Shape::threads, Shape::least_occupancy)
   Softmax<Shape> softmax(problem);
   Output<Shape> output;
   if (!share_tile<Shape>(shared, parameters, tile)) {
-    softmax.spoil();
+    softmax.set_nan();
   } else if (tile.keys.begin < tile.keys.end) {
     attend<Shape>(softmax, output, shared, parameters, tile);
   }

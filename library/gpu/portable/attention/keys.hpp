@@ -1,5 +1,5 @@
-// Where the keys of each tile lie, and their scales. A few threads work this out two tiles ahead,
-// so that the copies are the same for dense, packed and paged keys and never wait for a page table.
+// The offsets and scales of each tile's keys. A few threads find them two tiles ahead, so that the
+// copies are the same for dense, varlen and paged keys and never wait for a page table.
 #pragma once
 
 #include <cstdint>
@@ -9,8 +9,8 @@
 
 namespace quantkernels::gpu::portable::attention {
 
-/// A key that none of the block's rows sees stands for the nearest that one does. So nothing else
-/// is ever read, and no copy needs a test.
+/// A key that is masked for the whole block is replaced by the nearest unmasked one. So nothing
+/// else is ever read, and no copy needs a bounds check.
 template <int keys, bool has_scales>
 struct alignas(16) KeyRows {
   std::int64_t k_offsets[keys];  ///< In elements
@@ -23,10 +23,10 @@ struct alignas(16) KeyRows {
 template <int keys, bool has_scales>
 struct KeyTable {
   QK_DEVICE KeyRows<keys, has_scales>& of(int step) {
-    return ring[static_cast<unsigned>(step) % 3];
+    return stages[static_cast<unsigned>(step) % 3];
   }
 
-  KeyRows<keys, has_scales> ring[3];
+  KeyRows<keys, has_scales> stages[3];
 };
 
 /// Whether the keys of one tile may have different scales.

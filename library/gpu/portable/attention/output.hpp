@@ -1,4 +1,4 @@
-// The accumulator of one wave's PV products.
+// One wave's PV accumulator.
 #pragma once
 
 #include "gpu/common/attention_output.hpp"

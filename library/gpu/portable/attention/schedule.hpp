@@ -17,32 +17,30 @@ struct QueryTile {
   int head;
   int kv_head;
   int first;
-  int rows;              ///< 0 for a block with nothing to do.
-  KeyRange keys;         ///< Those that any of the rows sees.
-  KeyRange common_keys;  ///< Those that all of them see. The end may lie before the beginning.
+  int rows;                ///< 0 for a block with nothing to do.
+  KeyRange keys;           ///< Unmasked for some row.
+  KeyRange unmasked_keys;  ///< Unmasked for all rows. May end before it begins.
 
   /// Rows past the end repeat the last.
   QK_DEVICE int query(int row) const { return first + (row < rows ? row : rows - 1); }
 };
 
-/// The sequences' tiles of queries are numbered in one series of slots. In a packed batch, sequence
-/// i's begin at `cu_seqlens_q[i] / tile_rows + i`, so that the slots grow with the tokens and not
-/// with the longest sequence. The last slot runs first, because under a causal mask it takes
-/// longest.
+/// Tiles of queries are numbered through the batch as slots. With varlen, sequence i's begin at
+/// `cu_seqlens_q[i] / tile_rows + i`, so the slots grow with the tokens and not with the longest
+/// sequence. The last slot runs first, because under a causal mask it takes longest.
 ///
-/// The heads of a few groups are neighbours, and then their slots, so that they find the keys in
-/// the cache. Those groups take turns. Some GPUs deal blocks in turn to chiplets with a cache each,
-/// and there a group stays on its chiplet.
-class AttentionSchedule {
+/// Consecutive blocks interleave a few GQA groups, then go through their heads, then the slots, so
+/// that K and V stay in L2. Where blocks go round-robin to chiplets, a group stays on its chiplet.
+class Schedule {
  public:
-  AttentionSchedule(const AttentionProblem& problem, int tile_rows, int chiplets)
-      : turns_(groups_at_once(problem, chiplets)),
+  Schedule(const AttentionProblem& problem, int tile_rows, int chiplets)
+      : interleaved_(groups_at_once(problem, chiplets)),
         group_(problem.heads / problem.kv_heads),
         tiles_(ceil_div(problem.queries, tile_rows)) {
     const std::int64_t dense = problem.batches * tiles_.value();
-    const std::int64_t packed = problem.query_tokens / tile_rows + problem.batches;
-    is_packed_ = problem.cu_seqlens_q.is_present() && packed < dense;
-    slots_ = Divisor(is_packed_ ? packed : dense);
+    const std::int64_t varlen = problem.query_tokens / tile_rows + problem.batches;
+    is_varlen_ = problem.cu_seqlens_q.is_present() && varlen < dense;
+    slots_ = Divisor(is_varlen_ ? varlen : dense);
   }
 
   QK_HOST_DEVICE std::int64_t blocks(const AttentionProblem& problem) const {
@@ -51,23 +49,23 @@ class AttentionSchedule {
 
   template <int tile_rows>
   QK_DEVICE QueryTile tile(const AttentionProblem& problem, std::int64_t block) const {
-    const auto [in_turn, turn] = turns_.divide(block);
-    const auto [of_group, member] = group_.divide(in_turn);
-    const auto [round, from_last] = slots_.divide(of_group);
+    const auto [in_group, group_in_set] = interleaved_.divide(block);
+    const auto [of_group, member] = group_.divide(in_group);
+    const auto [set, from_last] = slots_.divide(of_group);
     const auto [index, row_tile] = locate<tile_rows>(problem, slots_.value() - 1 - from_last);
 
     QueryTile tile{};
     const int queries = problem.queries_of(index);
     if (row_tile < 0 || row_tile >= ceil_div(queries, tile_rows)) return tile;
     tile.sequence = problem.sequence(index);
-    tile.kv_head = static_cast<int>(round * turns_.value() + turn);
+    tile.kv_head = static_cast<int>(set * interleaved_.value() + group_in_set);
     tile.head = tile.kv_head * static_cast<int>(group_.value()) + static_cast<int>(member);
     tile.first = row_tile * tile_rows;
     tile.rows = queries - tile.first < tile_rows ? queries - tile.first : tile_rows;
     const KeyRange of_first = problem.visible_keys(tile.sequence, tile.first);
     const KeyRange of_last = problem.visible_keys(tile.sequence, tile.first + tile.rows - 1);
     tile.keys = {of_first.begin, of_last.end};
-    tile.common_keys = {of_last.begin, of_first.end};
+    tile.unmasked_keys = {of_last.begin, of_first.end};
     return tile;
   }
 
@@ -94,7 +92,7 @@ class AttentionSchedule {
 
   template <int tile_rows>
   QK_DEVICE Slot locate(const AttentionProblem& problem, std::int64_t slot) const {
-    if (!is_packed_) {
+    if (!is_varlen_) {
       const auto [sequence, row_tile] = tiles_.divide(slot);
       return {static_cast<int>(sequence), static_cast<int>(row_tile)};
     }
@@ -115,11 +113,11 @@ class AttentionSchedule {
     return {sequence, wanted - first_slot(sequence)};
   }
 
-  Divisor turns_;
+  Divisor interleaved_;
   Divisor group_;
   Divisor tiles_;  ///< Of the longest sequence.
   Divisor slots_;
-  bool is_packed_;
+  bool is_varlen_;
 };
 
 }  // namespace quantkernels::gpu::portable::attention

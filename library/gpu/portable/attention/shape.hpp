@@ -23,13 +23,13 @@ constexpr int part_that_fits(int columns, int step, int room) {
 template <class Target, class ForLogits, class ForValues, int head_columns, int value_columns,
           int query_rows, int key_rows, int waves, int stage_count, bool quantized_keys,
           bool quantized_values>
-struct AttentionShape {
+struct TileShape {
   using LogitInstruction = ForLogits;
   using ValueInstruction = ForValues;
   using KeyElement = ForLogits::Element;
   using ValueElement = ForValues::Element;
 
-  static constexpr int depth = round_up(head_columns, slice_depth<ForLogits>);
+  static constexpr int depth = round_up(head_columns, slice_k<ForLogits>);
   static constexpr int value_size = value_columns;
   static constexpr int queries = query_rows;
   static constexpr int keys = key_rows;
@@ -47,7 +47,7 @@ struct AttentionShape {
   /// Whether several lanes hold each element of an operand.
   static constexpr bool has_bulky_operands = sizeof(typename ForValues::B) * Target::wave_size >
                                              sizeof(ValueElement) * ForValues::n* ForValues::k;
-  /// ldmatrix alone can turn V as it reads, and only with 16 bits. Otherwise the copy does.
+  /// Only ldmatrix can transpose V as it reads, and only 16-bit V. Otherwise the copy does.
   static constexpr bool transposes_values = is_amd || !has_matrix_unit || !is_half<ValueElement>;
 
   using Logits = WaveTile<ForValues, wave_queries, keys>;
@@ -58,9 +58,8 @@ struct AttentionShape {
   static constexpr int output_registers = wave_queries * value_size / Target::wave_size;
   static constexpr bool holds_queries = is_amd && has_matrix_unit && query_registers <= 64 &&
                                         query_registers + output_registers <= 128;
-  /// Two waves on each of CDNA's SIMDs leave each 256 registers, none of them an accumulator that
-  /// other instructions cannot reach. Unless told 1, nvcc gives up registers for an occupancy that
-  /// it does not reach.
+  /// Two waves on each of CDNA's SIMDs leave each 256 registers, none of them an AGPR. Unless told
+  /// 1, nvcc gives up registers for an occupancy that it does not reach.
   static constexpr int least_occupancy = Target::wave_size == 64 ? 2 : 1;
 
   template <int rows, int columns = depth>
@@ -83,10 +82,10 @@ struct AttentionShape {
   };
   using Tiles = std::conditional_t<holds_queries, KeyTiles, AllTiles>;
 
-  // These two borrow the tiles' room.
+  // These two alias the tiles' shared memory.
   static constexpr int row_room = sizeof(Tiles) / queries;
-  using PassingQueries = RowTile<queries, part_that_fits(depth, slice_depth<ForLogits>,
-                                                         row_room / sizeof(KeyElement))>;
+  using PassingQueries =
+      RowTile<queries, part_that_fits(depth, slice_k<ForLogits>, row_room / sizeof(KeyElement))>;
   using OutputTile = SharedTile<float, queries, part_that_fits(value_size, 16, row_room / 4 - 4)>;
 
   struct Shared {
@@ -113,7 +112,7 @@ struct AttentionShape {
   static_assert(std::is_same_v<typename ForLogits::C::Layout, typename ForValues::C::Layout>);
   static_assert(sizeof(Shared) <= Target::shared_bytes, "the tiles must fit in shared memory");
   static_assert(queries % (waves * ForLogits::m) == 0, "a wave takes whole instructions' rows");
-  static_assert(keys % slice_depth<ForValues> == 0, "a tile has whole instructions' keys");
+  static_assert(keys % slice_k<ForValues> == 0, "a tile has whole instructions' keys");
   static_assert(keys <= threads, "each key has a thread that looks it up");
   static_assert(attention_scale_block % keys == 0, "a tile's keys lie in one block of scales");
   static_assert(stages == 1 || stages == 2);

@@ -7,7 +7,7 @@
 #include "gpu/arch/exponential.hpp"
 #include "gpu/common/logit_transform.hpp"
 #include "gpu/common/online_softmax.hpp"
-#include "gpu/portable/attention/products.hpp"
+#include "gpu/portable/attention/mma.hpp"
 
 namespace quantkernels::gpu::portable::attention {
 
@@ -37,7 +37,7 @@ class Softmax {
     bool scales_vary;
   };
 
-  /// Factors that bring the earlier tiles' sums, and this tile's, to the new max.
+  /// Factors that bring the earlier tiles' accumulators, and this tile's, to the running max.
   struct Rescaling {
     float decay[lane_rows];
     float gain[lane_rows];
@@ -73,7 +73,7 @@ class Softmax {
     return {operand, rescaling};
   }
 
-  QK_DEVICE void spoil() {
+  QK_DEVICE void set_nan() {
     QK_UNROLL for (float& sum : sum_) sum = std::numeric_limits<float>::quiet_NaN();
   }
 

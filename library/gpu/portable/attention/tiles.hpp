@@ -81,7 +81,7 @@ template <class Instruction>
 inline constexpr int slice_parts = SliceOf<Instruction, typename Instruction::A>::parts;
 
 template <class Instruction>
-inline constexpr int slice_depth = slice_parts<Instruction> * Instruction::k;
+inline constexpr int slice_k = slice_parts<Instruction> * Instruction::k;
 
 template <class Instruction, class Operand, class Tile>
 QK_DEVICE SliceOf<Instruction, Operand> read_slice(Tile& tile, int own_row, TilePlace step) {

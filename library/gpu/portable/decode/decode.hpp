@@ -1,5 +1,5 @@
-// Attention for a few queries of each sequence, whose speed is that of reading the cache, and
-// latent attention for any number. For any GPU, at any size and alignment.
+// Split-KV attention for a few queries of each sequence, which is bound by reading the KV cache,
+// and MLA for any number. For any GPU, at any size and alignment.
 #pragma once
 
 #include <algorithm>
@@ -28,7 +28,7 @@ class Decode {
       return refuse("q and v have head sizes {} and {}, and this instance takes at most {} and {}",
                     problem.head_size, problem.value_size, Shape::head_size, Shape::value_size);
     }
-    if (Shape::is_latent && !problem.values_are_keys()) {
+    if (Shape::is_mla && !problem.values_are_keys()) {
       return refuse("v is not a view of k's first columns, which this instance needs");
     }
     if (!problem.is_empty() && group_of(problem) * problem.queries > 1 << 30) {
@@ -48,7 +48,7 @@ class Decode {
 
   static double cost(const Problem& problem, const DeviceProperties& device) {
     constexpr double start_time = 2;
-    // As in the prefill kernels' costs, DRAM is left out: each of them must read the cache once.
+    // As in the prefill kernels' costs, DRAM is left out: each of them must read the KV cache once.
     constexpr double l2_efficiency = 0.221;
     constexpr double matrix_efficiency = 0.74;
     constexpr double vector_efficiency = 0.197;
@@ -74,7 +74,7 @@ class Decode {
   }
 
   static std::size_t max_workspace_bytes(const Problem& problem, const DeviceProperties& device) {
-    if (problem.is_empty() || (Shape::is_latent && !problem.values_are_keys())) return 0;
+    if (problem.is_empty() || (Shape::is_mla && !problem.values_are_keys())) return 0;
     return Schedule::max_workspace_bytes(problem, sizes_on(device));
   }
 
@@ -86,24 +86,24 @@ class Decode {
         .workspace = call.workspace,
         .first_block = 0,
         .has_aligned_queries =
-            has_aligned_runs(problem.q, problem.input_type, problem.head_size, 8),
+            has_aligned_vectors(problem.q, problem.input_type, problem.head_size, 8),
         .has_aligned_cache =
-            has_aligned_runs(problem.k, problem.value_type, problem.head_size, chunk) &&
-            (Shape::is_latent ||
-             has_aligned_runs(problem.v, problem.value_type, problem.value_size, chunk)),
+            has_aligned_vectors(problem.k, problem.value_type, problem.head_size, chunk) &&
+            (Shape::is_mla ||
+             has_aligned_vectors(problem.v, problem.value_type, problem.value_size, chunk)),
         .reads_cache_once = group_of(problem) * Schedule::typical_queries(problem) <= Shape::rows,
         .has_fine_scales = is_fine(problem, problem.k_scales) || is_fine(problem, problem.v_scales),
         .index_error = call.index_error};
-    // Started early, the blocks would settle among another kernel's registers, and leave gaps too
-    // small for the last ones. Those would then run after all the others.
+    // No PDL: the blocks would be placed among the previous kernel's registers, and leave gaps too
+    // small for the last ones, which would then run after all the others.
     launch_in_parts<Target, decode_kernel<Shape>>(
         parameters.schedule.blocks,
         {.threads = Shape::threads, .shared_bytes = sizeof(typename Shape::Shared)}, call,
         parameters);
     if (parameters.schedule.splits()) {
       constexpr int threads = std::max(Shape::value_size / 2, 64);
-      launch_in_parts<Target, merge_pieces_kernel<Target, Shape::value_size, threads>>(
-          parameters.schedule.blocks, {.threads = threads, .starts_early = true}, call, parameters);
+      launch_in_parts<Target, merge_partitions_kernel<Target, Shape::value_size, threads>>(
+          parameters.schedule.blocks, {.threads = threads, .uses_pdl = true}, call, parameters);
     }
   }
 
@@ -118,10 +118,10 @@ class Decode {
     return {problem, sizes_on(device)};
   }
 
-  static bool has_aligned_runs(const HeadTensor& tensor, DType type, int size, int run) {
+  static bool has_aligned_vectors(const HeadTensor& tensor, DType type, int size, int width) {
     const std::int64_t sizes =
         tensor.batch_stride | tensor.token_stride | tensor.head_stride | size;
-    return is_aligned(tensor.data, run * size_of(type)) && sizes % run == 0;
+    return is_aligned(tensor.data, width * size_of(type)) && sizes % width == 0;
   }
 
   /// Goes by the scale mode, since the strides of a short cache's blocks are 0.

@@ -1,10 +1,10 @@
-// The decode kernel. A block streams a piece of the cache past the few rows that share a key head.
+// The decode kernel. A block streams a partition of the KV cache past a GQA group's few rows.
 #pragma once
 
 #include "gpu/common/sequence_check.hpp"
-#include "gpu/portable/decode/cache.hpp"
+#include "gpu/portable/decode/kv_cache.hpp"
+#include "gpu/portable/decode/mma.hpp"
 #include "gpu/portable/decode/partitions.hpp"
-#include "gpu/portable/decode/products.hpp"
 #include "gpu/portable/decode/queries.hpp"
 #include "gpu/portable/decode/results.hpp"
 #include "gpu/portable/decode/softmax.hpp"
@@ -12,26 +12,26 @@
 namespace quantkernels::gpu::portable::decode {
 
 template <class Shape>
-QK_DEVICE void attend(const Parameters& parameters, const Piece& piece) {
+QK_DEVICE void attend(const Parameters& parameters, const Partition& partition) {
   const AttentionProblem& problem = parameters.problem;
   auto& shared = shared_memory<typename Shape::Shared>();
 
-  CacheReader<Shape> cache(parameters, shared, piece);
+  KvCacheReader<Shape> cache(parameters, shared, partition);
   float key_scale = 1;
   float value_scale = 1;
   if (Shape::has_scales && !parameters.has_fine_scales && cache.tiles() > 0) {
-    key_scale = problem.k_scales.at(piece.sequence.k_scale_row, 0, piece.place.kv_head);
-    value_scale = problem.v_scales.at(piece.sequence.v_scale_row, 0, piece.place.kv_head);
+    key_scale = problem.k_scales.at(partition.sequence.k_scale_row, 0, partition.place.kv_head);
+    value_scale = problem.v_scales.at(partition.sequence.v_scale_row, 0, partition.place.kv_head);
   }
   if (thread_index() == 0) {
-    shared.place = piece.place;
-    shared.is_valid = piece.sequence.is_valid;
+    shared.place = partition.place;
+    shared.is_valid = partition.sequence.is_valid;
   }
-  QueryReader<Shape>(parameters, piece).read(shared);
+  QueryReader<Shape>(parameters, partition).read(shared);
   block_barrier();
 
   const WaveQueries<Shape> queries(shared.queries());
-  const WaveLogits<Shape> logits(parameters, shared, piece, key_scale);
+  const WaveLogits<Shape> logits(parameters, shared, partition, key_scale);
   static_assert(OnlineSoftmax<Softmax<Shape>>);
   Softmax<Shape> softmax(parameters.has_fine_scales, value_scale);
   Output<Shape> output;
@@ -39,7 +39,7 @@ QK_DEVICE void attend(const Parameters& parameters, const Piece& piece) {
   for (int tile = 0; tile < cache.tiles(); ++tile) {
     auto& stage = cache.wait(tile);
     auto scores = queries.times(stage.k(), shared);
-    logits.apply(scores, piece.keys.begin + tile * Shape::keys, cache.scales(tile));
+    logits.apply(scores, partition.keys.begin + tile * Shape::keys, cache.scales(tile));
     output.add(softmax.update(scores, cache.scales(tile)), stage.v());
   }
 
@@ -52,7 +52,7 @@ QK_DEVICE void attend(const Parameters& parameters, const Piece& piece) {
     parameters.index_error.raise(IndexError::page);
   }
   block_barrier();
-  store_piece<Shape>(parameters, shared);
+  store_partition<Shape>(parameters, shared);
 }
 
 template <class Shape>
@@ -65,12 +65,13 @@ __global__ void __launch_bounds__(Shape::threads, 1) decode_kernel(const Paramet
                                       blocks - 1 - (parameters.first_block + block_index()),
                                       blocks);
   }
-  BlockPieces<Shape> pieces(parameters);
+  BlockPartitions<Shape> partitions(parameters);
   const bool keeps_records = parameters.schedule.splits() && thread_index() == 0;
-  if (keeps_records) parameters.partials()[pieces.block()] = {};
-  for (Piece piece{}; pieces.next(piece);) {
-    if (keeps_records && piece.place.rank > 0) parameters.partials()[pieces.block()] = piece.place;
-    attend<Shape>(parameters, piece);
+  if (keeps_records) parameters.partials()[partitions.block()] = {};
+  for (Partition partition{}; partitions.next(partition);) {
+    if (keeps_records && partition.place.rank > 0)
+      parameters.partials()[partitions.block()] = partition.place;
+    attend<Shape>(parameters, partition);
   }
 }
 

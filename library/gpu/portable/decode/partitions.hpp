@@ -1,4 +1,4 @@
-// A block's way through its pieces of a Schedule.
+// Finds the split-KV partitions that a Schedule gives to one block.
 #pragma once
 
 #include <algorithm>
@@ -9,19 +9,19 @@
 
 namespace quantkernels::gpu::portable::decode {
 
-/// Some keys of one sequence and key head, for one tile of rows.
-struct Piece {
+/// Some keys of one sequence and KV head, for one tile of rows.
+struct Partition {
   Sequence sequence;
   KeyRange keys;
-  Partials place;  ///< Which rows they are, even if the piece is the only one.
+  Partials place;  ///< Which rows they are, even if the partition is the only one.
 };
 
 template <class Shape>
-class BlockPieces {
+class BlockPartitions {
   using Count = std::int64_t;
 
  public:
-  QK_DEVICE explicit BlockPieces(const Parameters& parameters)
+  QK_DEVICE explicit BlockPartitions(const Parameters& parameters)
       : problem_(parameters.problem),
         schedule_(parameters.schedule),
         block_(parameters.first_block + block_index()) {
@@ -31,8 +31,8 @@ class BlockPieces {
   QK_DEVICE Count block() const { return block_; }
 
   /// The whole block calls it. False when there are no more.
-  QK_DEVICE bool next(Piece& piece) {
-    return schedule_.is_even ? next_of_share(piece) : next_of_own(piece);
+  QK_DEVICE bool next(Partition& partition) {
+    return schedule_.is_even ? next_of_share(partition) : next_of_own(partition);
   }
 
  private:
@@ -83,17 +83,18 @@ class BlockPieces {
             tiles_of(Schedule::live_keys(problem_, queries, keys)) + Schedule::overhead_tiles};
   }
 
-  /// Each lane adds up a run of sequences. The run in which the share begins is then dealt again.
+  /// Finds where the block's share begins, by a search in which each lane sums a range of
+  /// sequences.
   QK_DEVICE void find_share() {
-    int run = problem_.batches;
+    int range = problem_.batches;
 #pragma unroll 1
     do {
-      const int end = std::min(index_ + run, problem_.batches);
-      run = ceil_div(run, Shape::wave_size);
-      const int first = index_ + Shape::lane() * run;
+      const int end = std::min(index_ + range, problem_.batches);
+      range = ceil_div(range, Shape::wave_size);
+      const int first = index_ + Shape::lane() * range;
       Count size = 0;
 #pragma unroll 1
-      for (int index = first; index < std::min(first + run, end); ++index) {
+      for (int index = first; index < std::min(first + range, end); ++index) {
         size += work_of(index).size();
       }
       const auto [before, total] = scan(size);
@@ -102,15 +103,15 @@ class BlockPieces {
                                       +Schedule::least_even_share);
         position_ = -schedule_.streams.divide(block_index()).quotient * share_size_;
       }
-      // One sum gives both the size of the runs that end before the share, and their number.
+      // One scan gives both the size of the ranges that end before the share, and their number.
       constexpr int most_lanes = 128;
       const Count passed = scan(position_ + before + size <= 0 ? size * most_lanes + 1 : 0).total;
       position_ += passed / most_lanes;
-      index_ = std::min(index_ + static_cast<int>(passed % most_lanes) * run, problem_.batches);
-    } while (run > 1);
+      index_ = std::min(index_ + static_cast<int>(passed % most_lanes) * range, problem_.batches);
+    } while (range > 1);
   }
 
-  QK_DEVICE bool next_of_share(Piece& piece) {
+  QK_DEVICE bool next_of_share(Partition& partition) {
     const auto [side, kv_head] =
         schedule_.kv_heads.divide(schedule_.streams.divide(block_index()).remainder);
     while (index_ < problem_.batches && position_ < share_size_) {
@@ -130,49 +131,50 @@ class BlockPieces {
       const int done = static_cast<int>(std::max<Count>(-start, 0));
       const int left = static_cast<int>(std::max<Count>(position_ - share_size_, 0));
       constexpr int overhead = Schedule::overhead_tiles;
-      piece.sequence = problem_.sequence(index);
-      piece.keys = part_of(problem_.live_keys(piece.sequence), std::max(done - overhead, 0),
-                           std::max(work.steps - left - overhead, 0));
+      partition.sequence = problem_.sequence(index);
+      partition.keys = part_of(problem_.live_keys(partition.sequence), std::max(done - overhead, 0),
+                               std::max(work.steps - left - overhead, 0));
       const auto shares_in = [&](int steps) {
         return steps <= length ? std::min(steps, 1) : ceil_div(steps, length);
       };
       const int rank = shares_in(done);
       const Count leader = block_ - Count{rank} * schedule_.streams.value();
-      piece.place = rows_of(piece.sequence, kv_head, row_tile, rank + 1 + shares_in(left), rank);
-      piece.place.first = (schedule_.blocks + leader) * schedule_.slot_rows;
-      piece.place.base = leader * schedule_.slot_rows;
-      piece.place.stride = Count{schedule_.streams.value()} * schedule_.slot_rows;
+      partition.place =
+          rows_of(partition.sequence, kv_head, row_tile, rank + 1 + shares_in(left), rank);
+      partition.place.first = (schedule_.blocks + leader) * schedule_.slot_rows;
+      partition.place.base = leader * schedule_.slot_rows;
+      partition.place.stride = Count{schedule_.streams.value()} * schedule_.slot_rows;
       return true;
     }
     return false;
   }
 
-  QK_DEVICE bool next_of_own(Piece& piece) {
+  QK_DEVICE bool next_of_own(Partition& partition) {
     if (pass_++ > 0) return false;
     const Count slots = Count{schedule_.shares} * schedule_.side_tiles;
     const Count sequence_slot = block_ / problem_.kv_heads;
     const int slot = static_cast<int>(sequence_slot % slots);
-    piece.sequence = problem_.sequence(static_cast<int>(sequence_slot / slots));
-    const Sequence& sequence = piece.sequence;
+    partition.sequence = problem_.sequence(static_cast<int>(sequence_slot / slots));
+    const Sequence& sequence = partition.sequence;
     if (sequence.queries == 0) return false;
     const KeyRange live = problem_.live_keys(sequence);
     const int row_tiles = row_tiles_of(sequence.queries);
-    const int pieces = schedule_.own_pieces(live.end - live.begin, sequence.queries);
+    const int partitions = schedule_.own_partitions(live.end - live.begin, sequence.queries);
     const int rank = slot / row_tiles;
-    if (rank >= pieces) return false;
+    if (rank >= partitions) return false;
 
     // Under a causal mask the last rows take longest, so they come first.
-    Partials& place = piece.place;
+    Partials& place = partition.place;
     place = rows_of(sequence, static_cast<int>(block_ % problem_.kv_heads),
-                    row_tiles - 1 - slot % row_tiles, pieces, rank);
+                    row_tiles - 1 - slot % row_tiles, partitions, rank);
     place.first = place.base =
         (Count{sequence.index} * problem_.kv_heads + place.kv_head) * schedule_.slot_rows +
         place.first_row;
     place.stride = sequence.queries * schedule_.group.value();
     const int tiles = tiles_of(live.end - live.begin);
-    piece.keys = part_of(live, tiles * rank / pieces, tiles * (rank + 1) / pieces);
+    partition.keys = part_of(live, tiles * rank / partitions, tiles * (rank + 1) / partitions);
     if (sequence.queries > max_decode_queries) {
-      piece.keys =
+      partition.keys =
           problem_.visible_keys(sequence, schedule_.group.divide(place.first_row).quotient,
                                 schedule_.group.divide(place.first_row + place.rows - 1).quotient);
     }
@@ -184,10 +186,10 @@ class BlockPieces {
             std::min(keys.begin + end_tile * Shape::keys, keys.end)};
   }
 
-  QK_DEVICE Partials rows_of(const Sequence& sequence, int kv_head, int row_tile, int pieces,
+  QK_DEVICE Partials rows_of(const Sequence& sequence, int kv_head, int row_tile, int partitions,
                              int rank) const {
     Partials place{};
-    place.pieces = pieces;
+    place.partitions = partitions;
     place.rank = rank;
     place.sequence = sequence.index;
     place.query_offset = sequence.query_offset;

@@ -1,4 +1,5 @@
-// Where a piece's rows go: to the output, or to the workspace if other pieces have the same rows.
+// Where a partition's rows go: to the output, or to the workspace if other partitions have the same
+// rows.
 #pragma once
 
 #include "gpu/arch/exponential.hpp"
@@ -7,8 +8,8 @@
 
 namespace quantkernels::gpu::portable::decode {
 
-/// `pv` counts in `unit`. A row that saw no key gets 0, even if masked values were NaN.
-QK_DEVICE PartialRun normalized(SoftmaxRow row, PartialRun pv, float factor, float unit) {
+/// `pv` is in multiples of `unit`. A fully masked row gets 0, even if V had NaN.
+QK_DEVICE PartialVector normalized(SoftmaxRow row, PartialVector pv, float factor, float unit) {
   QK_UNROLL for (float& value : pv.at) value = row.sum == 0 ? 0 : value * factor * unit;
   return pv;
 }
@@ -27,7 +28,7 @@ class OutputRow {
   }
 
   /// The first column brings the LSE with it.
-  QK_DEVICE void store(int column, const PartialRun& pv, float unit) const {
+  QK_DEVICE void store(int column, const PartialVector& pv, float unit) const {
     if (problem_.lse.data != nullptr && column == 0) {
       *AttentionProblem::query_row<float>(problem_.lse, sequence_, where_.query, where_.head) =
           end_.lse;
@@ -43,13 +44,13 @@ class OutputRow {
   RowEnd end_;
 };
 
-/// The whole block calls it, once the piece's sums are in shared memory.
+/// The whole block calls it, once the accumulators are in shared memory.
 template <class Shape>
-QK_DEVICE void store_piece(const Parameters& parameters, const typename Shape::Shared& shared) {
-  constexpr int column_step = OutputRun::size * Shape::row_lanes;
+QK_DEVICE void store_partition(const Parameters& parameters, const typename Shape::Shared& shared) {
+  constexpr int column_step = OutputVector::size * Shape::row_lanes;
   const Partials place = shared.place;
   const int thread = unhoisted_thread_index();
-  const int first_column = thread % Shape::row_lanes * OutputRun::size;
+  const int first_column = thread % Shape::row_lanes * OutputVector::size;
   const int size = parameters.problem.value_size;
 #pragma unroll 1
   for (int row = thread / Shape::row_lanes; row < place.rows;
@@ -58,21 +59,21 @@ QK_DEVICE void store_piece(const Parameters& parameters, const typename Shape::S
     const SoftmaxRow softmax{total.softmax.max,
                              shared.is_valid ? total.softmax.sum : __builtin_nanf("")};
     const auto pv_at = [&](int column) {
-      return *reinterpret_cast<const PartialRun*>(&shared.output.at[row][column]);
+      return *reinterpret_cast<const PartialVector*>(&shared.output.at[row][column]);
     };
-    if (place.pieces == 1) {
+    if (place.partitions == 1) {
       const OutputRow output(parameters.problem, place, shared.row[row].where, softmax);
 #pragma unroll 1
       for (int column = first_column; column < size; column += column_step) {
         output.store(column, pv_at(column), total.unit);
       }
     } else {
-      PartialRun* to = parameters.partial_row(place.start_of(place.rank) + row);
+      PartialVector* to = parameters.partial_row(place.start_of(place.rank) + row);
       if (first_column == 0) to[0] = {{{softmax.max, softmax.sum}}};
       QK_UNROLL for (int step = 0; step < Shape::value_size; step += column_step) {
         const int column = first_column + step;
         if (column >= size) continue;
-        to[1 + column / OutputRun::size] =
+        to[1 + column / OutputVector::size] =
             normalized(softmax, pv_at(column), fast_reciprocal(softmax.sum), total.unit);
       }
     }

@@ -1,13 +1,13 @@
-// How decoding is cut into pieces for the blocks, without the host knowing any length.
+// Split-KV scheduling, done without the host knowing any sequence's length.
 //
-// A stream is one key head and one of the row tiles that run side by side. Neighbouring blocks take
+// A stream is one KV head and one of the row tiles that run side by side. Neighbouring blocks take
 // the same keys in different streams, and so read the same pages at about the same time.
 //
-// - In even shares, the sequences' tiles of keys are laid end to end, and each stream's blocks take
-//   equally many. A block shares at most its first and its last sequence with others.
-// - Otherwise each sequence has blocks of its own, and is cut by its own lengths alone.
+// With `is_even`, as in Stream-K, all sequences' tiles of keys are laid end to end and each of a
+// stream's blocks takes an equal share, so at most its first and last sequence are split. Otherwise
+// each sequence has its own blocks, and its partitions depend on its lengths alone.
 //
-// A piece that is not a whole sequence leaves a partial result in the workspace.
+// A partition that is not a whole sequence leaves a partial result in the workspace.
 #pragma once
 
 #include <algorithm>
@@ -22,8 +22,8 @@
 
 namespace quantkernels::gpu::portable::decode {
 
-/// A partial row is one of these with its origin and sum, and then its weighted means of V.
-struct alignas(16) PartialRun : OutputRun {};
+/// A partial row is one of these with its max and sum, and then its normalised output.
+struct alignas(16) PartialVector : OutputVector {};
 
 /// What a schedule needs to know of a kernel.
 struct KernelSizes {
@@ -33,32 +33,32 @@ struct KernelSizes {
   int resident_blocks;  ///< On the whole device
 };
 
-/// Where the partial results of one tile of rows lie. Each piece but the first has a copy, and its
-/// block in the second kernel does a share of the merging.
+/// Where the partial results of one tile of rows lie. Each partition but the first stores a copy,
+/// from which its block of the merge kernel learns what to merge.
 struct alignas(16) Partials {
-  int pieces;  ///< 0 if the block has nothing to merge.
+  int partitions;  ///< 0 if the block has nothing to merge.
   int rank;
   int sequence;
   int query_offset;
   int kv_head;
   int first_row;
   int rows;
-  std::int64_t first;  ///< The first piece's first row in the workspace.
-  std::int64_t base;   ///< Another piece's is `base + rank × stride`.
+  std::int64_t first;  ///< The first partition's first row in the workspace.
+  std::int64_t base;   ///< Another partition's is `base + rank × stride`.
   std::int64_t stride;
 
-  QK_HOST_DEVICE std::int64_t start_of(int piece) const {
-    return piece == 0 ? first : base + piece * stride;
+  QK_HOST_DEVICE std::int64_t start_of(int partition) const {
+    return partition == 0 ? first : base + partition * stride;
   }
 };
 
 struct Schedule {
-  /// Starting and ending a piece takes about as long as a tile of keys.
+  /// Starting and ending a partition takes about as long as a tile of keys.
   static constexpr int overhead_tiles = 1;
   static constexpr int least_even_share = 1 + overhead_tiles;
-  /// Limits to a sequence's own pieces. The last bounds its workspace.
-  static constexpr int least_piece_keys = 512;
-  static constexpr int most_pieces_of_any = 32;
+  /// Limits to a sequence's partitions without `is_even`. The last bounds its workspace.
+  static constexpr int least_partition_keys = 512;
+  static constexpr int most_partitions_of_any = 32;
   static constexpr int most_sequence_floats = 1 << 17;
 
   Schedule(const AttentionProblem& problem, const KernelSizes& kernel)
@@ -87,9 +87,10 @@ struct Schedule {
       return;
     }
     const auto affordable = most_sequence_floats / (std::int64_t{problem.heads} * row_floats);
-    most_pieces = is_decoding ? std::clamp(static_cast<int>(affordable), 1, most_pieces_of_any) : 1;
-    const int pieces = own_pieces(most_keys, 1);
-    const int slots = pieces > 1 ? std::min(pieces * problem.queries, most_pieces) : 0;
+    most_partitions =
+        is_decoding ? std::clamp(static_cast<int>(affordable), 1, most_partitions_of_any) : 1;
+    const int partitions = own_partitions(most_keys, 1);
+    const int slots = partitions > 1 ? std::min(partitions * problem.queries, most_partitions) : 0;
     shares = std::max(slots, passes);
     blocks = std::int64_t{problem.batches} * shares * streams.value();
     slot_rows = slots * group.value();
@@ -107,8 +108,8 @@ struct Schedule {
                     queries + (problem.is_top_left ? problem.window_right : problem.window_left));
   }
 
-  QK_HOST_DEVICE int own_pieces(int keys, int queries) const {
-    return std::max(1, std::min(keys / least_piece_keys, most_pieces / queries));
+  QK_HOST_DEVICE int own_partitions(int keys, int queries) const {
+    return std::max(1, std::min(keys / least_partition_keys, most_partitions / queries));
   }
 
   QK_HOST_DEVICE bool splits() const { return partial_rows > 0; }
@@ -125,10 +126,10 @@ struct Schedule {
         row_floats_of(std::min(problem.value_size, kernel.value_size)) * sizeof(float);
     if (problem.batch_invariant) {
       const std::int64_t rows =
-          std::min<std::int64_t>(heads * most_pieces_of_any, most_sequence_floats);
+          std::min<std::int64_t>(heads * most_partitions_of_any, most_sequence_floats);
       const auto bytes =
           std::min<std::int64_t>(rows * row_bytes, most_sequence_floats * sizeof(float));
-      const bool splits = problem.keys >= 2 * least_piece_keys;
+      const bool splits = problem.keys >= 2 * least_partition_keys;
       return splits ? problem.batches * (bytes + rows * sizeof(Partials)) : 0;
     }
     const std::int64_t rows = heads * std::min(problem.queries, +max_decode_queries);
@@ -136,21 +137,22 @@ struct Schedule {
            (sizeof(Partials) + 2 * std::min<std::int64_t>(rows, kernel.rows) * row_bytes);
   }
 
-  DivisorOf<std::int32_t> group;  ///< The query heads of a key head
+  DivisorOf<std::int32_t> group;  ///< The heads of a GQA group
   int row_floats;                 ///< Of a partial row
   bool is_even;
   int side_tiles;
   DivisorOf<std::int32_t> streams;
   DivisorOf<std::int32_t> kv_heads;
   int shares;  ///< A stream's blocks: all of them if `is_even`, or else a sequence's.
-  int most_pieces = 1;
-  int slot_rows;  ///< In the workspace: of a piece if `is_even`, or else of a sequence's key head.
+  int most_partitions = 1;
+  int slot_rows;  ///< In the workspace: of a partition if `is_even`, or else of a sequence's KV
+                  ///< head.
   std::int64_t blocks;
   std::int64_t partial_rows;
 
  private:
   static int row_floats_of(int value_size) {
-    return OutputRun::size + round_up(value_size, +OutputRun::size);
+    return OutputVector::size + round_up(value_size, +OutputVector::size);
   }
 };
 
@@ -159,7 +161,7 @@ struct Parameters {
   Schedule schedule;
   void* workspace;
   std::int64_t first_block;  ///< This launch's, among the schedule's.
-  // Whether every row is whole aligned runs: of 8 elements, and of 16 bytes.
+  // Whether every row is whole, aligned vectors: of 8 elements, and of 16 bytes.
   bool has_aligned_queries;
   bool has_aligned_cache;
   bool reads_cache_once;  ///< Whether a typical sequence has one tile of rows.
@@ -167,9 +169,9 @@ struct Parameters {
   IndexErrorFlag index_error;
 
   QK_HOST_DEVICE Partials* partials() const { return static_cast<Partials*>(workspace); }
-  QK_HOST_DEVICE PartialRun* partial_row(std::int64_t row) const {
-    return reinterpret_cast<PartialRun*>(partials() + schedule.blocks) +
-           row * (schedule.row_floats / OutputRun::size);
+  QK_HOST_DEVICE PartialVector* partial_row(std::int64_t row) const {
+    return reinterpret_cast<PartialVector*>(partials() + schedule.blocks) +
+           row * (schedule.row_floats / OutputVector::size);
   }
 };
 

@@ -15,8 +15,8 @@ namespace quantkernels::gpu::portable::decode {
 
 /// What a kernel's code depends on. Q's type and the scale modes are not among it.
 ///
-/// A row is one query of one head. A block's waves deal the columns of K and V among them. With one
-/// wave, as is usual, there is none to wait for.
+/// A row is one query of one head. A block's waves divide the columns of K and V. The usual block
+/// has one wave, and so waits for no other.
 template <class TargetType, class CacheType, class InstructionType, int head_columns, int key_count,
           int wave_count, int stage_count>
 struct BlockShape {
@@ -26,8 +26,8 @@ struct BlockShape {
   using Element = Instruction::Element;
 
   static constexpr int head_size = head_columns;
-  static constexpr bool is_latent = head_size > max_head_size;
-  static constexpr int value_size = is_latent ? max_latent_value_size : head_size;
+  static constexpr bool is_mla = head_size > max_head_size;
+  static constexpr int value_size = is_mla ? max_latent_value_size : head_size;
   static constexpr int rows = Instruction::m;
   static constexpr int keys = key_count;
   static constexpr int waves = wave_count;
@@ -51,10 +51,10 @@ struct BlockShape {
   using QueryTile = SharedTile<Element, rows, head_size>;
 
   struct Stage {
-    KeyTile tiles[is_latent ? 1 : 2];
+    KeyTile tiles[is_mla ? 1 : 2];
 
     QK_DEVICE KeyTile& k() { return tiles[0]; }
-    QK_DEVICE KeyTile& v() { return tiles[is_latent ? 0 : 1]; }
+    QK_DEVICE KeyTile& v() { return tiles[is_mla ? 0 : 1]; }
   };
 
   /// Null for a key that must not be read.
@@ -93,7 +93,7 @@ struct BlockShape {
     KeyScales scales[has_scales ? stage_count : 1];
     Row row[rows];
     Total total[rows];
-    /// These wait here for the end of a piece, which saves registers.
+    /// These wait here for the end of a partition, which saves registers.
     Partials place;
     bool is_valid;
     FourFloats slice_scores[waves][waves > 1 ? rows* keys / wave_size / 4 : 1]

@@ -1,4 +1,4 @@
-// From a wave's products of Q and K to the weights of V, one tile of keys after another, in base 2.
+// Decode's logits and online softmax, in base 2.
 #pragma once
 
 #include <algorithm>
@@ -12,25 +12,28 @@
 
 namespace quantkernels::gpu::portable::decode {
 
-/// Scales, adjusts and masks the products.
+/// Applies the scales, the score modifiers and the mask to QK.
 template <class Shape>
 class WaveLogits {
   using Scores = Shape::Scores;
 
  public:
   QK_DEVICE WaveLogits(const Parameters& parameters, const Shape::Shared& shared,
-                       const Piece& piece, float key_scale)
-      : parameters_(parameters), problem_(parameters.problem), shared_(shared), piece_(piece) {
+                       const Partition& partition, float key_scale)
+      : parameters_(parameters),
+        problem_(parameters.problem),
+        shared_(shared),
+        partition_(partition) {
     const float base2_scale = problem_.softmax_scale * log2_e;
     QK_UNROLL for (int i = 0; i < Scores::lane_rows; ++i) {
       const auto& found = row(i);
       scale_[i] = found.scale * key_scale * base2_scale;
       shift_[i] = problem_.restores_mean() ? found.mean_product * found.scale * base2_scale : 0;
     }
-    const auto seen_by = [&](int row) {
-      return problem_.visible_keys(piece.sequence, shared.row[row].where.query);
+    const auto unmasked_for = [&](int row) {
+      return problem_.visible_keys(partition.sequence, shared.row[row].where.query);
     };
-    seen_by_all_ = {seen_by(piece.place.rows - 1).begin, seen_by(0).end};
+    unmasked_ = {unmasked_for(partition.place.rows - 1).begin, unmasked_for(0).end};
   }
 
   QK_DEVICE void apply(Scores& scores, int first_key, const Shape::KeyScales& scales) const {
@@ -44,26 +47,26 @@ class WaveLogits {
         score = __builtin_fmaf(score, scale_[i], shift_[i]);
       });
     }
-    const LogitTransform transform(problem_, piece_.sequence, first_key,
+    const LogitTransform transform(problem_, partition_.sequence, first_key,
                                    [&](int i) { return row(i).where; });
     if (problem_.has_score_modifiers()) transform.template modify<Modifiers::any>(scores);
-    if (first_key < seen_by_all_.begin || first_key + Shape::keys > seen_by_all_.end) {
+    if (first_key < unmasked_.begin || first_key + Shape::keys > unmasked_.end) {
       transform.mask(scores);
     }
   }
 
  private:
   QK_DEVICE const Shape::Row& row(int i) const {
-    return shared_.row[std::min(Scores::row(i), piece_.place.rows - 1)];
+    return shared_.row[std::min(Scores::row(i), partition_.place.rows - 1)];
   }
 
   const Parameters& parameters_;
   const AttentionProblem& problem_;
   const Shape::Shared& shared_;
-  const Piece& piece_;
+  const Partition& partition_;
   float scale_[Scores::lane_rows];
   float shift_[Scores::lane_rows];
-  KeyRange seen_by_all_;
+  KeyRange unmasked_;
 };
 
 template <class Shape>
@@ -72,7 +75,7 @@ class Softmax {
   using Element = Shape::Element;
   using Scores = Shape::Scores;
   static constexpr int lane_rows = Scores::lane_rows;
-  /// The largest weight is 2^headroom, so that fp16 keeps a long tail behind one large logit.
+  /// The largest P is 2^headroom, so that fp16 keeps a long tail behind one large logit.
   static constexpr int headroom = std::is_same_v<Element, Fp16> ? 14 : 0;
 
  public:
@@ -81,10 +84,10 @@ class Softmax {
 
   struct Probabilities {
     typename Instruction::A operands[Scores::across];
-    float decay[lane_rows];  ///< Brings what earlier tiles gave to the scale of these weights.
+    float decay[lane_rows];  ///< Brings the accumulator to the running max and the current unit.
   };
 
-  /// With fine scales, V's go into the weights. Otherwise there is only `value_scale`.
+  /// With fine scales, V's are folded into P. Otherwise there is only `value_scale`.
   QK_DEVICE Softmax(bool has_fine_scales, float value_scale)
       : has_fine_scales_(Shape::has_scales && has_fine_scales) {
     QK_UNROLL for (int i = 0; i < lane_rows; ++i) {
@@ -94,16 +97,16 @@ class Softmax {
   }
 
   QK_DEVICE Probabilities update(Logits& logits, const TileState& scales) {
-    Probabilities weights;
+    Probabilities probs;
     QK_UNROLL for (int i = 0; i < lane_rows; ++i) {
       const float tile_max =
           reduce(logits, i, [](float a, float b) { return __builtin_fmaxf(a, b); });
       // From 2^24 on, the subtraction could round to more headroom than fp16 has.
       const bool leaves_room = !has_fine_scales_ && __builtin_fabsf(tile_max) < 0x1p24F;
       const float max = __builtin_fmaxf(rows_[i].max, leaves_room ? tile_max - headroom : tile_max);
-      weights.decay[i] = fast_exp2(rows_[i].max - max);
+      probs.decay[i] = fast_exp2(rows_[i].max - max);
       rows_[i].max = max;
-      rows_[i].sum *= weights.decay[i];
+      rows_[i].sum *= probs.decay[i];
       QK_UNROLL for (int j = 0; j < Scores::lane_columns; ++j) {
         logits(i, j) = fast_exp2(logits(i, j) - max);
       }
@@ -111,14 +114,15 @@ class Softmax {
     if (has_fine_scales_) {
       QK_UNROLL for (int i = 0; i < lane_rows; ++i) {
         rows_[i].sum += reduce(logits, i, [](float a, float b) { return a + b; });
-        weights.decay[i] = scale_row(logits, i, scales, weights.decay[i]);
+        probs.decay[i] = scale_row(logits, i, scales, probs.decay[i]);
       }
     }
     QK_UNROLL for (int step = 0; step < Scores::across; ++step) {
-      weights.operands[step] = Instruction::as_operand(round_sums<Element>(logits.parts[0][step]));
+      probs.operands[step] =
+          Instruction::as_operand(round_fragment<Element>(logits.parts[0][step]));
     }
-    if (!has_fine_scales_) add_rounded(weights);
-    return weights;
+    if (!has_fine_scales_) add_rounded(probs);
+    return probs;
   }
 
   QK_DEVICE void store(Shape::Shared& shared) const {
@@ -137,7 +141,7 @@ class Softmax {
   }
 
   template <class To>
-  QK_DEVICE static auto round_sums(const Instruction::C& part) {
+  QK_DEVICE static auto round_fragment(const Instruction::C& part) {
     Fragment<To, typename Scores::Layout> rounded;
     QK_UNROLL for (int i = 0; i < lane_rows; ++i) {
       QK_UNROLL for (int word = 0; word < rounded.row_words; ++word) {
@@ -147,44 +151,44 @@ class Softmax {
     return rounded;
   }
 
-  /// Summing the weights after they are rounded makes a constant V come back exactly.
-  QK_DEVICE void add_rounded(const Probabilities& weights) {
+  /// Summing P after it is rounded makes a constant V come back exactly.
+  QK_DEVICE void add_rounded(const Probabilities& probs) {
     typename Instruction::B ones;
     QK_UNROLL for (auto& row : ones.words) {
       QK_UNROLL for (auto& word : row) word = pack<Element>(1.0F, 1.0F);
     }
     typename Instruction::C sums{};
-    QK_UNROLL for (const auto& operand : weights.operands) Instruction::mma(sums, operand, ones);
+    QK_UNROLL for (const auto& operand : probs.operands) Instruction::mma(sums, operand, ones);
     QK_UNROLL for (int i = 0; i < lane_rows; ++i) rows_[i].sum += sums.at[i][0];
   }
 
-  /// The power of two in which a size comes to 2^headroom or so.
+  /// The power of two that divides `size` down to about 2^headroom.
   QK_DEVICE static float unit_for(float size) {
     const auto bits = detail::bit_cast<std::uint32_t>(__builtin_fmaxf(size, 0x1p-110F));
     return detail::bit_cast<float>((bits & detail::fp32_infinity) - (headroom << 23));
   }
 
-  /// Each row counts in a unit of its own, so that neither a scale it gives little weight nor one
-  /// it does not see costs it precision. Returns the decay in that unit.
-  QK_DEVICE float scale_row(Scores& weights, int i, const Shape::KeyScales& scales, float decay) {
+  /// Folds V's scales into a row of P, and returns its decay. Each row has its own unit, so a large
+  /// scale on a masked or improbable key costs it no precision.
+  QK_DEVICE float scale_row(Scores& probs, int i, const Shape::KeyScales& scales, float decay) {
     QK_UNROLL for (int j = 0; j < Scores::lane_columns; ++j) {
-      weights(i, j) *= scales.v[Scores::first_column() + Scores::column_offset(j)];
+      probs(i, j) *= scales.v[Scores::first_column() + Scores::column_offset(j)];
     }
     const auto larger_size = [](float a, float b) {
       return __builtin_fmaxf(__builtin_fabsf(a), __builtin_fabsf(b));
     };
-    largest_[i] = larger_size(largest_[i] * decay, reduce(weights, i, larger_size));
+    largest_[i] = larger_size(largest_[i] * decay, reduce(probs, i, larger_size));
     const float old_unit = unit_[i];
     unit_[i] = unit_for(largest_[i]);
     const float inverse = fast_reciprocal(unit_[i]);
-    QK_UNROLL for (int j = 0; j < Scores::lane_columns; ++j) weights(i, j) *= inverse;
+    QK_UNROLL for (int j = 0; j < Scores::lane_columns; ++j) probs(i, j) *= inverse;
     return decay * inverse * old_unit;
   }
 
   bool has_fine_scales_;
   SoftmaxRow rows_[lane_rows];
   float unit_[lane_rows];       ///< Of the output
-  float largest_[lane_rows]{};  ///< Of the weights times V's scales
+  float largest_[lane_rows]{};  ///< Of P times V's scales
 };
 
 }  // namespace quantkernels::gpu::portable::decode

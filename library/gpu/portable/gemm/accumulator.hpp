@@ -1,52 +1,52 @@
-// A wave's part of the portable GEMM: its operands and its sums, in registers.
+// A warp tile of the portable GEMM: its operand fragments and its accumulator.
 #pragma once
-
-#include <type_traits>
 
 #include "gpu/portable/gemm/shape.hpp"
 
 namespace quantkernels::gpu::portable::gemm {
 
 /// One slice of a wave's rows of an operand.
-template <class Instruction, class Operand, int strips>
+template <class Instruction, class Operand, int mma_rows>
 struct WaveSlice {
   template <class Tile>
-  QK_DEVICE void load(const Tile& tile, int first_row, int slice, int strip) {
-    at[strip] = Instruction::template load_slice<Operand>(
+  QK_DEVICE void load(const Tile& tile, int first_row, int slice, int mma_row) {
+    at[mma_row] = Instruction::template load_slice<Operand>(
         lane_index<Instruction>(), [&](int row, int chunk) {
-          return &tile.at(first_row + strip * Instruction::m, row,
+          return &tile.at(first_row + mma_row * Instruction::m, row,
                           slice * slice_chunks<Instruction> + chunk);
         });
   }
 
   template <class Tile>
   QK_DEVICE void load(const Tile& tile, int first_row, int slice) {
-    QK_UNROLL for (int strip = 0; strip < strips; ++strip) load(tile, first_row, slice, strip);
+    QK_UNROLL for (int mma_row = 0; mma_row < mma_rows; ++mma_row)
+        load(tile, first_row, slice, mma_row);
   }
 
-  Instruction::template Slice<Operand> at[strips]{};
+  Instruction::template Slice<Operand> at[mma_rows]{};
 };
 
 template <class Shape>
-class WaveSums {
+class WaveAccumulator {
   using Instruction = Shape::Instruction;
-  using Sums = Shape::Sums;
+  using AccTile = Shape::AccTile;
 
  public:
-  using A = WaveSlice<Instruction, typename Instruction::A, Sums::down>;
-  using B = WaveSlice<Instruction, typename Instruction::B, Sums::across>;
+  using A = WaveSlice<Instruction, typename Instruction::A, AccTile::down>;
+  using B = WaveSlice<Instruction, typename Instruction::B, AccTile::across>;
 
   /// A lane's scales for one block of K.
   struct BlockScales {
     BlockScales() = default;
     QK_DEVICE explicit BlockScales(const typename Shape::Scales& scales) {
       const float* b = &scales.b[Shape::wave_column()];
-      QK_UNROLL for (int i = 0; i < Sums::lane_rows; ++i) {
-        rows[i] = scales.a[Shape::wave_row() + Sums::row(i)] * (Shape::scales_columns ? 1 : b[0]);
+      QK_UNROLL for (int i = 0; i < AccTile::lane_rows; ++i) {
+        rows[i] =
+            scales.a[Shape::wave_row() + AccTile::row(i)] * (Shape::scales_columns ? 1 : b[0]);
       }
       if constexpr (Shape::scales_columns) {
-        QK_UNROLL for (int j = 0; j < Sums::lane_columns; ++j) {
-          columns[j] = b[Sums::first_column() + Sums::column_offset(j)];
+        QK_UNROLL for (int j = 0; j < AccTile::lane_columns; ++j) {
+          columns[j] = b[AccTile::first_column() + AccTile::column_offset(j)];
         }
       }
     }
@@ -55,57 +55,57 @@ class WaveSums {
       return Shape::scales_columns ? rows[i] * columns[j] : rows[i];
     }
 
-    float rows[Sums::lane_rows];
-    float columns[Sums::lane_columns];
+    float rows[AccTile::lane_rows];
+    float columns[AccTile::lane_columns];
   };
 
-  QK_DEVICE void multiply(const A& a, const B& b, int strip) {
+  QK_DEVICE void multiply(const A& a, const B& b, int mma_row) {
     QK_UNROLL for (int part = 0; part < Shape::ASlice::parts; ++part) {
-      QK_UNROLL for (int across = 0; across < Sums::across; ++across) {
-        Instruction::mma(products_.parts[strip][across], a.at[strip].part(part),
+      QK_UNROLL for (int across = 0; across < AccTile::across; ++across) {
+        Instruction::mma(mma_acc_.parts[mma_row][across], a.at[mma_row].part(part),
                          b.at[across].part(part));
       }
     }
   }
 
   QK_DEVICE void multiply(const A& a, const B& b) {
-    QK_UNROLL for (int strip = 0; strip < Shape::strips; ++strip) multiply(a, b, strip);
+    QK_UNROLL for (int mma_row = 0; mma_row < Shape::mma_rows; ++mma_row) multiply(a, b, mma_row);
   }
 
-  QK_DEVICE void end_block(const BlockScales& scales, int strip) {
-    constexpr int strip_rows = Sums::Layout::rows;
-    QK_UNROLL for (int i = strip * strip_rows; i < (strip + 1) * strip_rows; ++i) {
-      QK_UNROLL for (int j = 0; j < Sums::lane_columns; ++j) {
-        blocks_(i, j) =
-            __builtin_fmaf(static_cast<float>(products_(i, j)), scales(i, j), blocks_(i, j));
-        products_(i, j) = 0;
+  QK_DEVICE void promote(const BlockScales& scales, int mma_row) {
+    constexpr int fragment_rows = AccTile::Layout::rows;
+    QK_UNROLL for (int i = mma_row * fragment_rows; i < (mma_row + 1) * fragment_rows; ++i) {
+      QK_UNROLL for (int j = 0; j < AccTile::lane_columns; ++j) {
+        promoted_(i, j) =
+            __builtin_fmaf(static_cast<float>(mma_acc_(i, j)), scales(i, j), promoted_(i, j));
+        mma_acc_(i, j) = 0;
       }
     }
   }
 
-  QK_DEVICE void end_block(const BlockScales& scales) {
-    QK_UNROLL for (int strip = 0; strip < Shape::strips; ++strip) end_block(scales, strip);
+  QK_DEVICE void promote(const BlockScales& scales) {
+    QK_UNROLL for (int mma_row = 0; mma_row < Shape::mma_rows; ++mma_row) promote(scales, mma_row);
   }
 
-  QK_DEVICE Sums total() const {
-    Sums sums;
-    if constexpr (Shape::in_blocks) {
-      sums = blocks_;
+  QK_DEVICE AccTile total() const {
+    AccTile acc;
+    if constexpr (Shape::promotes) {
+      acc = promoted_;
     } else {
-      sums = products_;
+      acc = mma_acc_;
     }
     if constexpr (Shape::ATile::is_halved) {
       static_assert(Shape::BTile::is_halved);
-      QK_UNROLL for (int i = 0; i < Sums::lane_rows; ++i) {
-        QK_UNROLL for (int j = 0; j < Sums::lane_columns; ++j) sums(i, j) *= 4;
+      QK_UNROLL for (int i = 0; i < AccTile::lane_rows; ++i) {
+        QK_UNROLL for (int j = 0; j < AccTile::lane_columns; ++j) acc(i, j) *= 4;
       }
     }
-    return sums;
+    return acc;
   }
 
  private:
-  Shape::Products products_;
-  Sums blocks_;
+  Shape::MmaTile mma_acc_;
+  AccTile promoted_;
 };
 
 }  // namespace quantkernels::gpu::portable::gemm

@@ -1,5 +1,4 @@
-// A block's copies of a GEMM's operands and scales to shared memory, one step along K after
-// another, which run ahead of the products.
+// The copies of a GEMM's operands and scales to shared memory, some k-blocks ahead of the MMAs.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +11,7 @@
 namespace quantkernels::gpu::portable::gemm {
 
 /// Copies a panel whose rows are made of whole, aligned chunks, with zeros past its edges. In each
-/// of a step's passes, a thread moves one chunk.
+/// of a k-block's passes, a thread moves one chunk.
 template <class Tile, int threads>
 class ChunkCopy {
   using Panel = OperandPanel<typename Tile::Input>;
@@ -21,25 +20,25 @@ class ChunkCopy {
   static constexpr int rows_per_pass = threads / row_chunks;
 
  public:
-  /// Otherwise the chunks wait in registers, one step ahead of shared memory.
+  /// Otherwise the chunks wait in registers, one k-block ahead of shared memory.
   static constexpr bool is_async = has_async_copy && !Tile::widens;
   static constexpr int passes = ceil_div(Tile::rows, rows_per_pass);
   static_assert(threads % (2 * row_chunks) == 0);
   static_assert(passes == 1 || Tile::rows % rows_per_pass == 0);
 
   QK_DEVICE static bool takes(const Panel& panel) {
-    // Offsets stay inside 2 GiB: half of that for the rows, and half for the depth.
+    // Offsets stay inside 2 GiB: half of that for the rows, and half for K.
     constexpr int most = (1 << 30) / input_bytes;
     return is_aligned(panel.corner, 16) && panel.depth_stride == 1 &&
-           panel.row_stride % Tile::input_chunk == 0 && panel.depth % Tile::input_chunk == 0 &&
+           panel.row_stride % Tile::input_chunk == 0 && panel.k % Tile::input_chunk == 0 &&
            static_cast<std::uint64_t>(panel.row_stride) < most / (passes * rows_per_pass) &&
-           panel.depth < most;
+           panel.k < most;
   }
 
   QK_DEVICE explicit ChunkCopy(const Panel& panel)
       : row_bytes_(static_cast<std::uint32_t>(panel.row_stride) * input_bytes),
-        depth_bytes_(panel.depth * input_bytes),
-        window_(panel.corner, (panel.rows - 1) * row_bytes_ + depth_bytes_),
+        k_bytes_(panel.k * input_bytes),
+        window_(panel.corner, (panel.rows - 1) * row_bytes_ + k_bytes_),
         type_(panel.type),
         next_byte_(own_chunk() * 16) {
     if constexpr (!is_async) {
@@ -47,8 +46,8 @@ class ChunkCopy {
     }
   }
 
-  /// Call it for each pass of each step, in order. Other threads see the chunks after the wait for
-  /// their copy group and a barrier.
+  /// Call it for each pass of each k-block, in order. Other threads see the chunks after the wait
+  /// for their copy group and a barrier.
   QK_DEVICE void fill(Tile& tile, int first_pass = 0, int count = passes) {
     // A small tile has fewer chunks than the block has threads.
     const bool is_in_tile = rows_per_pass <= Tile::rows || own_row() < Tile::rows;
@@ -82,21 +81,20 @@ class ChunkCopy {
 
   QK_DEVICE void load(int pass) {
     staged_[pass] = window_.load(offset(pass));
-    keep_instruction_order();  // Waits count the loads, so each step must issue them alike.
+    keep_instruction_order();  // Waits count the loads, so each k-block must issue them alike.
   }
 
-  /// Pass 0 begins the next step.
+  /// Pass 0 begins the next k-block.
   QK_DEVICE std::uint32_t offset(int pass) {
     if (pass == 0) {
-      first_offset_ =
-          next_byte_ < depth_bytes_ ? own_row() * row_bytes_ + next_byte_ : outside_window;
+      first_offset_ = next_byte_ < k_bytes_ ? own_row() * row_bytes_ + next_byte_ : outside_window;
       next_byte_ += row_chunks * 16;
     }
     return first_offset_ + pass * rows_per_pass * row_bytes_;
   }
 
   std::uint32_t row_bytes_;
-  std::uint32_t depth_bytes_;
+  std::uint32_t k_bytes_;
   GlobalWindow window_;
   DType type_;
   std::uint32_t next_byte_;  ///< Along this thread's row.
@@ -116,8 +114,8 @@ class ScaleCopy {
     }
   }
 
-  QK_DEVICE void start(unsigned depth) {
-    if (first_ != nullptr) staged_ = first_[depth / gemm_scale_block * depth_stride_];
+  QK_DEVICE void start(unsigned k) {
+    if (first_ != nullptr) staged_ = first_[k / gemm_scale_block * depth_stride_];
   }
 
   QK_DEVICE void finish(float (&scales)[tile_rows]) const {

@@ -1,4 +1,5 @@
-// A block's copy of one step of a GEMM's operand to shared memory, from any layout and alignment.
+// A block's copy of one k-block of a GEMM's operand to shared memory, from any layout and
+// alignment.
 #pragma once
 
 #include <cstdint>
@@ -31,7 +32,7 @@ class Gather {
   }
 
  private:
-  /// A thread reads a square of chunks that run down the rows, and turns it in registers.
+  /// A thread reads a square of chunks that run down the rows, and transposes it in registers.
   QK_DEVICE static void fill_transposed(Tile& tile, const Panel& panel) {
 #pragma unroll 1
     for (int square = thread_index(); square < Tile::rows / chunk * row_chunks; square += threads) {
@@ -40,7 +41,7 @@ class Gather {
       const Bits* from = panel.corner + row + column * panel.depth_stride;
       Words<4> columns[chunk]{};
       QK_UNROLL for (int j = 0; j < chunk; ++j, from += panel.depth_stride) {
-        if (row < panel.rows && column + j < panel.depth) {
+        if (row < panel.rows && column + j < panel.k) {
           columns[j] = *reinterpret_cast<const Words<4>*>(from);
         }
       }
@@ -56,7 +57,7 @@ class Gather {
     const int column = thread_index() % row_chunks * chunk;
 #pragma unroll 1
     for (int row = thread_index() / row_chunks; row < Tile::rows; row += threads / row_chunks) {
-      const int count = row < panel.rows ? panel.depth - column : 0;
+      const int count = row < panel.rows ? panel.k - column : 0;
       Words<4> elements{};
       if (count > 0) {
         // Reading the last element again, past the end, lets all the loads start without a branch.

@@ -17,10 +17,10 @@
 
 namespace quantkernels::gpu::portable::gemm {
 
-/// How an instance's operands are read and summed.
+/// How an instance's operands are read and accumulated.
 template <class Config, class Target = typename Config::Target, class A = typename Config::A,
           class B = typename Config::B>
-class GemmTypes {
+class OperandTypes {
   using Element = Config::Instruction::Element;
   static constexpr bool on_matrix_units = Config::Instruction::has_matrix_unit;
   static constexpr bool is_weight_only = is_half<A> && is_quantized<B>;
@@ -32,12 +32,12 @@ class GemmTypes {
   using Weights =
       std::conditional_t<Target::is_amd || !on_matrix_units, AnyOf<E4M3, std::int8_t>, AnyOf<B>>;
 
-  /// On AMD's larger 8-bit tiles, each kind of summing has a kernel. Elsewhere one serves for all
-  /// scales: NVIDIA's matrix units drop bits of a long FP8 sum, and the rest gain too little.
+  /// On AMD's larger 8-bit tiles, each accumulation mode has a kernel. Elsewhere one serves all
+  /// scale modes: NVIDIA's FP8 accumulator needs promotion anyway, and the rest gain too little.
   static constexpr bool is_specialised =
       Target::is_amd && on_matrix_units && is_quantized<Element> && Config::rows > 64;
   /// The bound for int8 weights, like that of fp32, leaves no room for error that grows with K.
-  static constexpr bool needs_blocks =
+  static constexpr bool needs_promotion =
       scales_depth(Config::scale_mode) || is_weight_only || (is_fp8<A> && !is_specialised);
   static constexpr bool may_scale_columns = !is_specialised ||
                                             Config::scale_mode == GemmQuantScale::GROUPWISE ||
@@ -47,10 +47,11 @@ class GemmTypes {
   using AInput = std::conditional_t<is_widened, AnyFp8, A>;
   using BInput =
       std::conditional_t<is_weight_only, Weights, std::conditional_t<is_widened, AnyFp8, B>>;
-  static constexpr GemmSumming summing = std::is_same_v<Element, float> ? GemmSumming::blocks
-                                         : !needs_blocks                ? GemmSumming::in_place
-                                         : may_scale_columns ? GemmSumming::blocks_with_columns
-                                                             : GemmSumming::blocks;
+  static constexpr Accumulation accumulation = std::is_same_v<Element, float>
+                                                   ? Accumulation::block_scaled
+                                               : !needs_promotion  ? Accumulation::in_place
+                                               : may_scale_columns ? Accumulation::fully_scaled
+                                                                   : Accumulation::block_scaled;
 };
 
 /// The host's side of one kernel, which many instances share.
@@ -76,14 +77,15 @@ class TiledGemm {
     constexpr double l2_efficiency = 0.552;
     const DeviceModel& model = device.model;
     const double dram_rate = dram_efficiency * device.dram_rate();
-    const double per_depth = std::hypot(
+    const double time_per_k = std::hypot(
         2.0 * Shape::rows * Shape::columns / flop_rate(model),
         (Shape::rows + Shape::columns) * sizeof(Element) / (l2_efficiency * model.l2_rate()));
 
-    const auto [splits, split_depth] = split(problem, device);
-    const double rounds = std::ceil(tiles(problem) * splits / std::max(device.compute_units, 1));
-    // Filling the stages and storing the tile take about as long as a few more steps.
-    const double products = rounds * (split_depth + 3.0 * Shape::depth) * per_depth;
+    const auto [splits, k_per_split] = split(problem, device);
+    const double grid_waves =
+        std::ceil(tiles(problem) * splits / std::max(device.compute_units, 1));
+    // Filling the stages and storing the tile take about as long as a few more k-blocks.
+    const double products = grid_waves * (k_per_split + 3.0 * Shape::block_k) * time_per_k;
     const double rows = problem.typical_rows();
     const double operands =
         1.0 * problem.groups * problem.k * (rows * a_bytes + 1.0 * problem.n * b_bytes);
@@ -110,12 +112,12 @@ class TiledGemm {
 
   static void run(const Problem& problem, const Launch& call) {
     using Schedule = Shape::Schedule;
-    const auto [splits, split_depth] = split(problem, call.device);
-    GemmParameters<Schedule> parameters{splits > 1 ? partial_sums_of<Sum>(problem, call) : problem,
-                                        Schedule(problem, splits, split_depth), 0};
+    const auto [splits, k_per_split] = split(problem, call.device);
+    Parameters<Schedule> parameters{splits > 1 ? partial_sums_of<Sum>(problem, call) : problem,
+                                    Schedule(problem, splits, k_per_split), 0};
     const Grid grid{.threads = Shape::threads,
                     .shared_bytes = sizeof(typename Shape::Shared),
-                    .starts_early = true};
+                    .uses_pdl = true};
     launch_in_parts<Target, gemm_kernel<Shape>>(parameters.schedule.blocks(), grid, call,
                                                 parameters);
     if (splits > 1) reduce_splits<Target, Sum>(problem, splits, call);
@@ -125,7 +127,7 @@ class TiledGemm {
  private:
   struct Split {
     int count;
-    int depth;
+    int k;
   };
 
   static double flop_rate(const DeviceModel& model) {
@@ -164,17 +166,17 @@ class TiledGemm {
     const double room = resident_blocks(device) / std::max(tiles(problem), 1.0);
     const auto wanted = static_cast<int>(std::min<double>(room, most_splits(problem)));
     if (wanted <= 1) return {1, problem.k};
-    const int depth = round_up(ceil_div(problem.k, wanted), gemm_scale_block);
-    return {ceil_div(problem.k, depth), depth};
+    const int k = round_up(ceil_div(problem.k, wanted), gemm_scale_block);
+    return {ceil_div(problem.k, k), k};
   }
 };
 
-template <class Config, class Types = GemmTypes<Config>>
-using Gemm =
-    TiledGemm<typename Config::Target,
-              GemmShape<typename Config::Target, typename Types::AInput, typename Types::BInput,
-                        typename Config::Instruction, Types::summing, Config::rows, Config::columns,
-                        Config::depth, Config::waves_down, Config::waves_across, Config::stages>,
-              sizeof(typename Config::A), sizeof(typename Config::B)>;
+template <class Config, class Types = OperandTypes<Config>>
+using Gemm = TiledGemm<
+    typename Config::Target,
+    TileShape<typename Config::Target, typename Types::AInput, typename Types::BInput,
+              typename Config::Instruction, Types::accumulation, Config::rows, Config::columns,
+              Config::depth, Config::waves_down, Config::waves_across, Config::stages>,
+    sizeof(typename Config::A), sizeof(typename Config::B)>;
 
 }  // namespace quantkernels::gpu::portable::gemm

@@ -4,53 +4,55 @@
 #include <cstdint>
 
 #include "gpu/common/gemm_epilogue.hpp"
+#include "gpu/common/pdl.hpp"
 #include "gpu/portable/gemm/loops.hpp"
 #include "problem/gemm.hpp"
 
 namespace quantkernels::gpu::portable::gemm {
 
 template <class Schedule>
-struct GemmParameters {
-  /// With a split of K, its out is the workspace, and has G matrices for each split.
+struct Parameters {
+  /// With split-K, its out is the workspace, and has G matrices for each split.
   GemmProblem problem;
   Schedule schedule;
   std::int64_t first_block;  ///< This launch's.
 };
 
-/// Writes one strip of a wave's sums to shared memory. A loop in place of the recursion would
-/// become an index, which registers cannot have.
-template <class Shape, int strip = 0>
-QK_DEVICE void share_strip(const typename Shape::Sums& sums, int wanted,
-                           typename Shape::Results& shared) {
-  using Sums = Shape::Sums;
-  using Layout = Sums::Layout;
-  if constexpr (strip + 1 < Shape::strips) {
-    if (strip != wanted) return share_strip<Shape, strip + 1>(sums, wanted, shared);
+/// Writes one row of a wave's MMA tiles to shared memory. A loop in place of the recursion would
+/// index registers by a variable, and so spill them.
+template <class Shape, int mma_row = 0>
+QK_DEVICE void stage_mma_row(const typename Shape::AccTile& acc, int wanted,
+                             typename Shape::Results& shared) {
+  using AccTile = Shape::AccTile;
+  using Layout = AccTile::Layout;
+  if constexpr (mma_row + 1 < Shape::mma_rows) {
+    if (mma_row != wanted) return stage_mma_row<Shape, mma_row + 1>(acc, wanted, shared);
   }
-  constexpr int run = Layout::run < 4 ? Layout::run : 4;
-  using Values = Vector<typename Shape::Sum, run>;
+  constexpr int width = Layout::adjacent < 4 ? Layout::adjacent : 4;
+  using Values = Vector<typename Shape::Sum, width>;
   QK_UNROLL for (int i = 0; i < Layout::rows; ++i) {
-    auto* to = &shared.sums[Shape::wave_row() / Shape::strips + Sums::row(i)]
-                           [Shape::wave_column() + Sums::first_column()];
-    QK_UNROLL for (int j = 0; j < Sums::lane_columns; j += run) {
+    auto* to = &shared.acc[Shape::wave_row() / Shape::mma_rows + AccTile::row(i)]
+                          [Shape::wave_column() + AccTile::first_column()];
+    QK_UNROLL for (int j = 0; j < AccTile::lane_columns; j += width) {
       Values values;
-      QK_UNROLL for (int k = 0; k < run; ++k) values.at[k] = sums(strip * Layout::rows + i, j + k);
-      *reinterpret_cast<Values*>(to + Sums::column_offset(j)) = values;
+      QK_UNROLL for (int k = 0; k < width; ++k) values.at[k] =
+          acc(mma_row * Layout::rows + i, j + k);
+      *reinterpret_cast<Values*>(to + AccTile::column_offset(j)) = values;
     }
   }
-  keep_instruction_order();  // Nor may the strips' stores be merged into one with an index.
+  keep_instruction_order();  // Merging these stores would also index registers.
 }
 
 /// By way of shared memory, so that neighbouring threads write neighbouring elements.
 template <class Shape>
-QK_DEVICE void store_sums(const typename Shape::Sums& sums, const GemmProblem& problem,
-                          const GemmTile& tile) {
+QK_DEVICE void store_tile(const typename Shape::AccTile& acc, const GemmProblem& problem,
+                          const WorkTile& tile) {
   using Sum = Shape::Sum;
-  constexpr int run = 4;
-  constexpr int row_runs = Shape::columns / run;
+  constexpr int width = 4;
+  constexpr int row_vectors = Shape::columns / width;
   constexpr int height = Shape::Instruction::m;
   auto& shared = shared_memory<typename Shape::Shared>().results;
-  const int column = thread_index() % row_runs * run;
+  const int column = thread_index() % row_vectors * width;
   const bool has_columns = column < tile.columns;
 
   shared_memory_barrier();
@@ -59,19 +61,19 @@ QK_DEVICE void store_sums(const typename Shape::Sums& sums, const GemmProblem& p
         load_row_scale(problem, tile.group, tile.first_row + thread_index());
   }
   with_out_type<Sum>(problem, [&]<class Out>(Out) {
-    const OutColumns<Out, run> out(problem, tile.split * problem.groups + tile.group,
-                                   tile.first_column + (has_columns ? column : 0));
+    const OutColumns<Out, width> out(problem, tile.split * problem.groups + tile.group,
+                                     tile.first_column + (has_columns ? column : 0));
 #pragma unroll 1
-    for (int strip = 0; strip < Shape::strips && strip * height < tile.rows; ++strip) {
-      share_strip<Shape>(sums, strip, shared);
+    for (int mma_row = 0; mma_row < Shape::mma_rows && mma_row * height < tile.rows; ++mma_row) {
+      stage_mma_row<Shape>(acc, mma_row, shared);
       shared_memory_barrier();
 #pragma unroll 1
-      for (int place = thread_index() / row_runs; place < Shape::rows / Shape::strips;
-           place += Shape::threads / row_runs) {
-        const int row = place / height * Shape::wave_rows + strip * height + place % height;
+      for (int place = thread_index() / row_vectors; place < Shape::rows / Shape::mma_rows;
+           place += Shape::threads / row_vectors) {
+        const int row = place / height * Shape::wave_rows + mma_row * height + place % height;
         if (!has_columns || row >= tile.rows) break;
         out.store(tile.first_row + row, shared.row_scales[row],
-                  Vector(*reinterpret_cast<const Vector<Sum, run>*>(&shared.sums[place][column])));
+                  Vector(*reinterpret_cast<const Vector<Sum, width>*>(&shared.acc[place][column])));
       }
       shared_memory_barrier();
     }
@@ -80,21 +82,20 @@ QK_DEVICE void store_sums(const typename Shape::Sums& sums, const GemmProblem& p
 
 template <class Shape>
 __global__ void __launch_bounds__(Shape::threads, Shape::least_occupancy)
-    gemm_kernel(const GemmParameters<typename Shape::Schedule> parameters) {
+    gemm_kernel(const Parameters<typename Shape::Schedule> parameters) {
   const GemmProblem& problem = parameters.problem;
-  let_next_kernel_start();
-  wait_for_previous_kernel();
-  const GemmTile tile = parameters.schedule.tile(problem, parameters.first_block + block_index());
+  pdl_release_and_wait();
+  const WorkTile tile = parameters.schedule.tile(problem, parameters.first_block + block_index());
   if (tile.rows <= 0) return;
 
   BlockInputs<Shape> inputs(problem, tile);
-  WaveSums<Shape> sums;
-  if (inputs.depth > 0 && PipelinedLoop<Shape>::takes(inputs)) {
-    PipelinedLoop<Shape>(inputs).run(sums);
+  WaveAccumulator<Shape> acc;
+  if (inputs.k > 0 && PipelinedLoop<Shape>::takes(inputs)) {
+    PipelinedLoop<Shape>(inputs).run(acc);
   } else {
-    run_general_loop(inputs, sums);
+    run_general_loop(inputs, acc);
   }
-  store_sums<Shape>(sums.total(), problem, tile);
+  store_tile<Shape>(acc.total(), problem, tile);
 }
 
 }  // namespace quantkernels::gpu::portable::gemm

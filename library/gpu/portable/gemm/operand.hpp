@@ -1,4 +1,4 @@
-// An operand of the portable GEMM: in global memory as it is given, and one step of it in shared
+// An operand of the portable GEMM: in global memory as it is given, and one k-block of it in shared
 // memory, as the matrix instruction takes it.
 #pragma once
 
@@ -14,7 +14,7 @@
 
 namespace quantkernels::gpu::portable::gemm {
 
-/// A byte whose format the problem names. Formats that differ in nothing else so share one kernel.
+/// A byte whose format is chosen at run time, so that several formats share one kernel.
 template <class... Formats>
 struct AnyOf {
   std::uint8_t bits;
@@ -54,25 +54,25 @@ struct OperandPanel {
   std::int64_t row_stride;
   std::int64_t depth_stride;
   int rows;
-  int depth = 0;
+  int k = 0;
   DType type;
 };
 
 /// Rows that run along K, in chunks of 16 bytes.
-template <class InputType, class Element, int row_count, int tile_depth>
+template <class InputType, class Element, int row_count, int tile_k>
 class OperandTile {
  public:
   using Input = InputType;
   static constexpr int rows = row_count;
-  static constexpr int depth = tile_depth;
-  static constexpr int row_chunks = depth * sizeof(Element) / 16;
+  static constexpr int k = tile_k;
+  static constexpr int row_chunks = k * sizeof(Element) / 16;
   static constexpr bool widens = sizeof(Input) < sizeof(Element);
   static constexpr bool is_halved =
       std::is_same_v<Input, E4M3> && std::is_same_v<Element, E4M3Fnuz>;
 
   /// The elements in 16 bytes of the input, and how many of those a row takes.
   static constexpr int input_chunk = 16 / sizeof(Input);
-  static constexpr int row_input_chunks = depth / input_chunk;
+  static constexpr int row_input_chunks = k / input_chunk;
 
   /// `first_row` is a multiple of 16, and costs nothing if it is a constant.
   QK_DEVICE const WholeChunk& at(int first_row, int row, int chunk) const {

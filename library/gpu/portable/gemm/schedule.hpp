@@ -10,34 +10,34 @@
 
 namespace quantkernels::gpu::portable::gemm {
 
-struct GemmTile {
+struct WorkTile {
   int group;
   int split;
   int first_row;
   int rows;  ///< Not positive for a block with nothing to do.
   int first_column;
   int columns;
-  int depth_begin;
-  int depth_end;
+  int k_begin;
+  int k_end;
 };
 
 /// The groups' tiles of rows are numbered in one sequence of slots. With `group_offsets`, group g's
 /// begin at slot `offsets[g] / tile_rows + g`: that leaves each enough, and needs no running total.
 template <int tile_rows, int tile_columns, bool has_chiplets>
-class GemmSchedule {
+class TileSchedule {
  public:
-  /// Each split but the last takes `split_depth` of K.
-  GemmSchedule(const GemmProblem& problem, int splits, int split_depth)
+  /// Each split but the last takes `k_per_split` of K.
+  TileSchedule(const GemmProblem& problem, int splits, int k_per_split)
       : row_tiles_(ceil_div(problem.m, tile_rows)),
         column_tiles_(ceil_div(problem.n, tile_columns)),
         splits_(splits),
-        split_depth_(split_depth),
+        k_per_split_(k_per_split),
         slots_(problem.has_group_offsets ? std::int64_t{problem.groups} + problem.m / tile_rows
                                          : std::int64_t{problem.groups} * row_tiles_) {}
 
   QK_HOST_DEVICE std::int64_t blocks() const { return slots_ * column_tiles_ * splits_; }
 
-  QK_DEVICE GemmTile tile(const GemmProblem& problem, std::int64_t launched) const {
+  QK_DEVICE WorkTile tile(const GemmProblem& problem, std::int64_t launched) const {
     const std::int64_t block = has_chiplets ? in_chiplet_order(launched, blocks()) : launched;
     // Blocks that run together cover a few rows of tiles, and find most of a and b in the cache.
     constexpr int band = 8;
@@ -52,15 +52,15 @@ class GemmSchedule {
     const int skipped = row_tile >= 0 && row_tile < row_tiles_ ? row_tile * tile_rows : rows.size();
     const int split = across % splits_;
     const int first_column = across / splits_ * tile_columns;
-    const int depth = split * split_depth_;
+    const int k = split * k_per_split_;
     return {.group = group,
             .split = split,
             .first_row = rows.begin + skipped,
             .rows = at_most(rows.size() - skipped, tile_rows),
             .first_column = first_column,
             .columns = at_most(problem.n - first_column, tile_columns),
-            .depth_begin = depth,
-            .depth_end = depth + at_most(problem.k - depth, split_depth_)};
+            .k_begin = k,
+            .k_end = k + at_most(problem.k - k, k_per_split_)};
   }
 
  private:
@@ -93,7 +93,7 @@ class GemmSchedule {
   int row_tiles_;
   int column_tiles_;
   int splits_;
-  int split_depth_;
+  int k_per_split_;
   std::int64_t slots_;
 };
 

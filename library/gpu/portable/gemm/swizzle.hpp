@@ -1,5 +1,5 @@
-// The portable GEMM's two permutations: of a tile's chunks, for the banks of shared memory, and of
-// the blocks, for the caches. Plain C++, so that tests can read it.
+// The portable GEMM's swizzles: of a tile's chunks, against bank conflicts, and of the blocks, for
+// L2. Plain C++, so that host tests can include it.
 #pragma once
 
 #include <cstdint>

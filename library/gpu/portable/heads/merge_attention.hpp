@@ -29,34 +29,34 @@ __global__ void __launch_bounds__(merge_threads) merge_rows(const MergeParameter
   const RowPlace place = problem.place_of(row < problem.rows ? row : 0);
   const int column = lanes.column();
   const int columns = row < problem.rows ? problem.size - column : 0;
-  join_stream();
+  pdl_wait_and_release();
 
   // Each part is read while the one before it is added, and the first while the LSEs are.
   using Input = typename Config::Input;
   const auto read = [&](int part) {
-    return StoredRun<Input>::read(place.in<const Input>(problem.parts[part].out) + column, 0,
-                                  columns);
+    return StoredVector<Input>::read(place.in<const Input>(problem.parts[part].out) + column, 0,
+                                     columns);
   };
-  StoredRun<Input> next = read(0);
+  StoredVector<Input> next = read(0);
   const float largest = columns > 0 ? problem.largest_lse(place) : 0.0F;
-  Run<> sums{};
+  RowVector<> sums{};
   float total = 0;
   for (int part = 0; columns > 0 && part < problem.part_count; ++part) {
-    const StoredRun<Input> stored = next;
+    const StoredVector<Input> stored = next;
     if (part + 1 < problem.part_count) next = read(part + 1);
     const float lse = *place.in<const float>(problem.parts[part].lse);
     const float weight = fast_exp2((lse - largest) * std::numbers::log2e_v<float>);
     if (weight == 0) continue;
     total += weight;
-    const Run<> values = stored.widened();
-    QK_UNROLL for (int at = 0; at < run_columns; ++at) sums.at[at] += weight * values.at[at];
+    const RowVector<> values = stored.widened();
+    QK_UNROLL for (int at = 0; at < vector_size; ++at) sums.at[at] += weight * values.at[at];
   }
 
   // The LSE may replace a part's, which all of a row's lanes read.
   block_barrier();
   if (columns <= 0) return;
   with_built_type<float, Fp16, Bf16>(problem.out_type, [&]<class Out>() {
-    store_run(place.in<Out>(problem.out) + column, sums, columns, total == 0 ? 0 : 1 / total);
+    store_vector(place.in<Out>(problem.out) + column, sums, columns, total == 0 ? 0 : 1 / total);
   });
   if (problem.lse.data != nullptr && column == 0) {
     *place.in<float>(problem.lse) = largest + fast_log2(total) * std::numbers::ln2_v<float>;

@@ -23,14 +23,14 @@ struct HeadsParameters {
 };
 
 /// Over the block's rows, in a fixed order.
-template <int runs_per_thread>
-QK_DEVICE void sum_columns(const Run<> (&runs)[runs_per_thread], RowLanes lanes, int size,
+template <int thread_vectors>
+QK_DEVICE void sum_columns(const RowVector<> (&vectors)[thread_vectors], RowLanes lanes, int size,
                            float* sums) {
-  constexpr int rows_at_once = QuantizeHeadsProblem::tile_tokens / runs_per_thread;
+  constexpr int rows_at_once = QuantizeHeadsProblem::tile_tokens / thread_vectors;
   __shared__ float by_row[rows_at_once][max_head_size];
-  QK_UNROLL for (int at = 0; at < run_columns; ++at) {
+  QK_UNROLL for (int at = 0; at < vector_size; ++at) {
     float sum = 0;
-    QK_UNROLL for (const Run<>& run : runs) sum += run.at[at];
+    QK_UNROLL for (const RowVector<>& vector : vectors) sum += vector.at[at];
     by_row[lanes.row()][lanes.column() + at] = sum;
   }
   block_barrier();
@@ -41,18 +41,18 @@ QK_DEVICE void sum_columns(const Run<> (&runs)[runs_per_thread], RowLanes lanes,
 }
 
 template <class Config>
-__global__ void __launch_bounds__(max_head_size / run_columns * Config::rows_at_once)
+__global__ void __launch_bounds__(max_head_size / vector_size * Config::rows_at_once)
     pass_over_heads(const HeadsParameters parameters) {
   constexpr int wave_size = Config::Target::wave_size;
   constexpr int rows_at_once = Config::rows_at_once;
-  constexpr int runs_per_thread = QuantizeHeadsProblem::tile_tokens / rows_at_once;
+  constexpr int thread_vectors = QuantizeHeadsProblem::tile_tokens / rows_at_once;
   const QuantizeHeadsProblem& problem = parameters.problem;
   const RowLanes lanes = parameters.lanes;
   const std::int64_t unit = parameters.first_block + block_index();
   const std::int64_t tile_index = parameters.heads.divide(unit).quotient;
   const int head = static_cast<int>(parameters.heads.divide(unit).remainder);
   const int column = lanes.column();
-  join_stream();
+  pdl_wait_and_release();
   const TokenTile tile = problem.tile(tile_index);
   const auto token = [&](int index) { return tile.first + index * rows_at_once + lanes.row(); };
   const auto columns = [&](int index) {
@@ -60,36 +60,36 @@ __global__ void __launch_bounds__(max_head_size / run_columns * Config::rows_at_
   };
 
   using Input = typename Config::Input;
-  StoredRun<Input> stored[runs_per_thread];
-  QK_UNROLL for (int index = 0; index < runs_per_thread; ++index) {
+  StoredVector<Input> stored[thread_vectors];
+  QK_UNROLL for (int index = 0; index < thread_vectors; ++index) {
     const Input* row = problem.input.row<const Input>(tile.sequence, token(index), head);
-    stored[index] = StoredRun<Input>::read(row + column, 0, columns(index));
+    stored[index] = StoredVector<Input>::read(row + column, 0, columns(index));
   }
-  Run<> runs[runs_per_thread];
-  // Runs that rotate together share their signs. More would spill registers.
+  RowVector<> vectors[thread_vectors];
+  // Vectors that rotate together share their signs. More would spill registers.
   using targets::Architecture;
   constexpr Architecture architecture = Config::Target::architecture;
   constexpr int together =
       architecture == Architecture::ampere || architecture == Architecture::ada ? 1 : 2;
-  QK_UNROLL for (int first = 0; first < runs_per_thread; first += together) {
+  QK_UNROLL for (int first = 0; first < thread_vectors; first += together) {
     QK_UNROLL for (int index = first; index < first + together; ++index) {
-      runs[index] = stored[index].widened();
+      vectors[index] = stored[index].widened();
     }
-    rotate<together>(runs + first, problem.hadamard, column);
+    rotate<together>(vectors + first, problem.hadamard, column);
   }
   if (parameters.pass == HeadPass::sum_columns) {
-    sum_columns(runs, lanes, problem.size,
+    sum_columns(vectors, lanes, problem.size,
                 static_cast<float*>(parameters.scratch) + unit * problem.size);
     return;
   }
 
   if (problem.mean.is_present) {
-    // A column at a time, since a whole run of means would not fit the registers.
+    // A column at a time, since a whole vector of means would not fit the registers.
     const float* means = problem.mean.address(tile.sequence, head) + column;
-    QK_UNROLL for (int at = 0; at < run_columns; ++at) {
+    QK_UNROLL for (int at = 0; at < vector_size; ++at) {
       const float mean = at < columns(0) ? means[at] : 0.0F;
-      QK_UNROLL for (int index = 0; index < runs_per_thread; ++index) {
-        if (columns(index) > 0) runs[index].at[at] -= mean;
+      QK_UNROLL for (int index = 0; index < thread_vectors; ++index) {
+        if (columns(index) > 0) vectors[index].at[at] -= mean;
       }
     }
   }
@@ -97,7 +97,7 @@ __global__ void __launch_bounds__(max_head_size / run_columns * Config::rows_at_
   const bool computes_shared = problem.output.computes_scales && !is_per_token;
   MagnitudeBits amax = 0;
   if (computes_shared || parameters.pass == HeadPass::find_amax) {
-    QK_UNROLL for (const Run<>& run : runs) amax = larger(amax, amax_of(run));
+    QK_UNROLL for (const RowVector<>& vector : vectors) amax = larger(amax, amax_of(vector));
     amax = largest_in_block<wave_size>(amax, rows_at_once << lanes.shift);
   }
   if (parameters.pass == HeadPass::find_amax) {
@@ -109,14 +109,14 @@ __global__ void __launch_bounds__(max_head_size / run_columns * Config::rows_at_
   if (computes_shared || (!is_per_token && tile.tokens > 0)) {
     multiplier = problem.multiplier(tile_index, tile, tile.first, head, amax, thread_index() == 0);
   }
-  QK_UNROLL for (int index = 0; index < runs_per_thread; ++index) {
-    if (is_per_token) amax = largest_in_lanes<wave_size>(amax_of(runs[index]), lanes.lanes());
+  QK_UNROLL for (int index = 0; index < thread_vectors; ++index) {
+    if (is_per_token) amax = largest_in_lanes<wave_size>(amax_of(vectors[index]), lanes.lanes());
     if (columns(index) <= 0) continue;
     if (is_per_token) {
       multiplier = problem.multiplier(tile_index, tile, token(index), head, amax, column == 0);
     }
     auto* to = problem.output.values.row<typename Config::Codes>(tile.sequence, token(index), head);
-    store_run(to + column, runs[index], columns(index), multiplier);
+    store_vector(to + column, vectors[index], columns(index), multiplier);
   }
 }
 
@@ -125,7 +125,7 @@ template <class Target>
 __global__ void __launch_bounds__(finish_threads) finish_pass(const HeadsParameters parameters) {
   const QuantizeHeadsProblem& problem = parameters.problem;
   const std::int64_t block = parameters.first_block + block_index();
-  join_stream();
+  pdl_wait_and_release();
   if (parameters.pass == HeadPass::sum_columns) {
     const std::int64_t index = block * finish_threads + thread_index();
     if (index < problem.mean_count()) {

@@ -1,5 +1,5 @@
-// append_kv's usual case: aligned rows, given scales, and nothing but the rotary embedding.
-// A thread holds the two runs that turn into each other, and so needs no other thread.
+// append_kv's fast path: aligned rows, given scales, and RoPE alone. A thread holds both vectors of
+// a rotation, and so needs no other thread.
 #pragma once
 
 #include <algorithm>
@@ -11,13 +11,13 @@
 
 namespace quantkernels::gpu::portable::heads {
 
-inline constexpr int paired_columns = 2 * run_columns;
+inline constexpr int paired_columns = 2 * vector_size;
 /// A thread takes this many heads of a token, which share their slot and their angles.
 inline constexpr int paired_heads = 2;
 
-inline bool has_paired_runs(const AppendKvProblem& problem) {
+inline bool has_paired_vectors(const AppendKvProblem& problem) {
   const auto is_whole = [](const void* data, int element_bytes, std::int64_t strides) {
-    return is_aligned(data, run_columns * element_bytes) && strides % run_columns == 0;
+    return is_aligned(data, vector_size * element_bytes) && strides % vector_size == 0;
   };
   const auto has_whole_rows = [&](const HeadTensor& tensor, DType type) {
     return is_whole(tensor.data, size_of(type),
@@ -42,28 +42,28 @@ inline bool has_paired_runs(const AppendKvProblem& problem) {
 }
 
 template <class Input>
-QK_DEVICE Run<> load_angles(const RotaryEmbedding& rotary, const RotaryTable& table,
-                            std::int64_t position, int pair) {
-  return rotary.is_fp32 ? StoredRun<float>::read(table.row<float>(position) + pair).widened()
-                        : StoredRun<Input>::read(table.row<Input>(position) + pair).widened();
+QK_DEVICE RowVector<> load_angles(const RotaryEmbedding& rotary, const RotaryTable& table,
+                                  std::int64_t position, int pair) {
+  return rotary.is_fp32 ? StoredVector<float>::read(table.row<float>(position) + pair).widened()
+                        : StoredVector<Input>::read(table.row<Input>(position) + pair).widened();
 }
 
-QK_DEVICE void turn_pair(float& x, float& y, float cos, float sin) {
+QK_DEVICE void rope_pair(float& x, float& y, float cos, float sin) {
   const float old_x = x;
   x = x * cos - y * sin;
   y = y * cos + old_x * sin;
 }
 
-QK_DEVICE void turn_runs(Run<> (&runs)[2], const Run<>& cos, const Run<>& sin,
-                         bool is_interleaved) {
+QK_DEVICE void rope_vectors(RowVector<> (&vectors)[2], const RowVector<>& cos,
+                            const RowVector<>& sin, bool is_interleaved) {
   if (is_interleaved) {
-    QK_UNROLL for (int pair = 0; pair < run_columns; ++pair) {
-      float* const at = runs[2 * pair / run_columns].at + 2 * pair % run_columns;
-      turn_pair(at[0], at[1], cos.at[pair], sin.at[pair]);
+    QK_UNROLL for (int pair = 0; pair < vector_size; ++pair) {
+      float* const at = vectors[2 * pair / vector_size].at + 2 * pair % vector_size;
+      rope_pair(at[0], at[1], cos.at[pair], sin.at[pair]);
     }
   } else {
-    QK_UNROLL for (int pair = 0; pair < run_columns; ++pair) {
-      turn_pair(runs[0].at[pair], runs[1].at[pair], cos.at[pair], sin.at[pair]);
+    QK_UNROLL for (int pair = 0; pair < vector_size; ++pair) {
+      rope_pair(vectors[0].at[pair], vectors[1].at[pair], cos.at[pair], sin.at[pair]);
     }
   }
 }
@@ -77,18 +77,18 @@ QK_DEVICE void append_pairs(const AppendKvProblem& problem, IndexErrorFlag flag,
   const RotaryEmbedding& rotary = problem.rotary;
   const bool has_position = role != AppendKvProblem::values && rotary.positions.is_present();
   const int pair = (start - rotary.first_column) / 2;
-  const bool turns = has_position && pair >= 0 && pair < rotary.pairs;
-  const bool takes_halves = turns && !rotary.is_interleaved;
+  const bool has_rope = has_position && pair >= 0 && pair < rotary.pairs;
+  const bool takes_halves = has_rope && !rotary.is_interleaved;
   const int column = takes_halves ? rotary.first_column + pair : start;
-  const int distance = takes_halves ? rotary.pairs : run_columns;
+  const int distance = takes_halves ? rotary.pairs : vector_size;
   // An odd last head is done twice.
   const auto head = [&](int index) { return std::min(first_head + index, part.heads - 1); };
 
-  StoredRun<Input> stored[paired_heads][2];
+  StoredVector<Input> stored[paired_heads][2];
   QK_UNROLL for (int index = 0; index < paired_heads; ++index) {
     const Input* from = part.input.row<const Input>(0, token, head(index)) + column;
-    stored[index][0] = StoredRun<Input>::read(from);
-    stored[index][1] = StoredRun<Input>::read(from + distance);
+    stored[index][0] = StoredVector<Input>::read(from);
+    stored[index][1] = StoredVector<Input>::read(from + distance);
   }
   const std::int64_t position = has_position ? rotary.position_of(token) : 0;
   const auto [batch, place, has_bad_slot] = problem.destination(role, token);
@@ -96,9 +96,9 @@ QK_DEVICE void append_pairs(const AppendKvProblem& problem, IndexErrorFlag flag,
   if (batch < 0) return;
   if (position < 0) flag.raise(IndexError::position);
 
-  Run<> cos{};
-  Run<> sin{};
-  if (turns && position >= 0) {
+  RowVector<> cos{};
+  RowVector<> sin{};
+  if (has_rope && position >= 0) {
     cos = load_angles<Input>(rotary, rotary.cos, position, pair);
     sin = load_angles<Input>(rotary, rotary.sin, position, pair);
   }
@@ -109,12 +109,12 @@ QK_DEVICE void append_pairs(const AppendKvProblem& problem, IndexErrorFlag flag,
   }
 
   QK_UNROLL for (int index = 0; index < paired_heads; ++index) {
-    Run<> runs[2] = {stored[index][0].widened(), stored[index][1].widened()};
-    if (turns) turn_runs(runs, cos, sin, rotary.is_interleaved);
+    RowVector<> vectors[2] = {stored[index][0].widened(), stored[index][1].widened()};
+    if (has_rope) rope_vectors(vectors, cos, sin, rotary.is_interleaved);
     const float multiplier = position < 0 || has_bad_slot ? NAN : 1.0F / scales[index];
     const auto store = [&]<class T>(T* row) {
-      store_words(row + column, StoredRun<T>::of(runs[0], multiplier).words);
-      store_words(row + column + distance, StoredRun<T>::of(runs[1], multiplier).words);
+      store_words(row + column, StoredVector<T>::of(vectors[0], multiplier).words);
+      store_words(row + column + distance, StoredVector<T>::of(vectors[1], multiplier).words);
     };
     if (output.has_codes) {
       store(output.values.row<typename Config::Codes>(batch, place, head(index)));

@@ -61,16 +61,16 @@ struct NormGradients {
           {.blocks = layout.blocks,
            .threads = layout.threads,
            .shared_bytes = lines.are_shared ? layout.rows * lines.size * real_bytes : 0,
-           .starts_early = true,
+           .uses_pdl = true,
            .max_shared_bytes = shared_limit},
-          call, NormBackwardParameters{layout, lines, prefetches, problem});
+          call, BackwardParameters{layout, lines, prefetches, problem});
     }
     if (lines.size == 0) return;
     BlockSumParameters parameters{lines, layout.blocks, problem.width, {}};
     std::ranges::copy_if(gradients_of(problem), parameters.gradients, &ColumnVector::is_present);
     launch<Target, sum_blocks<Tile>>({.blocks = ceil_div(lines.size, parameters.columns),
                                       .threads = parameters.threads,
-                                      .starts_early = true},
+                                      .uses_pdl = true},
                                      call, parameters);
   }
 

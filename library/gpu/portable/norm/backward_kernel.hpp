@@ -10,7 +10,7 @@
 
 namespace quantkernels::gpu::portable::norm {
 
-struct NormBackwardParameters {
+struct BackwardParameters {
   RowLayout layout;
   SumLines lines;
   bool prefetches;  ///< The rows after next
@@ -20,43 +20,44 @@ struct NormBackwardParameters {
 template <class Tile>
 class NormBackward {
  public:
-  using Real = typename Share<Tile>::Real;
-  using Values = typename Share<Tile>::Values;
-  using Fetched = typename Share<Tile>::Fetched;
+  using Real = typename RowFragment<Tile>::Real;
+  using Values = typename RowFragment<Tile>::Values;
+  using Fetched = typename RowFragment<Tile>::Fetched;
 
-  QK_DEVICE NormBackward(const NormBackwardParameters& parameters, const Seat<Tile>& seat)
+  QK_DEVICE NormBackward(const BackwardParameters& parameters, const ThreadCoord<Tile>& coord)
       : layout_(parameters.layout),
         problem_(parameters.problem),
         per_column_(1 / static_cast<Real>(layout_.width)),
-        seat_(seat),
-        reducer_(layout_, seat),
-        columns_(parameters.lines, layout_, seat) {}
+        coord_(coord),
+        reducer_(layout_, coord),
+        columns_(parameters.lines, layout_, coord) {}
 
-  QK_DEVICE static void prefetch(const NormBackwardProblem& problem, const Share<Tile>& share) {
-    share.prefetch(problem.input);
-    share.prefetch(problem.grad_output);
+  QK_DEVICE static void prefetch(const NormBackwardProblem& problem,
+                                 const RowFragment<Tile>& fragment) {
+    fragment.prefetch(problem.input);
+    fragment.prefetch(problem.grad_output);
   }
 
   QK_DEVICE void held_rows(std::int64_t row, bool prefetches) {
     Inputs inputs;
     if constexpr (looks_ahead) {
-      inputs = fetch(share_of(row));
+      inputs = fetch(fragment_of(row));
       keep_weights();
     }
     for (; row < layout_.row_count; row += layout_.row_step) {
-      const Share<Tile> share = share_of(row);
-      const ShareDropout<Tile> dropout(problem_, share);
-      if constexpr (!looks_ahead) inputs = fetch(share);
+      const RowFragment<Tile> fragment = fragment_of(row);
+      const FragmentDropout<Tile> dropout(problem_, fragment);
+      if constexpr (!looks_ahead) inputs = fetch(fragment);
       Terms terms = terms_of(inputs);
       Fetched incoming;
       if constexpr (looks_ahead) {
-        incoming = fetch_incoming(share);
-        inputs = fetch(share_of(row + layout_.row_step));
-        if (prefetches) prefetch(problem_, share_of(row + 2 * layout_.row_step));
+        incoming = fetch_incoming(fragment);
+        inputs = fetch(fragment_of(row + layout_.row_step));
+        if (prefetches) prefetch(problem_, fragment_of(row + 2 * layout_.row_step));
       }
-      weigh<true>(share, dropout, terms);
-      if constexpr (!looks_ahead) incoming = fetch_incoming(share);
-      store(share, dropout, terms, reduce(row_sums(terms)), incoming);
+      apply_weights<true>(fragment, dropout, terms);
+      if constexpr (!looks_ahead) incoming = fetch_incoming(fragment);
+      store(fragment, dropout, terms, reduce(row_sums(terms)), incoming);
     }
     columns_.release(0);
     columns_.write_total();
@@ -71,19 +72,19 @@ class NormBackward {
       int rows = 0;
       for (; rows < batch && row(rows) < layout_.row_count; ++rows) {
         const RowSums sums = measure(row(rows));
-        if (seat_.rank == 0) batch_sums[rows][seat_.slot] = sums;
+        if (coord_.rank == 0) batch_sums[rows][coord_.slot] = sums;
       }
       block_barrier();
       // Backward, what was read last is still in the cache.
       for (int chunk = layout_.chunks - 1; chunk >= 0; --chunk) {
         for (int index = rows - 1; index >= 0; --index) {
-          const Share<Tile> share = share_of(row(index), chunk);
-          const ShareDropout<Tile> dropout(problem_, share);
-          const Inputs inputs = fetch(share);
-          const Fetched incoming = fetch_incoming(share);
+          const RowFragment<Tile> fragment = fragment_of(row(index), chunk);
+          const FragmentDropout<Tile> dropout(problem_, fragment);
+          const Inputs inputs = fetch(fragment);
+          const Fetched incoming = fetch_incoming(fragment);
           Terms terms = terms_of(inputs);
-          weigh<true>(share, dropout, terms);
-          store(share, dropout, terms, batch_sums[index][seat_.slot], incoming);
+          apply_weights<true>(fragment, dropout, terms);
+          store(fragment, dropout, terms, batch_sums[index][coord_.slot], incoming);
         }
         columns_.release(chunk);
       }
@@ -107,7 +108,7 @@ class NormBackward {
 
   struct Terms {
     Values normalized;  ///< ẑ
-    Values gradient;    ///< The output's, and after `weigh`, g
+    Values gradient;    ///< The output's, and after `apply_weights`, g
     Real rstd;
   };
 
@@ -120,20 +121,20 @@ class NormBackward {
     }
   };
 
-  QK_DEVICE Share<Tile> share_of(std::int64_t first_row, int chunk = 0) const {
-    return {layout_, seat_, first_row, chunk};
+  QK_DEVICE RowFragment<Tile> fragment_of(std::int64_t first_row, int chunk = 0) const {
+    return {layout_, coord_, first_row, chunk};
   }
 
-  QK_DEVICE Inputs fetch(const Share<Tile>& share) const {
+  QK_DEVICE Inputs fetch(const RowFragment<Tile>& fragment) const {
     const auto statistic = [&](const RowTensor& tensor, bool is_used) -> Real {
-      return is_used && share.row_exists() ? *share.template row_of<const Real>(tensor) : 0;
+      return is_used && fragment.row_exists() ? *fragment.template row_of<const Real>(tensor) : 0;
     };
-    return {share.fetch(problem_.input), share.fetch(problem_.grad_output),
+    return {fragment.fetch(problem_.input), fragment.fetch(problem_.grad_output),
             statistic(problem_.mean, !problem_.is_rms), statistic(problem_.rstd, true)};
   }
 
-  QK_DEVICE Fetched fetch_incoming(const Share<Tile>& share) const {
-    return problem_.grad_sum.is_present ? share.fetch(problem_.grad_sum) : Fetched{};
+  QK_DEVICE Fetched fetch_incoming(const RowFragment<Tile>& fragment) const {
+    return problem_.grad_sum.is_present ? fragment.fetch(problem_.grad_sum) : Fetched{};
   }
 
   QK_DEVICE static Terms terms_of(const Inputs& inputs) {
@@ -148,14 +149,15 @@ class NormBackward {
 
   /// Takes the gradient back through the steps that follow ẑ.
   template <bool sums_columns>
-  QK_DEVICE void weigh(const Share<Tile>& share, const ShareDropout<Tile>& dropout, Terms& terms) {
+  QK_DEVICE void apply_weights(const RowFragment<Tile>& fragment,
+                               const FragmentDropout<Tile>& dropout, Terms& terms) {
     Values& gradient = terms.gradient;
-    share.combine(gradient, problem_.smoothing, std::multiplies{});
+    fragment.combine(gradient, problem_.smoothing, std::multiplies{});
     dropout.apply(DropoutPlace::after, gradient);
     if constexpr (sums_columns) {
       columns_.template add<weight_sum>(
-          share, [&](int i) { return gradient.at[i] * terms.normalized.at[i]; });
-      columns_.template add<bias_sum>(share, [&](int i) { return gradient.at[i]; });
+          fragment, [&](int i) { return gradient.at[i] * terms.normalized.at[i]; });
+      columns_.template add<bias_sum>(fragment, [&](int i) { return gradient.at[i]; });
     }
     if constexpr (looks_ahead) {
       unrolled<Tile::values / 4>([&](int at) {
@@ -163,7 +165,7 @@ class NormBackward {
         unrolled<4>([&](int i) { gradient.at[4 * at + i] *= weights.at[i]; });
       });
     } else {
-      multiply_by_weights(share, gradient);
+      multiply_by_weights(fragment, gradient);
     }
   }
 
@@ -180,14 +182,14 @@ class NormBackward {
   QK_DEVICE void keep_weights() const {
     Values weights;
     unrolled<Tile::values>([&](int i) { weights.at[i] = 1; });
-    multiply_by_weights(share_of(0), weights);
+    multiply_by_weights(fragment_of(0), weights);
     unrolled<Tile::values>([&](int i) { kept_weights(i / 4).at[i % 4] = weights.at[i]; });
   }
 
-  QK_DEVICE void multiply_by_weights(const Share<Tile>& share, Values& values) const {
+  QK_DEVICE void multiply_by_weights(const RowFragment<Tile>& fragment, Values& values) const {
     const Real offset = problem_.weight_offset;
-    share.combine(values, problem_.weight,
-                  [&](Real value, Real weight) { return value * (weight + offset); });
+    fragment.combine(values, problem_.weight,
+                     [&](Real value, Real weight) { return value * (weight + offset); });
   }
 
   QK_DEVICE static RowSums row_sums(const Terms& terms) {
@@ -199,23 +201,23 @@ class NormBackward {
   }
 
   QK_DEVICE RowSums reduce(const RowSums& own) {
-    turn_ ^= 1;
-    return reducer_.sum(own, turn_);
+    phase_ ^= 1;
+    return reducer_.sum(own, phase_);
   }
 
   QK_DEVICE RowSums measure(std::int64_t row) {
     RowSums sums{};
     for (int chunk = 0; chunk < layout_.chunks; ++chunk) {
-      const Share<Tile> share = share_of(row, chunk);
-      const ShareDropout<Tile> dropout(problem_, share);
-      Terms terms = terms_of(fetch(share));
-      weigh<false>(share, dropout, terms);
+      const RowFragment<Tile> fragment = fragment_of(row, chunk);
+      const FragmentDropout<Tile> dropout(problem_, fragment);
+      Terms terms = terms_of(fetch(fragment));
+      apply_weights<false>(fragment, dropout, terms);
       sums = sums + row_sums(terms);
     }
     return reduce(sums);
   }
 
-  QK_DEVICE void store(const Share<Tile>& share, const ShareDropout<Tile>& dropout,
+  QK_DEVICE void store(const RowFragment<Tile>& fragment, const FragmentDropout<Tile>& dropout,
                        const Terms& terms, const RowSums& sums, const Fetched& incoming) {
     const Real mean_gradient = problem_.is_rms ? 0 : sums.gradient * per_column_;
     const Real mean_product = sums.product * per_column_;
@@ -226,29 +228,29 @@ class NormBackward {
     });
     if (problem_.grad_sum.is_present)
       unrolled<Tile::values>([&](int i) { dz.at[i] += incoming[i]; });
-    share.store(problem_.grad_residual, dz);
+    fragment.store(problem_.grad_residual, dz);
     dropout.apply(DropoutPlace::before, dz);
-    share.store(problem_.grad_input, dz);
-    columns_.template add<input_bias_sum>(share, [&](int i) { return dz.at[i]; });
+    fragment.store(problem_.grad_input, dz);
+    columns_.template add<input_bias_sum>(fragment, [&](int i) { return dz.at[i]; });
   }
 
   const RowLayout& layout_;
   const NormBackwardProblem& problem_;
   Real per_column_;
-  const Seat<Tile>& seat_;
+  const ThreadCoord<Tile>& coord_;
   RowReducer<Tile> reducer_;
   ColumnSums<Tile> columns_;
-  int turn_ = 0;
+  int phase_ = 0;
 };
 
 template <class Tile>
 __global__ void __launch_bounds__(Tile::max_threads)
-    norm_backward(const NormBackwardParameters parameters) {
-  const Seat<Tile> seat(parameters.layout);
+    norm_backward(const BackwardParameters parameters) {
+  const ThreadCoord<Tile> coord(parameters.layout);
   const std::int64_t first_row = std::int64_t{block_index()} * parameters.layout.rows;
-  NormBackward<Tile>::prefetch(parameters.problem, {parameters.layout, seat, first_row});
-  join_stream();
-  NormBackward<Tile> norm(parameters, seat);
+  NormBackward<Tile>::prefetch(parameters.problem, {parameters.layout, coord, first_row});
+  pdl_wait_and_release();
+  NormBackward<Tile> norm(parameters, coord);
   if constexpr (Tile::holds_rows) {
     norm.held_rows(first_row, parameters.prefetches);
   } else {

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "gpu/common/pdl.hpp"
-#include "gpu/portable/norm/share.hpp"
+#include "gpu/portable/norm/fragment.hpp"
 
 namespace quantkernels::gpu::portable::norm {
 
@@ -23,11 +23,12 @@ struct SumLines {
 template <class Tile>
 class ColumnSums {
  public:
-  using Real = typename Share<Tile>::Real;
-  using Values = typename Share<Tile>::Values;
+  using Real = typename RowFragment<Tile>::Real;
+  using Values = typename RowFragment<Tile>::Values;
 
-  QK_DEVICE ColumnSums(const SumLines& lines, const RowLayout& layout, const Seat<Tile>& seat)
-      : lines_(lines), layout_(layout), seat_(seat) {
+  QK_DEVICE ColumnSums(const SumLines& lines, const RowLayout& layout,
+                       const ThreadCoord<Tile>& coord)
+      : lines_(lines), layout_(layout), coord_(coord) {
     for (int chunk = 0; chunk < layout.chunks; ++chunk) {
       for_each_kind([&]<ColumnSum kind>() {
         if (is_held(kind) && Tile::holds_rows) return;
@@ -38,12 +39,12 @@ class ColumnSums {
 
   /// `term(index)` gives each value's.
   template <ColumnSum kind, class Term>
-  QK_DEVICE void add(const Share<Tile>& share, const Term& term) {
+  QK_DEVICE void add(const RowFragment<Tile>& fragment, const Term& term) {
     if (lines_.starts[kind] < 0) return;
     if constexpr (is_held(kind)) {
       unrolled<Tile::values>([&](int i) { held_[kind].at[i] += term(i); });
     } else {
-      update<kind, true>(share, term);
+      update<kind, true>(fragment, term);
     }
   }
 
@@ -93,7 +94,7 @@ class ColumnSums {
   }
 
   /// The thread's columns. Every slot has a row among the tensor's first ones.
-  QK_DEVICE Share<Tile> places(int chunk) const { return {layout_, seat_, 0, chunk}; }
+  QK_DEVICE RowFragment<Tile> places(int chunk) const { return {layout_, coord_, 0, chunk}; }
 
   QK_DEVICE Real* total() const {
     return static_cast<Real*>(lines_.workspace) + block_index() * lines_.block_stride;
@@ -105,12 +106,12 @@ class ColumnSums {
 
   /// No other thread touches these places before `write_total`.
   template <ColumnSum kind, bool adds, class Term>
-  QK_DEVICE void update(const Share<Tile>& share, const Term& term) const {
-    Real* const first = line(seat_.slot) + lines_.starts[kind];
+  QK_DEVICE void update(const RowFragment<Tile>& fragment, const Term& term) const {
+    Real* const first = line(coord_.slot) + lines_.starts[kind];
     constexpr int pieces = Tile::vector_size / piece_size;
     unrolled<Tile::vectors>([&](int vector) {
-      if (!share.has(vector)) return;
-      auto* const place = reinterpret_cast<Piece*>(first + share.column(vector));
+      if (!fragment.has(vector)) return;
+      auto* const place = reinterpret_cast<Piece*>(first + fragment.column(vector));
       unrolled<pieces>([&](int piece) {
         Piece sums = adds ? place[piece] : Piece{};
         unrolled<piece_size>(
@@ -122,7 +123,7 @@ class ColumnSums {
 
   const SumLines& lines_;
   const RowLayout& layout_;
-  const Seat<Tile>& seat_;
+  const ThreadCoord<Tile>& coord_;
   Values held_[2]{};
 };
 
@@ -150,7 +151,7 @@ __global__ void __launch_bounds__(BlockSumParameters::threads)
   const int lane = thread_index() % columns;
   const int at = block_index() * columns + lane;
   const SumLines& lines = parameters.lines;
-  join_stream();
+  pdl_wait_and_release();
 
   Real sum = 0;
   if (at < lines.size) {

@@ -12,12 +12,12 @@
 namespace quantkernels::gpu::portable::norm {
 
 template <class Real>
-struct NormParameters {
+struct ForwardParameters {
   RowLayout layout;
   std::int64_t first_row;
-  int early_blocks;  ///< Those that send for their rows while the previous kernel drains
-  int kept_chunks;   ///< How many of each thread's chunks wait in shared memory
-  Real per_column;   ///< 1 / width
+  int prefetching_blocks;  ///< Those that prefetch their rows before the PDL wait
+  int kept_chunks;         ///< How many of each thread's chunks wait in shared memory
+  Real per_column;         ///< 1 / width
   Real eps;
   NormProblem problem;
 };
@@ -25,41 +25,41 @@ struct NormParameters {
 template <class Tile>
 class NormForward {
  public:
-  using Real = typename Share<Tile>::Real;
-  using Values = typename Share<Tile>::Values;
-  using Output = NormOutput<Tile>;
+  using Real = typename RowFragment<Tile>::Real;
+  using Values = typename RowFragment<Tile>::Values;
+  using Output = ForwardOutput<Tile>;
 
-  QK_DEVICE NormForward(const NormParameters<Real>& parameters, const Seat<Tile>& seat)
+  QK_DEVICE NormForward(const ForwardParameters<Real>& parameters, const ThreadCoord<Tile>& coord)
       : layout_(parameters.layout),
         problem_(parameters.problem),
         kept_chunks_(parameters.kept_chunks),
         per_column_(parameters.per_column),
         eps_(parameters.eps),
-        seat_(seat),
-        reducer_(layout_, seat) {}
+        coord_(coord),
+        reducer_(layout_, coord) {}
 
   QK_DEVICE void prefetch(std::int64_t first_row) const {
-    const Share<Tile> share(layout_, seat_, first_row);
-    share.prefetch(problem_.input);
-    share.prefetch(problem_.residual);
+    const RowFragment<Tile> fragment(layout_, coord_, first_row);
+    fragment.prefetch(problem_.input);
+    fragment.prefetch(problem_.residual);
     if (block_index() != 0) return;
-    share.prefetch(problem_.weight);
-    share.prefetch(problem_.bias);
+    fragment.prefetch(problem_.weight);
+    fragment.prefetch(problem_.bias);
   }
 
   QK_DEVICE void held_rows(std::int64_t first_row) {
-    const Share<Tile> share(layout_, seat_, first_row);
-    const ShareDropout<Tile> dropout(problem_, share);
-    Values values = gather(share, dropout);
-    share.store(problem_.sum, values);
+    const RowFragment<Tile> fragment(layout_, coord_, first_row);
+    const FragmentDropout<Tile> dropout(problem_, fragment);
+    Values values = gather(fragment, dropout);
+    fragment.store(problem_.sum, values);
 
     if (!problem_.is_rms) {
-      const Real mean = settle_mean(share, total(values));
-      share.for_each_present([&](int i) { values.at[i] -= mean; });
+      const Real mean = settle_mean(fragment, total(values));
+      fragment.for_each_present([&](int i) { values.at[i] -= mean; });
     }
-    const Real rstd = settle_rstd(share, squares(values));
+    const Real rstd = settle_rstd(fragment, squares(values));
 
-    const Output output(problem_, seat_, share);
+    const Output output(problem_, coord_, fragment);
     output.normalize(values, rstd, dropout);
     const bool needs_row_amax = Output::needs_row_amax(problem_);
     const MagnitudeBits amax = needs_row_amax || problem_.has_amax ? output.largest(values) : 0;
@@ -70,13 +70,13 @@ class NormForward {
   QK_DEVICE void chunked_rows(std::int64_t first_row) {
     Moments own;
     for (int chunk = 0; chunk < layout_.chunks; ++chunk) {
-      const Share<Tile> share(layout_, seat_, first_row, chunk);
-      const ShareDropout<Tile> dropout(problem_, share);
-      const Values values = gather(share, dropout);
+      const RowFragment<Tile> fragment(layout_, coord_, first_row, chunk);
+      const FragmentDropout<Tile> dropout(problem_, fragment);
+      const Values values = gather(fragment, dropout);
       if (chunk < kept_chunks_) keep(chunk, values);
-      own.add(share, values, problem_.is_rms);
+      own.add(fragment, values, problem_.is_rms);
     }
-    const Share<Tile> first(layout_, seat_, first_row);
+    const RowFragment<Tile> first(layout_, coord_, first_row);
     const Real mean = problem_.is_rms ? 0 : settle_mean(first, own.count * own.mean);
     const Real rstd = settle_rstd(first, own.squares_about(mean));
 
@@ -85,12 +85,12 @@ class NormForward {
     MagnitudeBits row_amax = 0;
     for (bool stores = !Output::needs_row_amax(problem_);; stores = true) {
       for (int chunk = 0; chunk < layout_.chunks; ++chunk) {
-        const Share<Tile> share(layout_, seat_, first_row, chunk);
-        const ShareDropout<Tile> dropout(problem_, share);
-        Values values = chunk < kept_chunks_ ? kept(chunk) : gather(share, dropout);
-        if (stores) share.store(problem_.sum, values);
+        const RowFragment<Tile> fragment(layout_, coord_, first_row, chunk);
+        const FragmentDropout<Tile> dropout(problem_, fragment);
+        Values values = chunk < kept_chunks_ ? kept(chunk) : gather(fragment, dropout);
+        if (stores) fragment.store(problem_.sum, values);
         unrolled<Tile::values>([&](int i) { values.at[i] -= mean; });
-        const Output output(problem_, seat_, share);
+        const Output output(problem_, coord_, fragment);
         output.normalize(values, rstd, dropout);
         amax = larger(amax, output.largest(values));
         if (stores) output.store(values, row_amax);
@@ -111,32 +111,33 @@ class NormForward {
       return own_squares + count * (mean - centre) * (mean - centre);
     }
 
-    QK_DEVICE void add(const Share<Tile>& share, Values values, bool is_rms) {
-      if (!share.has(0)) return;
+    QK_DEVICE void add(const RowFragment<Tile>& fragment, Values values, bool is_rms) {
+      if (!fragment.has(0)) return;
       Real added = 0;
-      unrolled<Tile::vectors>([&](int at) { added += share.has(at) ? Tile::vector_size : 0; });
+      unrolled<Tile::vectors>([&](int at) { added += fragment.has(at) ? Tile::vector_size : 0; });
       const Real next = is_rms ? 0 : mean + (total(values) - added * mean) / (count + added);
-      share.for_each_present([&](int i) { values.at[i] -= next; });
+      fragment.for_each_present([&](int i) { values.at[i] -= next; });
       *this = {count + added, next, squares_about(next) + squares(values)};
     }
   };
 
   /// z = dropout(input + input_bias) + residual
-  QK_DEVICE Values gather(const Share<Tile>& share, const ShareDropout<Tile>& dropout) const {
-    const auto input = share.fetch(problem_.input);
+  QK_DEVICE Values gather(const RowFragment<Tile>& fragment,
+                          const FragmentDropout<Tile>& dropout) const {
+    const auto input = fragment.fetch(problem_.input);
     Values z;
     // Without the steps in between, there are registers to have both loads in flight.
     if (problem_.residual.is_present && !problem_.input_bias.is_present &&
         problem_.dropout.place != DropoutPlace::before) {
-      const auto residual = share.fetch(problem_.residual);
+      const auto residual = fragment.fetch(problem_.residual);
       unrolled<Tile::values>([&](int i) { z.at[i] = input[i] + residual[i]; });
       return z;
     }
     unrolled<Tile::values>([&](int i) { z.at[i] = input[i]; });
-    share.combine(z, problem_.input_bias, std::plus{});
+    fragment.combine(z, problem_.input_bias, std::plus{});
     dropout.apply(DropoutPlace::before, z);
     if (problem_.residual.is_present) {
-      const auto residual = share.fetch(problem_.residual);
+      const auto residual = fragment.fetch(problem_.residual);
       unrolled<Tile::values>([&](int i) { z.at[i] += residual[i]; });
     }
     return z;
@@ -158,22 +159,23 @@ class NormForward {
     return sum_of(values, [](Real value) { return value * value; });
   }
 
-  QK_DEVICE Real settle_mean(const Share<Tile>& share, Real own_total) {
+  QK_DEVICE Real settle_mean(const RowFragment<Tile>& fragment, Real own_total) {
     const Real total = reducer_.sum(own_total, 0);
     const Real rough = total * per_column_;
     // The correction makes it exact where a quotient would be, so that a constant row gives 0.
-    return save(share, problem_.mean,
+    return save(fragment, problem_.mean,
                 rough + (total - rough * static_cast<Real>(layout_.width)) * per_column_);
   }
 
-  QK_DEVICE Real settle_rstd(const Share<Tile>& share, Real own_squares) {
-    return save(share, problem_.rstd,
+  QK_DEVICE Real settle_rstd(const RowFragment<Tile>& fragment, Real own_squares) {
+    return save(fragment, problem_.rstd,
                 inverse_square_root(reducer_.sum(own_squares, 1) * per_column_ + eps_));
   }
 
-  QK_DEVICE Real save(const Share<Tile>& share, const RowTensor& statistic, Real value) const {
-    if (statistic.is_present && seat_.rank == 0 && share.row_exists())
-      *share.template row_of<Real>(statistic) = value;
+  QK_DEVICE Real save(const RowFragment<Tile>& fragment, const RowTensor& statistic,
+                      Real value) const {
+    if (statistic.is_present && coord_.rank == 0 && fragment.row_exists())
+      *fragment.template row_of<Real>(statistic) = value;
     return value;
   }
 
@@ -185,7 +187,7 @@ class NormForward {
     if (thread_index() == 0) GlobalAtomics::raise(problem_.amax, raised_amax(before, amax));
   }
 
-  /// Each thread has its own places in shared memory, which so need no barrier.
+  /// Each thread has its own places in shared memory, so no barrier is needed.
   QK_DEVICE static Real& kept_value(int chunk, int index) {
     return (&shared_memory<Real>())[(chunk * Tile::values + index) * Tile::max_threads +
                                     thread_index()];
@@ -206,19 +208,19 @@ class NormForward {
   int kept_chunks_;
   Real per_column_;
   Real eps_;
-  const Seat<Tile>& seat_;
+  const ThreadCoord<Tile>& coord_;
   RowReducer<Tile> reducer_;
 };
 
 template <class Tile>
 __global__ void __launch_bounds__(Tile::max_threads)
-    norm_forward(const NormParameters<typename Share<Tile>::Real> parameters) {
+    norm_forward(const ForwardParameters<typename RowFragment<Tile>::Real> parameters) {
   const RowLayout& layout = parameters.layout;
-  const Seat<Tile> seat(layout);
-  NormForward<Tile> norm(parameters, seat);
+  const ThreadCoord<Tile> coord(layout);
+  NormForward<Tile> norm(parameters, coord);
   const std::int64_t row = parameters.first_row + std::int64_t{block_index()} * layout.rows;
-  if (block_index() < parameters.early_blocks) norm.prefetch(row);
-  join_stream();
+  if (block_index() < parameters.prefetching_blocks) norm.prefetch(row);
+  pdl_wait_and_release();
   if constexpr (Tile::holds_rows) {
     norm.held_rows(row);
   } else {

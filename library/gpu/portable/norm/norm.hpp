@@ -15,7 +15,7 @@ struct AmaxStart {
 
 template <class Tile>
 __global__ void start_amax(const AmaxStart start) {
-  join_stream();
+  pdl_wait_and_release();
   *start.amax = start.accumulates ? raised_amax(*start.amax, 0) : 0;
 }
 
@@ -49,15 +49,15 @@ struct Norm {
 
   static void run(const Problem& problem, const Launch& call) {
     if (problem.has_amax && (!problem.accumulates_amax || problem.rows == 0)) {
-      launch<Target, start_amax<Tile>>({.blocks = 1, .threads = 1, .starts_early = true}, call,
+      launch<Target, start_amax<Tile>>({.blocks = 1, .threads = 1, .uses_pdl = true}, call,
                                        AmaxStart{problem.amax, problem.accumulates_amax});
     }
     if (problem.rows == 0) return;
     const RowLayout layout = layout_of(problem, call.device);
-    NormParameters<Real> parameters{
+    ForwardParameters<Real> parameters{
         .layout = layout,
         .first_row = 0,
-        .early_blocks = early_blocks(layout, call.device),
+        .prefetching_blocks = prefetching_blocks(layout, call.device),
         .kept_chunks = std::min(layout.chunks, max_kept_chunks),
         .per_column = Real{1} / static_cast<Real>(std::max(problem.width, 1)),
         .eps = static_cast<Real>(problem.eps),
@@ -68,19 +68,19 @@ struct Norm {
       launch<Target, norm_forward<Tile>>({.blocks = static_cast<int>(ceil_div(rows, layout.rows)),
                                           .threads = layout.threads,
                                           .shared_bytes = parameters.kept_chunks * chunk_bytes,
-                                          .starts_early = true,
+                                          .uses_pdl = true,
                                           .max_shared_bytes = max_kept_chunks * chunk_bytes},
                                          call, parameters);
     }
   }
 
  private:
-  static constexpr int chunk_bytes = Tile::max_threads * sizeof(typename Share<Tile>::Values);
+  static constexpr int chunk_bytes = Tile::max_threads * sizeof(typename RowFragment<Tile>::Values);
   static constexpr int max_kept_chunks =
       Tile::holds_rows ? 0 : spare_shared_bytes<Target> / chunk_bytes;
 
-  /// Measured on an H100: sending for more slows the previous kernel by as much as it saves.
-  static int early_blocks(const RowLayout& layout, const DeviceProperties& device) {
+  /// Measured on an H100: prefetching more slows the previous kernel by as much as it saves.
+  static int prefetching_blocks(const RowLayout& layout, const DeviceProperties& device) {
     constexpr int bytes_per_unit = 32 * 1024;
     constexpr int bytes_per_thread = Tile::values * sizeof(typename Tile::Input);
     return device.compute_units * bytes_per_unit / (layout.threads * bytes_per_thread);
@@ -92,7 +92,7 @@ struct Norm {
         problem.rows, problem.width,
         {.compute_units = device.compute_units,
          .threads = 128,
-         .min_lanes = problem.has_block_scales ? NormOutput<Tile>::block_lanes : 1});
+         .min_lanes = problem.has_block_scales ? ForwardOutput<Tile>::block_lanes : 1});
   }
 };
 

@@ -11,27 +11,28 @@
 namespace quantkernels::gpu::portable::norm {
 
 template <class Tile>
-class NormOutput {
+class ForwardOutput {
  public:
-  using Real = typename Share<Tile>::Real;
-  using Values = typename Share<Tile>::Values;
+  using Real = typename RowFragment<Tile>::Real;
+  using Values = typename RowFragment<Tile>::Values;
 
-  QK_DEVICE NormOutput(const NormProblem& problem, const Seat<Tile>& seat, const Share<Tile>& share)
-      : problem_(problem), seat_(seat), share_(share) {}
+  QK_DEVICE ForwardOutput(const NormProblem& problem, const ThreadCoord<Tile>& coord,
+                          const RowFragment<Tile>& fragment)
+      : problem_(problem), coord_(coord), fragment_(fragment) {}
 
   QK_DEVICE static bool needs_row_amax(const NormProblem& problem) {
     return problem.scale_source == NormScales::computed && !problem.has_block_scales;
   }
 
   /// Turns z − mean into y.
-  QK_DEVICE void normalize(Values& values, Real rstd, const ShareDropout<Tile>& dropout) const {
+  QK_DEVICE void normalize(Values& values, Real rstd, const FragmentDropout<Tile>& dropout) const {
     unrolled<Tile::values>([&](int i) { values.at[i] *= rstd; });
     const Real offset = problem_.weight_offset;
-    share_.combine(values, problem_.weight,
-                   [&](Real value, Real weight) { return value * (weight + offset); });
-    share_.combine(values, problem_.bias, std::plus{});
+    fragment_.combine(values, problem_.weight,
+                      [&](Real value, Real weight) { return value * (weight + offset); });
+    fragment_.combine(values, problem_.bias, std::plus{});
     dropout.apply(DropoutPlace::after, values);
-    share_.combine(values, problem_.smoothing, std::multiplies{});
+    fragment_.combine(values, problem_.smoothing, std::multiplies{});
   }
 
   /// Among `count` of the thread's vectors.
@@ -39,7 +40,7 @@ class NormOutput {
   QK_DEVICE MagnitudeBits largest(const Values& y, int first = 0) const {
     MagnitudeBits amax = 0;
     unrolled<count>([&](int index) {
-      if (!share_.has(first + index)) return;
+      if (!fragment_.has(first + index)) return;
       unrolled<size>([&](int i) {
         amax = larger(amax, magnitude_of(static_cast<float>(y.at[(first + index) * size + i])));
       });
@@ -49,7 +50,7 @@ class NormOutput {
 
   /// The whole wave calls it. `row_amax` matters only if `needs_row_amax`.
   QK_DEVICE void store(const Values& y, MagnitudeBits row_amax) const {
-    if (problem_.output_type == problem_.type) return share_.store(problem_.output, y);
+    if (problem_.output_type == problem_.type) return fragment_.store(problem_.output, y);
 
     const Registers<float, blocks> multipliers = settle_scales(y, row_amax);
     Registers<float, Tile::values> scaled;
@@ -72,20 +73,20 @@ class NormOutput {
   /// Reads or writes the scales, and gives each block's multiplier. A block's lanes all hold the
   /// same blocks, so each does the divisions for one.
   QK_DEVICE Registers<float, blocks> settle_scales(const Values& y, MagnitudeBits amax) const {
-    const int own = seat_.rank % blocks;
-    float* place = share_.template row_of<float>(problem_.scales);
-    bool exists = share_.row_exists();
-    bool is_writer = seat_.rank == 0;
+    const int own = coord_.rank % blocks;
+    float* place = fragment_.template row_of<float>(problem_.scales);
+    bool exists = fragment_.row_exists();
+    bool is_writer = coord_.rank == 0;
     if (problem_.has_block_scales) {
       unrolled<blocks>([&](int block) {
         const MagnitudeBits of_block =
             largest_in_sub_group(largest<block_vectors>(y, block * block_vectors), block_lanes);
         if (block == own) amax = of_block;
       });
-      const unsigned column = share_.column(own * block_vectors);
+      const unsigned column = fragment_.column(own * block_vectors);
       place += column / block_size * problem_.block_stride;
       exists = exists && column / block_size * block_size < problem_.width + 0U;
-      is_writer = seat_.rank % block_lanes < blocks;
+      is_writer = coord_.rank % block_lanes < blocks;
     }
 
     float scale = 1;
@@ -119,10 +120,11 @@ class NormOutput {
   }
 
   QK_DEVICE void store_codes(const Codes& codes) const {
-    auto* const line = share_.template row_of<std::uint8_t>(problem_.output) + share_.column(0);
+    auto* const line =
+        fragment_.template row_of<std::uint8_t>(problem_.output) + fragment_.column(0);
     unrolled<Tile::vectors>([&](int vector) {
-      if (!share_.has(vector)) return;
-      std::uint8_t* const to = line + vector * seat_.lanes * size;
+      if (!fragment_.has(vector)) return;
+      std::uint8_t* const to = line + vector * coord_.lanes * size;
       if constexpr (size == 1) {
         *to = static_cast<std::uint8_t>(codes.at[vector / 4] >> 8 * (vector % 4));
       } else {
@@ -134,8 +136,8 @@ class NormOutput {
   }
 
   const NormProblem& problem_;
-  const Seat<Tile>& seat_;
-  const Share<Tile>& share_;
+  const ThreadCoord<Tile>& coord_;
+  const RowFragment<Tile>& fragment_;
 };
 
 }  // namespace quantkernels::gpu::portable::norm

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "gpu/arch/maximum.hpp"
-#include "gpu/portable/norm/share.hpp"
+#include "gpu/portable/norm/fragment.hpp"
 
 namespace quantkernels::gpu::portable::norm {
 
@@ -27,17 +27,17 @@ QK_DEVICE MagnitudeBits largest_in_sub_group(MagnitudeBits value, int lanes) {
   return reduce_in_lanes(value, lanes, [](auto a, auto b) { return larger(a, b); });
 }
 
-/// The whole block makes each call, and all of a row's threads get the same bits. A call has
-/// one barrier, so the next with the same type must take the other `turn`, of 0 and 1.
+/// The whole block makes each call, and all of a row's threads get the same bits. A call has one
+/// barrier, so successive calls with the same type must alternate `phase` between 0 and 1.
 template <class Tile>
 class RowReducer {
  public:
-  QK_DEVICE RowReducer(const RowLayout& layout, const Seat<Tile>& seat)
-      : layout_(layout), seat_(seat) {}
+  QK_DEVICE RowReducer(const RowLayout& layout, const ThreadCoord<Tile>& coord)
+      : layout_(layout), coord_(coord) {}
 
   template <class T>
-  QK_DEVICE T sum(T value, int turn) const {
-    return reduce(value, turn, [](T a, T b) { return a + b; });
+  QK_DEVICE T sum(T value, int phase) const {
+    return reduce(value, phase, [](T a, T b) { return a + b; });
   }
 
   QK_DEVICE MagnitudeBits largest(MagnitudeBits value) const {
@@ -46,23 +46,23 @@ class RowReducer {
 
  private:
   template <class T, class Combine>
-  QK_DEVICE T reduce(T value, int turn, const Combine& combine) const {
-    value = reduce_in_lanes(value, seat_.lanes, combine);
+  QK_DEVICE T reduce(T value, int phase, const Combine& combine) const {
+    value = reduce_in_lanes(value, coord_.lanes, combine);
     if (Tile::max_sub_groups == 1 || layout_.sub_groups == 1) return value;
 
     __shared__ T partials[2][Tile::max_threads / sub_group_lanes];
     if (thread_index() % sub_group_lanes == 0)
-      partials[turn][thread_index() / sub_group_lanes] = value;
+      partials[phase][thread_index() / sub_group_lanes] = value;
     block_barrier();
     constexpr int lanes = std::bit_ceil(unsigned{Tile::max_sub_groups});
     const int other = thread_index() % lanes;
-    const int at = thread_index() / sub_group_lanes - seat_.rank / sub_group_lanes + other;
+    const int at = thread_index() / sub_group_lanes - coord_.rank / sub_group_lanes + other;
     const bool exists = other < layout_.sub_groups && at * sub_group_lanes < layout_.threads;
-    return reduce_in_lanes(exists ? partials[turn][at] : T{}, lanes, combine);
+    return reduce_in_lanes(exists ? partials[phase][at] : T{}, lanes, combine);
   }
 
   const RowLayout& layout_;
-  const Seat<Tile>& seat_;
+  const ThreadCoord<Tile>& coord_;
 };
 
 }  // namespace quantkernels::gpu::portable::norm

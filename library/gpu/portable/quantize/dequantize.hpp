@@ -64,7 +64,7 @@ struct CodeRun {
     float values[size + 3];
     QK_UNROLL
     for (int word = 0; word * 4 < size; ++word) unpack<Input>(codes.at[word], values + 4 * word);
-    const Cut& columns = parameters.tiling.columns;
+    const AxisTiling& columns = parameters.tiling.columns;
     const auto multiply = [&](const auto& scale_of) {
       QK_UNROLL
       for (int index = 0; index < size; ++index) {
@@ -105,7 +105,7 @@ __global__ void __launch_bounds__(dequantize_threads)
   for (int step = 0; step < dequantize_steps; ++step) {
     runs[step].locate(parameters, tile, (step * parameters.threads + thread_index()) * size);
   }
-  join_stream(parameters.threads * dequantize_steps * size, [&] {
+  pdl_wait_and_release(parameters.threads * dequantize_steps * size, [&] {
     QK_UNROLL
     for (const auto& run : runs) run.prefetch_input(parameters);
   });

@@ -27,8 +27,10 @@ struct ElementBatch {
 
   QK_DEVICE ElementBatch(const GeneralParameters& parameters, const Tiling& tiling,
                          const Tile& tile, int first) {
-    const auto block_of = [](unsigned place, const Cut& cut) {
-      return cut.blocks_per_tile == 1 ? 0 : place / static_cast<unsigned>(cut.block_in_tile);
+    const auto block_of = [](unsigned place, const AxisTiling& axis_tiles) {
+      return axis_tiles.blocks_per_tile == 1
+                 ? 0
+                 : place / static_cast<unsigned>(axis_tiles.block_in_tile);
     };
     Offsets at[size];
     QK_UNROLL
@@ -117,7 +119,7 @@ __global__ void __launch_bounds__(general_threads)
     quantize_general(const GeneralParameters parameters) {
   __shared__ GeneralSlots slots;
   const Pass<2>& pass = parameters.pass;
-  join_stream();
+  pdl_wait_and_release();
 #pragma unroll 1
   for (int which = 0; which < pass.output_count; ++which) {
     const TiledOutput& output = pass.outputs[which];

@@ -34,7 +34,8 @@ class Hif8Casts {
  private:
   struct alignas(128) Tables {
     hif8::Table<Format> whole;
-    /// A look-up takes a turn for each line that its wave touches, and bytes lie in fewer lines.
+    /// A look-up costs a cycle for each cache line that its wave touches, and bytes take fewer
+    /// lines.
     std::uint8_t nearest[hif8::entries]{};
 
     static constexpr Tables build() {

@@ -1,7 +1,6 @@
 // The host side that the quantisation kernels share, and the small kernels around their passes.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
@@ -18,9 +17,9 @@ enum class Task { quantize, gated, quant_max };
 template <Task task>
 using ProblemFor = std::conditional_t<task == Task::quant_max, QuantMaxProblem, QuantizeProblem>;
 
-/// May come before `join_stream`: only a packed batch's tiles depend on global memory.
+/// May come before `pdl_wait_and_release`: only a varlen batch's tiles depend on global memory.
 QK_DEVICE Tile tile_of_block(const Tiling& tiling, std::int64_t index) {
-  if (tiling.packed.sequences.packing != Packing::none) wait_for_previous_kernel();
+  if (tiling.varlen.sequences.packing != Packing::none) wait_for_previous_kernel();
   return tiling.tile(index);
 }
 
@@ -38,7 +37,7 @@ struct FillParameters {
 
 template <class Target, class Owner>
 __global__ void fill_scales(const FillParameters parameters) {
-  join_stream_and_pass_on();
+  pdl_release_and_wait();
   const std::int64_t index =
       (parameters.first_block + block_index()) * fill_threads + thread_index();
   if (index < parameters.fill.count) parameters.fill.write(index);
@@ -52,7 +51,7 @@ struct AmaxParameters {
 
 template <class Target, class Owner>
 __global__ void begin_or_end_amax(const AmaxParameters parameters) {
-  join_stream_and_pass_on();
+  pdl_release_and_wait();
   if (parameters.is_end) {
     parameters.scalars.end(parameters.running);
   } else {
@@ -101,7 +100,7 @@ void around_passes(const Problem& problem, const Launch& call, const Passes& pas
     auto* const running = static_cast<float*>(is_in_place ? scalars.amax : call.workspace);
     const auto mark = [&](bool is_end) {
       launch<Target, begin_or_end_amax<Target, Owner>>(
-          {.blocks = 1, .threads = 1, .starts_early = true}, call,
+          {.blocks = 1, .threads = 1, .uses_pdl = true}, call,
           AmaxParameters{scalars, running, is_end});
     };
     if (needs_amax_begun(problem)) mark(false);

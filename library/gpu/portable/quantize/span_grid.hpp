@@ -1,5 +1,5 @@
-// Finding a span. Every thread does this for a few dozen values, so spans are numbered in 32 bits,
-// which takes a third of the instructions that a Tiling does.
+// Finds a span. Every thread does this for only a few dozen values, so spans are numbered in 32
+// bits, which takes a third of the instructions that a Tiling does.
 #pragma once
 
 #include <algorithm>
@@ -12,8 +12,8 @@ namespace quantkernels::gpu::portable::quantize {
 
 inline constexpr int max_spans = 1 << 30;
 
-/// A packed axis with a row of scales for each token. It finds what PackedRows would.
-struct PackedTokens {
+/// A varlen axis with a row of scales for each token. It finds what VarlenRows would.
+struct VarlenTokens {
   Sequences sequences;
   std::int64_t size;
   DivisorOf<int> scale_rows;
@@ -64,12 +64,12 @@ struct SpanGrid {
         row_size(tiling.columns.size),
         block_size(tiling.columns.block),
         scale_stride(tiling.columns.strides.scale),
-        packed{.sequences = tiling.packed.sequences,
+        varlen{.sequences = tiling.varlen.sequences,
                .size = tiling.rows.size,
                .scale_rows = narrowed(tiling.rows.tiles.value()),
                .strides = tiling.rows.strides} {
-    const Cut& rows = tiling.rows;
-    if (rows.size > 1 && !packed.exists())
+    const AxisTiling& rows = tiling.rows;
+    if (rows.size > 1 && !varlen.exists())
       outer[outer_rank++] = {narrowed(rows.size), narrowed(rows.block), rows.strides};
     for (int axis = 0; axis < tiling.batch_rank; ++axis) {
       const Tiling::BatchAxis& of = tiling.batch[axis];
@@ -77,8 +77,8 @@ struct SpanGrid {
     }
   }
 
-  /// May come before `join_stream`, as `tile_of_block` may.
-  template <bool may_be_packed>
+  /// May come before `pdl_wait_and_release`, as `tile_of_block` may.
+  template <bool may_be_varlen>
   QK_DEVICE Tile span(int index) const {
     auto [row, in_row] = per_row.divide(index);
     const auto [block, part] = per_block.divide(in_row);
@@ -86,12 +86,12 @@ struct SpanGrid {
     const std::int64_t first = wide(block) * block_size + in_block;
     std::int64_t left = std::min(block_size - in_block, row_size - first);
     Offsets origin{first, first, first, wide(block) * scale_stride};
-    if (may_be_packed && packed.exists()) {
+    if (may_be_varlen && varlen.exists()) {
       wait_for_previous_kernel();
-      const auto [beyond, scale_row] = packed.scale_rows.divide(row);
-      const std::int64_t token = packed.token_of(scale_row);
+      const auto [beyond, scale_row] = varlen.scale_rows.divide(row);
+      const std::int64_t token = varlen.token_of(scale_row);
       if (token < 0) left = 0;
-      origin.advance(packed.strides, token < 0 ? 0 : token, wide(scale_row));
+      origin.advance(varlen.strides, token < 0 ? 0 : token, wide(scale_row));
       row = beyond;
     }
 #pragma unroll 1
@@ -111,7 +111,7 @@ struct SpanGrid {
   std::int64_t row_size;
   std::int64_t block_size;
   std::int64_t scale_stride;
-  PackedTokens packed;
+  VarlenTokens varlen;
   int outer_rank = 0;
   std::array<OuterAxis, BlockLayout::max_batch_rank + 1> outer{};
 

@@ -1,5 +1,5 @@
-// Quantises spans: runs of adjacent elements that share a scale. A group of threads, from one lane
-// to a whole block, keeps a span in registers between finding its maximum and casting it.
+// Quantises spans: adjacent elements of a row that share a scale, such as a quantisation group.
+// From one lane to a whole block keep a span in registers between finding its amax and casting it.
 #pragma once
 
 #include <algorithm>
@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include "gpu/portable/quantize/launch.hpp"
-#include "gpu/portable/quantize/span_share.hpp"
+#include "gpu/portable/quantize/span_fragment.hpp"
 
 namespace quantkernels::gpu::portable::quantize {
 
@@ -16,33 +16,33 @@ inline constexpr int max_span_threads = 1024;
 template <class Config>
 __global__ void __launch_bounds__(max_span_threads)
     quantize_spans(const SpanParameters parameters) {
-  using Share = SpanShare<Config, Task::quantize>;
-  const Share share(parameters);
-  share.join_stream();
+  using OwnFragment = SpanFragment<Config, Task::quantize>;
+  const OwnFragment fragment(parameters);
+  fragment.pdl_wait_and_release();
 
-  typename Share::Vector real[Share::count];
-  share.load(share.input(), real);
-  const float multiplier = share.settle([&] { return share.largest(real); });
-  if (!parameters.only_measures()) share.store(real, multiplier);
+  typename OwnFragment::Vector real[OwnFragment::count];
+  fragment.load(fragment.input(), real);
+  const float multiplier = fragment.settle([&] { return fragment.largest(real); });
+  if (!parameters.only_measures()) fragment.store(real, multiplier);
 }
 
 template <class Config>
 __global__ void __launch_bounds__(max_span_threads)
     quantize_gated_spans(const SpanParameters parameters) {
-  using Share = SpanShare<Config, Task::gated>;
-  using Vector = typename Share::Vector;
-  const Share share(parameters);
-  share.join_stream();
+  using OwnFragment = SpanFragment<Config, Task::gated>;
+  using Vector = typename OwnFragment::Vector;
+  const OwnFragment fragment(parameters);
+  fragment.pdl_wait_and_release();
 
-  Vector gate[Share::count];
-  Vector up[Share::count];
-  share.load(share.input(), gate);
-  if (parameters.source.has_up) share.load(share.up(), up);
-  float real[Share::count][Vector::size];
+  Vector gate[OwnFragment::count];
+  Vector up[OwnFragment::count];
+  fragment.load(fragment.input(), gate);
+  if (parameters.source.has_up) fragment.load(fragment.up(), up);
+  float real[OwnFragment::count][Vector::size];
   MagnitudeBits largest = 0;
   QK_UNROLL
-  for (int vector = 0; vector < Share::count; ++vector) {
-    if (!share.has(vector)) break;
+  for (int vector = 0; vector < OwnFragment::count; ++vector) {
+    if (!fragment.has(vector)) break;
     QK_UNROLL
     for (int index = 0; index < Vector::size; ++index) real[vector][index] = gate[vector][index];
     activate(parameters.source.activation, real[vector]);
@@ -53,24 +53,24 @@ __global__ void __launch_bounds__(max_span_threads)
     }
   }
 
-  const float multiplier = share.settle([&] { return largest; });
-  if (!parameters.only_measures()) share.store(real, multiplier);
+  const float multiplier = fragment.settle([&] { return largest; });
+  if (!parameters.only_measures()) fragment.store(real, multiplier);
 }
 
 template <class Config>
 __global__ void __launch_bounds__(max_span_threads)
     quant_max_spans(const SpanParameters parameters) {
-  using Share = SpanShare<Config, Task::quant_max>;
+  using OwnFragment = SpanFragment<Config, Task::quant_max>;
   const Scaling& scaling = parameters.scaling;
-  const Share share(parameters);
-  share.join_stream();
+  const OwnFragment fragment(parameters);
+  fragment.pdl_wait_and_release();
 
-  typename Share::Vector real[Share::count];
-  share.load(share.input(), real);
+  typename OwnFragment::Vector real[OwnFragment::count];
+  fragment.load(fragment.input(), real);
   const float multiplier = GlobalAtomics::load(scaling.multiplier);
   const float before = GlobalAtomics::load(scaling.scales);
-  const MagnitudeBits largest = share.largest(real);
-  share.store(real, multiplier);
+  const MagnitudeBits largest = fragment.largest(real);
+  fragment.store(real, multiplier);
   const MagnitudeBits amax =
       largest_in_block<Config::Target::wave_size>(largest, parameters.threads);
   if (thread_index() == 0) GlobalAtomics::raise(scaling.scales, raised_amax(before, amax));
@@ -202,7 +202,7 @@ struct Spans {
     return count;
   }
 
-  /// Pairs are loaded so that the second-level cache is left to the codes, which pays if they fit.
+  /// Pairs are loaded so as to leave L2 to the codes, which pays if those fit.
   static bool takes_pairs(const Problem& problem, int group, int elements) {
     constexpr int pair = 2 * vector_size;
     constexpr std::int64_t cached_codes = 32 << 20;

@@ -1,4 +1,4 @@
-// Quantises a tile of 128 rows that a block keeps in registers, a patch to a thread.
+// Quantises a tile of 128 rows that a block keeps in registers, as thread tiles.
 #pragma once
 
 #include <algorithm>
@@ -6,18 +6,18 @@
 
 #include "generated/targets.hpp"
 #include "gpu/portable/quantize/exchange.hpp"
-#include "gpu/portable/quantize/patch.hpp"
+#include "gpu/portable/quantize/thread_tile.hpp"
 
 namespace quantkernels::gpu::portable::quantize {
 
 struct TileParameters {
   std::int64_t first_block = 0;
   int threads;
-  DivisorOf<int> patches_across;
+  DivisorOf<int> threads_across;
   DType input_type;
   bool writes_rows;     ///< The first output's codes are adjacent along the rows.
   bool writes_columns;  ///< The last output's are adjacent down the columns.
-  PatchBlocks blocks[2];
+  ScaleBlocks blocks[2];
   Pass<2> pass;
 };
 
@@ -37,19 +37,18 @@ struct PlainTile {
   QK_DEVICE Tile get() const { return {rows, columns, {real, up, code, scale}}; }
 };
 
-/// `Config::Input` is the type that a patch holds: after an activation, fp32.
+/// `Config::Input` is the type that a thread tile holds: after an activation, fp32.
 template <class Config, Task task>
 class TileBlock {
  public:
   using Value = typename Config::Input;
-  using ThreadPatch = Patch<Value, typename Config::Output>;
+  using OwnTile = ThreadTile<Value, typename Config::Output>;
   using Vector = RealVector<Value>;
   using Maxima = LineMaxima<Value, Config::rows>;
 
   struct Memory {
     /// Room for one output's widest tile, or for two square ones.
-    static constexpr int maxima_per_output =
-        Config::rows / Vector::size * Maxima::vectors_per_patch_column;
+    static constexpr int maxima_per_output = Config::rows / Vector::size * Maxima::column_pitch;
     static constexpr int squares = std::max(2, Config::columns / Config::rows);
 
     PlainTile tiles[2];
@@ -66,16 +65,16 @@ class TileBlock {
   QK_DEVICE void run() const {
     find_tiles();
     block_barrier();
-    const ThreadPatch patch = load();
-    measure(patch, 0);
-    if (scales_twice()) measure(patch, 1);
+    const OwnTile own = load();
+    measure(own, 0);
+    if (scales_twice()) measure(own, 1);
     block_barrier();
     settle(0, thread_index());
     // From the other end of the block, so that the two overlap.
     if (scales_twice()) settle(1, parameters_.threads - 1 - thread_index());
     if (pass_.only_measures()) return;
     block_barrier();
-    if (patch.exists()) cast(patch);
+    if (own.exists()) cast(own);
     if (!parameters_.writes_columns) return;
     block_barrier();
     const int last = pass_.output_count - 1;
@@ -94,10 +93,11 @@ class TileBlock {
 
   QK_DEVICE Maxima maxima(int which) const {
     return {memory_.maxima + which * Memory::maxima_per_output, parameters_.blocks[which].lines,
-            parameters_.patches_across.value()};
+            parameters_.threads_across.value()};
   }
 
-  /// One thread does this for each output, as it takes as many instructions as a patch's casts.
+  /// One thread does this for each output, as it takes as many instructions as a thread tile's
+  /// casts.
   QK_DEVICE void find_tiles() const {
     // Measuring backward leaves the start in the cache for the pass that follows.
     const std::int64_t place = parameters_.first_block + block_index();
@@ -111,7 +111,7 @@ class TileBlock {
       memory_.slots[1].clear(pass_.outputs[1].tiling, parameters_.threads);
   }
 
-  QK_DEVICE ThreadPatch load() const {
+  QK_DEVICE OwnTile load() const {
     const Tile tile = memory_.tiles[0].get();
     const Offsets& strides = pass_.outputs[0].tiling.rows.strides;
     const bool is_narrow =
@@ -119,25 +119,25 @@ class TileBlock {
     const int bytes = is_narrow ? 2 : 4;
     const void* const input =
         static_cast<const std::uint8_t*>(pass_.source.input) + tile.origin.real * bytes;
-    ThreadPatch patch(tile, parameters_.patches_across);
-    join_stream(parameters_.threads * patch_rows * Vector::size * bytes,
-                [&] { patch.prefetch_from(input, strides.real, bytes); });
+    OwnTile own(tile, parameters_.threads_across);
+    pdl_wait_and_release(parameters_.threads * thread_rows * Vector::size * bytes,
+                         [&] { own.prefetch_from(input, strides.real, bytes); });
     if constexpr (task == Task::gated) {
-      load_activated(patch, pass_.source, parameters_.input_type, tile.origin, strides);
+      load_activated(own, pass_.source, parameters_.input_type, tile.origin, strides);
     } else {
-      patch.load(static_cast<const Value*>(input), strides.real);
+      own.load(static_cast<const Value*>(input), strides.real);
     }
-    return patch;
+    return own;
   }
 
-  QK_DEVICE void measure(const ThreadPatch& patch, int which) const {
+  QK_DEVICE void measure(const OwnTile& own, int which) const {
     const TiledOutput& output = pass_.outputs[which];
     if (!output.scaling.needs_amax()) return;
     if (scales_lines(which)) {
-      maxima(which).write(patch);
-    } else if (patch.exists()) {
-      memory_.slots[which].raise(patch.first_slot(output.tiling, parameters_.blocks[which]),
-                                 largest_magnitudes(patch.real).largest());
+      maxima(which).write(own);
+    } else if (own.exists()) {
+      memory_.slots[which].raise(own.first_slot(output.tiling, parameters_.blocks[which]),
+                                 largest_magnitudes(own.real).largest());
     }
   }
 
@@ -153,24 +153,22 @@ class TileBlock {
                                    });
   }
 
-  QK_DEVICE void cast(const ThreadPatch& patch) const {
+  QK_DEVICE void cast(const OwnTile& own) const {
     const auto encode_rows = [&](int which, const auto& take) {
-      patch.encode_rows(pass_.outputs[which].tiling, parameters_.blocks[which], pass_.cast,
-                        memory_.slots[which], take);
+      own.encode_rows(pass_.outputs[which].tiling, parameters_.blocks[which], pass_.cast,
+                      memory_.slots[which], take);
     };
-    const auto row_writer = [&] {
-      return patch.row_writer(pass_.outputs[0], memory_.tiles[0].code);
-    };
+    const auto row_writer = [&] { return own.row_writer(pass_.outputs[0], memory_.tiles[0].code); };
     // The values are needed again, so there are no registers to keep these codes in.
     if (scales_twice()) encode_rows(0, row_writer());
-    typename ThreadPatch::RowCodes codes[patch_rows];
+    typename OwnTile::RowCodes codes[thread_rows];
     encode_rows(scales_twice() ? 1 : 0, [&](int row, const auto& of_row) { codes[row] = of_row; });
     if (parameters_.writes_rows && !scales_twice()) {
       const auto write = row_writer();
       QK_UNROLL
-      for (int row = 0; row < patch_rows; ++row) write(row, codes[row]);
+      for (int row = 0; row < thread_rows; ++row) write(row, codes[row]);
     }
-    if (parameters_.writes_columns) memory_.columns.write(patch, codes);
+    if (parameters_.writes_columns) memory_.columns.write(own, codes);
   }
 
   const TileParameters& parameters_;
@@ -183,7 +181,7 @@ class TileBlock {
 template <class Config>
 inline constexpr int tile_thread_bound =
     !Config::Target::is_amd && Config::Target::architecture != targets::Architecture::hopper
-        ? std::max(768, Config::rows / patch_rows * Config::columns /
+        ? std::max(768, Config::rows / thread_rows * Config::columns /
                             RealVector<typename Config::Input>::size)
         : 1024;
 

@@ -1,4 +1,4 @@
-// Quantises in tiles: the blocks that span rows, packed batches, and the transposed copy.
+// Quantises in tiles: scale blocks of several rows, varlen batches, and the transposed copy.
 #pragma once
 
 #include <algorithm>
@@ -73,16 +73,16 @@ struct Tiles {
 
   static void run(const Problem& problem, const Launch& call) {
     const auto run_pass = [&](const Pass<2>& pass) {
-      constexpr int patches_down = Config::rows / patch_rows;
+      constexpr int threads_down = Config::rows / thread_rows;
       const int across =
-          round_up(ceil_div(pass.outputs[0].tiling.columns.extent, vector_size), 64 / patches_down);
+          round_up(ceil_div(pass.outputs[0].tiling.columns.extent, vector_size), 64 / threads_down);
       TileParameters parameters{
-          .threads = patches_down * across,
-          .patches_across = DivisorOf<int>(across),
+          .threads = threads_down * across,
+          .threads_across = DivisorOf<int>(across),
           .input_type = problem.input_type,
           .writes_rows = writes_rows(problem),
           .writes_columns = writes_columns(problem),
-          .blocks = {PatchBlocks(pass.outputs[0].tiling), PatchBlocks(pass.outputs[1].tiling)},
+          .blocks = {ScaleBlocks(pass.outputs[0].tiling), ScaleBlocks(pass.outputs[1].tiling)},
           .pass = pass};
       launch_blocks<Target, quantize_tiles<KernelConfig, task>>(pass.tiles(), parameters.threads,
                                                                 call, parameters);
@@ -110,7 +110,7 @@ struct Tiles {
     return {Config::rows, needs_width ? Config::columns : Config::rows};
   }
 
-  /// A patch must lie in one block, in one for each row, or in one for each column.
+  /// A thread tile must lie in one block, in one for each row, or in one for each column.
   static Refusal check_blocks(const BlockLayout& layout, TileShape shape) {
     const auto per_tile = [](const BlockedAxis& axis, int extent) {
       return std::clamp<std::int64_t>(std::min(extent / axis.block, axis.blocks), 1, extent);
@@ -119,7 +119,7 @@ struct Tiles {
     const std::int64_t across = per_tile(layout.columns, shape.columns);
     const bool is_per_row = down > 1 && layout.rows.block == 1;
     const bool is_per_column = layout.columns.block == 1;
-    const bool rows_fit = down == 1 || is_per_row || layout.rows.block % patch_rows == 0;
+    const bool rows_fit = down == 1 || is_per_row || layout.rows.block % thread_rows == 0;
     const bool columns_fit = is_per_column ? !is_per_row : layout.columns.block % vector_size == 0;
     if (rows_fit && columns_fit && down * across <= max_tile_blocks) return {};
     return refuse(

@@ -22,7 +22,7 @@ __global__ void __launch_bounds__(history_threads)
   const UpdateMultipliersProblem& problem = parameters.problem;
   const std::int64_t tensor = parameters.first_block + block_index();
   const StridedFloats history = problem.history(tensor);
-  join_stream();
+  pdl_wait_and_release();
 
   // From the oldest part to the newest, so that each entry is read before it is overwritten.
   MagnitudeBits amax = 0;

@@ -1,4 +1,4 @@
-// A thread's place among a block's rows, and the loads and stores of its share of a row.
+// A thread's place among a block's rows, and the loads and stores of its fragment of a row.
 #pragma once
 
 #include <algorithm>
@@ -25,7 +25,7 @@ QK_DEVICE void unrolled(const Step& step) {
   for (int index = 0; index < count; ++index) step(index);
 }
 
-/// Adjacent elements as they lie in memory: whole pieces of 16 bytes, or below, a single element.
+/// Adjacent elements in their storage type: whole 16-byte vectors, or a single element.
 template <class T, int size>
 struct Adjacent {
   static constexpr int per_piece = 16 / sizeof(T);
@@ -84,10 +84,10 @@ struct Adjacent<T, 1> {
   }
 };
 
-/// Where a thread sits. Threads that only fill up the block's last wave have a slot past its rows.
+/// Threads that only pad the block's last wave have a slot past its rows.
 template <class Tile>
-struct Seat {
-  QK_DEVICE explicit Seat(const RowLayout& layout) : lanes(Tile::lanes_of(layout)) {
+struct ThreadCoord {
+  QK_DEVICE explicit ThreadCoord(const RowLayout& layout) : lanes(Tile::lanes_of(layout)) {
     const auto [quotient, remainder] = layout.row_threads.divide(thread_index());
     slot = quotient;
     rank = remainder;
@@ -99,10 +99,10 @@ struct Seat {
   int rank;  ///< Among that row's threads
 };
 
-/// What a thread holds of one chunk of one row: vectors that lie a sub-group's width apart. A row's
-/// chunks are dealt to its sub-groups in turn. Values outside the tensor load as 0.
+/// A thread's fragment of one chunk of one row: vectors that lie a sub-group's width apart. A row's
+/// sub-groups take its chunks round-robin. Values outside the tensor load as 0.
 template <class Tile>
-class Share {
+class RowFragment {
  public:
   using Input = typename Tile::Input;
   using Real = NormReal<Input>;
@@ -116,13 +116,13 @@ class Share {
   };
 
   /// `first_row` is that of the block's slot 0.
-  QK_DEVICE Share(const RowLayout& layout, const Seat<Tile>& seat, std::int64_t first_row,
-                  int chunk = 0)
-      : row(first_row + seat.slot),
-        first_((chunk * layout.sub_groups + seat.rank / sub_group_lanes) * Tile::chunk_size +
-               seat.rank % sub_group_lanes * size),
-        step_(seat.lanes * size),
-        left_(seat.slot < layout.rows && row < layout.row_count ? layout.width - first_ : no_row) {
+  QK_DEVICE RowFragment(const RowLayout& layout, const ThreadCoord<Tile>& coord,
+                        std::int64_t first_row, int chunk = 0)
+      : row(first_row + coord.slot),
+        first_((chunk * layout.sub_groups + coord.rank / sub_group_lanes) * Tile::chunk_size +
+               coord.rank % sub_group_lanes * size),
+        step_(coord.lanes * size),
+        left_(coord.slot < layout.rows && row < layout.row_count ? layout.width - first_ : no_row) {
     __builtin_assume(first_ >= 0);
   }
 

@@ -1,4 +1,4 @@
-// A wave's two products of decoding, over its slice of the columns of a tile in shared memory.
+// A wave's QK and PV MMAs, over its slice of the columns of a tile in shared memory.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@
 
 namespace quantkernels::gpu::portable::decode {
 
-/// The columns that a wave takes of `size`, in loads that its block's waves are dealt in turn.
+/// A wave's columns out of `size`. The block's waves take the loads round-robin.
 template <class Shape, int size>
 struct ColumnSlice {
   static constexpr int all_loads = size / Shape::load_columns;
@@ -57,7 +57,7 @@ class WaveQueries {
     }
   }
 
-  /// Their products with the keys, over all slices. The whole block calls it.
+  /// The QK scores, summed over all waves' slices. The whole block calls it.
   QK_DEVICE Scores times(Shape::KeyTile& keys, Shape::Shared& shared) const {
     Scores scores;
     QK_UNROLL for (int load = 0; load < Slice::loads; ++load) {
@@ -76,7 +76,7 @@ class WaveQueries {
   }
 
  private:
-  /// Every wave adds in the same order, so that all get the same weights.
+  /// Every wave adds in the same order, so that all get the same probabilities.
   QK_DEVICE static void add_slices(Scores& scores, Shape::Shared& shared) {
     const auto four_of = [&](int wave, int i, int j) -> auto& {
       return shared.slice_scores[wave][(i * Scores::lane_columns + j) / 4][Shape::lane()].at;
@@ -98,32 +98,32 @@ class WaveQueries {
   typename Instruction::A operands_[Slice::loads][Shape::widening];
 };
 
-/// A wave's sums of weighted values.
+/// A wave's PV accumulator.
 template <class Shape>
 class Output {
   using Instruction = Shape::Instruction;
-  using Strip = WaveTile<Instruction, Shape::rows, Instruction::n>;
+  using MmaColumn = WaveTile<Instruction, Shape::rows, Instruction::n>;
   using Slice = ColumnSlice<Shape, Shape::value_size>;
 
  public:
   /// Matrix units truncate as they accumulate, so each tile is summed apart and added in fp32.
   template <class Probabilities>
-  QK_DEVICE void add(const Probabilities& weights, Shape::KeyTile& values) {
+  QK_DEVICE void add(const Probabilities& probs, Shape::KeyTile& values) {
     QK_UNROLL for (int load = 0; load < Slice::loads; ++load) {
       if (!Slice::has(load)) continue;
-      Strip products[Shape::widening];
+      MmaColumn products[Shape::widening];
       QK_UNROLL for (int step = 0; step < Shape::Scores::across; ++step) {
         const auto loaded = values.load_transposed(
             step * Instruction::k, Slice::first_column(load) / Shape::widening, Shape::lane());
         // A word has two columns of two keys. One instruction takes the even columns.
         QK_UNROLL for (int half = 0; half < Shape::widening; ++half) {
-          Instruction::mma(products[half].parts[0][0], weights.operands[step],
+          Instruction::mma(products[half].parts[0][0], probs.operands[step],
                            widened<Shape, 0x3120>(loaded, half));
         }
       }
       for_each([&](int half, int i, int j) {
-        float& sum = sums_[load][half](i, j);
-        sum = __builtin_fmaf(sum, weights.decay[i], products[half](i, j));
+        float& sum = acc_[load][half](i, j);
+        sum = __builtin_fmaf(sum, probs.decay[i], products[half](i, j));
       });
     }
   }
@@ -132,9 +132,10 @@ class Output {
     QK_UNROLL for (int load = 0; load < Slice::loads; ++load) {
       if (!Slice::has(load)) continue;
       for_each([&](int half, int i, int j) {
-        const int column = (Strip::first_column() + Strip::column_offset(j)) * Shape::widening;
-        shared.output.at[Strip::row(i)][Slice::first_column(load) + column + half] =
-            sums_[load][half](i, j);
+        const int column =
+            (MmaColumn::first_column() + MmaColumn::column_offset(j)) * Shape::widening;
+        shared.output.at[MmaColumn::row(i)][Slice::first_column(load) + column + half] =
+            acc_[load][half](i, j);
       });
     }
   }
@@ -143,13 +144,13 @@ class Output {
   template <class Visit>
   QK_DEVICE static void for_each(Visit visit) {
     QK_UNROLL for (int half = 0; half < Shape::widening; ++half) {
-      QK_UNROLL for (int i = 0; i < Strip::lane_rows; ++i) {
-        QK_UNROLL for (int j = 0; j < Strip::lane_columns; ++j) visit(half, i, j);
+      QK_UNROLL for (int i = 0; i < MmaColumn::lane_rows; ++i) {
+        QK_UNROLL for (int j = 0; j < MmaColumn::lane_columns; ++j) visit(half, i, j);
       }
     }
   }
 
-  Strip sums_[Slice::loads][Shape::widening];
+  MmaColumn acc_[Slice::loads][Shape::widening];
 };
 
 }  // namespace quantkernels::gpu::portable::decode

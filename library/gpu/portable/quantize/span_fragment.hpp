@@ -26,17 +26,17 @@ struct SpanParameters {
   QK_DEVICE bool only_measures() const { return scaling.step == ScaleStep::measure; }
 };
 
-/// A thread's share of its group's span: `count` aligned vectors, one group's width apart, and some
-/// of the loose elements before and after the span's vectors.
+/// A thread's fragment of its group's span: `count` aligned vectors, one group's width apart, and
+/// some of the unaligned ("loose") elements at the span's two ends.
 template <class Config, Task task>
-class SpanShare {
+class SpanFragment {
  public:
   using Input = typename Config::Input;
   using Output = typename Config::Output;
   using Vector = RealVector<Input>;
   static constexpr int count = Config::elements / Vector::size;
 
-  QK_DEVICE explicit SpanShare(const SpanParameters& parameters) : parameters_(parameters) {
+  QK_DEVICE explicit SpanFragment(const SpanParameters& parameters) : parameters_(parameters) {
     const int group = thread_index() >> parameters.group_shift;
     lane_ = thread_index() - group * parameters.group_threads;
     const SpanGrid& grid = parameters.grid;
@@ -60,10 +60,10 @@ class SpanShare {
     is_leader_ = exists && lane_ == 0;
   }
 
-  QK_DEVICE void join_stream() const {
+  QK_DEVICE void pdl_wait_and_release() const {
     const bool has_up = task == Task::gated && parameters_.source.has_up;
     constexpr int thread_bytes = Config::elements * sizeof(Input);
-    gpu::join_stream(parameters_.threads * thread_bytes * (has_up ? 2 : 1), [&] {
+    gpu::pdl_wait_and_release(parameters_.threads * thread_bytes * (has_up ? 2 : 1), [&] {
 #pragma unroll 1
       for (int vector = 0; has(vector); ++vector) {
         prefetch_to_l2(input() + place_of(vector));

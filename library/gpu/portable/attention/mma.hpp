@@ -1,4 +1,4 @@
-// A wave's two products: its queries times a tile of keys, and its weights times their values.
+// A wave's two MMAs: QK and PV.
 #pragma once
 
 #include <cstdint>
@@ -11,14 +11,14 @@
 
 namespace quantkernels::gpu::portable::attention {
 
-/// The left side of the first product. It stays in shared memory if the registers have no room, and
-/// otherwise passes through it some columns at a time.
+/// Q, as QK's A operand. It is held in registers if they have room, and reaches them through shared
+/// memory some columns at a time. Otherwise it stays in shared memory.
 template <class Shape>
 class WaveQueries {
   using Instruction = Shape::LogitInstruction;
-  using Products = WaveTile<Instruction, Shape::wave_queries, Shape::keys>;
+  using Scores = WaveTile<Instruction, Shape::wave_queries, Shape::keys>;
   using Shared = Shape::Shared;
-  static constexpr int slices = Shape::depth / slice_depth<Instruction>;
+  static constexpr int slices = Shape::depth / slice_k<Instruction>;
 
  public:
   /// The whole block calls this, and it ends with a barrier.
@@ -30,13 +30,13 @@ class WaveQueries {
     };
     if constexpr (Shape::holds_queries) {
       constexpr int width = Shape::PassingQueries::columns;
-      constexpr int arriving = width / slice_depth<Instruction>;
+      constexpr int arriving = width / slice_k<Instruction>;
 #pragma unroll 1
       for (int column = 0; column < Shape::depth; column += width) {
         copy(shared.passing_queries, source, offset_of, column);
         block_barrier();
         // Only constants can index registers, so the slices move up as others arrive.
-        QK_UNROLL for (int down = 0; down < Products::down; ++down) {
+        QK_UNROLL for (int down = 0; down < Scores::down; ++down) {
           QK_UNROLL for (int slice = 0; slice < slices; ++slice) {
             if (slice + arriving < slices) {
               held_[down][slice] = held_[down][slice + arriving];
@@ -53,30 +53,30 @@ class WaveQueries {
     }
   }
 
-  QK_DEVICE Products times(Shared& shared, Shape::KeyTile& keys) const {
+  QK_DEVICE Scores times(Shared& shared, Shape::KeyTile& keys) const {
     constexpr int unrolled = Shape::has_bulky_operands && !Shape::holds_queries ? 1 : slices;
-    Products products;
+    Scores scores;
 #pragma unroll unrolled
     for (int slice = 0; slice < slices; ++slice) {
-      Slice own[Products::down];
-      QK_UNROLL for (int down = 0; down < Products::down; ++down) {
+      Slice own[Scores::down];
+      QK_UNROLL for (int down = 0; down < Scores::down; ++down) {
         if constexpr (Shape::holds_queries) {
           own[down] = held_[down][slice];
         } else {
           own[down] = read(shared.tiles.q, down, slice);
         }
       }
-      QK_UNROLL for (int across = 0; across < Products::across; ++across) {
+      QK_UNROLL for (int across = 0; across < Scores::across; ++across) {
         const auto key = read_slice<Instruction, typename Instruction::B>(
-            keys, 0, {across * Instruction::n, slice * slice_depth<Instruction>});
+            keys, 0, {across * Instruction::n, slice * slice_k<Instruction>});
         QK_UNROLL for (int part = 0; part < slice_parts<Instruction>; ++part) {
-          QK_UNROLL for (int down = 0; down < Products::down; ++down) {
-            Instruction::mma(products.parts[down][across], own[down].part(part), key.part(part));
+          QK_UNROLL for (int down = 0; down < Scores::down; ++down) {
+            Instruction::mma(scores.parts[down][across], own[down].part(part), key.part(part));
           }
         }
       }
     }
-    return products;
+    return scores;
   }
 
  private:
@@ -85,8 +85,7 @@ class WaveQueries {
   template <class Tile>
   QK_DEVICE static Slice read(Tile& tile, int down, int slice) {
     return read_slice<Instruction, typename Instruction::A>(
-        tile, Shape::first_row_of_wave(),
-        {down * Instruction::m, slice * slice_depth<Instruction>});
+        tile, Shape::first_row_of_wave(), {down * Instruction::m, slice * slice_k<Instruction>});
   }
 
   template <int stored_bytes = sizeof(typename Instruction::Element), class Tile, class OffsetOf>
@@ -98,10 +97,10 @@ class WaveQueries {
         .finish();
   }
 
-  Slice held_[Products::down][Shape::holds_queries ? slices : 1]{};
+  Slice held_[Scores::down][Shape::holds_queries ? slices : 1]{};
 };
 
-/// A tile's weights, rounded, as the left side of the second product.
+/// A tile's probabilities P, rounded, as PV's A operand.
 template <class Shape>
 class ProbabilityOperand {
   using Instruction = Shape::ValueInstruction;
@@ -109,48 +108,48 @@ class ProbabilityOperand {
   using A = Instruction::A;
   using B = Instruction::B;
   using Source = WaveTile<Instruction, Shape::wave_queries, Shape::keys>;
-  using SumLayout = Source::Layout;
+  using AccLayout = Source::Layout;
   static constexpr int steps = Shape::keys / Instruction::k;
-  /// Whether a lane's share of A is as large as its share of the same sums. Then its own weights
-  /// serve as they lie, and V's keys take their order.
+  /// Whether a lane holds as much of P as an A operand as it does as an accumulator. Then P stays
+  /// in its lanes, and V's keys are permuted to match.
   static constexpr bool needs_no_shuffle =
-      A::Layout::columns * Instruction::n == SumLayout::columns * Instruction::k;
+      A::Layout::columns * Instruction::n == AccLayout::columns * Instruction::k;
 
  public:
-  /// The part of a product that one instruction spans.
-  using Strip = WaveTile<Instruction, Shape::wave_queries, Instruction::n>;
+  /// One MMA's width of a warp tile.
+  using MmaColumn = WaveTile<Instruction, Shape::wave_queries, Instruction::n>;
 
-  /// The key that belongs at a place along the depth of V's tile. Bits move independently.
+  /// The key that belongs at a place along PV's K axis. This permutes the bits of `place`.
   QK_DEVICE static constexpr int key_at(int place) {
     if constexpr (!needs_no_shuffle || !Shape::transposes_values) {
       return place;
     } else {
-      constexpr int depth = slice_depth<Instruction>;
-      constexpr int run = A::Layout::run * slice_parts<Instruction>;
+      constexpr int depth = slice_k<Instruction>;
+      constexpr int run = A::Layout::adjacent * slice_parts<Instruction>;
       constexpr int sharers = Instruction::k / A::Layout::columns;
-      constexpr int lanes_apart = SumLayout::row(1, 0) == SumLayout::row(0, 0) ? 1 : 16;
+      constexpr int lanes_apart = AccLayout::row(1, 0) == AccLayout::row(0, 0) ? 1 : 16;
       const int own = place % depth / (run * sharers) * run + place % run;
-      return place / depth * depth + own / SumLayout::columns * Instruction::n +
-             SumLayout::column(place / run % sharers * lanes_apart, own % SumLayout::columns);
+      return place / depth * depth + own / AccLayout::columns * Instruction::n +
+             AccLayout::column(place / run % sharers * lanes_apart, own % AccLayout::columns);
     }
   }
 
-  QK_DEVICE explicit ProbabilityOperand(const Source& weights) {
+  QK_DEVICE explicit ProbabilityOperand(const Source& probs) {
     QK_UNROLL for (int down = 0; down < Source::down; ++down) {
       QK_UNROLL for (int step = 0; step < steps; ++step) {
         if constexpr (needs_no_shuffle) {
-          parts_[down][step] = round<A>(weights, down, step);
+          parts_[down][step] = round<A>(probs, down, step);
         } else {
           parts_[down][step] =
-              Instruction::as_operand(round<Fragment<Element, SumLayout>>(weights, down, step));
+              Instruction::as_operand(round<Fragment<Element, AccLayout>>(probs, down, step));
         }
       }
     }
   }
 
-  /// These weights times the values' columns from `column` on.
-  QK_DEVICE Strip times(Shape::ValueTile& values, int column) const {
-    Strip product;
+  /// P times V's columns from `column` on.
+  QK_DEVICE MmaColumn times(Shape::ValueTile& values, int column) const {
+    MmaColumn product;
     QK_UNROLL for (int step = 0; step < steps; step += slice_parts<Instruction>) {
       if constexpr (Shape::transposes_values) {
         const auto slice = read_slice<Instruction, B>(values, 0, {column, step * Instruction::k});
@@ -167,30 +166,30 @@ class ProbabilityOperand {
     return product;
   }
 
-  /// These weights times a matrix of ones: every column holds the rows' sums.
-  QK_DEVICE Strip row_sums() const {
+  /// P times a matrix of ones: every column holds the rows' sums.
+  QK_DEVICE MmaColumn row_sums() const {
     const std::uint32_t one = Element::from(1.0F).bits;
     B ones;
     QK_UNROLL for (auto& row : ones.words) {
       QK_UNROLL for (auto& word : row) word = one * (is_fp8<Element> ? 0x01010101U : 0x10001U);
     }
-    Strip sums;
+    MmaColumn sums;
     QK_UNROLL for (int step = 0; step < steps; ++step) accumulate(sums, step, ones);
     return sums;
   }
 
  private:
   template <class Rounded>
-  QK_DEVICE static Rounded round(const Source& weights, int down, int step) {
+  QK_DEVICE static Rounded round(const Source& probs, int down, int step) {
     Rounded rounded;
-    QK_UNROLL for (int i = 0; i < SumLayout::rows; ++i) {
+    QK_UNROLL for (int i = 0; i < AccLayout::rows; ++i) {
       QK_UNROLL for (int word = 0; word < Rounded::row_words; ++word) {
         const int first = step * Rounded::Layout::columns + word * per_word<Element>;
-        const auto at = [&](int j) { return weights(down * SumLayout::rows + i, first + j); };
+        const auto at = [&](int j) { return probs(down * AccLayout::rows + i, first + j); };
         if constexpr (is_fp8<Element>) {
           rounded.words[i][word] = pack_in_range<Element>(at(0), at(1), at(2), at(3));
         } else if constexpr (Shape::is_amd) {
-          // Truncation is one instruction for both. Adding what it takes on average centres it.
+          // Truncation packs both in one instruction. Adding its mean error removes its bias.
           constexpr float centre = std::is_same_v<Element, Bf16> ? 1 + 0x1.7p-9F : 1.0F;
           rounded.words[i][word] = pack_exactly<Element>(at(0) * centre, at(1) * centre);
         } else {
@@ -201,7 +200,7 @@ class ProbabilityOperand {
     return rounded;
   }
 
-  QK_DEVICE void accumulate(Strip& product, int step, const B& right) const {
+  QK_DEVICE void accumulate(MmaColumn& product, int step, const B& right) const {
     QK_UNROLL for (int down = 0; down < Source::down; ++down) {
       Instruction::mma(product.parts[down][0], parts_[down][step], right);
     }

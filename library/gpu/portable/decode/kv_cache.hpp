@@ -1,4 +1,4 @@
-// Brings a piece's keys, values and scales to shared memory, some tiles ahead of their use.
+// The pipeline that copies a partition of the KV cache, with its scales, to shared memory.
 #pragma once
 
 #include <algorithm>
@@ -11,20 +11,23 @@
 
 namespace quantkernels::gpu::portable::decode {
 
-/// Nothing is used in the step that loads it: a tile's page numbers come a step before its
-/// addresses, and its scales reach shared memory a step after them.
+/// No load is used in the iteration that issues it: a tile's page numbers come one iteration before
+/// its addresses, and its scales reach shared memory one after them.
 template <class Shape>
-class CacheReader {
+class KvCacheReader {
   using Cache = Shape::Cache;
   using Shared = Shape::Shared;
   using Stage = Shape::Stage;
 
  public:
-  QK_DEVICE CacheReader(const Parameters& parameters, Shared& shared, const Piece& piece)
-      : parameters_(parameters), problem_(parameters.problem), shared_(shared), piece_(piece) {
+  QK_DEVICE KvCacheReader(const Parameters& parameters, Shared& shared, const Partition& partition)
+      : parameters_(parameters),
+        problem_(parameters.problem),
+        shared_(shared),
+        partition_(partition) {
     // With many queries, a tile of rows does not go through every live page.
-    if (piece.sequence.queries > max_decode_queries && Shape::wave() == 0) {
-      is_bad_ = problem_.finds_bad_page(piece.sequence, Shape::lane(), Shape::wave_size);
+    if (partition.sequence.queries > max_decode_queries && Shape::wave() == 0) {
+      is_bad_ = problem_.finds_bad_page(partition.sequence, Shape::lane(), Shape::wave_size);
     }
     look_up_page(0);
     for (int tile = 0; tile < Shape::tiles_ahead; ++tile) {
@@ -34,7 +37,7 @@ class CacheReader {
   }
 
   QK_DEVICE int tiles() const {
-    return (piece_.keys.end - piece_.keys.begin + Shape::keys - 1) / Shape::keys;
+    return (partition_.keys.end - partition_.keys.begin + Shape::keys - 1) / Shape::keys;
   }
 
   /// The whole block calls it for each tile in turn. It ends the use of the one before.
@@ -63,7 +66,7 @@ class CacheReader {
   }
 
  private:
-  static constexpr int tensors = Shape::is_latent ? 1 : 2;
+  static constexpr int tensors = Shape::is_mla ? 1 : 2;
   static constexpr int chunk_elements = 16 / sizeof(Cache);
   static constexpr int row_chunks = Shape::head_size / chunk_elements;
   static constexpr int row_threads =
@@ -79,7 +82,7 @@ class CacheReader {
   }
   QK_DEVICE static bool finds_keys() { return thread_index() < Shape::keys; }
   QK_DEVICE int key_of(int tile) const {
-    return piece_.keys.begin + tile * Shape::keys + thread_index();
+    return partition_.keys.begin + tile * Shape::keys + thread_index();
   }
   QK_DEVICE int size_of_row(int tensor) const {
     return tensor == 0 ? problem_.head_size : problem_.value_size;
@@ -102,11 +105,12 @@ class CacheReader {
 
   /// Reads the entry by halves, since even widening an int32 would wait for it.
   QK_DEVICE void look_up_page(int tile) {
-    if (!problem_.is_paged() || !finds_keys() || key_of(tile) >= piece_.keys.end) return;
+    if (!problem_.is_paged() || !finds_keys() || key_of(tile) >= partition_.keys.end) return;
     const Indices& table = problem_.page_table;
     const auto [entry, token] = problem_.page_size.divide(key_of(tile));
     const bool is_wide = table.type == DType::int64;
-    const std::int64_t index = piece_.sequence.index * table.stride + entry * table.column_stride;
+    const std::int64_t index =
+        partition_.sequence.index * table.stride + entry * table.column_stride;
     const auto* words = static_cast<const std::uint32_t*>(table.data) + (is_wide ? 2 : 1) * index;
     page_ = words[0];
     if (is_wide) page_high_half_ = words[1];
@@ -115,9 +119,9 @@ class CacheReader {
 
   QK_DEVICE void locate(int tile) {
     if (!finds_keys()) return;
-    const Sequence& sequence = piece_.sequence;
-    const int kv_head = piece_.place.kv_head;
-    bool is_live = key_of(tile) < piece_.keys.end;
+    const Sequence& sequence = partition_.sequence;
+    const int kv_head = partition_.place.kv_head;
+    bool is_live = key_of(tile) < partition_.keys.end;
     KeyPlace place{sequence.index, sequence.key_offset + key_of(tile)};
     if (problem_.is_paged()) {
       const bool exists = page_high_half_ == 0 && page_ < static_cast<unsigned>(problem_.pages);
@@ -186,7 +190,7 @@ class CacheReader {
   const Parameters& parameters_;
   const AttentionProblem& problem_;
   Shared& shared_;
-  const Piece& piece_;
+  const Partition& partition_;
   std::uint32_t page_ = 0;
   std::uint32_t page_high_half_ = 0;
   int token_ = 0;
