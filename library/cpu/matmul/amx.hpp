@@ -63,7 +63,8 @@ HWY_INLINE void multiply_add() {
 
 }  // namespace amx
 
-/// Registers 0 to 3 hold a square of sums, 4 and 5 its rows of a, and 6 and 7 its columns of b.
+/// Registers 0 to 3 hold a square of accumulators, 4 and 5 its rows of a, and 6 and 7 its columns
+/// of b.
 class AmxEngine {
  public:
   using Arithmetic = ByteQuads;

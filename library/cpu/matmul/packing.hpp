@@ -32,7 +32,7 @@ struct Runs {
   int length;
 };
 
-/// Runs are too short for the hardware's prefetcher, so reading one asks for the run this far on.
+/// The software prefetch distance, as runs are too short for the hardware's prefetcher.
 inline constexpr int runs_at_once = 8;
 
 template <class Word>

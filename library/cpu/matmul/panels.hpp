@@ -1,5 +1,5 @@
-// Multiplies packed operands in vector registers. A strip of a's rows stays in L1
-// while b's panels pass by from the second.
+// Multiplies packed operands in vector registers. A few of a's rows stay in L1 while b's panels
+// stream from L2.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +13,7 @@ HWY_BEFORE_NAMESPACE();
 namespace quantkernels::cpu::inline matmul {
 inline namespace HWY_NAMESPACE {
 
-/// Packed operands for one chunk of K, and the sums that their product is added to.
+/// Packed operands for one chunk of K, and their accumulators.
 template <class Word, class Sum>
 struct PackedProduct {
   const Word* a;
@@ -29,7 +29,7 @@ struct PackedProduct {
   bool is_scaled() const { return std::is_same_v<Sum, float> && a_scales.data != nullptr; }
 };
 
-/// Adds a vector of one block's products to the sums.
+/// Adds a vector of one k-block's products to the accumulators.
 template <class Word>
 HWY_INLINE void add_scaled(VectorOf<Word> products, float a_scale, const float* b_scales,
                            float* sums) {

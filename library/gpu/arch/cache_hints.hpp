@@ -29,8 +29,8 @@ QK_DEVICE int early_multiprocessors() {
   return count;
 }
 
-/// For words whose neighbours other blocks write later. The L2 keeps their line
-/// longer, and so sends it to memory in fewer pieces.
+/// For words whose neighbours other blocks write later. L2 keeps their line longer, and so writes
+/// it back less often.
 struct ScatteredAtomics : GlobalAtomics {
 #if !defined(QK_HIP)
   QK_DEVICE static void store(float* place, float value) {

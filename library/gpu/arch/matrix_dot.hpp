@@ -1,4 +1,4 @@
-// The matrix instruction built from dot products, for any GPU. See matrix.hpp for the interface.
+// The MMA built from dot products, for any GPU. See matrix.hpp for the interface.
 #pragma once
 
 #include <cstdint>
@@ -56,7 +56,7 @@ QK_DEVICE SumOf<T> dot_words(const std::uint32_t* a, const std::uint32_t* b, Sum
   }
 }
 
-/// A short one is 16 bytes deep. It has `load_slice`, and the other `as_operand`.
+/// The short form has 16 bytes of K, and `load_slice`. The long form has `as_operand`.
 template <class T, int lanes, bool is_short = !is_half<T>>
 struct DotProducts : PlainLoads {
   using Element = T;

@@ -1,7 +1,7 @@
 // Which elements of a matrix tile each lane of a wave holds. Plain C++, so that tests can read it.
 //
 // A lane holds a grid of `rows` × `columns` elements. Its element (i, j) is the tile's
-// (row(lane, i), column(lane, j)). The columns come in aligned runs of `adjacent` adjacent ones.
+// (row(lane, i), column(lane, j)). The columns come in aligned vectors of `adjacent`.
 #pragma once
 
 namespace quantkernels::gpu::inline arch {
@@ -58,8 +58,7 @@ struct Wmma11SumLayout {
 };
 
 /// C and D of gfx12's WMMA, transposed. It serves for A and B too. With 16-bit types the
-/// instruction numbers their columns in another order, but alike in both, which leaves the product
-/// as it is.
+/// instruction permutes K, but alike in both, so the product is the same.
 struct Wmma12Layout {
   static constexpr int rows = 1;
   static constexpr int columns = 8;
@@ -68,7 +67,7 @@ struct Wmma12Layout {
   static constexpr int column(int lane, int j) { return lane / 16 * 8 + j; }
 };
 
-/// 16 × 16 dot products. Four lanes share a row, and each needs the whole depth of its operands.
+/// 16 × 16 dot products. Four lanes share a row, and each needs the whole K of its operands.
 template <int wave_size>
 struct DotLayouts {
   struct C {
@@ -79,7 +78,7 @@ struct DotLayouts {
     static constexpr int column(int lane, int j) { return lane % 4 * 4 + j; }
   };
 
-  /// Run x holds the columns that lane `lane ^ x` has in C, so shuffles turn a C into an A.
+  /// Vector x holds the columns that lane `lane ^ x` has in C, so shuffles turn a C into an A.
   struct A {
     static constexpr int rows = C::rows;
     static constexpr int columns = 16;

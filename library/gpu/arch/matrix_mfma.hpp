@@ -9,7 +9,7 @@
 
 namespace quantkernels::gpu::inline arch {
 
-/// `size` is 32 only for gfx950's FP8 instruction of depth 64.
+/// `size` is 32 only for gfx950's FP8 instruction with K = 64.
 template <class T, int depth, class TB = T, int size = 16>
 struct Mfma : PlainLoads {
   static_assert(std::is_same_v<T, TB> || (is_fp8<T> && is_fp8<TB>));
@@ -27,7 +27,7 @@ struct Mfma : PlainLoads {
                                                      MfmaLayout<n, size, 4>>>;
 
   /// The instruction gives a lane part of a column of its result. With the operands swapped it
-  /// computes the transpose, so a lane gets part of a row, laid out as the next product's A.
+  /// computes the transpose, so a lane gets part of a row, laid out as the next MMA's A.
   QK_DEVICE static void mma(C& c, const A& a, const B& b) {
     const auto sums = detail::bit_cast<Sums>(c);
     if constexpr (is_fp8<T>) {

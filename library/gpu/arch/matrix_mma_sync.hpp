@@ -11,7 +11,7 @@
 namespace quantkernels::gpu::inline arch {
 
 /// Two m16n8 instructions side by side, which gives A and B one layout, and with 16 bits C too.
-/// Every type's operands are 32 bytes deep, and have their words in the same lanes.
+/// Every type's operands have 32 bytes of K, and have their words in the same lanes.
 template <class T, class TB = T>
 struct MmaSync {
   static_assert(std::is_same_v<T, TB> || (is_fp8<T> && is_fp8<TB>));

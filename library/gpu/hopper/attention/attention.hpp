@@ -116,9 +116,9 @@ class Attention {
   }
 
  private:
-  using Shape = AttentionShape<typename Config::Target, typename Config::Input,
-                               AttentionTile{Config::head_size, Config::value_size, Config::queries,
-                                             Config::keys, Config::stages, form}>;
+  using Shape = TileShape<typename Config::Target, typename Config::Input,
+                          AttentionTile{Config::head_size, Config::value_size, Config::queries,
+                                        Config::keys, Config::stages, form}>;
   using Input = typename Shape::Input;
   static_assert(sizeof(SharedStorage<Shape>) <= Config::Target::shared_bytes,
                 "the tiles must fit in shared memory");

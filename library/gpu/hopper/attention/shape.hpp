@@ -28,7 +28,7 @@ struct AttentionTile {
 /// The first warpgroup moves data. Each of the others attends for 64 queries. The scale modes
 /// differ only in strides, and share one kernel.
 template <class Target, class InputType, AttentionTile tile>
-struct AttentionShape {
+struct TileShape {
   using Input = InputType;
   static constexpr int head_size = tile.head_size;
   static constexpr int value_size = tile.value_size;

@@ -164,8 +164,8 @@ struct SharedStorage {
   }
 };
 
-/// A block copies a tile, or its part of one that its cluster shares. TMA takes several
-/// times as long over a row past the end as over a real one, so the last rows have their own map.
+/// Maps for a tile, or for a block's part of a multicast. TMA is several times slower on rows out
+/// of bounds, so the last rows have their own map.
 struct OperandMaps {
   CUtensorMap whole;
   CUtensorMap remainder;

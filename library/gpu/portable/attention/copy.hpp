@@ -27,8 +27,7 @@ struct RowSource {
   bool in_chunks;  ///< Whether every row is made of aligned chunks of 16 bytes.
 };
 
-/// Calls `use(Format{})` for the 8-bit format that `type` names, so that one kernel widens them
-/// all.
+/// Calls `use(Format{})` for the 8-bit format that `type` names, so one kernel widens them all.
 template <class Use>
 QK_DEVICE void with_byte_format(DType type, Use use) {
   if constexpr (is_built<DType::int8>) {

@@ -45,8 +45,7 @@ class KeyWalk {
     fetch_page(problem, tile, step);
   }
 
-  /// Writes this step's offsets and the previous step's scales. No load is needed before the next
-  /// call.
+  /// Writes this tile's offsets and the previous one's scales. Only the next call awaits its loads.
   QK_DEVICE void advance(KeyTable<keys, has_scales>& table, const AttentionProblem& problem,
                          const QueryTile& tile, int step) {
     const int own = own_column();

@@ -12,8 +12,7 @@
 
 namespace quantkernels::gpu::portable::attention {
 
-/// The widest of the equal parts of `columns` that is a multiple of `step` and at most `room`, or
-/// else `step`.
+/// The largest divisor of `columns` that is a multiple of `step` and at most `room`, or `step`.
 constexpr int part_that_fits(int columns, int step, int room) {
   int part = columns;
   while (part > step && (columns % part != 0 || part > room)) part -= step;

@@ -83,8 +83,7 @@ class BlockPartitions {
             tiles_of(Schedule::live_keys(problem_, queries, keys)) + Schedule::overhead_tiles};
   }
 
-  /// Finds where the block's share begins, by a search in which each lane sums a range of
-  /// sequences.
+  /// Searches for the start of the block's share. Each lane sums a range of sequences.
   QK_DEVICE void find_share() {
     int range = problem_.batches;
 #pragma unroll 1

@@ -145,8 +145,7 @@ struct Schedule {
   DivisorOf<std::int32_t> kv_heads;
   int shares;  ///< A stream's blocks: all of them if `is_even`, or else a sequence's.
   int most_partitions = 1;
-  int slot_rows;  ///< In the workspace: of a partition if `is_even`, or else of a sequence's KV
-                  ///< head.
+  int slot_rows;  ///< Workspace rows of a partition if `is_even`, else of a sequence's KV head.
   std::int64_t blocks;
   std::int64_t partial_rows;
 

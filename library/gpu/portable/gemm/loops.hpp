@@ -137,8 +137,7 @@ class PipelinedLoop {
       if constexpr (Shape::promotes && !Shape::promotes_each_k_block) {
         if (slice == 0 && inputs_.begins_scale_block(k_block)) acc.promote(scales_before(k_block));
       }
-      // Its branches stop NVIDIA's compiler from putting off the scaling, which takes more
-      // registers.
+      // Its branches stop nvcc from deferring the promotion, which would cost registers.
       if (has_async_copy && Shape::promotes && slice == 0) inputs_.start_scales(k_block + 1);
     }
     close_copy_group();

@@ -39,7 +39,7 @@ class TileSchedule {
 
   QK_DEVICE WorkTile tile(const GemmProblem& problem, std::int64_t launched) const {
     const std::int64_t block = has_chiplets ? in_chiplet_order(launched, blocks()) : launched;
-    // Blocks that run together cover a few rows of tiles, and find most of a and b in the cache.
+    // Blocks that run together cover a few rows of tiles, and find most of a and b in L2.
     constexpr int band = 8;
     const std::int64_t band_blocks = std::int64_t{band} * column_tiles_ * splits_;
     const std::int64_t first_slot = block / band_blocks * band;

@@ -14,10 +14,9 @@ constexpr unsigned swizzled_chunk(unsigned row, unsigned chunk) {
   return chunk ^ ((row_chunks == 4 ? row / 2 : row) % row_chunks);
 }
 
-/// gfx942 and gfx950 deal blocks in turn to eight chiplets, each with its own cache. This renumbers
-/// them so that the 32 or so which one chiplet runs at once are neighbours, and share their
-/// operands. It works within short spans, so that blocks with nothing to do stay spread over all
-/// the chiplets.
+/// gfx942 and gfx950 send blocks round-robin to eight chiplets, each with its own L2. This
+/// renumbers them so that the 32 or so on one chiplet are neighbours, and share their operands. It
+/// works within short spans, so that idle blocks stay spread over the chiplets.
 constexpr std::int64_t in_chiplet_order(std::int64_t block, std::int64_t blocks) {
   constexpr int chiplets = 8;
   constexpr int longest_span = 32 * chiplets;

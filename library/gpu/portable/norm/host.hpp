@@ -65,8 +65,7 @@ Refusal check_tensors(int width, std::initializer_list<NamedRows> rows,
   return {};
 }
 
-/// Tiles move the same bytes, and differ in the instructions that they
-/// spend on them: a thread pays for each chunk and for every value, present or not.
+/// Tiles differ only in instructions: a thread pays for each chunk and value, present or not.
 template <class Tile>
 double rows_cost(const RowLayout& layout, const DeviceProperties& device, int bytes_per_element,
                  double effort = 1) {
