@@ -111,14 +111,14 @@ class Attention {
     const Grid grid{.blocks = parameters.schedule.blocks(),
                     .threads = Shape::threads,
                     .shared_bytes = sizeof(SharedStorage<Shape>),
-                    .starts_early = true};
+                    .uses_pdl = true};
     launch<typename Config::Target, attention_kernel<Shape>>(grid, call, parameters);
   }
 
  private:
-  using Shape = AttentionShape<typename Config::Target, typename Config::Input,
-                               AttentionTile{Config::head_size, Config::value_size, Config::queries,
-                                             Config::keys, Config::stages, form}>;
+  using Shape = TileShape<typename Config::Target, typename Config::Input,
+                          AttentionTile{Config::head_size, Config::value_size, Config::queries,
+                                        Config::keys, Config::stages, form}>;
   using Input = typename Shape::Input;
   static_assert(sizeof(SharedStorage<Shape>) <= Config::Target::shared_bytes,
                 "the tiles must fit in shared memory");
