@@ -32,11 +32,17 @@ QK_HOST_DEVICE inline MagnitudeBits carried_amax(float before) {
   return bits_of(before) < detail::fp32_sign ? bits_of(before) : 0;
 }
 
-/// What to raise an accumulated amax to. `before` is read from it, because an integer maximum alone
-/// would replace a NaN whose sign bit is set.
 QK_HOST_DEVICE inline float raised_amax(float before, MagnitudeBits amax) {
   const MagnitudeBits carried = carried_amax(before);
   return with_canonical_nan(float_of(amax > carried ? amax : carried));
+}
+
+/// Folds `amax` into a word that many threads raise. `before` is read from it, because the atomic's
+/// integer maximum alone would replace a NaN whose sign bit is set.
+template <class Atomics>
+QK_HOST_DEVICE void raise_amax(float* place, float before, MagnitudeBits amax) {
+  const float raised = raised_amax(before, amax);
+  if (bits_of(raised) != bits_of(before)) Atomics::raise(place, raised);
 }
 
 struct ScaleRule {

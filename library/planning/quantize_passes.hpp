@@ -41,7 +41,7 @@ struct Scaling {
                               bool is_writer = true) const {
     if (step == ScaleStep::none) return 1.0F;
     if (step == ScaleStep::multiply) {
-      if (is_writer) Atomics::raise(scales, raised_amax(Atomics::load(scales), amax));
+      if (is_writer) raise_amax<Atomics>(scales, Atomics::load(scales), amax);
       return Atomics::load(multiplier);
     }
     float* const place = scales + offset;

@@ -42,7 +42,6 @@ struct RotaryEmbedding {
 struct Destination {
   int batch;  ///< −1 if the token is skipped.
   int token;
-  bool has_bad_slot;
 };
 
 struct AppendKvProblem {
@@ -70,14 +69,18 @@ struct AppendKvProblem {
   Hadamard hadamard;
   PerHead k_mean;  ///< Its batches are tokens.
 
-  /// A slot that is out of range is skipped too, and spoils the token's queries.
+  /// A slot that is out of range is skipped too.
   QK_HOST_DEVICE Destination destination(int role, int token) const {
+    if (role == queries) return {token, 0};
     const std::int64_t slot = slots.at(token);
-    const bool is_bad = slot < QK_NO_SLOT || slot >= slot_count;
-    if (role == queries) return {token, 0, is_bad};
-    if (is_bad || slot == QK_NO_SLOT) return {-1, 0, is_bad};
+    if (slot < 0 || slot >= slot_count) return {-1, 0};
     const auto [page, place] = page_size.divide(slot);
-    return {static_cast<int>(page), static_cast<int>(place), false};
+    return {static_cast<int>(page), static_cast<int>(place)};
+  }
+
+  QK_HOST_DEVICE bool has_bad_slot(int token) const {
+    const std::int64_t slot = slots.at(token);
+    return slot < QK_NO_SLOT || slot >= slot_count;
   }
 
   double elements() const {

@@ -46,7 +46,7 @@ class AppendKv {
 
   static void append(const Problem& problem, int role, int token) {
     const auto& [input, output, heads, size] = problem.parts[role];
-    const auto [batch, place, has_bad_slot] = problem.destination(role, token);
+    const auto [batch, place] = problem.destination(role, token);
     const RotaryEmbedding& rotary = problem.rotary;
     for (int head = 0; batch >= 0 && head < heads; ++head) {
       HeadRow row(input.row<const Input>(0, token, head), size);

@@ -10,7 +10,7 @@ void check_slots_and_positions(const AppendKvProblem& problem) {
   const bool has_queries = problem.parts[AppendKvProblem::queries].heads > 0;
   for (int token = 0; token < problem.tokens; ++token) {
     const std::int64_t slot = problem.slots.at(token);
-    if (slot < QK_NO_SLOT || slot >= problem.slot_count) {
+    if (problem.has_bad_slot(token)) {
       fail(Status::invalid, "slots[{}] is {}, but the cache has {} slots; use one, or -1 to skip",
            token, slot, problem.slot_count);
     }

@@ -8,6 +8,7 @@
 #include <numbers>
 
 #include "gpu/arch/convert.hpp"
+#include "gpu/arch/saturating_fma.hpp"
 #include "gpu/common/soft_cap.hpp"
 #include "problem/attention.hpp"
 
@@ -129,11 +130,9 @@ class LogitTransform {
     }
   }
 
-  /// Models mask with the lowest float, which must stay finite in base 2. The tiny multiple of the
-  /// bias changes no number, and brings back the −∞ or NaN that the clamp loses.
+  /// Models mask with the lowest float, which must stay finite in base 2.
   QK_DEVICE static float with_bias(float logit, float bias) {
-    const float clamped = __builtin_fmaf(bias, 0x1p-100F, __builtin_fmaxf(bias, lowest_float / 2));
-    return __builtin_fmaf(clamped, log2_e, logit);
+    return saturating_fma(bias, log2_e, logit);
   }
 
   template <class Bias>

@@ -135,11 +135,12 @@ __global__ void __launch_bounds__(append_threads) append_rows(const AppendParame
   pdl_wait_and_release();
 
   const bool exists = token < problem.tokens && column < part.size;
-  const auto [batch, place, has_bad_slot] =
-      exists ? problem.destination(role, token) : Destination{-1, 0, false};
+  const auto [batch, place] = exists ? problem.destination(role, token) : Destination{-1, 0};
   const Input* from = part.input.row<const Input>(0, token, head) + column;
   RowVector<> vector = load_vector(from, 0, exists ? part.size - column : 0);
-  if (has_bad_slot) set_nan(vector, parameters.index_error, IndexError::slot);
+  if (exists && problem.has_bad_slot(token)) {
+    set_nan(vector, parameters.index_error, IndexError::slot);
+  }
   if (role != Problem::values) {
     if (batch >= 0 && problem.rotary.positions.is_present()) {
       apply_rope(vector, from, parameters, token, column);

@@ -91,10 +91,11 @@ QK_DEVICE void append_pairs(const AppendKvProblem& problem, IndexErrorFlag flag,
     stored[index][1] = StoredVector<Input>::read(from + distance);
   }
   const std::int64_t position = has_position ? rotary.position_of(token) : 0;
-  const auto [batch, place, has_bad_slot] = problem.destination(role, token);
-  if (has_bad_slot) flag.raise(IndexError::slot);
-  if (batch < 0) return;
-  if (position < 0) flag.raise(IndexError::position);
+  const auto [batch, place] = problem.destination(role, token);
+  if (batch < 0) {
+    if (problem.has_bad_slot(token)) flag.raise(IndexError::slot);
+    return;
+  }
 
   RowVector<> cos{};
   RowVector<> sin{};
@@ -107,6 +108,8 @@ QK_DEVICE void append_pairs(const AppendKvProblem& problem, IndexErrorFlag flag,
   QK_UNROLL for (int index = 0; index < paired_heads; ++index) {
     scales[index] = output.scales.at(batch, place, head(index));
   }
+  // Read last, so that queries wait for it together with the loads above.
+  const bool has_bad_slot = role == AppendKvProblem::queries && problem.has_bad_slot(token);
 
   QK_UNROLL for (int index = 0; index < paired_heads; ++index) {
     RowVector<> vectors[2] = {stored[index][0].widened(), stored[index][1].widened()};
@@ -122,6 +125,7 @@ QK_DEVICE void append_pairs(const AppendKvProblem& problem, IndexErrorFlag flag,
       store(output.values.row<Input>(batch, place, head(index)));
     }
   }
+  if (position < 0) flag.raise(IndexError::position);
 }
 
 }  // namespace quantkernels::gpu::portable::heads

@@ -182,9 +182,9 @@ class NormForward {
   /// The whole block calls it, once.
   QK_DEVICE void report_amax(MagnitudeBits own) const {
     if (!problem_.has_amax) return;
-    const float before = GlobalAtomics::load(problem_.amax);
+    const float before = thread_index() == 0 ? GlobalAtomics::load(problem_.amax) : 0;
     const MagnitudeBits amax = largest_in_block<Tile::Target::wave_size>(own, layout_.threads);
-    if (thread_index() == 0) GlobalAtomics::raise(problem_.amax, raised_amax(before, amax));
+    if (thread_index() == 0) raise_amax<GlobalAtomics>(problem_.amax, before, amax);
   }
 
   /// Each thread has its own places in shared memory, so no barrier is needed.

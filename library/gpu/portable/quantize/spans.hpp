@@ -68,12 +68,12 @@ __global__ void __launch_bounds__(max_span_threads)
   typename OwnFragment::Vector real[OwnFragment::count];
   fragment.load(fragment.input(), real);
   const float multiplier = GlobalAtomics::load(scaling.multiplier);
-  const float before = GlobalAtomics::load(scaling.scales);
+  const float before = thread_index() == 0 ? GlobalAtomics::load(scaling.scales) : 0;
   const MagnitudeBits largest = fragment.largest(real);
   fragment.store(real, multiplier);
   const MagnitudeBits amax =
       largest_in_block<Config::Target::wave_size>(largest, parameters.threads);
-  if (thread_index() == 0) GlobalAtomics::raise(scaling.scales, raised_amax(before, amax));
+  if (thread_index() == 0) raise_amax<GlobalAtomics>(scaling.scales, before, amax);
 }
 
 /// `Config::elements` is how many values a thread holds, and `Config::threads` the size of a block
