@@ -21,7 +21,7 @@ class Draw(random.Random):
     shrink = 1
 
     def size(self, low: int, high: int, step: int = 1) -> int:
-        """Evenly spread over the logarithm."""
+        """Log-uniform."""
         number = math.exp(self.uniform(math.log(low), math.log(high))) / self.shrink
         return max(round(number / step), 1) * step
 

@@ -1,4 +1,4 @@
-"""What an operation's file declares: cases, and the libraries that contend in each."""
+"""What an operation's file declares: cases, and the libraries that compete in each."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -46,7 +46,7 @@ def recipes() -> Iterator[Recipe]:
 
 
 def with_outliers(seed: int) -> Tensor:
-    """Normal values, of which one in a thousand has another of spread 10 added."""
+    """Normal values, with noise of standard deviation 10 added to one in a thousand."""
     shape, generator = (1, 4096, 4, 128), torch.Generator().manual_seed(seed)
     usual, large = torch.randn((2, *shape), generator=generator)
     is_outlier = torch.rand(shape, generator=generator) < 1e-3

@@ -79,7 +79,7 @@ class Graph:
         with torch.cuda.graph(self._graph):
             cycle.run(calls)
         self.outputs = cycle.last_outputs
-        # Poison shows up a call that ran outside the graph, which would seem to take no time.
+        # Poison exposes a call that ran outside the graph, which would seem to take no time.
         for output in self.outputs:
             output.new_empty(0, dtype=torch.uint8).set_(output.untyped_storage()).fill_(0xFF)
 

@@ -20,7 +20,7 @@ namespace {
 qk::Operand to_fp8(const HostTensor& x, qk::AttentionQuantScale mode, DeviceMemory& memory) {
   qk::Operand x8{.values = memory.allocate(qk::DType::e4m3, x.shape)};
   if (mode == qk::AttentionQuantScale::BLOCKSCALE) {
-    x8.block = {1, qk::attention_scale_block, 1, 0};  // A 0 spans the whole axis.
+    x8.block = {1, qk::attention_scale_block, 1, 0};  // 0 means the whole axis.
   }
   if (mode != qk::AttentionQuantScale::NO_SCALE) {
     x8.scales = memory.allocate(qk::DType::fp32, qk::scales_shape(x.shape, x8.block));

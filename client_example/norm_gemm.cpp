@@ -1,5 +1,5 @@
 // The start of a transformer block. One call adds the last block's result to the residual stream,
-// normalises the sum and quantises it, and what it writes is GEMM's operand as it stands.
+// normalises the sum and quantises it. GEMM reads the result directly.
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
@@ -72,7 +72,7 @@ int main() try {
   const HostTensor weights = normal({outputs, width}, 4);
   DeviceMemory memory(qk::best_device());
 
-  // One scale for each 128 values of a row. GEMM reads them fastest when a column's are adjacent.
+  // One scale for each 128 values of a row. GEMM reads them fastest in column-major order.
   const qk::Dims blocks{tokens, width / 128};
   const qk::Operand activations{.values = memory.allocate(qk::DType::e4m3, x.shape),
                                 .scales = {memory.allocate(qk::DType::fp32, blocks).data(),

@@ -1,5 +1,5 @@
 // One attention layer of an inference engine: a prefill, then a decode loop, over a paged FP8
-// cache. On a GPU, every decode step replays one captured graph.
+// KV cache. On a GPU, every decode step replays one captured graph.
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
@@ -20,7 +20,7 @@ namespace {
 
 using Model = ToyModel;
 
-/// What lasts from step to step.
+/// The state that persists between steps.
 struct Cache {
   Cache(const Model& model, DeviceMemory& memory)
       // Calibration would give this scale. It puts 8 at the top of e4m3's range.

@@ -1,6 +1,6 @@
-"""Splits causal FP8 attention over one long context across ranks, and checks it on one process.
+"""Ring attention: splits a long causal FP8 context across ranks, and checks it on one process.
 
-Each rank holds a run of the tokens. The ranks agree on scales by an all-reduce of amax, pass their
+Each rank holds a chunk of tokens. The ranks agree on scales by an all-reduce of amax, pass their
 8-bit keys and values from each to the next, and merge the partial results by LSE.
 Run it with: torchrun --nproc-per-node 2 -m examples.context_parallel
 """
@@ -38,7 +38,7 @@ def attend_across_ranks(
     # The scales are the same everywhere, so only codes travel.
     held = torch.stack([k.values.view(torch.uint8), v.values.view(torch.uint8)])
     merged = None
-    # A rank needs the keys of those before it, and hands each run on while it attends to it.
+    # A rank needs the earlier ranks' keys, and sends each chunk on while it attends to it.
     for owner in range(rank, -1, -1):
         transfers, arriving = [], held
         if rank + 1 < ranks:

@@ -40,7 +40,7 @@ class DelayedScaling:
 
 
 class _Multiply(torch.autograd.Function):
-    """All three products are FP8. Each sums along its operands' rows, hence the transposes."""
+    """All three GEMMs are FP8. Each needs K-major operands, hence the transposes."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, scaling: DelayedScaling, layer: int) -> Tensor:  # noqa: ANN401

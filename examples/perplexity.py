@@ -21,7 +21,7 @@ from examples import options
 from examples.simulation import BLOCKS, LARGEST, simulate
 
 MODELS = ["EleutherAI/pythia-160m", "HuggingFaceTB/SmolLM2-135M"]
-# A sum's last bit can tip a later rounding to 8 bits, so two right implementations drift apart.
+# A sum's last bit can flip a later 8-bit rounding, so two correct implementations drift apart.
 DRIFT = 1.25
 ATTENTION_KL = 0.01
 
@@ -51,7 +51,7 @@ def predict(model: PreTrainedModel, piece: Tensor) -> Tensor:
 
 
 def score(model: PreTrainedModel, pieces: Sequence[Tensor], original: Sequence[Tensor]) -> Score:
-    """The KL is from the `original` predictions, in nats a token."""
+    """The KL is from the `original` predictions, in nats per token."""
     kl = loss = 0.0
     for piece, want in zip(pieces, original, strict=True):
         got = predict(model, piece)

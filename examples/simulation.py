@@ -8,7 +8,7 @@ from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 LARGEST = {"e4m3": torch.finfo(torch.float8_e4m3fn).max, "int8": 127}
-# The blocks of activations and of weights. 0 spans an axis.
+# The blocks of activations and of weights. 0 means the whole axis.
 BLOCKS = {"tensor": ((1, 0), (0, 0)), "row": ((1, 0), (1, 0)), "block": ((1, 128), (128, 128))}
 
 

@@ -15,7 +15,7 @@ using reference::AttentionCase;
 constexpr std::int64_t sample_budget = 1'000'000'000;
 constexpr std::int64_t fewest_sampled_rows = 16;
 
-/// What the mask leaves of one head of a sequence.
+/// The unmasked part of one head of a sequence.
 struct Visible {
   double pairs;  ///< An area between diagonals, so that a square causal problem counts half.
   double keys;
@@ -38,7 +38,7 @@ Visible visible_part(const AttentionArgs& args, double queries, double keys) {
   return {area_before(last) - area_before(first - 1), queries == 0 ? 0 : span};
 }
 
-/// The same shape, with each batch or page lying head by head.
+/// The same shape, with each batch or page stored heads first.
 Tensor heads_first(const Tensor& dense) {
   const Dims shape = dense.shape();
   Dims strides = dense.strides();
@@ -68,7 +68,7 @@ class Attention : public Operation {
  public:
   void declare(Options& options) override {
     options_.declare(options);
-    options.flag("--fast-accumulate", is_fast_, "Allow FP8 sums to stay in the matrix unit");
+    options.flag("--fast-accumulate", is_fast_, "Skip FP8 accumulator promotion");
   }
 
   void complete() override { problem_ = options_.problem(); }
@@ -88,7 +88,7 @@ class Attention : public Operation {
     return call_on(args);
   }
 
-  /// The traffic is the part of k and v that some query sees.
+  /// The traffic is the part of k and v that some query attends to.
   Work work() const override {
     const AttentionArgs args = reference::describe(problem_);
     const bool is_even = problem_.query_lengths.empty() && problem_.key_lengths.empty();

@@ -59,10 +59,10 @@ void require_bound(const std::string& option, std::optional<std::int64_t> bound,
 void AttentionOptions::declare(Options& options) {
   declare_sequences(options);
   options.size("--heads", given_.heads, "Query heads");
-  options.size("--kv-heads", kv_heads_, "Key and value heads. Default: --heads");
+  options.size("--kv-heads", kv_heads_, "KV heads, fewer for GQA. Default: --heads");
   options.size("--head-size", given_.head_size, "Elements per head of q and k");
   options.size("--value-size", value_size_, "Elements per head of v. Default: --head-size");
-  options.flag("--latent", given_.is_latent, "v is a view of the first columns of k");
+  options.flag("--latent", given_.is_latent, "MLA: v is a view of the first columns of k");
   declare_types(options);
   declare_logits(options);
   options.flag("--lse", given_.has_lse, "Also write each row's log-sum-exp");
@@ -75,13 +75,13 @@ void AttentionOptions::declare_sequences(Options& options) {
   options.size("--queries", given_.queries, "Queries per sequence");
   options.size("--keys", keys_, "Keys per sequence. Default: its queries");
   options.texts("--query-lengths", query_lengths_,
-                "Packs q: each sequence's queries, as in 2048,1x63");
+                "Varlen q: each sequence's queries, as in 2048,1x63");
   options.texts("--key-lengths", key_lengths_, "Each sequence's keys, as in 32768,512x63");
   options.size("--max-queries", given_.max_seqlen_q, "max_seqlen_q. Default: the longest");
   options.size("--max-keys", given_.max_seqlen_k, "max_seqlen_k. Default: the longest");
-  options.flag("--pack-keys", given_.packs_keys, "Pack k and v");
-  options.size("--page-size", given_.page_size, "Put k and v in shuffled pages; 0 does not");
-  options.flag("--heads-first", is_heads_first_, "Lay k and v out head by head");
+  options.flag("--pack-keys", given_.packs_keys, "Make k and v varlen");
+  options.size("--page-size", given_.page_size, "Of a shuffled, paged KV cache; 0 is none");
+  options.flag("--heads-first", is_heads_first_, "Store k and v heads first (HND)");
   options.flag("--int64-indices", has_int64_indices_, "For the lengths and the page table");
 }
 
@@ -100,18 +100,18 @@ void AttentionOptions::declare_types(Options& options) {
 
 void AttentionOptions::declare_logits(Options& options) {
   options.flag("--causal", is_causal_,
-               "Hide later keys; the last query is level with the last key");
+               "Mask later keys; the last query is aligned with the last key");
   options.flag("--top-left", given_.is_top_left,
-               "Level the first query with the first key instead");
-  options.size("--window-left", window_left_, "Keys seen before the level one. Default: all");
-  options.size("--window-right", window_right_, "Keys seen after the level one. Default: all");
+               "Align the first query with the first key instead");
+  options.size("--window-left", window_left_, "Keys before the diagonal. Default: all");
+  options.size("--window-right", window_right_, "Keys after the diagonal. Default: all");
   options.size("--softcap", softcap_, "The soft cap on the logits; 0 is none");
   options.word("--bias", given_.bias_axes, {"k", "bk", "qk", "bqk", "hqk", "bhqk"},
                "Add a bias that varies along these of batch, head, query and key");
   options.type("--bias-type", given_.bias_type, accepted::attention::bias, "Of the bias");
   options.flag("--alibi", has_alibi_, "With a slope for each head");
   options.flag("--sinks", given_.has_sinks, "With a sink logit for each head");
-  options.flag("--k-mean", has_k_mean_, "With a mean that was taken from the keys");
+  options.flag("--k-mean", has_k_mean_, "With a mean that was subtracted from the keys");
 }
 
 AttentionCase AttentionOptions::problem() const {

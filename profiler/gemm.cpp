@@ -15,7 +15,7 @@ namespace {
 // The multiply-adds that the reference may spend on a sample: about half a second of one core.
 constexpr std::int64_t sample_budget = 1'000'000'000;
 
-/// The same shape, lying in memory with its last two axes exchanged.
+/// The same shape, stored with its last two axes swapped.
 Tensor column_major(const void* data, DType dtype, const Dims& shape) {
   const int last = shape.size() - 1;
   Dims strides = Tensor(data, dtype, shape).strides();
@@ -37,7 +37,7 @@ class Gemm : public Operation {
   void declare(Options& options) override {
     options.size("--m", m_, "Rows of a: of each matrix in a batch, or in all with --offsets");
     options.size("--n", n_, "Rows of b");
-    options.size("--k", k_, "The length of each sum");
+    options.size("--k", k_, "Columns of a and b");
     options.size("--groups", groups_, "Matrices of b: a batch, unless --offsets is given");
     options.type("--type", a_type_, accepted::gemm::a, "Of a");
     options.type("--b-type", b_type_, accepted::gemm::b, "Default: --type");
@@ -45,7 +45,7 @@ class Gemm : public Operation {
                  "Default: pertensor for an 8-bit b, or else no_scale");
     options.type("--out-type", out_type_, accepted::gemm::out,
                  "Default: --type; for an 8-bit type bf16, or fp32 in a build without it");
-    options.flag("--offsets", has_offsets_, "Divide a's rows unevenly among the groups");
+    options.flag("--offsets", has_offsets_, "MoE: divide a's rows unevenly among the groups");
     options.flag("--counts", has_counts_, "Compute an uneven part of each matrix in the batch");
     options.flag("--shared-b", shares_b_, "Use one b for the whole batch");
     options.flag("--transpose-a", transposes_a_, "Make a contiguous along M");
@@ -54,7 +54,7 @@ class Gemm : public Operation {
                  "Make 1 x 128 scales contiguous along K instead of along the rows");
     options.flag("--bias", has_bias_, "Add a bias");
     options.flag("--accumulate", accumulates_, "Add to out");
-    options.flag("--fast-accumulate", is_fast_, "Allow FP8 sums to stay in the matrix unit");
+    options.flag("--fast-accumulate", is_fast_, "Skip FP8 accumulator promotion");
     options.flag("--batch-invariant", is_invariant_, "Make each row's bits independent of M");
     options.flag("--tf32", allows_tf32_, "Allow fp32 to be rounded to tf32");
   }

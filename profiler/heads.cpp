@@ -54,10 +54,10 @@ class AppendKv : public TrialOperation<reference::AppendTrial, reference::Append
     options.size("--page-size", problem.page_size, "Tokens in a page");
     options.type("--type", problem.type, accepted::append_kv::input, "Of q, k and v");
     options.type("--cache-type", problem.key_type, accepted::append_kv::cache,
-                 "Of the cache, and of q afterwards");
-    options.size("--rotary-pairs", problem.pairs, "Pairs of columns that the embedding turns");
-    options.flag("--interleaved", problem.is_interleaved, "Pair neighbouring columns");
-    options.flag("--hadamard", problem.hadamard, "Rotate q and k");
+                 "Of the KV cache, and of q afterwards");
+    options.size("--rotary-pairs", problem.pairs, "Pairs of columns that RoPE rotates");
+    options.flag("--interleaved", problem.is_interleaved, "RoPE pairs adjacent columns");
+    options.flag("--hadamard", problem.hadamard, "Hadamard-rotate q and k");
     options.flag("--token-scales", has_token_scales_, "Compute a scale per token and head");
   }
 
@@ -99,8 +99,8 @@ class QuantizeHeads : public TrialOperation<reference::HeadsTrial, reference::He
     options.type("--out-type", problem.codes, accepted::quantize_heads::codes, "Of the output");
     options.word("--scale", scale_, {"pertoken", "blockscale", "perhead"},
                  "What each scale covers");
-    options.flag("--hadamard", problem.hadamard, "Rotate each row");
-    options.flag("--remove-mean", problem.has_mean, "Find each sequence's mean, and take it away");
+    options.flag("--hadamard", problem.hadamard, "Hadamard-rotate each row");
+    options.flag("--remove-mean", problem.has_mean, "Subtract each sequence's mean");
   }
 
   void complete() override {
@@ -152,7 +152,7 @@ class MergeAttention : public TrialOperation<reference::MergeTrial, reference::M
   Dims shape() const { return {problem.tokens, problem.heads, problem.size}; }
 };
 
-const Registration<AppendKv> append("append_kv", "Writing new keys and values into a cache");
+const Registration<AppendKv> append("append_kv", "Appending to a KV cache, with RoPE");
 const Registration<QuantizeHeads> heads("quantize_heads", "Quantising queries or keys, rotated");
 const Registration<MergeAttention> merge("merge_attention", "Combining partial attention");
 

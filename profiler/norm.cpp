@@ -26,7 +26,7 @@ class Norm : public Operation {
     options.flag("--residual", case_.has_residual,
                  is_backward ? "Write the residual's gradient" : "Add a residual");
     options.flag("--sum", case_.has_sum,
-                 is_backward ? "Add a gradient of the sum" : "Store what is normalised");
+                 is_backward ? "Add a gradient of the sum" : "Store the pre-norm sum");
     options.size("--dropout-percent", dropout_percent_, "How much is dropped");
     options.flag("--dropout-after", case_.is_dropout_after, "Drop from the output, not the input");
     options.flag("--mask", has_mask_, "Give the mask instead of a seed");
@@ -35,7 +35,7 @@ class Norm : public Operation {
     }
     options.flag("--statistics", case_.has_statistics, "Store mean and rstd");
     options.type("--out-type", case_.format, accepted::norm::codes, "Default: the input's type");
-    options.sizes("--block", case_.block, "One size for each axis; 0 spans it. Default: no scales");
+    options.sizes("--block", case_.block, "One size for each axis; 0 is all. Default: no scales");
     options.flag("--scales-given", case_.scales_given, "Read the scales instead of computing them");
     options.flag("--pow2", case_.pow2, "Round each scale up to a power of two");
     options.flag("--amax", case_.has_amax, "Store the output's largest magnitude");
@@ -115,7 +115,7 @@ class Norm : public Operation {
 };
 
 const Registration<Norm<false>> forward("norm", "Layer norm and RMS norm, with their fusions");
-const Registration<Norm<true>> backward("norm_backward", "Their gradients");
+const Registration<Norm<true>> backward("norm_backward", "The norms' gradients");
 
 }  // namespace
 }  // namespace quantkernels::profiler

@@ -86,8 +86,8 @@ class Conversion : public Operation {
 
   void declare_blocks(Options& options) {
     options.sizes("--block", blocking_.block,
-                  "One size for each axis; 0 spans it. Default: no scales");
-    options.size("--sequences", sequences_, "Pack this many equal sequences along the first axis");
+                  "One size for each axis; 0 is all. Default: no scales");
+    options.size("--sequences", sequences_, "Varlen: this many equal sequences along axis 0");
   }
 
   void declare_cast(Options& options) {

@@ -1,7 +1,7 @@
 """Verifies, then times, a Llama-3-8B-shaped decoder layer in FP8 and in bf16.
 
 On a GPU, bf16 runs under torch.compile and both run in CUDA graphs. The speed-up is over the
-fastest bf16 layer that is right.
+fastest bf16 layer that passes verification.
 """
 
 import argparse

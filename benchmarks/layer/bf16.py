@@ -42,7 +42,7 @@ def _sdpa(backend: SDPBackend, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 
 
 class BF16Layer:
-    """It has the same fused weights, and a dense cache, which spares it the page table."""
+    """It has the same fused weights, and a dense KV cache, so no page table."""
 
     def __init__(self, problem: Problem, attend: Attention) -> None:
         self.problem, self.attend = problem, attend
@@ -55,7 +55,7 @@ class BF16Layer:
         stream = hidden + stream
         x = functional.rms_norm(stream, [sizes.width], problem.attention_norm, EPS)
         q, k, v = sizes.split_heads(functional.linear(x, problem.qkv))
-        # By index, which the compiler does in place; a slice it might do on a copy of the cache.
+        # The compiler writes by index in place, but might copy the KV cache to write a slice.
         self.keys[self.sequence_of, problem.positions] = problem.rotated(k)
         self.values[self.sequence_of, problem.positions] = v
         q = problem.rotated(q).unflatten(0, (problem.step.sequences, -1))

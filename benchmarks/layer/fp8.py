@@ -9,13 +9,13 @@ from benchmarks.operations.decode import PAGE_SIZE
 from benchmarks.timing import Tensors
 
 PER_ROW = (1, 0)
-# Q, the cache and attention's output have fixed scales, which an engine would calibrate. Here all
-# have a spread of at most about 1, so 8 is beyond their largest value.
+# Q, the KV cache and attention's output have fixed scales, which an engine would calibrate. Here
+# all have a standard deviation of at most about 1, so 8 is beyond their largest value.
 CALIBRATED_SCALE = 8 / 448
 
 
 class FP8Layer:
-    """Weights and their inputs have a scale per row. The cache is e4m3, in shuffled pages."""
+    """Weights and their inputs have a scale per row. The KV cache is e4m3, in shuffled pages."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem

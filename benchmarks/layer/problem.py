@@ -78,21 +78,21 @@ class Problem:
         angles = torch.arange(step.length)[:, None] * rates
         self.cos, self.sin = (x.float().to(device) for x in (angles.cos(), angles.sin()))
 
-        # NaN in the new tokens' places shows up a layer that does not write them.
+        # NaN in the new tokens' slots exposes a layer that does not write them.
         self.keys, self.values = (
             draw(step.sequences, step.length, sizes.kv_heads, sizes.head_size) for _ in range(2)
         )
         self.keys[:, first:] = self.values[:, first:] = math.nan
 
     def rotated(self, x: Tensor) -> Tensor:
-        """The rotary embedding of [tokens, heads, head size]."""
+        """Applies RoPE to [tokens, heads, head size]."""
         cos, sin = self.cos[self.positions, None], self.sin[self.positions, None]
         low, high = x.chunk(2, -1)
         return torch.cat([low * cos - high * sin, high * cos + low * sin], -1).to(x.dtype)
 
 
 def measure_against(problem: Problem) -> Measure:
-    """The worst relative L2 error of any output, on sampled runs of rows."""
+    """The worst relative L2 error of any output, on sampled blocks of rows."""
     sizes, step = problem.sizes, problem.step
 
     def normed(x: Tensor, weight: Tensor) -> Tensor:

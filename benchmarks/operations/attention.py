@@ -1,4 +1,4 @@
-"""Attention prefill: FP8 per tensor and in blocks, from bf16 by way of FP8, bf16, and fp32."""
+"""Attention prefill: FP8 per tensor and in blocks, bf16 quantised to FP8, bf16, and fp32."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

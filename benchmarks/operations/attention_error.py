@@ -14,7 +14,7 @@ FP8_BOUND = 1e-2 + BF16_OUTPUT_BOUND
 
 
 def qkv(keys: int, spread: float, device: torch.device) -> Tensors:
-    # A GPU gets enough rows to fill it, so that no library shortens its sums by splitting the keys.
+    # A GPU gets enough rows to fill it, so that no library shortens its sums with split-KV.
     queries, heads = (128, 1) if device.type == "cpu" else (1536, 32)
     q, k, v = attention.random_qkv(attention.Shape(1, keys, heads, 1, 128), queries, device)
     return q, k, 1 + spread * v

@@ -1,4 +1,4 @@
-"""Attention over a paged cache: decoding, uneven batches, latent attention, and prefill."""
+"""Attention over a paged KV cache: decode, uneven batches, MLA, and prefill."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -145,7 +145,7 @@ def decode_case(figure: str, variant: Variant, batch: Batch, device: torch.devic
 
 
 def dense_decode_case(batch: Batch, device: torch.device) -> Case:
-    """For PyTorch, which has no pages: an even batch in a dense cache, stored head by head."""
+    """For PyTorch, which has no pages: an even batch in a dense KV cache, stored heads first."""
     shape = dense.Shape(
         len(batch.lengths), batch.lengths[0], batch.heads, batch.kv_heads, batch.size
     )

@@ -1,4 +1,4 @@
-"""GEMM in each type and scale mode: large, at decode sizes, and grouped as for experts."""
+"""GEMM in each type and scale mode: large, at decode sizes, and grouped for MoE."""
 
 import random
 from collections.abc import Iterator, Sequence

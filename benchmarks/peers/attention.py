@@ -48,7 +48,7 @@ def _sdpa(backend: SDPBackend, causal: bool, *operands: torch.Tensor) -> Tensors
 
 
 def by_groups(attend: Function, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> Tensors:
-    """A group's heads stand as one head's queries, so that PyTorch reads the cache only once."""
+    """Passes a GQA group's heads as one head's queries, so PyTorch reads the KV cache once."""
     batch, _, _, size = q.shape
     groups = q.view(batch, k.shape[2], -1, size).transpose(1, 2)
     (out,) = attend(groups, k, v)

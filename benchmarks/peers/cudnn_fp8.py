@@ -15,7 +15,7 @@ from benchmarks import timing
 from benchmarks.model import Contender
 from benchmarks.timing import Tensors
 
-# Softmax weights are at most 1; this spreads them over e4m3's range.
+# Softmax probabilities are at most 1; this spreads them over e4m3's range.
 WEIGHT_SCALE = 256.0
 
 

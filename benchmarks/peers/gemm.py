@@ -1,4 +1,4 @@
-"""a @ b.T in PyTorch and DeepGEMM. FP8 sums are accurate, and their output is bf16."""
+"""a @ b.T in PyTorch and DeepGEMM. FP8 runs without fast accumulation, and gives bf16."""
 
 from importlib import import_module
 

@@ -1,4 +1,4 @@
-"""Attention in float64, on sampled runs of rows of [batch, tokens, heads, size] tensors."""
+"""Attention in float64, on sampled blocks of rows of [batch, tokens, heads, size] tensors."""
 
 import itertools
 import math
@@ -14,7 +14,7 @@ MOST_RUNS = 16
 
 
 def sample_runs(batch: int, queries: int, heads: int) -> list[tuple[int, slice, int]]:
-    """Every run of a small problem; of a large one, the first, the last and a seeded few."""
+    """Every row block of a small problem; of a large one, the first, the last and a seeded few."""
     rows = [slice(row, row + ROWS_PER_RUN) for row in range(0, queries, ROWS_PER_RUN)]
     runs = list(itertools.product(range(batch), rows, range(heads)))
     if len(runs) <= MOST_RUNS:
@@ -23,7 +23,7 @@ def sample_runs(batch: int, queries: int, heads: int) -> list[tuple[int, slice, 
 
 
 def measure_against(operands: Tensors, causal: bool) -> Measure:
-    """The worst run's relative L2 error. Operands are q, k and v, then their scales if any."""
+    """The worst row block's relative L2 error. Operands are q, k and v, then any scales."""
     q, k = operands[:2]
     batch, queries, heads, size = q.shape
     keys, group = k.shape[1], heads // k.shape[2]

@@ -1,4 +1,4 @@
-"""GEMM in float64, on sampled runs of rows."""
+"""GEMM in float64, on sampled blocks of rows."""
 
 import torch
 
@@ -19,7 +19,7 @@ def real(values: torch.Tensor, scales: torch.Tensor | None, rows: slice) -> torc
 
 
 def measure_against(*inputs: torch.Tensor) -> Measure:
-    """The worst run's relative L2 error. Inputs are a and b, then any scales, then any offsets."""
+    """The worst row block's relative L2 error. Inputs are a and b, then any scales and offsets."""
     a, b = inputs[:2]
     a_scales, b_scales = inputs[2:4] or (None, None)
     is_grouped = b.dim() == 3

@@ -1,4 +1,4 @@
-"""The norms in float64, on sampled runs of rows."""
+"""The norms in float64, on sampled blocks of rows."""
 
 import math
 
@@ -17,14 +17,14 @@ SCALE_SLACK = 1e-2
 
 
 def sampled(tensor: Tensor) -> Tensor:
-    """In float64: evenly spread runs of a matrix's rows, or a whole vector."""
+    """In float64: evenly spread blocks of a matrix's rows, or a whole vector."""
     if tensor.dim() == 1:
         return tensor.double()
     return torch.cat([tensor[rows].double() for _, rows in spread_runs([0, len(tensor)])])
 
 
 def relative_error(difference: Tensor, want: Tensor) -> float:
-    """In L2, for the worst run of a sample."""
+    """In L2, for the worst row block of a sample."""
     runs = len(want) // ROWS_PER_RUN if want.dim() == 2 else 1
     errors = difference.reshape(runs, -1).norm(dim=1) / want.reshape(runs, -1).norm(dim=1)
     return float(errors.nan_to_num(math.inf).max())

@@ -1,4 +1,4 @@
-"""A float64 result is too slow to compute whole, so errors are measured on runs of rows."""
+"""A float64 result is too slow to compute whole, so errors are measured on blocks of rows."""
 
 import itertools
 import math
@@ -17,7 +17,7 @@ RUNS_PER_MATRIX = 4
 
 
 def spread_runs(offsets: Sequence[int]) -> list[tuple[int, slice]]:
-    """Evenly spread runs of each group, with its first and last."""
+    """Evenly spread row blocks of each group, with its first and last."""
     steps = RUNS_PER_MATRIX - 1 if len(offsets) == 2 else 1
     runs = []
     for group, (begin, end) in enumerate(itertools.pairwise(offsets)):
@@ -28,12 +28,12 @@ def spread_runs(offsets: Sequence[int]) -> list[tuple[int, slice]]:
 
 
 def is_finite(output: torch.Tensor) -> bool:
-    """Sees poison that was left outside the runs. PyTorch has no such test for 8 bits."""
+    """Finds poison left outside the sampled rows. PyTorch has no such test for 8 bits."""
     return bool((output.half() if output.element_size() == 1 else output).isfinite().all())
 
 
 def worst_run(shape: tuple[int, ...], expected: Sequence[tuple[Index, torch.Tensor]]) -> Measure:
-    """The largest relative L2 error among the runs of one output."""
+    """The largest relative L2 error among the row blocks of one output."""
 
     def measure(outputs: Tensors) -> float:
         (out,) = outputs

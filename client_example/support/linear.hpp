@@ -19,7 +19,7 @@ inline HostTensor normal(const qk::Dims& shape, unsigned seed) {
   return tensor;
 }
 
-/// One scale per block, where a 0 spans the whole axis.
+/// One scale per block, where 0 means the whole axis.
 inline qk::Operand quantized(const HostTensor& real, qk::DType type, const qk::Dims& block,
                              DeviceMemory& memory) {
   const qk::Operand operand{

@@ -24,7 +24,7 @@ std::vector<double> attend(const Recording& input, std::int64_t row) {
   };
 
   std::vector<double> out(value_size);
-  // Under the causal mask, the last query is level with the last key.
+  // Under the causal mask, the last query is aligned with the last key.
   const std::int64_t keys = input.causal ? query + 1 + k[tokens] - q[tokens] : k[tokens];
   if (keys <= 0) return out;
 

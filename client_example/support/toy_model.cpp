@@ -52,7 +52,7 @@ Step ToyModel::advance(const std::vector<int>& counts) {
   return step;
 }
 
-/// Heads count through Q, K and V. V's do not turn.
+/// Heads are numbered through Q, K and V. V gets no RoPE.
 std::vector<double> ToyModel::turned(int sequence, int position, int head) const {
   const auto first =
       tokens_[sequence].values.begin() + (std::int64_t{position} * fused_heads + head) * head_size;

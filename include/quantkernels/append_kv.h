@@ -1,4 +1,4 @@
-/* Writing new keys and values into a cache. */
+/* Appending to a KV cache, with RoPE and quantisation. */
 #ifndef QUANTKERNELS_APPEND_KV_H
 #define QUANTKERNELS_APPEND_KV_H
 
@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-/* Which columns a rotary embedding turns together. */
+/* Which columns RoPE rotates as a pair. */
 typedef int32_t qk_rotary_layout;
 enum {
   QK_ROTARY_HALF_SPLIT = 0, /* i with i + pairs, as in Llama and GPT-NeoX */
@@ -18,19 +18,19 @@ enum {
 /* A token with this slot is not stored. */
 #define QK_NO_SLOT (-1)
 
-/* Rows of q and k get the rotary embedding and then the Hadamard rotation, and k's lose k_mean.
+/* q and k get RoPE and then the Hadamard rotation. Then k_mean is subtracted from k.
  * Each destination has the inputs' type, or the call's one 8-bit type. */
 typedef struct qk_append_kv_args {
   size_t struct_size;
   qk_tensor k;        /* [tokens, kv heads, head size]; fp32, fp16 or bf16 */
-  qk_tensor v;        /* [tokens, kv heads, value size]; absent for a latent cache */
-  qk_tensor slots;    /* [tokens], int32 or int64: page * page size + place, or QK_NO_SLOT */
+  qk_tensor v;        /* [tokens, kv heads, value size]; absent for MLA */
+  qk_tensor slots;    /* [tokens], int32 or int64: page * page size + offset, or QK_NO_SLOT */
   qk_operand k_cache; /* [pages, page size, kv heads, head size] */
   qk_operand v_cache;
   qk_tensor q;      /* Optional [tokens, heads, head size] */
   qk_operand q_out; /* With q, and of its shape; it may be q itself. */
 
-  /* An optional rotary embedding, of the 2 * pairs columns from rotary_offset. */
+  /* Optional RoPE, on the 2 * pairs columns from rotary_offset. */
   qk_tensor positions; /* [tokens], int32 or int64 */
   qk_tensor cos;       /* [positions, pairs]; fp32 or the inputs' type */
   qk_tensor sin;

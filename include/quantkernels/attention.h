@@ -18,52 +18,52 @@ enum {
 
 #define QK_ATTENTION_SCALE_BLOCK 128
 
-/* Which key a query is level with, when a sequence's queries and keys differ in number. */
+/* Where the mask's diagonal lies, when a sequence's queries and keys differ in number. */
 typedef int32_t qk_mask_alignment;
 enum {
-  QK_MASK_BOTTOM_RIGHT = 0, /* The last query is level with the last key. */
-  QK_MASK_TOP_LEFT = 1      /* The first query is level with the first key. */
+  QK_MASK_BOTTOM_RIGHT = 0, /* The last query is aligned with the last key. */
+  QK_MASK_TOP_LEFT = 1      /* The first query is aligned with the first key. */
 };
 
-/* A side of a window that has no end. */
+/* No bound on this side of a sliding window. */
 #define QK_WINDOW_UNBOUNDED (-1)
 
-/* With cu_seqlens_q, q, out and lse lack the batch axis, and with cu_seqlens_k, k and v do. With
- * page_table, k and v are [pages, page size, kv heads, size]. Indices are int32 or int64. */
+/* Varlen: cu_seqlens_q drops the batch axis of q, out and lse, and cu_seqlens_k that of k and v.
+ * Paged KV cache: k and v are [pages, page size, kv heads, size]. Indices are int32 or int64. */
 typedef struct qk_attention_args {
   size_t struct_size;
   qk_operand q;   /* [batch, queries, heads, head size] */
-  qk_operand k;   /* [batch, keys, kv heads, head size]; kv heads divide heads */
-  qk_operand v;   /* [batch, keys, kv heads, value size] */
+  qk_operand k;   /* [batch, keys, kv heads, head size]; kv heads divide heads (GQA) */
+  qk_operand v;   /* [batch, keys, kv heads, value size]; for MLA, a view of k's first columns */
   qk_operand out; /* [batch, queries, heads, value size]; an 8-bit one may have given scales */
   qk_tensor lse;  /* Optional [batch, heads, queries], fp32: each row's log-sum-exp */
 
-  /* Where the sequences lie; all optional. */
+  /* Varlen batches and KV caches; all optional. */
   qk_tensor cu_seqlens_q; /* [batch + 1]: each sequence's first token, and then the end */
   qk_tensor cu_seqlens_k; /* The same for k and v */
-  qk_tensor kv_lengths;   /* [batch]: how many keys are live, the newest included */
+  qk_tensor kv_lengths;   /* [batch]: each sequence's keys, the new tokens included */
   qk_tensor page_table;   /* [batch, pages of a sequence]; needs kv_lengths */
   int64_t max_seqlen_q;   /* An upper bound on a sequence's queries; 0 takes it from the shapes. */
   int64_t max_seqlen_k;
 
-  /* What changes the logits; all optional. */
+  /* Score modifiers; all optional. */
   qk_tensor bias;         /* Broadcast to [batch, heads, queries, keys]; fp32, fp16 or bf16 */
   qk_tensor alibi_slopes; /* [heads] or [batch, heads], fp32 */
   qk_tensor sinks;        /* [heads], fp32: a logit that adds to the denominator alone */
-  qk_tensor k_mean; /* [batch or 1, 1, kv heads, head size], fp32: what was taken from each key */
+  qk_tensor k_mean; /* [batch or 1, 1, kv heads, head size], fp32: the mean subtracted from k */
   int32_t has_softmax_scale; /* Without it the scale is 1 / sqrt(head size). */
   float softmax_scale;
   float softcap; /* If positive, a logit s becomes softcap * tanh(s / softcap). */
 
-  /* Which keys a query sees. */
+  /* The causal and sliding-window mask. */
   int32_t causal;
   qk_mask_alignment mask_alignment;
   int32_t has_window;
-  int64_t window_left; /* How many keys before the level one, or QK_WINDOW_UNBOUNDED */
+  int64_t window_left; /* Keys before the diagonal, or QK_WINDOW_UNBOUNDED */
   int64_t window_right;
 
   int32_t batch_invariant; /* A sequence's bits do not depend on the rest of the batch. */
-  int32_t fast_accumulate; /* Allows FP8 sums to stay in the instruction, past the error bounds. */
+  int32_t fast_accumulate; /* Skips FP8 accumulator promotion, and may exceed the error bounds. */
 } qk_attention_args;
 
 QK_API qk_status qk_attention(const qk_attention_args* args, const qk_context* context);

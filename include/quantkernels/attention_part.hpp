@@ -6,7 +6,7 @@
 
 namespace quantkernels {
 
-/// What one call of attention wrote.
+/// The output and LSE of one attention call.
 struct AttentionPart : qk_attention_part {
   AttentionPart(const Tensor& part_out, const Tensor& part_lse)
       : qk_attention_part{part_out.to_c(), part_lse.to_c()} {}

@@ -68,7 +68,7 @@ struct Plan {
   explicit operator bool() const { return status == Status::ok; }
 };
 
-/// One instance's verdict on a problem.
+/// Whether one instance can run a problem, or why not.
 struct Candidate {
   std::string_view instance{};
   std::string refusal{};

@@ -1,4 +1,4 @@
-/* The vocabulary that every operation shares: tensors, operands, contexts and statuses.
+/* The types that every operation shares: tensors, operands, contexts and statuses.
  *
  * A struct whose first field is `struct_size` may grow in later releases. Zero it, then set that
  * field to its sizeof. Zero always means the default, so a program keeps its behaviour. */
@@ -17,8 +17,8 @@ extern "C" {
 typedef int32_t qk_status;
 enum {
   QK_OK = 0,
-  QK_INVALID = 1,             /* The arguments make no sense. */
-  QK_UNSUPPORTED = 2,         /* They make sense, but the library has no kernel for them. */
+  QK_INVALID = 1,             /* The arguments are malformed or inconsistent. */
+  QK_UNSUPPORTED = 2,         /* They are valid, but the library has no kernel for them. */
   QK_NOT_BUILT = 3,           /* A configure option left the kernel out. */
   QK_WORKSPACE_TOO_SMALL = 4, /* The plan gives the size that is needed. */
   QK_DEVICE_ERROR = 5         /* The driver failed, the device is missing, or memory ran out. */
@@ -69,7 +69,7 @@ static inline qk_tensor qk_dense_tensor(const void* data, qk_dtype dtype, int32_
   return tensor;
 }
 
-/* What an operand of a 4-bit or prepacked format adds. It then stands for (value - zero point) x
+/* Extra fields of a 4-bit or prepacked operand. It then stands for (value - zero point) x
  * scale x tensor scale. No operation takes any of these yet: each refuses them by name. */
 typedef struct qk_operand_extension {
   size_t struct_size;
@@ -85,7 +85,7 @@ typedef struct qk_operand {
   qk_tensor values;
   qk_tensor scales;
   int64_t block[QK_MAX_RANK];
-  qk_tensor block_offsets; /* Optional int32, in a packed batch: each sequence's first scale row. */
+  qk_tensor block_offsets; /* Optional int32, in a varlen batch: each sequence's first scale row. */
   union {
     uint64_t reserved[20];                 /* Zero, but for the pointer below */
     const qk_operand_extension* extension; /* Optional, in host memory; read during the call. */
@@ -134,7 +134,7 @@ typedef struct qk_plan {
   size_t max_workspace_bytes; /* Enough for every instance, on this problem and any smaller one. */
 } qk_plan;
 
-/* One instance's verdict on a problem. */
+/* Whether one instance can run a problem, or why not. */
 typedef struct qk_candidate {
   size_t struct_size;
   const char* instance; /* Lives as long as the library. */
@@ -142,7 +142,7 @@ typedef struct qk_candidate {
   size_t workspace_bytes;
 } qk_candidate;
 
-/* Sees the instances that can run a problem, best first, and then those that cannot. */
+/* Receives the instances that can run a problem, best first, and then those that cannot. */
 typedef void (*qk_candidate_visitor)(const qk_candidate* candidate, void* user_data);
 
 /* How this library was configured. The caller sets `struct_size`; lists are separated by ';'. */

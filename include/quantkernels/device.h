@@ -22,7 +22,7 @@ typedef struct qk_device_info {
   const char* target;    /* "sm_90", "gfx942", or the CPU's widest: "avx512" */
   int32_t compute_units; /* Multiprocessors, or the CPU's default number of threads. */
   int32_t is_built;      /* Whether this build has kernels for it. */
-  /* The forms of E4M3 and E5M2 that its matrix units multiply, and so the fastest to quantise to:
+  /* The native E4M3 and E5M2 forms of its matrix units, and so the fastest to quantise to:
    * FNUZ on gfx942 and OCP elsewhere. QK_DTYPE_NONE where FP8 is widened to 16 bits or more. */
   qk_dtype native_fp8;
   qk_dtype native_bf8;

@@ -1,4 +1,4 @@
-/* Dropout, as the operations that fuse it take it. */
+/* The arguments of a fused dropout. */
 #ifndef QUANTKERNELS_DROPOUT_H
 #define QUANTKERNELS_DROPOUT_H
 
@@ -9,8 +9,8 @@ extern "C" {
 #endif
 
 /* Zeroes each element with `probability`, and divides the others by 1 - probability. Without a
- * mask, the seed, the offset and an element's place decide, alike on every device. A call uses one
- * offset, whatever its size. */
+ * mask, the seed, the offset and an element's index decide, alike on every device. A call uses
+ * one offset, whatever its size. */
 typedef struct qk_dropout {
   double probability; /* 0 to 1 */
   qk_tensor mask;     /* Optional int8, of the tensor's shape: 0 drops, and anything else keeps. */

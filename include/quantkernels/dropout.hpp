@@ -1,4 +1,4 @@
-// Dropout, as the operations that fuse it take it.
+// The arguments of a fused dropout.
 #pragma once
 
 #include <cstdint>

@@ -33,7 +33,7 @@ template <int mantissa_bits, int bias>
 struct Magnitude {
   static constexpr int dropped_bits = 23 - mantissa_bits;
   static constexpr std::uint32_t rebias = (127U - bias) << 23U;
-  // The fp32 number whose last place is worth the format's smallest subnormal.
+  // The fp32 number whose ulp is the format's smallest subnormal.
   static constexpr std::uint32_t subnormal_anchor = (128U - bias + dropped_bits) << 23U;
 
   /// Rounds the bits of a non-negative fp32 number to nearest, ties to even.
@@ -227,7 +227,7 @@ QK_HOST_DEVICE inline T round_to(float value) {
     if ((detail::bit_cast<std::uint32_t>(value) & ~detail::fp32_sign) > detail::fp32_infinity) {
       return 0;
     }
-    // At this size fp32 holds whole numbers alone, so the sum's last byte is the rounded value.
+    // At this magnitude fp32 holds only integers, so the sum's last byte is the rounded value.
     constexpr float anchor = 0x1.8p23F;
     const float clamped = value < -128.0F ? -128.0F : value > 127.0F ? 127.0F : value;
     return static_cast<T>(detail::bit_cast<std::uint32_t>(clamped + anchor));

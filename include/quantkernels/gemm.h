@@ -1,4 +1,4 @@
-/* Scaled matrix multiplication: out[m, n] = sum over k of a[m, k] * b[n, k], plus bias[n]. */
+/* Scaled GEMM: out[m, n] = sum over k of a[m, k] * b[n, k], plus bias[n]. */
 #ifndef QUANTKERNELS_GEMM_H
 #define QUANTKERNELS_GEMM_H
 
@@ -13,7 +13,7 @@ typedef int32_t qk_gemm_quant_scale;
 enum {
   QK_GEMM_NO_SCALE = 0,
   QK_GEMM_PERTENSOR = 1,  /* One scale per matrix */
-  QK_GEMM_ROWWISE = 2,    /* Scales that span K, such as one per row of a and of b */
+  QK_GEMM_ROWWISE = 2,    /* Scales constant along K, such as one per row of a and of b */
   QK_GEMM_BLOCKSCALE = 3, /* Scales per 128 of K, such as blocks {1, 128} by {128, 128} */
   QK_GEMM_GROUPWISE = 4   /* The same, with a scale for each row of b: {1, 128} on both sides */
 };
@@ -26,12 +26,12 @@ typedef struct qk_gemm_args {
   qk_operand b;   /* [N, K], or [G, N, K] for one matrix per batch entry or group */
   qk_operand out; /* [M, N], or [G, M, N] for a batch; without scales */
   qk_tensor bias; /* Optional [N] or [G, N], in out's type or, for a 16-bit out, fp32 */
-  /* Optional int32 [G + 1]: rows group_offsets[g] to group_offsets[g + 1] of a use b[g]. */
+  /* Optional int32 [G + 1], MoE: rows group_offsets[g] to group_offsets[g + 1] of a use b[g]. */
   qk_tensor group_offsets;
   /* Optional int32 [G], for a batch: only the first row_counts[g] rows of entry g are computed. */
   qk_tensor row_counts;
   int32_t accumulate;      /* Adds to out instead of overwriting it. */
-  int32_t fast_accumulate; /* Allows FP8 sums to stay in the matrix unit, outside the bounds. */
+  int32_t fast_accumulate; /* Skips FP8 accumulator promotion, and may exceed the error bounds. */
   int32_t batch_invariant; /* Makes each row's bits independent of M and of the other rows. */
   int32_t allow_tf32;      /* Allows fp32 operands to be rounded to tf32. */
 } qk_gemm_args;

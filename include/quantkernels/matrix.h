@@ -1,4 +1,4 @@
-/* Which products a processor's matrix units can compute in one instruction. */
+/* The shapes and types of a processor's matrix (MMA) instructions. */
 #ifndef QUANTKERNELS_MATRIX_H
 #define QUANTKERNELS_MATRIX_H
 
@@ -55,7 +55,7 @@ typedef struct qk_matrix_combination {
       used_by; /* Operations with instances in this build that issue it, separated by ';'. */
 } qk_matrix_combination;
 
-/* Sees each row. Among rows of the same types, the largest shape comes first. */
+/* Receives each row. Among rows of the same types, the largest shape comes first. */
 typedef void (*qk_matrix_visitor)(const qk_matrix_combination* combination, void* user_data);
 
 /* The rows of a target such as "sm_90", "gfx942" or "amx", whatever this build or machine has.

@@ -1,4 +1,4 @@
-// Asking at run time which products a processor's matrix units can compute.
+// The run-time query for a processor's matrix (MMA) instructions.
 #pragma once
 
 #include <string>

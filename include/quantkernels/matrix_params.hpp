@@ -1,4 +1,4 @@
-// Asking at compile time which products a target's matrix units can compute.
+// The compile-time query for a target's matrix (MMA) instructions.
 #pragma once
 
 #include <cstddef>
@@ -16,7 +16,7 @@ struct MatrixShape {
   std::size_t k;
 };
 
-/// The target's largest shape for these types that has the sizes which are not 0.
+/// The target's largest shape for these types that matches the nonzero sizes.
 template <class A, class B, class C, class D>
 constexpr MatrixShape largest_matrix_shape(matrix_target target, std::size_t m, std::size_t n,
                                            std::size_t k) {

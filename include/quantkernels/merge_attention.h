@@ -1,4 +1,4 @@
-/* Combining attention over separate sets of keys into attention over all of them. */
+/* Merging attention's partial results over disjoint sets of keys, by their LSE. */
 #ifndef QUANTKERNELS_MERGE_ATTENTION_H
 #define QUANTKERNELS_MERGE_ATTENTION_H
 
@@ -10,7 +10,7 @@ extern "C" {
 
 #define QK_MAX_ATTENTION_PARTS 32
 
-/* What one call of attention wrote. Both lack the batch axis in a packed batch. */
+/* One attention call's output and LSE. Both lack the batch axis in a varlen batch. */
 typedef struct qk_attention_part {
   qk_tensor out; /* [batch, queries, heads, value size]; fp32, fp16 or bf16 */
   qk_tensor lse; /* [batch, heads, queries], fp32 */

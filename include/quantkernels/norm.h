@@ -24,7 +24,7 @@ enum {
 #define QK_NORM_MAX_WIDTH 1048576
 #define QK_NORM_SCALE_BLOCK 128
 
-/* `output` and `sum` may each be the very same view as `input` or `residual`, to work in place. */
+/* `output` and `sum` may each alias `input` or `residual` exactly, to work in place. */
 typedef struct qk_norm_args {
   size_t struct_size;
   qk_norm_kind kind;
@@ -58,13 +58,13 @@ QK_API qk_status qk_norm_instances(const qk_norm_args* args, const qk_context* c
                                    qk_candidate_visitor visit, void* user_data);
 
 /* The gradients of qk_norm, each optional. Fields of the same name take what the forward call took.
- * `grad_input` and `grad_residual` may each be the very same view as `grad_output` or `grad_sum`.
+ * `grad_input` and `grad_residual` may each alias `grad_output` or `grad_sum` exactly.
  * The vectors' gradients are summed over the rows in a fixed order, and need workspace on a GPU. */
 typedef struct qk_norm_backward_args {
   size_t struct_size;
   qk_norm_kind kind;
   int32_t zero_centered_weight;
-  qk_tensor input;     /* z: the forward call's sum, or its input if that is all z was */
+  qk_tensor input;     /* z: the forward call's sum, or its input if nothing was added or dropped */
   qk_tensor weight;    /* Optional vector */
   qk_tensor smoothing; /* Optional vector */
   qk_tensor mean;      /* For layer norm */

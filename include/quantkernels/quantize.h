@@ -40,7 +40,7 @@ typedef struct qk_quantize_args {
   /* Optional: x with its last two axes swapped, quantised to output's type in its own blocks.
    * Without scales of its own it shares output's, and holds the same codes. */
   qk_operand transposed;
-  /* Optional int32 [sequences + 1]: where each sequence starts along axis 0. Blocks restart there,
+  /* Optional int32 [sequences + 1]: varlen sequences' starts along axis 0. Blocks restart there,
    * and sequence i's first row of scales is cu_seqlens[i] / block[0] + i, or block_offsets[i]. */
   qk_tensor cu_seqlens;
 } qk_quantize_args;

@@ -1,4 +1,4 @@
-/* Quantising attention's queries or keys, with remedies for their outliers. */
+/* Quantising attention's Q or K, with a Hadamard rotation and mean subtraction against outliers. */
 #ifndef QUANTKERNELS_QUANTIZE_HEADS_H
 #define QUANTKERNELS_QUANTIZE_HEADS_H
 
@@ -9,13 +9,13 @@ extern "C" {
 #endif
 
 /* output = quantise(rotate(input) - mean). The rotation is orthogonal, so q.k is unchanged when
- * both have it. Give attention the keys' mean as k_mean. */
+ * both are rotated. Give attention the keys' mean as k_mean. */
 typedef struct qk_quantize_heads_args {
   size_t struct_size;
   qk_tensor input;      /* [batch, tokens, heads, head size]; fp32, fp16 or bf16 */
   qk_operand output;    /* e4m3, e4m3fnuz or int8, with scales that attention takes */
   qk_tensor mean;       /* Optional [batch, 1, heads, head size], fp32: gets each sequence's. */
-  qk_tensor cu_seqlens; /* Optional [batch + 1]; input and output then lack the batch axis. */
+  qk_tensor cu_seqlens; /* Optional varlen [batch + 1]; input and output have no batch axis. */
   int32_t hadamard;
   int32_t scales_given; /* Reads the scales instead of computing them. */
   int32_t mean_given;   /* Reads the mean, which the whole batch may then share. */

@@ -8,7 +8,7 @@
 
 namespace quantkernels {
 
-/// Which columns a rotary embedding turns together.
+/// Which columns RoPE rotates as a pair.
 enum class RotaryLayout : qk_rotary_layout {
   half_split = QK_ROTARY_HALF_SPLIT,
   interleaved = QK_ROTARY_INTERLEAVED,
@@ -19,7 +19,7 @@ struct Rotary {
   Tensor cos{};        ///< [positions, pairs]; fp32 or the inputs' type
   Tensor sin{};
   RotaryLayout layout = RotaryLayout::half_split;
-  std::int64_t offset = 0;  ///< The first of the 2 × pairs columns that turn
+  std::int64_t offset = 0;  ///< The first of the 2 × pairs columns that are rotated
 };
 
 }  // namespace quantkernels

@@ -115,7 +115,7 @@ struct Operand {
   Tensor values{};
   Tensor scales{};
   Dims block{};
-  Tensor block_offsets{};  ///< Optional, in a packed batch: each sequence's first row of scales
+  Tensor block_offsets{};  ///< Optional, in a varlen batch: each sequence's first row of scales
 
   qk_operand to_c() const {
     if (block.size() != 0 && block.size() != values.rank()) {

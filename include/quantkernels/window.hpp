@@ -7,7 +7,7 @@
 
 namespace quantkernels {
 
-/// How many keys a query sees on each side of its diagonal.
+/// How many keys a query attends to on each side of its diagonal.
 struct Window {
   static constexpr std::int64_t unbounded = QK_WINDOW_UNBOUNDED;
 

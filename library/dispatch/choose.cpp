@@ -21,7 +21,7 @@ auto candidates(const Request& request) {
   });
 }
 
-/// The least is the best: a tier, the target's place among the device's, and microseconds.
+/// Lowest is best: a tier, the target's rank among the device's targets, and microseconds.
 using Standing = std::tuple<Tier, std::ptrdiff_t, double>;
 
 Standing standing_of(const Instance& instance, const Request& request) {

@@ -136,7 +136,7 @@ class Current {
     state_ = tuning_.operations.empty() ? State::empty : State::in_use;
   }
 
-  std::atomic<State> state_ = State::undecided;  // Spares untuned programs the lock.
+  std::atomic<State> state_ = State::undecided;  // Untuned programs skip the lock.
   std::shared_mutex mutex_;
   Tuning tuning_;
 };

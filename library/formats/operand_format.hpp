@@ -9,7 +9,7 @@
 
 namespace quantkernels::inline formats {
 
-/// The type of an operand's scales, and the block that one covers. A size of 0 spans the axis.
+/// The type of an operand's scales, and the block that one covers. Size 0 is the whole axis.
 struct ScaleFormat {
   DType type = DType::none;
   int rows = 0;     ///< Of a matrix, or tokens

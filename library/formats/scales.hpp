@@ -1,4 +1,4 @@
-// How a largest magnitude becomes a scale or a multiplier, on every back end.
+// How an amax becomes a scale or a multiplier, on every back end.
 #pragma once
 
 #include <cstdint>
@@ -26,7 +26,7 @@ QK_HOST_DEVICE inline float with_canonical_nan(float value) {
   return magnitude_of(value) > detail::fp32_infinity ? float_of(detail::fp32_nan) : value;
 }
 
-/// What the value already in an accumulated amax counts for. A NaN of either sign stays.
+/// The magnitude of the value already in an accumulated amax. A NaN of either sign stays.
 QK_HOST_DEVICE inline MagnitudeBits carried_amax(float before) {
   if (magnitude_of(before) > detail::fp32_infinity) return detail::fp32_nan;
   return bits_of(before) < detail::fp32_sign ? bits_of(before) : 0;

@@ -21,9 +21,9 @@ struct RotaryTable {
   }
 };
 
-/// Turns (x, y) into (x cos − y sin, y cos + x sin).
+/// RoPE: (x, y) becomes (x cos − y sin, y cos + x sin).
 struct RotaryEmbedding {
-  Indices positions;  ///< Absent when nothing turns.
+  Indices positions;  ///< Absent without RoPE.
   RotaryTable cos, sin;
   bool is_fp32;  ///< Or else the tables have the inputs' type.
   std::int64_t table_rows;
@@ -38,7 +38,7 @@ struct RotaryEmbedding {
   }
 };
 
-/// Where a token's rows go: a page and a place in it, or for q the token and 0.
+/// Where a token's rows go: a page and an offset in it, or for q the token and 0.
 struct Destination {
   int batch;  ///< −1 if the token is skipped.
   int token;
@@ -70,7 +70,7 @@ struct AppendKvProblem {
   Hadamard hadamard;
   PerHead k_mean;  ///< Its batches are tokens.
 
-  /// A slot that is out of range is skipped too, and spoils the token's queries.
+  /// A slot that is out of range is skipped too, and makes the token's Q NaN.
   QK_HOST_DEVICE Destination destination(int role, int token) const {
     const std::int64_t slot = slots.at(token);
     const bool is_bad = slot < QK_NO_SLOT || slot >= slot_count;

@@ -12,10 +12,10 @@
 namespace quantkernels::inline problem {
 
 inline constexpr int max_head_size = 256;
-/// Latent attention, whose values are the first columns of its keys, may be wider.
+/// MLA, whose values are the first columns of its keys, may have larger heads.
 inline constexpr int max_latent_head_size = 576;
 inline constexpr int max_latent_value_size = 512;
-/// The most queries, keys, heads or batches. It leaves a sum of two of them room in an int.
+/// The most queries, keys, heads or batches. The sum of two still fits an int.
 inline constexpr int max_attention_extent = 1 << 29;
 inline constexpr int unbounded_window = 2 * max_attention_extent;
 /// A sequence with at most this many queries is decoding. On a GPU, a batch that may hold both
@@ -37,8 +37,8 @@ struct Sequence {
   int index;
   int queries;       ///< 0 if this Problem leaves the sequence to another.
   int keys;          ///< 0 if it is not valid.
-  int diagonal;      ///< Query i is level with key i + diagonal.
-  int query_offset;  ///< Where it starts in a packed batch.
+  int diagonal;      ///< Query i is aligned with key i + diagonal.
+  int query_offset;  ///< Where it starts in a varlen batch.
   int key_offset;
   int q_scale_row;
   int k_scale_row;
@@ -53,7 +53,7 @@ struct KeyPlace {
   int token;
 };
 
-/// The sizes that `cost` and any split of the keys go by.
+/// The sizes that `cost` and split-KV use.
 struct TypicalSizes {
   int batches;
   int queries;
@@ -64,8 +64,8 @@ struct AttentionProblem {
   static constexpr const char* operation = "attention";
 
   int batches;
-  int queries;  ///< Of each sequence, or an upper bound if q is packed.
-  int keys;     ///< Likewise, if lengths are given. May be 0, and then no row sees a key.
+  int queries;  ///< Of each sequence, or an upper bound if q is varlen.
+  int keys;     ///< Likewise, if lengths are given. May be 0, and then every row is fully masked.
   int heads;
   int kv_heads;
   int head_size;   ///< Of q and k
@@ -83,7 +83,7 @@ struct AttentionProblem {
 
   Indices cu_seqlens_q, cu_seqlens_k, kv_lengths, page_table;
   int query_tokens;  ///< The length of q's token axis
-  int key_tokens;    ///< The length of k's, which in a paged cache is the page size
+  int key_tokens;    ///< The length of k's, which in a paged KV cache is the page size
   int pages;
   DivisorOf<std::int32_t> page_size;
   /// Sequences whose number of queries lies outside these are left to another Problem.
@@ -99,7 +99,7 @@ struct AttentionProblem {
   LogitBias bias;
   PerHead alibi_slopes;
   PerHead sinks;
-  PerHead k_mean;  ///< By key head; `head_size` adjacent numbers each.
+  PerHead k_mean;  ///< By KV head; `head_size` contiguous numbers each.
 
   bool batch_invariant;
   bool fast_accumulate;
@@ -113,7 +113,7 @@ struct AttentionProblem {
   QK_HOST_DEVICE bool has_score_modifiers() const {
     return softcap != 0 || bias.is_present() || alibi_slopes.is_present;
   }
-  /// Softmax ignores a shift of a whole row, but these notice it.
+  /// Softmax ignores a shift of a whole row, but these depend on it.
   QK_HOST_DEVICE bool restores_mean() const {
     return k_mean.is_present && (softcap != 0 || sinks.is_present || lse.data != nullptr);
   }
@@ -147,7 +147,7 @@ struct AttentionProblem {
   /// `sequence(index).queries`, with less to read.
   QK_HOST_DEVICE int queries_of(int index) const { return query_span(index).length; }
 
-  /// The keys that any of the queries from `first` to `last` sees.
+  /// The keys that any of the queries from `first` to `last` attends to.
   QK_HOST_DEVICE KeyRange visible_keys(const Sequence& sequence, int first, int last) const {
     const int end = clamped(last + sequence.diagonal + window_right + 1, 0, sequence.keys);
     return {clamped(first + sequence.diagonal - window_left, 0, end), end};
@@ -170,7 +170,7 @@ struct AttentionProblem {
     const auto [entry, token] = page_size.divide(key);
     return {page_of(sequence, entry), token};
   }
-  /// One of `workers` looks at its share of the live pages. One bad page makes a sequence invalid.
+  /// One of `workers` checks its part of the live pages. One bad page makes a sequence invalid.
   QK_HOST_DEVICE bool finds_bad_page(const Sequence& sequence, int worker, int workers) const {
     const KeyRange live = live_keys(sequence);
     if (!is_paged() || live.begin == live.end) return false;
@@ -201,7 +201,7 @@ struct AttentionProblem {
                        place.token - sequence.key_offset, kv_head);
   }
 
-  /// One of `workers`' share of what taking K's mean away took from each of a row's logits.
+  /// One worker's part of the shift in a row's logits that subtracting K's mean caused.
   template <class Input>
   QK_HOST_DEVICE float mean_logit(const Sequence& sequence, int query, int head, int worker = 0,
                                   int workers = 1) const {
@@ -220,7 +220,7 @@ struct AttentionProblem {
     const bool is_decoding = queries <= max_decode_queries;
     if (batch_invariant) return {is_decoding ? 32 : 4, is_decoding ? 1 : 4096, 4096};
     if (!cu_seqlens_q.is_present() || batches == 0) return {batches, queries, keys};
-    // A bound says little of a packed batch, so its tokens are taken to fill a few sequences.
+    // A bound says little of a varlen batch, so its tokens are taken to fill a few sequences.
     const int full = queries == 0 ? batches : clamped(query_tokens / queries, 1, batches);
     return {is_decoding ? batches : full,
             is_decoding ? clamped(query_tokens / batches, 1, max_decode_queries) : queries, keys};

@@ -1,4 +1,4 @@
-// The views through which attention and its cache reach their tensors.
+// The tensor views of attention and its KV cache.
 #pragma once
 
 #include <cstdint>
@@ -8,8 +8,8 @@
 
 namespace quantkernels::inline problem {
 
-/// A [batch, token, head, element] tensor whose elements are adjacent. Strides count elements, and
-/// are 0 along an axis of size 1. A packed tensor is one batch, and a paged one has a batch per
+/// A [batch, token, head, element] tensor with a last stride of 1. Strides count elements, and
+/// are 0 along an axis of size 1. A varlen tensor is one batch, and a paged one has a batch per
 /// page.
 struct HeadTensor {
   void* data;
@@ -49,7 +49,7 @@ struct TokenSpan {
   bool is_valid;
 };
 
-/// One sequence of a packed batch, cut to the tokens that there are.
+/// One sequence of a varlen batch, clamped to the tensor's tokens.
 QK_HOST_DEVICE inline TokenSpan packed_span(const Indices& starts, int index, int tokens) {
   const std::int64_t given_begin = starts.at(index);
   const std::int64_t given_end = starts.at(index + 1);
@@ -69,7 +69,7 @@ struct HeadScales {
   std::int64_t head_stride;
   int token_shift;  ///< A scale covers 2^token_shift tokens: 1 or 128.
 
-  // For a packed operand.
+  // For a varlen operand.
   int rows;
   bool has_packed_blocks;
   bool has_spare_rows;  ///< One for each sequence, so that its blocks can restart.
@@ -77,7 +77,7 @@ struct HeadScales {
 
   QK_HOST_DEVICE bool is_per_token() const { return token_shift == 0 && block_stride != 0; }
 
-  /// `batch` may be a page, or a packed sequence's first row. The token, counted from there, must
+  /// `batch` may be a page, or a varlen sequence's first row. The token, counted from there, must
   /// exist.
   QK_HOST_DEVICE const float* address(int batch, int token, int head) const {
     return data + batch * batch_stride + (token >> token_shift) * block_stride + head * head_stride;

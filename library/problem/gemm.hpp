@@ -11,10 +11,10 @@ namespace quantkernels::inline problem {
 
 /// The most that M, N, K or G may be. It leaves room to round up in an int.
 inline constexpr int max_gemm_extent = 1 << 30;
-/// Past this K, a sum of int8 products might not fit int32.
+/// Past this K, int8 products might overflow the int32 accumulator.
 inline constexpr int max_int8_depth = (1 << 17) - 1;
 
-/// Whether scales change along K, so that each 128 of it is scaled before it is added.
+/// Whether scales change along K, so that each k-block of 128 is scaled before it is added.
 constexpr bool scales_depth(GemmQuantScale mode) {
   return mode == GemmQuantScale::BLOCKSCALE || mode == GemmQuantScale::GROUPWISE;
 }
@@ -42,7 +42,7 @@ struct MatrixScales {
   std::int64_t depth_stride;
   int row_shift;  ///< A scale covers 2^row_shift rows: 1 or 128.
 
-  /// The row and the block of 128 along K must exist.
+  /// The row and the k-block of 128 must exist.
   QK_HOST_DEVICE const float* address(int group, int row, int depth_block = 0) const {
     return data + group * group_stride + (row >> row_shift) * row_stride +
            depth_block * depth_stride;
@@ -79,7 +79,7 @@ struct GemmProblem {
   Matrices bias;  ///< One row, with any column stride.
   MatrixScales a_scales, b_scales;
 
-  const std::int32_t* group_offsets;  ///< Adjacent. Null in a plan: ask `has_group_offsets`.
+  const std::int32_t* group_offsets;  ///< Contiguous. Null in a plan: ask `has_group_offsets`.
   const std::int32_t* row_counts;     ///< Likewise.
   bool has_group_offsets;
   bool has_row_counts;
@@ -101,7 +101,7 @@ struct GemmProblem {
     return {begin, clamp(group_offsets[group + 1], begin)};
   }
 
-  /// The rows per group that `cost` and any split of K go by. Under `batch_invariant` neither
+  /// The rows per group that `cost` and split-K use. Under `batch_invariant` neither
   /// they, nor `check`, nor the order of a sum may depend on `m`.
   int typical_rows() const {
     if (batch_invariant) return 512;

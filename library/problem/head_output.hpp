@@ -1,4 +1,4 @@
-// Where rows that are on their way to attention are written.
+// An output of append_kv or quantize_heads.
 #pragma once
 
 #include <cstdint>

@@ -46,7 +46,7 @@ struct MergeAttentionProblem {
     return {static_cast<int>(batch), static_cast<int>(query), static_cast<int>(head)};
   }
 
-  /// Finite, so that a row whose parts saw no key has weights of 0. A NaN shows in its own weight.
+  /// Finite, so that a row that is masked in all parts has weights of 0. A NaN stays in its weight.
   QK_HOST_DEVICE float largest_lse(RowPlace place) const {
     float largest = -0x1.fffffep127F;
     for (int part = 0; part < part_count; ++part) {

@@ -1,7 +1,7 @@
 // Validated calls of norm and norm_backward, as every back end's kernels take them.
 //
-// Arithmetic is in NormReal<Input>, which is also the statistics' type. A written tensor may be the
-// very same view as one that is read, so a kernel writes a place only after its last read of it.
+// Arithmetic is in NormReal<Input>, which is also the statistics' type. An output may alias an
+// input exactly, so a kernel writes an element only after its last read of it.
 #pragma once
 
 #include <cstdint>
@@ -27,7 +27,7 @@ struct NormDropout {
   DropoutStream host_stream{};
   const std::uint64_t* device_seed = nullptr;
   const std::uint64_t* device_offset = nullptr;
-  RowTensor mask;  ///< Bytes, of which 0 drops. If present, it replaces the stream.
+  RowTensor mask;  ///< Bytes, of which 0 drops. If present, it replaces the Philox stream.
 
   /// Reads the device's memory.
   QK_HOST_DEVICE DropoutStream stream() const {

@@ -1,4 +1,4 @@
-// A norm's tensors, seen as numbered rows of adjacent elements. Plain data, for kernel arguments.
+// A norm's tensors, seen as numbered rows of contiguous elements. Plain data, for kernel arguments.
 #pragma once
 
 #include <cstdint>

@@ -15,7 +15,7 @@ namespace quantkernels::inline problem {
 struct TokenTile {
   int sequence;
   int first;   ///< Along the token axis.
-  int tokens;  ///< 0 for a tile that a packed batch leaves unused.
+  int tokens;  ///< 0 for a tile that a varlen batch leaves unused.
 };
 
 /// How many tokens share a scale.
@@ -43,7 +43,7 @@ struct QuantizeHeadsProblem {
   bool computes_mean;
   ScaleReach reach;
   bool computes_wide_scales;
-  int scale_batches;  ///< Of the wide scales: `batches` or 1
+  int scale_batches;  ///< Of the scales wider than a tile: `batches` or 1
   int scale_heads;
 
   QK_HOST_DEVICE std::int64_t tiles() const {
@@ -52,7 +52,7 @@ struct QuantizeHeadsProblem {
   }
   QK_HOST_DEVICE std::int64_t units() const { return tiles() * heads; }
 
-  /// A packed batch numbers its tiles as it does its rows of scales.
+  /// A varlen batch numbers its tiles as it does its rows of scales.
   QK_HOST_DEVICE TokenTile tile(std::int64_t index) const {
     int sequence = 0;
     for (int end = batches; end - sequence > 1;) {
@@ -97,7 +97,7 @@ struct QuantizeHeadsProblem {
     return std::int64_t{scale_batches} * scale_heads;
   }
 
-  /// One of `workers` looks at its share of the units that a wide scale covers.
+  /// One of `workers` reduces its part of the units that a wide scale covers.
   QK_HOST_DEVICE MagnitudeBits wide_amax(std::int64_t index, const MagnitudeBits* by_unit,
                                          int worker, int workers) const {
     const int sequence = static_cast<int>(index / scale_heads);

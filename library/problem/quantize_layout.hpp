@@ -26,7 +26,7 @@ struct Offsets {
 
 struct BlockedAxis {
   std::int64_t size = 1;
-  std::int64_t block = 1;   ///< At least 1. Only a packed axis has a block above its size.
+  std::int64_t block = 1;   ///< At least 1. Only a varlen axis has a block above its size.
   std::int64_t blocks = 1;  ///< How many scales lie along the axis.
   Offsets strides;          ///< 0 where there is nothing to step to.
 };
@@ -37,7 +37,7 @@ enum class Packing {
   sequences,  ///< Each sequence is one block.
 };
 
-/// The sequences that a packed axis holds. Both arrays are on the device.
+/// The sequences that a varlen axis holds. Both arrays are on the device.
 struct Sequences {
   Packing packing = Packing::none;
   std::int64_t count = 0;

@@ -19,7 +19,7 @@ struct Result {
   std::optional<reference::Accuracy> accuracy{};
   std::optional<double> microseconds{};
 
-  /// A statistical bound convicts nothing on too few outputs; a fault or an exact one does.
+  /// A statistical bound cannot fail on too few outputs; a fault or an exact bound can.
   bool is_wrong() const;
 };
 

@@ -20,11 +20,11 @@ constexpr double max_batch_calls = 2000;
 constexpr std::size_t replays = 9;
 // Lets a GPU's clock recover, so that a figure does not depend on what ran before.
 constexpr std::chrono::milliseconds rest{30};
-// After this long, an instance gets no more than the fewest replays.
+// After this long, an instance gets only the minimum number of replays.
 constexpr std::chrono::seconds patience{3};
 constexpr std::size_t fewest_replays = 3;
 
-// A race needs only an order, and what its entrants share of the clock's drift cancels.
+// A race only ranks instances, so clock drift that they share cancels.
 constexpr double race_batch_microseconds = 500;
 constexpr std::chrono::milliseconds race_rest{2};
 constexpr std::size_t race_rounds = 7;
@@ -36,7 +36,7 @@ constexpr std::array<double, race_rounds> round_margins{1.6, 1.2, 1.1, 1.1, 1.1,
 Replay repeat_on_cpu(const Batch& batch, const Context& context) {
   return [batch, context] {
     Microseconds elapsed{};
-    // The first run wakes the threads. One that outlasts the rest hardly notices that, and counts.
+    // The first run wakes the threads. It counts only if it is longer than the rest period.
     for (int run = 0; run < 2 && elapsed < rest; ++run) {
       const Clock::time_point start = Clock::now();
       batch(context);

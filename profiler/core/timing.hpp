@@ -18,7 +18,7 @@ std::size_t tensor_sets_for(std::size_t bytes_per_set);
 double time_calls(std::span<const Call> calls, const Context& context);
 
 /// Microseconds per call in each of one or more contexts, which pin different instances. They take
-/// turns, and one that falls well behind keeps its rough time, unless it is `finisher`.
+/// turns. One that falls well behind is dropped with a rough time, unless it is `finisher`.
 std::vector<double> race(std::span<const Call> calls, std::span<const Context> contexts,
                          std::string_view finisher);
 

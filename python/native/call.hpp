@@ -63,7 +63,7 @@ class Call {
   void run(const Args& args) {
     Context context = current_context();
     // A plan repeats the validation, so an operation gets none until it has asked for workspace.
-    // A tuned instance does not ask: without its workspace it is passed over.
+    // A tuned instance does not ask: without its workspace it is skipped.
     static bool may_need_workspace = false;
     if (!may_need_workspace && !may_be_tuned()) {
       try {

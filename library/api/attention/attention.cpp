@@ -14,7 +14,7 @@
 namespace quantkernels::api::attention {
 namespace {
 
-/// The tensors that say where the sequences lie.
+/// The index tensors of varlen batches and KV caches.
 struct Lengths {
   explicit Lengths(const qk_attention_args& args)
       : cu_seqlens_q("cu_seqlens_q", args.cu_seqlens_q),
@@ -177,7 +177,7 @@ struct Attention {
     problem.k = keys.view();
     problem.v = values.view();
     problem.batch_invariant = args.batch_invariant != 0;
-    // The fast sums rescale neighbouring rows together, and those may be another sequence's.
+    // fast_accumulate rescales neighbouring rows together, and those may be another sequence's.
     problem.fast_accumulate = args.fast_accumulate != 0 && !problem.batch_invariant;
 
     const bool is_latent = shows_latent_view(problem) && k.values.dtype() == v.values.dtype();
@@ -204,7 +204,7 @@ struct Attention {
   static std::optional<Problem> split_off(Problem& problem, const DeviceProperties& device) {
     const bool may_mix = problem.cu_seqlens_q.is_present() && problem.queries > max_decode_queries;
     if (!device.is_gpu || !may_mix) return std::nullopt;
-    // Packed keys mean prefill, where a short sequence costs less than another launch.
+    // Varlen keys mean prefill, where a short sequence costs less than another launch.
     if (!problem.batch_invariant && !problem.kv_lengths.is_present()) return std::nullopt;
     Problem decoding = problem;
     decoding.queries = decoding.most_queries = max_decode_queries;

@@ -1,4 +1,4 @@
-// Validates what shapes attention's logits: their scale, the mask, and what is added to them.
+// Validates attention's softmax scale, mask and score modifiers.
 #pragma once
 
 #include "api/core/memory_use.hpp"

@@ -10,7 +10,7 @@ namespace {
 
 std::string_view flag(bool is_set, std::string_view option) { return is_set ? option : ""; }
 
-/// The true lengths are on the device, so the tokens are shared out evenly, within the bound.
+/// The true lengths are on the device, so the tokens are divided evenly, within the bound.
 std::string even_lengths(int tokens, int sequences, int bound) {
   const int length = std::min(tokens / sequences, bound);
   const int longer = length < bound ? tokens % sequences : 0;

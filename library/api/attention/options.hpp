@@ -8,7 +8,7 @@
 
 namespace quantkernels::api::attention {
 
-/// Whether v is a view of k. A plan may have no pointers, and then only a narrower v with k's
+/// Whether v is a view of k (MLA). A plan may have no pointers, and then only a narrower v with k's
 /// strides shows that.
 bool shows_latent_view(const AttentionProblem& problem);
 

@@ -1,4 +1,4 @@
-// The operands of attention and its cache: [batch, tokens, heads, size], packed or paged.
+// The operands of attention and its KV cache: [batch, tokens, heads, size], varlen or paged.
 #pragma once
 
 #include <string_view>
@@ -9,16 +9,16 @@
 
 namespace quantkernels::api::inline core {
 
-/// A tensor whose last three axes are tokens, heads and adjacent elements.
+/// A tensor whose last three axes are tokens, heads and contiguous elements.
 class HeadArgument {
  public:
-  /// `axes` names the four, or the three of a packed tensor.
+  /// `axes` names the four, or the three of a varlen tensor.
   HeadArgument(const Argument& tensor, bool is_packed, std::string_view axes);
 
   const Argument& tensor() const { return tensor_; }
   bool is_packed() const { return token_axis_ == 0; }
   int token_axis() const { return token_axis_; }
-  /// Or pages; 1 if it is packed.
+  /// Or pages; 1 if it is varlen.
   int batches() const { return is_packed() ? 1 : size(-1); }
   int tokens() const { return size(0); }
   int heads() const { return size(1); }

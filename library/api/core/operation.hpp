@@ -27,7 +27,7 @@
 
 namespace quantkernels::api::inline core {
 
-/// Passes over a tuned instance that lacks its workspace, so that tuning breaks no program.
+/// Skips a tuned instance that lacks its workspace, so that tuning breaks no program.
 const dispatch::Instance& choose_to_run(const dispatch::Request& request,
                                         const qk_context& context);
 qk_plan make_plan(const dispatch::Request& request, const qk_context& context);
@@ -108,7 +108,7 @@ class Call {
   dispatch::Request tuned_request_for(const Problem& part) const {
     dispatch::Request request = request_for(part);
     if (!dispatch::is_tuned(Problem::operation) || is_pinned()) return request;
-    // Tuning goes by the batch's size, and instances differ in their bits.
+    // Tuning depends on the batch size, and instances differ in their bits.
     if constexpr (requires { part.batch_invariant; }) {
       if (part.batch_invariant) return request;
     }

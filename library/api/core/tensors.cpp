@@ -54,7 +54,7 @@ void check_packing(const OperandArgument& operand, const Argument& cu_seqlens) {
   }
 }
 
-/// How many rows of scales a packed operand needs.
+/// How many rows of scales a varlen operand needs.
 std::int64_t packed_scale_rows(const OperandArgument& operand, std::int64_t sequences) {
   const std::int64_t given = operand.scales.rank() > 0 ? operand.scales.size(0) : 1;
   if (operand.block_offsets.is_present()) return given;

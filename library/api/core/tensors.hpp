@@ -53,7 +53,7 @@ class Argument {
   /// `reason` completes "x has shape [...], but ... needs [...]".
   void require_shape(std::span<const std::int64_t> shape, std::string_view reason) const;
   void require_adjacent_last_axis() const;
-  /// If it is present, it is a list of int32 without gaps.
+  /// If present, it must be a contiguous int32 vector.
   void require_index_list(std::string_view axis) const;
 
  private:

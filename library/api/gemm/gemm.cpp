@@ -181,7 +181,7 @@ struct Gemm {
     memory.reads({a.values, a.scales, b.values, b.scales, bias, offsets, counts});
     memory.writes({out.values});
 
-    // A row stride's alignment can decide the instance, so a lone row must be judged like many.
+    // A row stride's alignment can decide the instance, so one row must be treated like many.
     const bool batch_invariant = args.batch_invariant != 0;
     return {.groups = static_cast<int>(groups),
             .m = static_cast<int>(rows_of(a.values)),

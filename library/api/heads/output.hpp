@@ -1,4 +1,4 @@
-// Validates a tensor that rows on their way to attention are written to.
+// Validates an output of append_kv or quantize_heads.
 #pragma once
 
 #include "api/core/head_operands.hpp"

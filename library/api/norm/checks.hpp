@@ -56,7 +56,7 @@ class NormInput {
 
 void refuse_for_rms(const NormRows& problem, std::initializer_list<Argument> tensors);
 
-/// Records the tensors, allowing one that is written to be the very same view as one that is read.
+/// Records the tensors, allowing an output to alias an input exactly.
 void use_in_place(MemoryUse& memory, std::initializer_list<Argument> read,
                   std::initializer_list<Argument> written);
 

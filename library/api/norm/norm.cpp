@@ -33,7 +33,7 @@ void check_output_type(const OperandArgument& output, DType input) {
   }
 }
 
-/// A row is finished in one visit, so no computed scale can depend on another row.
+/// A row is finished in one pass, so no computed scale can depend on another row.
 void check_block(const OperandArgument& output, bool is_given) {
   const int last = output.values.rank() - 1;
   for (int axis = 0; axis <= last; ++axis) {

@@ -48,7 +48,7 @@ def read_sizes(name: str, sizes: object) -> tuple[int, ...]:
 
 
 def read_block(name: str, block: object, rank: int) -> tuple[int, ...]:
-    """One size per axis. None spans them all, and a short block leaves 1 for the leading axes."""
+    """One size per axis. None is the whole tensor; a short block gets 1 for the leading axes."""
     if block is None:
         return (0,) * rank
     sizes = read_sizes(name, (block,) if isinstance(block, int) else block)
@@ -80,7 +80,7 @@ def read_choice(name: str, word: object, choices: Sequence[str | None]) -> int:
 
 
 def read_int(name: str, number: object) -> int:
-    """The library judges its value."""
+    """The library validates its value."""
     if not isinstance(number, _SIZE_TYPES) or not -(2**63) <= number < 2**63:
         raise ValueError(f"{name} is {number!r}; use a Python int of up to 64 bits")
     return cast(int, number)

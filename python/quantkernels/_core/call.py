@@ -27,8 +27,8 @@ _PLAIN = (Tensor, torch.nn.Parameter)
 class Call:
     """Checks that the arguments are tensors on one device, and notes which need a gradient.
 
-    A call is direct when nothing would notice its skipping PyTorch's dispatcher, which costs as
-    much as the rest of it: the tensors are plain, and nothing traces, intercepts or profiles.
+    A call is direct if it can skip PyTorch's dispatcher, which would double its cost: that is,
+    if the tensors are plain, and nothing traces, intercepts or profiles.
     """
 
     __slots__ = ("device", "first", "is_direct", "no_gradient", "operation", "sources", "targets")
@@ -39,7 +39,7 @@ class Call:
         self.device: torch.device | None = None
         self.sources: list[Tensor] = []
         self.targets: list[Tensor] = []  # The caller's tensors that are written
-        self.no_gradient = ""  # Why no source may join
+        self.no_gradient = ""  # Why no input may require a gradient
         self.is_direct = not (is_dynamo_compiling() or is_observed())
 
     def tensor(self, name: str, tensor: Tensor) -> Tensor:

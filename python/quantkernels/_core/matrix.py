@@ -1,4 +1,4 @@
-"""Which products a processor's matrix units can compute in one instruction."""
+"""The shapes and types of a processor's matrix (MMA) instructions."""
 
 import re
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Every private name of PyTorch that the package uses, each with a way to do without it."""
+"""Every private name of PyTorch that the package uses, each with a fallback."""
 
 from collections.abc import Callable
 from pkgutil import resolve_name

@@ -16,7 +16,7 @@ class Quantized:
     Args:
         values: In the format's torch dtype, or its codes as uint8, which is how hif8 is stored.
         scales: fp32, of the same rank as `values`, with ceil(size / block) entries per axis.
-        block: Values per scale along each axis, where 0 spans the axis. None is one scale for the
+        block: Values per scale along each axis; 0 is the whole axis. None is one scale for the
             tensor, and leading axes that it leaves out get 1. Reads back as a tuple of full rank.
         dtype: The format, needed only for uint8 values. Reads back as its name.
         cu_seqlens: For a varlen batch, as in `quantize`. Like the other tensors, it is not copied.

@@ -1,4 +1,4 @@
-"""Writing new keys and values into a cache."""
+"""Appending to a KV cache, with RoPE and quantisation."""
 
 from torch import Tensor
 
@@ -26,26 +26,26 @@ def append_kv(
     k_mean: Tensor | None = None,
     token_scales_given: bool = False,
 ) -> None:
-    """Quantises new keys and values into their slots of a cache, in one launch.
+    """Quantises new keys and values into their slots of a KV cache, in one launch.
 
-    Rows of q and k first get the rotary embedding, then the Hadamard rotation, and k's then lose
-    `k_mean`. Each destination has the inputs' type, or the call's one 8-bit type. No
-    input may require a gradient.
+    q and k get RoPE and then the Hadamard rotation. Then `k_mean` is subtracted from k. Each
+    destination has the inputs' type, or the call's one 8-bit type. No input may require a
+    gradient.
 
     Args:
         k: [tokens, kv heads, head size], in fp32, fp16 or bf16
-        v: [tokens, kv heads, value size], or None for a latent cache
+        v: [tokens, kv heads, value size], or None for MLA
         k_cache: [pages, page size, kv heads, head size]. Scales per token and head, whose block is
             `(1, 1, 1, 0)`, are computed and written. Coarser ones are read.
         v_cache: Likewise, or None with `v`.
-        slots: int32 or int64 [tokens]: `page * page size + place`, or -1 to skip the token.
+        slots: int32 or int64 [tokens]: `page * page size + offset`, or -1 to skip the token.
         q: [tokens, heads, head size]. It is changed in place unless there is a `q_out`.
         q_out: Gets the queries. Scales with block `(1, 1, 0)` are computed.
         positions: int32 or int64 [tokens]: each token's row of `cos` and `sin`.
         cos: [positions, pairs], in fp32 or the inputs' type
         sin: Likewise.
-        rotary_interleaved: Pairs column 2i with 2i + 1, instead of i with i + pairs.
-        rotary_offset: The first of the `2 * pairs` columns that turn.
+        rotary_interleaved: RoPE pairs column 2i with 2i + 1, instead of i with i + pairs.
+        rotary_offset: The first of the `2 * pairs` columns that RoPE rotates.
         hadamard: Rotates q and k as `quantize_heads` does.
         k_mean: fp32 [tokens or 1, 1, kv heads, head size]
         token_scales_given: Reads scales per token too.

@@ -115,36 +115,36 @@ def attention(
     128 tokens or token.
 
     Args:
-        q: [batch, queries, heads, head size], or [tokens, heads, head size] if packed.
-        k: [batch, keys, kv heads, head size], where kv heads divide heads. If packed it has no
-            batch axis, and with a page table it is [pages, page size, kv heads, head size].
-        v: Like k, with a value size of its own. It may be a view of k's first columns.
-        causal: Hides the keys past the one that a query is level with. A row that sees no key
+        q: [batch, queries, heads, head size], or [tokens, heads, head size] if varlen.
+        k: [batch, keys, kv heads, head size], where kv heads divide heads (GQA). Varlen has no
+            batch axis, and a paged KV cache is [pages, page size, kv heads, head size].
+        v: Like k, with a value size of its own. For MLA, a view of k's first columns.
+        causal: Masks the keys past the diagonal, which `mask_alignment` places. A fully masked row
             gives 0.
-        window: How many keys a query sees before and after the level one; -1 is all.
-        mask_alignment: "bottom_right" puts a sequence's last query level with its last key, and
+        window: A sliding window: keys before and after the diagonal; -1 is unbounded.
+        mask_alignment: "bottom_right" aligns a sequence's last query with its last key, and
             "top_left" the first with the first.
         softmax_scale: By default 1 / sqrt(head size).
         softcap: Turns each logit s into `softcap * tanh(s / softcap)`.
         bias: Added to the logits; broadcast to [batch, heads, queries, keys].
         alibi_slopes: fp32 [heads] or [batch, heads].
         sinks: fp32 [heads]: a logit that adds to the softmax's denominator alone.
-        k_mean: fp32 [batch or 1, 1, kv heads, head size]: what was taken from each key.
-        cu_seqlens_q: [batch + 1]: each sequence's first token in a packed q, and then the end. By
+        k_mean: fp32 [batch or 1, 1, kv heads, head size]: the mean subtracted from k.
+        cu_seqlens_q: [batch + 1]: each sequence's first token in a varlen q, and then the end. By
             default a Quantized's own, which it must equal. Rows in no sequence are 0, with a
             log-sum-exp of -inf; in `out` they are left as they are.
         cu_seqlens_k: The same for k and v.
         max_seqlen_q: An upper bound on a sequence's queries. A tight one saves work.
         max_seqlen_k: The same for its keys.
-        kv_lengths: [batch]: how many keys are live, the newest included.
+        kv_lengths: [batch]: each sequence's keys in a KV cache, the new tokens included.
         page_table: [batch, pages of a sequence]; needs `kv_lengths`. Indices are int32 or int64.
         out: Takes the result, and decides its type. Its last stride is 1.
         out_dtype: By default q's type; for an 8-bit q, bf16, or fp32 in a build without bf16.
         out_scale: For an 8-bit output, which is then a Quantized: one scale, or fp32 [heads].
         return_lse: Also returns each row's log-sum-exp, as fp32 [batch, heads, queries], or
-            [heads, tokens] if q is packed.
+            [heads, tokens] if q is varlen.
         batch_invariant: Makes a sequence's bits independent of the rest of the batch.
-        fast_accumulate: Allows FP8 sums to stay in the matrix unit, outside the error bounds.
+        fast_accumulate: Skips FP8 accumulator promotion, and may exceed the error bounds.
 
     Returns:
         The output, which has q's shape with v's value size, or that and the log-sum-exp.
@@ -157,7 +157,7 @@ def attention(
     q_parts = call.operand("q", q, True)
     k_parts, v_parts = call.operand("k", k, True), call.operand("v", v, True)
     if bias is not None and getattr(bias, "dtype", None) is torch.bool:
-        # Merely converted, PyTorch's boolean mask would add 1 to the logits that it shows.
+        # Cast to float, PyTorch's boolean mask would only add 1 to the unmasked logits.
         raise NotImplementedError(
             "attention: bias is torch.bool; use 0 where a key is seen and -inf where it is hidden"
         )

@@ -1,4 +1,4 @@
-"""Delayed scaling: each step casts with a multiplier that earlier steps' maxima gave."""
+"""Delayed scaling: each step casts with a multiplier from earlier steps' amax history."""
 
 import torch
 from torch import Tensor
@@ -73,12 +73,12 @@ def update_multipliers(
     """Ends a step for many tensors in one launch, changing `history` and `multipliers` in place.
 
     Each multiplier becomes `largest / max(history) / 2**margin`, over the finite entries,
-    unless that maximum is zero. Then the history moves one place on, and its first entry becomes 0.
+    unless that maximum is zero. Then the history shifts by one, and its first entry becomes 0.
 
     Args:
         history: fp32 [tensors, length], where entry 0 is this step's amax.
         multipliers: fp32 [tensors]
-        dtype: The 8-bit type whose largest value is meant.
+        dtype: The 8-bit type whose largest value is `largest`.
         margin: -16 to 16.
         max_values: fp32 [tensors] that replace `largest`, as for tensors of different formats.
         scales_out: fp32 [tensors] that get `1 / multiplier`.

@@ -1,4 +1,4 @@
-"""Scaled matrix multiplication."""
+"""Scaled GEMM, also batched or grouped for MoE."""
 
 from torch import Tensor
 
@@ -39,11 +39,11 @@ def gemm(
         out_dtype: fp32, fp16 or bf16; int32 for int8 without scales; fp64 for fp64. By default
             a's type; for an 8-bit a, bf16, or fp32 in a build without bf16.
         out: Takes the result, and decides its type. Its last stride is 1.
-        group_offsets: int32 or int64 [G + 1]. Rows `group_offsets[g]:group_offsets[g + 1]` of a
-            use `b[g]`.
+        group_offsets: int32 or int64 [G + 1], for MoE. Rows `group_offsets[g]:group_offsets[g + 1]`
+            of a use `b[g]`.
         row_counts: int32 or int64 [G], for a batch. Only each entry's first rows are computed.
         accumulate: Adds to `out` instead of overwriting it.
-        fast_accumulate: Allows FP8 sums to stay in the matrix unit, outside the error bounds.
+        fast_accumulate: Skips FP8 accumulator promotion, and may exceed the error bounds.
         batch_invariant: Makes each row's bits independent of M and of the other rows.
         allow_tf32: Allows fp32 operands to be rounded to tf32.
 

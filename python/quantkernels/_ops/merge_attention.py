@@ -1,4 +1,4 @@
-"""Combining attention over separate sets of keys."""
+"""Merging attention's partial results by their LSE."""
 
 from collections.abc import Sequence
 

@@ -62,7 +62,7 @@ def layer_norm(
         scale: fp32 scales to use as they are. The result shares their memory.
         scale_strides: The layout of the computed scales; row-major by default.
         pow2: Rounds each computed scale up to a power of two.
-        max_value: What a block's largest magnitude becomes, by default the format's largest value.
+        max_value: What a block's amax is scaled to, by default the format's largest value.
         amax_out: One fp32 value that gets the result's largest magnitude, before any scale.
         accumulate_amax: Keeps the larger of that and the value already in `amax_out`.
         return_statistics: Also returns each row's `mean` and `rstd`, without gradients.

@@ -42,18 +42,18 @@ def quantize(
     Args:
         x: fp32, fp16 or bf16, with any strides.
         dtype: e4m3, e5m2, e4m3fnuz, e5m2fnuz, hif8 or int8, by name or as a torch dtype.
-        block: Values per scale along each axis, where 0 spans the axis: `(1, 0)` is per row. None
+        block: Values per scale along each axis, or 0 for all, so `(1, 0)` is per row. None
             is per tensor, and leading axes that it leaves out get 1.
         scale: fp32 scales to use as they are. The result shares their memory.
         scale_strides: The layout of the computed scales; row-major by default.
         rounding: "nearest_even"; for hif8, "nearest_away" (its default) or "hybrid".
         nan_to_zero: Writes NaN as 0.
         pow2: Rounds each computed scale up to a power of two.
-        max_value: What a block's largest magnitude becomes: by default the format's largest
+        max_value: The value that a block's amax is scaled to: by default the format's largest
             value, or 15 for hif8.
         activation: "silu", "gelu" or "gelu_tanh", applied to `x` in fp32 first.
         up: Multiplies the activation's result. It has the shape and type of `x`.
-        cu_seqlens: int32 or int64 [sequences + 1], where each sequence starts along axis 0. Blocks
+        cu_seqlens: int32 or int64 [sequences + 1], varlen sequences' starts along axis 0. Blocks
             restart there, and the scales have `tokens // block[0] + sequences` rows, or one per
             sequence if `block[0]` is 0. Values in no sequence are 0. The result keeps a copy.
     """
@@ -62,7 +62,7 @@ def quantize(
     dtype = read_format("quantize: dtype", dtype)
     sizes, given, strides = read_scaling(call, "", x, block, scale, scale_strides)
     starts = call.optional("cu_seqlens", cu_seqlens)
-    blocks = [] if block is None else sizes  # In a packed batch, zeros would mean per sequence.
+    blocks = [] if block is None else sizes  # In a varlen batch, zeros would mean per sequence.
     codes = _new_tokens(x, call.storage(dtype), starts)
     scales, output = _output(codes, (blocks, given, strides), dtype, starts)
     _operators.quantize(

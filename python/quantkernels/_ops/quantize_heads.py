@@ -1,4 +1,4 @@
-"""Quantising attention's queries or keys, with remedies for their outliers."""
+"""Quantising attention's Q or K, with a Hadamard rotation and mean subtraction against outliers."""
 
 from typing import Literal, TypedDict, Unpack, overload
 
@@ -41,7 +41,7 @@ def quantize_heads(
     mean: Tensor | None = None,
     cu_seqlens: Tensor | None = None,
 ) -> Quantized | tuple[Quantized, Tensor]:
-    """Quantises queries or keys after rotating them and taking their mean away.
+    """Quantises Q or K, after an optional Hadamard rotation and mean subtraction.
 
     Args:
         x: [batch, tokens, heads, head size], or [tokens, heads, head size] with `cu_seqlens`
@@ -49,10 +49,10 @@ def quantize_heads(
         block: One that `attention` takes, such as `(128, 1, 0)`. None is one scale for the tensor.
         scale: Given scales, instead of computed ones.
         hadamard: Spreads each row's outliers over its columns. The rotation is orthogonal, so
-            `q @ k.T` is unchanged when both have it.
-        remove_mean: Finds each sequence's mean over its tokens, after the rotation, and takes it
-            away. It is for keys; pass the mean to `attention` as `k_mean`.
-        mean: A given mean to take away instead: fp32 [batch or 1, 1, heads, head size].
+            `q @ k.T` is unchanged when both are rotated.
+        remove_mean: Subtracts each sequence's mean over its tokens, after the rotation. It is for
+            keys; pass the mean to `attention` as `k_mean`.
+        mean: A given mean to subtract instead: fp32 [batch or 1, 1, heads, head size].
         cu_seqlens: int32 or int64 [batch + 1]: each sequence's first token, and then the end. The
             result keeps a copy.
 

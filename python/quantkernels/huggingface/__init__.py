@@ -1,6 +1,6 @@
 """Hugging Face transformers on quantkernels.
 
-Importing this module registers `attn_implementation="quantkernels"`, which attends in the model's
+Importing this module registers `attn_implementation="quantkernels"`, which keeps the model's
 own type. `quantize_model` moves a model's linear layers, and on request its attention, to 8 bits.
 """
 

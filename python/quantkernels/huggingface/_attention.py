@@ -22,7 +22,7 @@ from quantkernels.huggingface._keywords import (
 )
 from quantkernels.huggingface._mask import WindowMask, make_mask
 
-# During calibration, is shown each layer with its q, k and v, and the bias that masks any padding.
+# During calibration, receives each layer with its q, k and v, and the bias that masks any padding.
 OBSERVER: ContextVar[Callable[[Module, Tensor, Tensor, Tensor, Tensor | None], None] | None] = (
     ContextVar("observer", default=None)
 )
@@ -61,7 +61,7 @@ def attend(
                 f"queries and {k.shape[1]} keys; give attention_mask a column for each key"
             )
         window, padding = mask.window, mask.padding
-        if mask.live_keys < mask.shape[3]:  # The rest of a static cache is still empty.
+        if mask.live_keys < mask.shape[3]:  # The rest of a static KV cache is still empty.
             k, v = k[:, : mask.live_keys], v[:, : mask.live_keys]
             biases = [bias[..., : mask.live_keys] for bias in biases]
         if padding is not None:

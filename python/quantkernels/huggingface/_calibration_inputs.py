@@ -97,9 +97,9 @@ def prepare(model: PreTrainedModel, batch: Batch) -> Batch:
 
 
 def _spread_positions(model: PreTrainedModel, batch: Batch) -> Batch:
-    """Lays a text out in runs over the whole context.
+    """Spreads a text's positions in chunks over the whole context.
 
-    RoPE turns some channels so slowly that they look constant over a short text. Statistics of its
+    RoPE's low-frequency channels look constant over a short text, so statistics from its
     first positions alone would be wrong for later ones.
     """
     config, ids = model.config.get_text_config(), batch.get("input_ids")
@@ -114,5 +114,5 @@ def _spread_positions(model: PreTrainedModel, batch: Batch) -> Batch:
     positions = torch.arange(length, device="cpu")
     spare = max(getattr(config, "max_position_embeddings", 0) - length, 0)
     positions += positions * _RUNS // max(length, 1) * (spare // (_RUNS - 1))
-    # Without a mask, transformers would take the runs for separate sequences.
+    # Without a mask, transformers would take the chunks for separate sequences.
     return {"position_ids": positions.expand_as(ids), "attention_mask": torch.ones_like(ids)}

@@ -20,8 +20,8 @@ class Int8Attention(torch.nn.Module):
     """Quantises Q and K with a scale per token and head. V has 16 bits.
 
     Many models' keys share a large offset and have a few large channels, which would use up the
-    8 bits. So K loses a mean, and each of its channels is divided by a factor that multiplies Q's.
-    Neither changes the softmax, and both are fixed, so no token bears on another's rounding.
+    8 bits. So K is centred, and each of its channels is divided by a factor that multiplies Q's.
+    Neither changes the softmax, and both are static, so no token affects another's rounding.
 
     Args:
         k_mean: [kv heads, head size]
@@ -40,7 +40,7 @@ class Int8Attention(torch.nn.Module):
         """Has the arguments of `attention`."""
         mean, smoothing = self.k_mean.float(), self.smoothing.float()
         q = (q.unflatten(2, (len(mean), -1)) * smoothing[:, None]).flatten(2, 3)
-        # Only a soft cap and sinks notice the mean, which costs the logits precision.
+        # Only a soft cap and sinks depend on the mean, which costs the logits precision.
         if options.get("softcap") is not None or options.get("sinks") is not None:
             options["k_mean"] = (mean / smoothing)[None, None]
         out: Tensor = attention(
@@ -78,7 +78,7 @@ class Statistics:
         return bool((self.q_squares + self.k_squares).isfinite().all())
 
     def fit(self) -> Int8Attention:
-        """Gives each channel of K the same spread as Q's has RMS."""
+        """Makes each channel's standard deviation in K equal its RMS in Q."""
         mean = self.k_sum / self.keys
         k_spread = _relative((self.k_squares / self.keys - mean.square()).clamp(min=0).sqrt())
         q_rms = _relative((self.q_squares / self.queries).sqrt())

@@ -10,7 +10,7 @@ from transformers.utils.output_capturing import _active_collector
 NAME = "quantkernels"
 
 _HONOURED = {"position_bias", "cu_seq_lens_q", "cu_seq_lens_k", "indices", "s_aux", "sinks"}
-# A model hands its own inputs down to every layer. Where they bear on attention, the mask says so.
+# Models pass their own inputs to every layer. The mask already carries any effect on attention.
 _INPUT_PREFIXES = ("input", "pixel_", "image_", "video_", "audio_", "encoder_", "decoder_")
 _INPUT_SUFFIXES = ("_ids", "labels", "_mapping", "length", "length_q", "length_k")
 _OTHER_INPUTS = {
@@ -59,7 +59,7 @@ def read_sinks(options: dict[str, Any], heads: int) -> Tensor | None:
 
 
 def _between_sequences(q: Tensor, k: Tensor, options: dict[str, Any]) -> Tensor | None:
-    """Keeps apart the sequences that a collator has laid end to end in one row."""
+    """Masks attention between the varlen sequences that a collator has packed into one row."""
     starts = options.get("cu_seq_lens_q"), options.get("cu_seq_lens_k")
     if starts[0] is None or starts[1] is None:
         return None

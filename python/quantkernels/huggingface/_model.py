@@ -41,8 +41,8 @@ def quantize_model(
         dtype: The linear layers' type: e4m3, e4m3fnuz or int8.
         scale_mode: "tensor", "row" or "block", as in `quantkernels.nn.Linear`.
         attention: Also quantises attention's Q and K to int8, after a fixed mean and smoothing.
-            The model runs once to find those.
-        calibration: What it runs on then, in place of random inputs: a tensor of its main input,
+            The model runs once to calibrate them.
+        calibration: Data for that run, instead of random inputs: a tensor of its main input,
             a mapping of its keywords, or several of either.
         skip: Names of modules that keep the model's type, with all their layers and attention. They
             may be globs, and may leave out their parents: "down_proj", "layers.0", "layers.*.mlp".

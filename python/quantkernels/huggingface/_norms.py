@@ -50,7 +50,7 @@ def recognize(module: torch.nn.Module) -> Formula | None:
 
     parameters = {name: random(len(vector)) for name, vector in module.named_parameters()}
     x = random(2, 3, len(parameters["weight"])) + 1
-    x[0] *= eps**0.5  # Rows on which eps tells.
+    x[0] *= eps**0.5  # Rows small enough for eps to matter.
     try:
         y = torch.func.functional_call(module, parameters, x.clone())
     except (TypeError, ValueError, RuntimeError, IndexError):

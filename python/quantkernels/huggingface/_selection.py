@@ -96,7 +96,7 @@ def _heading_if_kept(parent: Module, name: str, child: Module) -> str | None:
     if is_gate or "router" in name or "Router" in type(child).__name__:
         return "MoE routers"
     if hasattr(parent, "get_base_layer"):  # One of PEFT's wrappers.
-        # But for plain LoRA, they may read the weight, which a Conv1D holds transposed.
+        # Adapters other than plain LoRA may read the weight, which a Conv1D holds transposed.
         reads_weight = isinstance(child, Conv1D) and getattr(parent, "lora_variant", True)
         return "adapters" if name != "base_layer" or reads_weight else None
     return "other" if f"{type(parent).__name__}.{name}" in _RESCALED else None

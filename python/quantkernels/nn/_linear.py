@@ -69,7 +69,7 @@ class Linear(torch.nn.Module):
 
     @property
     def quantized_weight(self) -> Quantized:
-        """The weight as it is held."""
+        """The stored 8-bit weight."""
         block = SCALE_MODES[self.scale_mode].weight
         return assemble(self.weight_values, self.weight_scales, block, self.format)
 

@@ -1,6 +1,6 @@
 """The dequantised copy of a weight, which refuses the writes that it would lose.
 
-Quantising a written copy again is no cure: a change of under half a step, as most of a LoRA's are,
+Requantising a written copy would not help: a change under half a step, as most of a LoRA's are,
 rounds back to the old value.
 """
 
