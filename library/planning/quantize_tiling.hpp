@@ -168,9 +168,9 @@ struct Tiling {
     const TileRange across = columns.range(column_tile);
     Offsets origin;
     origin.advance(columns.strides, across.first, across.first_block);
-    const bool is_packed = may_be_varlen && varlen.sequences.packing != Packing::none;
+    const bool is_varlen = may_be_varlen && varlen.sequences.packing != Packing::none;
     auto [matrix, row_tile] = rows.tiles.divide(strip);
-    const TileRange down = is_packed ? varlen.range(rows, row_tile) : rows.range(row_tile);
+    const TileRange down = is_varlen ? varlen.range(rows, row_tile) : rows.range(row_tile);
     origin.advance(rows.strides, down.first, down.first_block);
 #if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
 #pragma unroll 1

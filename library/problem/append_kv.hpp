@@ -11,7 +11,7 @@
 
 namespace quantkernels::inline problem {
 
-struct RotaryTable {
+struct RopeTable {
   const void* data;
   std::int64_t stride;
 
@@ -21,10 +21,10 @@ struct RotaryTable {
   }
 };
 
-/// Turns (x, y) into (x cos − y sin, y cos + x sin).
-struct RotaryEmbedding {
-  Indices positions;  ///< Absent when nothing turns.
-  RotaryTable cos, sin;
+/// RoPE: (x, y) becomes (x cos − y sin, y cos + x sin).
+struct Rope {
+  Indices positions;  ///< Absent without RoPE.
+  RopeTable cos, sin;
   bool is_fp32;  ///< Or else the tables have the inputs' type.
   std::int64_t table_rows;
   int first_column;  ///< Even
@@ -38,7 +38,7 @@ struct RotaryEmbedding {
   }
 };
 
-/// Where a token's rows go: a page and a place in it, or for q the token and 0.
+/// Where a token's rows go: a page and an offset in it, or for q the token and 0.
 struct Destination {
   int batch;  ///< −1 if the token is skipped.
   int token;
@@ -65,7 +65,7 @@ struct AppendKvProblem {
   Indices slots;
   std::int64_t slot_count;
   Divisor page_size;
-  RotaryEmbedding rotary;
+  Rope rotary;
   Hadamard hadamard;
   PerHead k_mean;  ///< Its batches are tokens.
 

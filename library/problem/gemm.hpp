@@ -11,11 +11,11 @@ namespace quantkernels::inline problem {
 
 /// The most that M, N, K or G may be. It leaves room to round up in an int.
 inline constexpr int max_gemm_extent = 1 << 30;
-/// Past this K, a sum of int8 products might not fit int32.
-inline constexpr int max_int8_depth = (1 << 17) - 1;
+/// Past this K, int8 products might overflow the int32 accumulator.
+inline constexpr int max_int8_k = (1 << 17) - 1;
 
-/// Whether scales change along K, so that each 128 of it is scaled before it is added.
-constexpr bool scales_depth(GemmQuantScale mode) {
+/// Whether scales change along K, so that each k-block of 128 is scaled before it is added.
+constexpr bool scales_vary_along_k(GemmQuantScale mode) {
   return mode == GemmQuantScale::BLOCKSCALE || mode == GemmQuantScale::GROUPWISE;
 }
 
@@ -39,16 +39,15 @@ struct MatrixScales {
   const float* data;  ///< Null for an operand without scales.
   std::int64_t group_stride;
   std::int64_t row_stride;
-  std::int64_t depth_stride;
+  std::int64_t k_stride;
   int row_shift;  ///< A scale covers 2^row_shift rows: 1 or 128.
 
-  /// The row and the block of 128 along K must exist.
-  QK_HOST_DEVICE const float* address(int group, int row, int depth_block = 0) const {
-    return data + group * group_stride + (row >> row_shift) * row_stride +
-           depth_block * depth_stride;
+  /// The row and the k-block of 128 must exist.
+  QK_HOST_DEVICE const float* address(int group, int row, int k_block = 0) const {
+    return data + group * group_stride + (row >> row_shift) * row_stride + k_block * k_stride;
   }
-  QK_HOST_DEVICE float at(int group, int row, int depth_block = 0) const {
-    return data == nullptr ? 1.0F : *address(group, row, depth_block);
+  QK_HOST_DEVICE float at(int group, int row, int k_block = 0) const {
+    return data == nullptr ? 1.0F : *address(group, row, k_block);
   }
 };
 
@@ -79,7 +78,7 @@ struct GemmProblem {
   Matrices bias;  ///< One row, with any column stride.
   MatrixScales a_scales, b_scales;
 
-  const std::int32_t* group_offsets;  ///< Adjacent. Null in a plan: ask `has_group_offsets`.
+  const std::int32_t* group_offsets;  ///< Contiguous. Null in a plan: ask `has_group_offsets`.
   const std::int32_t* row_counts;     ///< Likewise.
   bool has_group_offsets;
   bool has_row_counts;
@@ -101,7 +100,7 @@ struct GemmProblem {
     return {begin, clamp(group_offsets[group + 1], begin)};
   }
 
-  /// The rows per group that `cost` and any split of K go by. Under `batch_invariant` neither
+  /// The rows per group that `cost` and split-K use. Under `batch_invariant` neither
   /// they, nor `check`, nor the order of a sum may depend on `m`.
   int typical_rows() const {
     if (batch_invariant) return 512;

@@ -1,4 +1,4 @@
-// The refusals of attention's arguments for packed batches, caches and logits.
+// The refusals of attention's arguments for varlen batches, caches and logits.
 #include <cmath>
 
 #include "api/small_call.hpp"

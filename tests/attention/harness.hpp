@@ -74,7 +74,7 @@ struct AttentionSubject {
   /// The CPU multiplies every type in fp32, so it is held to much less than their bounds.
   double bound(double on_gpu) const;
   /// Holds a result to the documented bound or to `bound`, whichever is tighter. The rows outside
-  /// a packed batch must not have been written.
+  /// a varlen batch must not have been written.
   void verify(const AttentionInputs& inputs, const AttentionResult& result,
               double bound_on_gpu = INFINITY) const;
   /// Runs the problem and verifies it.

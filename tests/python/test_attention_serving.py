@@ -1,4 +1,4 @@
-"""Attention's keywords for packed batches, caches and logits reach the library."""
+"""Attention's keywords for varlen batches, caches and logits reach the library."""
 
 import math
 

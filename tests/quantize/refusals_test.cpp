@@ -124,7 +124,7 @@ TEST_P(QuantizeRefusals, PackedBatches) {
   refuses([&](Args& a) { a.output.block_offsets = {starts.view().data(), DType::int32, {1}}; },
           invalid, {"output.block_offsets has shape [1]", "[2]"});
   refuses([&](Args& a) { a.transposed = copy.view(); }, unsupported,
-          {"packed batch", "transposed"});
+          {"varlen batch", "transposed"});
   if (device().kind == DeviceKind::gpu) return;
   const std::array<std::int32_t, 3> bad{0, 5, 4};
   refuses([&](Args& a) { a.cu_seqlens = {bad.data(), {3}}; }, invalid,

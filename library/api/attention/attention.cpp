@@ -14,7 +14,7 @@
 namespace quantkernels::api::attention {
 namespace {
 
-/// The tensors that say where the sequences lie.
+/// The index tensors of varlen batches and KV caches.
 struct Lengths {
   explicit Lengths(const qk_attention_args& args)
       : cu_seqlens_q("cu_seqlens_q", args.cu_seqlens_q),
@@ -30,11 +30,11 @@ struct Lengths {
   }
 
   std::string_view query_axes() const {
-    return cu_seqlens_q.is_present() ? "[tokens, heads, head size] of a packed batch"
+    return cu_seqlens_q.is_present() ? "[tokens, heads, head size] of a varlen batch"
                                      : "[batch, queries, heads, head size]";
   }
   std::string_view key_axes() const {
-    if (cu_seqlens_k.is_present()) return "[tokens, kv heads, head size] of a packed batch";
+    if (cu_seqlens_k.is_present()) return "[tokens, kv heads, head size] of a varlen batch";
     return page_table.is_present() ? "[pages, page size, kv heads, head size]"
                                    : "[batch, keys, kv heads, head size]";
   }
@@ -53,12 +53,12 @@ void check_shapes(const HeadArgument& q, const HeadArgument& k, const HeadArgume
   }
 }
 
-void check_head_size(const HeadArgument& tensor, int latent_limit, bool is_latent) {
+void check_head_size(const HeadArgument& tensor, int mla_limit, bool is_mla) {
   const int size = tensor.head_size();
-  if (size >= 1 && size <= (is_latent ? latent_limit : max_head_size)) return;
+  if (size >= 1 && size <= (is_mla ? mla_limit : max_head_size)) return;
   fail(Status::unsupported,
        "{} has head size {}; use 1 to {}, or up to {} when v is a view of k's first columns",
-       tensor.tensor().described(), size, max_head_size, latent_limit);
+       tensor.tensor().described(), size, max_head_size, mla_limit);
 }
 
 void check_types(const Argument& q, const Argument& k, const Argument& v) {
@@ -90,8 +90,8 @@ void add_sequences(const qk_attention_args& args, const Lengths& lengths, const 
   problem.kv_lengths = indices_of(lengths.kv_lengths, 1, "[batch]");
   problem.page_table = indices_of(lengths.page_table, 2, "[batch, pages of a sequence]");
 
-  const Argument& counted = q.is_packed() ? lengths.cu_seqlens_q : q.tensor();
-  problem.batches = static_cast<int>(counted.size(0)) - (q.is_packed() ? 1 : 0);
+  const Argument& counted = q.is_varlen() ? lengths.cu_seqlens_q : q.tensor();
+  problem.batches = static_cast<int>(counted.size(0)) - (q.is_varlen() ? 1 : 0);
   const auto require_batches = [&](const Argument& tensor, int ends = 0) {
     if (!tensor.is_present()) return;
     require_equal("batch size", tensor, tensor.size(0) - ends, counted, problem.batches);
@@ -99,7 +99,7 @@ void add_sequences(const qk_attention_args& args, const Lengths& lengths, const 
   require_batches(lengths.cu_seqlens_k, 1);
   require_batches(lengths.kv_lengths);
   require_batches(lengths.page_table);
-  if (!k.is_packed() && !problem.is_paged()) require_batches(k.tensor());
+  if (!k.is_varlen() && !problem.is_paged()) require_batches(k.tensor());
 
   problem.query_tokens = q.tokens();
   problem.key_tokens = k.tokens();
@@ -112,9 +112,9 @@ void add_sequences(const qk_attention_args& args, const Lengths& lengths, const 
     problem.page_size = DivisorOf<std::int32_t>(k.tokens());
     key_room *= lengths.page_table.size(1);
   }
-  problem.queries = bound_of("max_seqlen_q", args.max_seqlen_q, q.tokens(), q.is_packed());
+  problem.queries = bound_of("max_seqlen_q", args.max_seqlen_q, q.tokens(), q.is_varlen());
   problem.keys = bound_of("max_seqlen_k", args.max_seqlen_k, key_room,
-                          k.is_packed() || lengths.kv_lengths.is_present());
+                          k.is_varlen() || lengths.kv_lengths.is_present());
   problem.most_queries = max_attention_extent;
 }
 
@@ -132,20 +132,20 @@ void add_outputs(const qk_attention_args& args, const Lengths& lengths, Attentio
                  MemoryUse& memory) {
   const OperandArgument out("out", args.out, &lengths.cu_seqlens_q);
   const Argument lse("lse", args.lse);
-  const bool is_packed = lengths.cu_seqlens_q.is_present();
+  const bool is_varlen = lengths.cu_seqlens_q.is_present();
   const std::array<std::int64_t, 4> shape{problem.batches, problem.query_tokens, problem.heads,
                                           problem.value_size};
   out.values.require_shape(
-      std::span(shape).subspan(is_packed ? 1 : 0),
-      is_packed ? "[tokens, heads, value size]" : "[batch, queries, heads, value size]");
+      std::span(shape).subspan(is_varlen ? 1 : 0),
+      is_varlen ? "[tokens, heads, value size]" : "[batch, queries, heads, value size]");
   out.values.require_type(accepted::attention::out);
   out.values.require_built_type();
   out.require_scales_if_integer();
-  const HeadArgument values(out.values, is_packed, lengths.query_axes());
+  const HeadArgument values(out.values, is_varlen, lengths.query_axes());
   problem.out_type = out.values.dtype();
   problem.out = values.view();
   problem.out_scales = out_scales_of(out, values);
-  problem.lse = lse_of(lse, is_packed, problem.batches, problem.heads, problem.query_tokens);
+  problem.lse = lse_of(lse, is_varlen, problem.batches, problem.heads, problem.query_tokens);
   memory.reads({out.scales});
   memory.writes({out.values, lse});
 }
@@ -161,7 +161,7 @@ struct Attention {
     const OperandArgument v("v", args.v, packing_of(args.v, lengths.cu_seqlens_k));
     const HeadArgument queries(q.values, lengths.cu_seqlens_q.is_present(), lengths.query_axes());
     const HeadArgument keys(k.values, lengths.cu_seqlens_k.is_present(), lengths.key_axes());
-    const HeadArgument values(v.values, keys.is_packed(), lengths.key_axes());
+    const HeadArgument values(v.values, keys.is_varlen(), lengths.key_axes());
     memory.reads({q.values, q.scales, q.block_offsets, k.values, k.scales, k.block_offsets,
                   v.values, v.scales, v.block_offsets, lengths.cu_seqlens_q, lengths.cu_seqlens_k,
                   lengths.kv_lengths, lengths.page_table});
@@ -177,12 +177,12 @@ struct Attention {
     problem.k = keys.view();
     problem.v = values.view();
     problem.batch_invariant = args.batch_invariant != 0;
-    // The fast sums rescale neighbouring rows together, and those may be another sequence's.
+    // fast_accumulate rescales neighbouring rows together, and those may be another sequence's.
     problem.fast_accumulate = args.fast_accumulate != 0 && !problem.batch_invariant;
 
-    const bool is_latent = shows_latent_view(problem) && k.values.dtype() == v.values.dtype();
-    check_head_size(queries, max_latent_head_size, is_latent);
-    check_head_size(values, max_latent_value_size, is_latent);
+    const bool is_mla = shows_mla_view(problem) && k.values.dtype() == v.values.dtype();
+    check_head_size(queries, max_mla_head_size, is_mla);
+    check_head_size(values, max_mla_value_size, is_mla);
     add_sequences(args, lengths, queries, keys, problem);
     check_shapes(queries, keys, values);
     check_types(q.values, k.values, v.values);
@@ -204,7 +204,7 @@ struct Attention {
   static std::optional<Problem> split_off(Problem& problem, const DeviceProperties& device) {
     const bool may_mix = problem.cu_seqlens_q.is_present() && problem.queries > max_decode_queries;
     if (!device.is_gpu || !may_mix) return std::nullopt;
-    // Packed keys mean prefill, where a short sequence costs less than another launch.
+    // Varlen keys mean prefill, where a short sequence costs less than another launch.
     if (!problem.batch_invariant && !problem.kv_lengths.is_present()) return std::nullopt;
     Problem decoding = problem;
     decoding.queries = decoding.most_queries = max_decode_queries;

@@ -10,7 +10,7 @@ namespace {
 
 std::string_view flag(bool is_set, std::string_view option) { return is_set ? option : ""; }
 
-/// The true lengths are on the device, so the tokens are shared out evenly, within the bound.
+/// The true lengths are on the device, so the tokens are divided evenly, within the bound.
 std::string even_lengths(int tokens, int sequences, int bound) {
   const int length = std::min(tokens / sequences, bound);
   const int longer = length < bound ? tokens % sequences : 0;
@@ -29,8 +29,8 @@ std::string query_options(const AttentionProblem& problem) {
 
 std::string key_options(const AttentionProblem& problem) {
   const int batches = problem.batches;
-  const bool is_packed = problem.cu_seqlens_k.is_present();
-  if (batches == 0 || (!is_packed && !problem.kv_lengths.is_present())) {
+  const bool is_varlen = problem.cu_seqlens_k.is_present();
+  if (batches == 0 || (!is_varlen && !problem.kv_lengths.is_present())) {
     return formatted("--keys {}", problem.keys);
   }
   if (problem.is_paged()) {
@@ -38,7 +38,7 @@ std::string key_options(const AttentionProblem& problem) {
     return formatted("--keys {} --max-keys {} --page-size {}",
                      std::min<std::int64_t>(share, problem.keys), problem.keys, problem.key_tokens);
   }
-  if (!is_packed) return formatted("--key-lengths {}x{}", problem.keys, batches);
+  if (!is_varlen) return formatted("--key-lengths {}x{}", problem.keys, batches);
   return formatted("--key-lengths {} --max-keys {} --pack-keys",
                    even_lengths(problem.key_tokens, batches, problem.keys), problem.keys);
 }
@@ -47,7 +47,7 @@ std::string key_options(const AttentionProblem& problem) {
 std::string_view scale_name(const AttentionProblem& problem, const HeadScales& scales, int tokens,
                             bool is_paged) {
   if (scales.is_per_token()) return "pertoken";
-  if (scales.block_stride != 0 || scales.has_packed_blocks) return "blockscale";
+  if (scales.block_stride != 0 || scales.has_varlen_blocks) return "blockscale";
   if (is_paged && scales.batch_stride != 0) return "perpage";
   const bool may_be_one_block = is_paged ? problem.pages <= 1 : tokens <= attention_scale_block;
   if (problem.scale_mode == AttentionQuantScale::BLOCKSCALE && may_be_one_block) {
@@ -106,7 +106,7 @@ std::string logit_options(const AttentionProblem& problem) {
 
 }  // namespace
 
-bool shows_latent_view(const AttentionProblem& problem) {
+bool shows_mla_view(const AttentionProblem& problem) {
   return problem.values_are_keys() &&
          (problem.k.data != nullptr || problem.value_size < problem.head_size);
 }
@@ -123,7 +123,7 @@ std::string attention_profile_options(const qk_attention_args& args,
                                 problem.kv_lengths.type == DType::int64;
   const bool is_heads_first =
       problem.k.token_stride != 0 && problem.k.head_stride > problem.k.token_stride;
-  options += flag(shows_latent_view(problem), " --latent");
+  options += flag(shows_mla_view(problem), " --latent");
   options += flag(is_heads_first, " --heads-first");
   options += flag(has_wide_indices, " --int64-indices");
   options += flag(args.lse.dtype != QK_DTYPE_NONE, " --lse");

@@ -16,9 +16,9 @@ void check_extents(const Argument& tensor) {
        max_attention_extent);
 }
 
-[[noreturn]] void refuse_block(const OperandArgument& operand, bool is_packed, bool is_paged) {
+[[noreturn]] void refuse_block(const OperandArgument& operand, bool is_varlen, bool is_paged) {
   const char* choices =
-      is_packed  ? "[0, 0, 0] per tensor, [0, 1, 0] per head, [128, 1, 0], or [1, 1, 0] per token"
+      is_varlen  ? "[0, 0, 0] per tensor, [0, 1, 0] per head, [128, 1, 0], or [1, 1, 0] per token"
       : is_paged ? "[0, 0, 0, 0] per tensor, [0, 0, 1, 0] per head, [1, 0, 1, 0] per page, or "
                    "[1, 1, 1, 0] per token"
                  : "[0, 0, 0, 0] per tensor, [0, 0, 1, 0] or [1, 0, 1, 0] per head, "
@@ -29,15 +29,15 @@ void check_extents(const Argument& tensor) {
 
 }  // namespace
 
-HeadArgument::HeadArgument(const Argument& tensor, bool is_packed, std::string_view axes)
-    : tensor_(tensor), token_axis_(is_packed ? 0 : 1) {
+HeadArgument::HeadArgument(const Argument& tensor, bool is_varlen, std::string_view axes)
+    : tensor_(tensor), token_axis_(is_varlen ? 0 : 1) {
   tensor.require_rank(token_axis_ + 3, axes);
   tensor.require_adjacent_last_axis();
   check_extents(tensor);
 }
 
 HeadTensor HeadArgument::view() const {
-  return {tensor_.data(), is_packed() ? 0 : tensor_.stride(0), tensor_.stride(token_axis_),
+  return {tensor_.data(), is_varlen() ? 0 : tensor_.stride(0), tensor_.stride(token_axis_),
           tensor_.stride(token_axis_ + 1)};
 }
 
@@ -52,14 +52,14 @@ ScaledHeads scales_of(const OperandArgument& operand, const HeadArgument& values
   const int token_axis = values.token_axis();
   const std::int64_t token_block = operand.block[token_axis];
   const bool has_blocks = token_block == 1 || token_block == attention_scale_block;
-  const bool suits_tokens = values.is_packed() ? has_blocks || token_block == 0
+  const bool suits_tokens = values.is_varlen() ? has_blocks || token_block == 0
                                                : is_single(0) && (has_blocks || spans(token_axis));
   if (!suits_tokens || !is_single(token_axis + 1) || !spans(token_axis + 2)) {
-    refuse_block(operand, values.is_packed(), is_paged);
+    refuse_block(operand, values.is_varlen(), is_paged);
   }
 
-  const bool has_packed_blocks = values.is_packed() && has_blocks;
-  if (has_packed_blocks) check_extents(scales);
+  const bool has_varlen_blocks = values.is_varlen() && has_blocks;
+  if (has_varlen_blocks) check_extents(scales);
   const bool is_per_page = is_paged && operand.block[0] == 1;
   const int tokens = has_blocks    ? static_cast<int>(token_block)
                      : is_per_page ? std::max(values.tokens(), 1)
@@ -71,8 +71,8 @@ ScaledHeads scales_of(const OperandArgument& operand, const HeadArgument& values
            .block_stride = has_blocks ? scales.stride(token_axis) : 0,
            .head_stride = scales.stride(token_axis + 1),
            .token_shift = token_block == 1 ? 0 : HeadScales::block_shift,
-           .rows = has_packed_blocks && scales.rank() > 0 ? static_cast<int>(scales.size(0)) : 1,
-           .has_packed_blocks = has_packed_blocks,
+           .rows = has_varlen_blocks && scales.rank() > 0 ? static_cast<int>(scales.size(0)) : 1,
+           .has_varlen_blocks = has_varlen_blocks,
            .has_spare_rows =
                token_block != 1 || scales.shape().empty() || scales.size(0) != values.tokens(),
            .block_offsets = indices_of(offsets, 1, "[sequences]")}};
@@ -93,15 +93,15 @@ const Argument* packing_of(const qk_operand& operand, const Argument& cu_seqlens
   return has_row_per_token && !cu_seqlens.is_empty() ? nullptr : &cu_seqlens;
 }
 
-HeadTensor lse_of(const Argument& lse, bool is_packed, std::int64_t batches, std::int64_t heads,
+HeadTensor lse_of(const Argument& lse, bool is_varlen, std::int64_t batches, std::int64_t heads,
                   std::int64_t tokens) {
   if (!lse.is_present()) return {};
   const std::array shape{batches, heads, tokens};
-  lse.require_shape(std::span(shape).subspan(is_packed ? 1 : 0),
-                    is_packed ? "[heads, tokens]" : "[batch, heads, queries]");
+  lse.require_shape(std::span(shape).subspan(is_varlen ? 1 : 0),
+                    is_varlen ? "[heads, tokens]" : "[batch, heads, queries]");
   lse.require_type({DType::fp32});
   return {.data = lse.data(),
-          .batch_stride = is_packed ? 0 : lse.stride(0),
+          .batch_stride = is_varlen ? 0 : lse.stride(0),
           .token_stride = lse.stride(lse.rank() - 1),
           .head_stride = lse.stride(lse.rank() - 2)};
 }

@@ -1,4 +1,4 @@
-// The operands of attention and its cache: [batch, tokens, heads, size], packed or paged.
+// The operands of attention and its KV cache: [batch, tokens, heads, size], varlen or paged.
 #pragma once
 
 #include <string_view>
@@ -9,17 +9,17 @@
 
 namespace quantkernels::api::inline core {
 
-/// A tensor whose last three axes are tokens, heads and adjacent elements.
+/// A tensor whose last three axes are tokens, heads and contiguous elements.
 class HeadArgument {
  public:
-  /// `axes` names the four, or the three of a packed tensor.
-  HeadArgument(const Argument& tensor, bool is_packed, std::string_view axes);
+  /// `axes` names the four, or the three of a varlen tensor.
+  HeadArgument(const Argument& tensor, bool is_varlen, std::string_view axes);
 
   const Argument& tensor() const { return tensor_; }
-  bool is_packed() const { return token_axis_ == 0; }
+  bool is_varlen() const { return token_axis_ == 0; }
   int token_axis() const { return token_axis_; }
-  /// Or pages; 1 if it is packed.
-  int batches() const { return is_packed() ? 1 : size(-1); }
+  /// Or pages; 1 if it is varlen.
+  int batches() const { return is_varlen() ? 1 : size(-1); }
   int tokens() const { return size(0); }
   int heads() const { return size(1); }
   int head_size() const { return size(2); }
@@ -50,7 +50,7 @@ Indices indices_of(const Argument& indices, int rank, std::string_view axes);
 const Argument* packing_of(const qk_operand& operand, const Argument& cu_seqlens);
 
 /// Checks an optional tensor of one float per row.
-HeadTensor lse_of(const Argument& lse, bool is_packed, std::int64_t batches, std::int64_t heads,
+HeadTensor lse_of(const Argument& lse, bool is_varlen, std::int64_t batches, std::int64_t heads,
                   std::int64_t tokens);
 
 /// Checks an optional mean of keys, of which there are `count` along `first_axis`, or one for all.

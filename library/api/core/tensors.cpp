@@ -54,8 +54,8 @@ void check_packing(const OperandArgument& operand, const Argument& cu_seqlens) {
   }
 }
 
-/// How many rows of scales a packed operand needs.
-std::int64_t packed_scale_rows(const OperandArgument& operand, std::int64_t sequences) {
+/// How many rows of scales a varlen operand needs.
+std::int64_t varlen_scale_rows(const OperandArgument& operand, std::int64_t sequences) {
   const std::int64_t given = operand.scales.rank() > 0 ? operand.scales.size(0) : 1;
   if (operand.block_offsets.is_present()) return given;
   if (operand.block[0] == 0) return given == 1 ? 1 : sequences;
@@ -69,7 +69,7 @@ void check_scales_shape(const OperandArgument& operand, const Argument* cu_seqle
     const std::int64_t block = operand.block[axis];
     needed[axis] = block == 0 ? 1 : ceil_div(operand.values.size(axis), block);
   }
-  if (cu_seqlens != nullptr) needed[0] = packed_scale_rows(operand, cu_seqlens->size(0) - 1);
+  if (cu_seqlens != nullptr) needed[0] = varlen_scale_rows(operand, cu_seqlens->size(0) - 1);
   const auto is_lone = [](std::span<const std::int64_t> shape) {
     return std::ranges::all_of(shape, [](std::int64_t size) { return size == 1; });
   };
@@ -234,7 +234,7 @@ OperandArgument::OperandArgument(std::string_view name, const qk_operand& operan
   if (cu_seqlens != nullptr) {
     check_packing(*this, *cu_seqlens);
   } else if (block_offsets.is_present()) {
-    fail(Status::unsupported, "{} has block_offsets, but is not a packed batch; leave them out",
+    fail(Status::unsupported, "{} has block_offsets, but is not a varlen batch; leave them out",
          name);
   }
   check_extension(name, operand);

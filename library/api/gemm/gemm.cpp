@@ -143,7 +143,7 @@ MatrixScales matrix_scales(const OperandArgument& operand, const ScaleFormat& sc
   return {.data = static_cast<const float*>(scales.data()),
           .group_stride = is_stack(operand.values) ? scales.stride(0) : 0,
           .row_stride = scales.stride(row_axis(operand.values)),
-          .depth_stride = scales.stride(column_axis(operand.values)),
+          .k_stride = scales.stride(column_axis(operand.values)),
           .row_shift = scaling.rows > 1 ? std::countr_zero(unsigned{gemm_scale_block}) : 0};
 }
 
@@ -171,17 +171,17 @@ struct Gemm {
     const ScaleFormat a_scaling = scaling_of(a);
     const ScaleFormat b_scaling = scaling_of(b);
     const auto mode = scale_mode_for<GemmQuantScale>({a_scaling, b_scaling});
-    if (a.values.dtype() == DType::int8 && !scales_depth(mode) && depth > max_int8_depth) {
+    if (a.values.dtype() == DType::int8 && !scales_vary_along_k(mode) && depth > max_int8_k) {
       fail(Status::unsupported,
            "K is {}, and past {} an int8 sum might overflow; split K and use accumulate", depth,
-           max_int8_depth);
+           max_int8_k);
     }
     check_out(out, a.values, b.values, mode);
     check_bias(bias, out.values, groups);
     memory.reads({a.values, a.scales, b.values, b.scales, bias, offsets, counts});
     memory.writes({out.values});
 
-    // A row stride's alignment can decide the instance, so a lone row must be judged like many.
+    // A row stride's alignment can decide the instance, so one row must be treated like many.
     const bool batch_invariant = args.batch_invariant != 0;
     return {.groups = static_cast<int>(groups),
             .m = static_cast<int>(rows_of(a.values)),
@@ -214,7 +214,7 @@ struct Gemm {
     const bool shares_b =
         problem.groups > 1 && !problem.has_group_offsets && problem.b.group_stride == 0;
     const auto is_row_major = [](const MatrixScales& scales) {
-      return scales.row_shift == 0 && scales.depth_stride == 1 && scales.row_stride > 1;
+      return scales.row_shift == 0 && scales.k_stride == 1 && scales.row_stride > 1;
     };
     return formatted(
         "--m {} --n {} --k {} --groups {} --type {} --b-type {} --scale {} --out-type {}"

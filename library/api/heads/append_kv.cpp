@@ -24,9 +24,9 @@ HeadArgument new_rows(const Argument& rows, const Argument& k) {
          rows.dtype(), k.dtype());
   }
   require_equal("length", rows, heads.tokens(), k, k.size(0));
-  if (heads.head_size() < 1 || heads.head_size() > max_latent_head_size) {
+  if (heads.head_size() < 1 || heads.head_size() > max_mla_head_size) {
     fail(Status::unsupported, "{} has head size {}; use 1 to {}", rows.described(),
-         heads.head_size(), max_latent_head_size);
+         heads.head_size(), max_mla_head_size);
   }
   return heads;
 }
@@ -46,14 +46,14 @@ Part part_of(const HeadArgument& input, const OperandArgument& output, const Hea
   const Argument& rows = input.tensor();
   require_equal("head count", output.values, values.heads(), rows, input.heads());
   require_equal("head size", output.values, values.head_size(), rows, input.head_size());
-  Part part{input.view(), head_output(output, values, !values.is_packed()), input.heads(),
+  Part part{input.view(), head_output(output, values, !values.is_varlen()), input.heads(),
             input.head_size()};
   part.output.computes_scales = !token_scales_given && output.block[values.token_axis()] == 1;
   if (part.output.computes_scales && !has_own_scales(output, values, 1)) {
     fail(Status::unsupported,
          "{}.block is {}; use {} to compute a scale per token and head, or set token_scales_given",
          output.values.name(), listed(output.block),
-         values.is_packed() ? "[1, 1, 0]" : "[1, 1, 1, 0]");
+         values.is_varlen() ? "[1, 1, 0]" : "[1, 1, 1, 0]");
   }
   memory.writes({output.values});
   memory.uses(output.scales, part.output.computes_scales);
@@ -117,7 +117,7 @@ Indices one_per_token(const Argument& indices, const Argument& k) {
   return view;
 }
 
-RotaryEmbedding rotary_of(const qk_append_kv_args& args, const Argument& k, MemoryUse& memory) {
+Rope rotary_of(const qk_append_kv_args& args, const Argument& k, MemoryUse& memory) {
   const Argument positions("positions", args.positions);
   const Argument cos("cos", args.cos);
   const Argument sin("sin", args.sin);
@@ -177,7 +177,7 @@ struct AppendKv {
 
   static std::string profile_options(const Args& /*args*/, const Problem& problem) {
     const auto& [queries, keys, values] = problem.parts;
-    const RotaryEmbedding& rotary = problem.rotary;
+    const Rope& rotary = problem.rotary;
     return formatted(
         "--tokens {} --heads {} --kv-heads {} --head-size {} --value-size {} --page-size {} "
         "--type {} --cache-type {} --rotary-pairs {}{}{}{}",

@@ -1,4 +1,4 @@
-// Validates a tensor that rows on their way to attention are written to.
+// Validates an output of append_kv or quantize_heads.
 #pragma once
 
 #include "api/core/head_operands.hpp"
@@ -25,7 +25,7 @@ inline bool has_own_scales(const OperandArgument& output, const HeadArgument& va
     return output.block[axis] == 1 || output.values.size(axis) <= 1;
   };
   return output.scales.is_present() && output.block[values.token_axis()] == tokens &&
-         (values.is_packed() || is_single(0)) && is_single(values.token_axis() + 1);
+         (values.is_varlen() || is_single(0)) && is_single(values.token_axis() + 1);
 }
 
 }  // namespace quantkernels::api::heads

@@ -56,11 +56,11 @@ struct QuantizeHeads {
     const Argument input("input", args.input);
     const Argument mean("mean", args.mean);
     const Argument cu_seqlens("cu_seqlens", args.cu_seqlens);
-    const bool is_packed = cu_seqlens.is_present();
-    const std::string_view axes = is_packed ? "[tokens, heads, head size] of a packed batch"
+    const bool is_varlen = cu_seqlens.is_present();
+    const std::string_view axes = is_varlen ? "[tokens, heads, head size] of a varlen batch"
                                             : "[batch, tokens, heads, head size]";
     input.require_present();
-    const HeadArgument rows(input, is_packed, axes);
+    const HeadArgument rows(input, is_varlen, axes);
     Problem problem{};
     problem.cu_seqlens = indices_of(cu_seqlens, 1, "[batch + 1]");
     check_input(rows, cu_seqlens);
@@ -71,13 +71,13 @@ struct QuantizeHeads {
 
     problem.input_type = input.dtype();
     problem.codes_type = output.values.dtype();
-    problem.batches = is_packed ? static_cast<int>(cu_seqlens.size(0)) - 1 : rows.batches();
+    problem.batches = is_varlen ? static_cast<int>(cu_seqlens.size(0)) - 1 : rows.batches();
     problem.tokens = rows.tokens();
     problem.heads = rows.heads();
     problem.size = rows.head_size();
     problem.input = rows.view();
     if (args.hadamard != 0) problem.hadamard = Hadamard::for_size(problem.size);
-    add_scales(output, HeadArgument(output.values, is_packed, axes), args.scales_given != 0,
+    add_scales(output, HeadArgument(output.values, is_varlen, axes), args.scales_given != 0,
                problem);
 
     problem.mean = mean_of(mean, "batch", problem.batches, problem.heads, problem.size);
@@ -95,11 +95,11 @@ struct QuantizeHeads {
   }
 
   static std::string profile_options(const Args& /*args*/, const Problem& problem) {
-    const bool is_packed = problem.cu_seqlens.is_present();
+    const bool is_varlen = problem.cu_seqlens.is_present();
     constexpr std::array reaches{"pertoken", "blockscale", "perhead"};
     return formatted(
         "--batch {} --tokens {} --heads {} --head-size {} --type {} --out-type {} --scale {}{}{}",
-        is_packed ? 1 : problem.batches, problem.tokens, problem.heads, problem.size,
+        is_varlen ? 1 : problem.batches, problem.tokens, problem.heads, problem.size,
         problem.input_type, problem.codes_type, reaches.at(static_cast<int>(problem.reach)),
         problem.hadamard.rotates() ? " --hadamard" : "",
         problem.mean.is_present ? " --remove-mean" : "");

@@ -85,7 +85,7 @@ void CallAxes::add_sequences(const OperandArgument& operand, const Argument& cu_
 BlockLayout CallAxes::simplified() const {
   BlockLayout layout;
   layout.sequences = sequences_;
-  if (layout.is_packed()) layout.rows = axes_[0];
+  if (layout.is_varlen()) layout.rows = axes_[0];
 
   // Innermost first. An axis that repeats the same real values goes outermost.
   std::array<BlockedAxis, QK_MAX_RANK> sorted;
@@ -93,7 +93,7 @@ BlockLayout CallAxes::simplified() const {
     return static_cast<std::uint64_t>(axis.strides.real - 1);
   };
   int count = 0;
-  for (int axis = rank_ - 1; axis >= (layout.is_packed() ? 1 : 0); --axis) {
+  for (int axis = rank_ - 1; axis >= (layout.is_varlen() ? 1 : 0); --axis) {
     if (axes_[axis].size == 1) continue;
     int place = count++;
     for (; place > 0 && order(sorted[place - 1]) > order(axes_[axis]); --place) {
@@ -109,7 +109,7 @@ BlockLayout CallAxes::simplified() const {
 
   layout.columns = sorted[0];
   const std::span others = std::span(sorted).subspan(1, kept - 1);
-  const BlockedAxis* rows = layout.is_packed() || others.empty() ? nullptr : best_rows(others);
+  const BlockedAxis* rows = layout.is_varlen() || others.empty() ? nullptr : best_rows(others);
   if (rows != nullptr) layout.rows = *rows;
   for (const BlockedAxis& axis : others) {
     if (&axis != rows) layout.batch[layout.batch_rank++] = axis;
@@ -134,14 +134,14 @@ std::string layout_options(const BlockLayout& layout, bool has_scales) {
     shape.push_back(axis.size);
     block.push_back(axis.block);
   };
-  if (layout.is_packed()) add(layout.rows);
+  if (layout.is_varlen()) add(layout.rows);
   for (int axis = layout.batch_rank - 1; axis >= 0; --axis) add(layout.batch[axis]);
-  if (!layout.is_packed()) add(layout.rows);
+  if (!layout.is_varlen()) add(layout.rows);
   add(layout.columns);
   if (layout.sequences.packing == Packing::sequences) block[0] = 0;
   return formatted("--shape {}{}{}", fmt::join(shape, ","),
                    has_scales ? formatted(" --block {}", fmt::join(block, ",")) : "",
-                   layout.is_packed() ? formatted(" --sequences {}", layout.sequences.count) : "");
+                   layout.is_varlen() ? formatted(" --sequences {}", layout.sequences.count) : "");
 }
 
 }  // namespace quantkernels::api::quantize

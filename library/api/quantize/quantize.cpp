@@ -78,7 +78,7 @@ struct Quantize {
     require_shape_of(output.values, input);
     const bool is_transposed = is_given("transposed", args.transposed);
     if (is_transposed && cu_seqlens.is_present()) {
-      fail(Status::unsupported, "a packed batch has no transposed copy; leave one of them out");
+      fail(Status::unsupported, "a varlen batch has no transposed copy; leave one of them out");
     }
 
     Problem problem;

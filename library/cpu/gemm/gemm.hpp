@@ -113,7 +113,7 @@ class Worker {
   }
 
   void pack_and_multiply(int first_k, int depth) const {
-    const bool is_scaled = scales_depth(problem_.scale_mode);
+    const bool is_scaled = scales_vary_along_k(problem_.scale_mode);
     const int words = ceil_div(depth, per_word);
     const int b_words = round_up(words, Engine::word_step);
     packer_.pack_b(b_part(first_k, depth), b_words, Engine::panel_columns, b_);
@@ -200,7 +200,8 @@ struct GemmWith {
     using B = typename Config::B;
     using Arithmetic = typename Engine::Arithmetic;
     using Sum =
-        std::conditional_t<std::is_integral_v<A> && !scales_depth(Config::scale_mode), std::int32_t,
+        std::conditional_t<std::is_integral_v<A> && !scales_vary_along_k(Config::scale_mode),
+                           std::int32_t,
                            std::conditional_t<std::is_same_v<A, double>, double, float>>;
     Worker<Engine, Sum>::run(problem,
                              {.a = read_runs<Arithmetic, A>,

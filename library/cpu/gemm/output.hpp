@@ -72,7 +72,7 @@ class Epilogue {
     } else {
       read_bias<Out>(fp32_bias_);
     }
-    const bool is_scaled = problem_.k > 0 && !scales_depth(problem_.scale_mode);
+    const bool is_scaled = problem_.k > 0 && !scales_vary_along_k(problem_.scale_mode);
     const int columns = tile_.columns;
     const bool accumulate = problem_.accumulate;
     std::fill_n(b_scales_, round_up(columns, lanes), 1.0F);

@@ -36,7 +36,7 @@ class BlockScales {
   BlockScales(const MatrixScales& scales, int group, int row, int first_k) {
     if (scales.data == nullptr) return;
     first_ = scales.address(group, row, first_k / gemm_scale_block);
-    stride_ = scales.depth_stride;
+    stride_ = scales.k_stride;
   }
 
   float operator[](int block) const { return first_[block * stride_]; }
@@ -77,7 +77,7 @@ class Stream {
   HWY_NOINLINE static void multiply_strip(const Product& product, int first_row, int first_column) {
     const GemmProblem& problem = product.problem;
     const Tile& tile = product.tile;
-    const bool is_scaled = std::is_same_v<Sum, float> && scales_depth(problem.scale_mode);
+    const bool is_scaled = std::is_same_v<Sum, float> && scales_vary_along_k(problem.scale_mode);
     const int live_columns = std::min(columns, tile.columns - first_column);
     const std::int64_t bytes_to_next = columns * problem.b.row_stride * std::int64_t{sizeof(B)};
 

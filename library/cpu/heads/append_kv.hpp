@@ -31,7 +31,7 @@ class AppendKv {
   using Codes = typename Config::Codes;
 
   template <class Table>
-  static void turn(HeadRow& row, const RotaryEmbedding& rotary, std::int64_t position) {
+  static void turn(HeadRow& row, const Rope& rotary, std::int64_t position) {
     for (int pair = 0; pair < rotary.pairs; ++pair) {
       const int column = rotary.first_column + (rotary.is_interleaved ? 2 * pair : pair);
       float& first = row[column];
@@ -47,7 +47,7 @@ class AppendKv {
   static void append(const Problem& problem, int role, int token) {
     const auto& [input, output, heads, size] = problem.parts[role];
     const auto [batch, place] = problem.destination(role, token);
-    const RotaryEmbedding& rotary = problem.rotary;
+    const Rope& rotary = problem.rotary;
     for (int head = 0; batch >= 0 && head < heads; ++head) {
       HeadRow row(input.row<const Input>(0, token, head), size);
       if (role != Problem::values && rotary.positions.is_present()) {

@@ -6,7 +6,7 @@
 namespace quantkernels::cpu::heads {
 
 void check_slots_and_positions(const AppendKvProblem& problem) {
-  const RotaryEmbedding& rotary = problem.rotary;
+  const Rope& rotary = problem.rotary;
   const bool has_queries = problem.parts[AppendKvProblem::queries].heads > 0;
   for (int token = 0; token < problem.tokens; ++token) {
     const std::int64_t slot = problem.slots.at(token);

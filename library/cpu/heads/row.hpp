@@ -57,7 +57,7 @@ class HeadRow {
  private:
   std::span<const float> values() const { return std::span(storage_).first(size_); }
 
-  std::array<float, max_latent_head_size> storage_;
+  std::array<float, max_mla_head_size> storage_;
   int size_;
 };
 

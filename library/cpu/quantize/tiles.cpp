@@ -40,7 +40,7 @@ struct Atomics {
 
 /// The CPU can read a varlen batch's arrays before it starts, so it refuses what a GPU must skip.
 void check_sequences(const BlockLayout& layout) {
-  if (!layout.is_packed()) return;
+  if (!layout.is_varlen()) return;
   const auto& [packing, count, starts, first_blocks] = layout.sequences;
   for (std::int64_t index = 0; index <= count; ++index) {
     const std::int32_t lowest = index == 0 ? 0 : starts[index - 1];

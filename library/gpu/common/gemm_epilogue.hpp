@@ -15,7 +15,7 @@ namespace quantkernels::gpu::inline common {
 
 /// Whether the epilogue applies the scales. The main loop applies those that change along K.
 QK_DEVICE bool scales_in_epilogue(const GemmProblem& problem) {
-  return problem.k > 0 && !scales_depth(problem.scale_mode);
+  return problem.k > 0 && !scales_vary_along_k(problem.scale_mode);
 }
 
 QK_DEVICE float load_row_scale(const GemmProblem& problem, int group, int row) {

@@ -13,7 +13,7 @@ namespace quantkernels::gpu::inline common {
 QK_DEVICE void mark_rows_past_bound(const AttentionProblem& problem, int index, int lane,
                                     int lanes) {
   if (!problem.cu_seqlens_q.is_present()) return;
-  const TokenSpan span = packed_span(problem.cu_seqlens_q, index, problem.query_tokens);
+  const TokenSpan span = varlen_span(problem.cu_seqlens_q, index, problem.query_tokens);
   if (span.length > problem.most_queries) return;
   const DType type = problem.out_type;
   const int bytes = type == DType::fp32 ? 4 : type == DType::fp16 || type == DType::bf16 ? 2 : 1;

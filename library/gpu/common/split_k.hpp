@@ -94,7 +94,7 @@ GemmProblem partial_sums_of(GemmProblem problem, const Launch& call) {
   problem.out_type = dtype_of<Sum>;
   problem.bias_type = DType::none;
   problem.accumulate = false;
-  if (!scales_depth(problem.scale_mode)) problem.a_scales = problem.b_scales = {};
+  if (!scales_vary_along_k(problem.scale_mode)) problem.a_scales = problem.b_scales = {};
   return problem;
 }
 

@@ -44,7 +44,7 @@ QK_DEVICE void load_block_scales(const Parameters& parameters, SharedStorage<Sha
       } else {
         for_each_owned([&](int owned, int index) {
           copy_word(to[index], from[owned]);
-          from[owned] += scales.depth_stride;
+          from[owned] += scales.k_stride;
         });
         cursor.fill().arrive_after_words();
       }

@@ -29,7 +29,7 @@ class ChunkCopy {
   QK_DEVICE static bool takes(const Panel& panel) {
     // Offsets stay inside 2 GiB: half of that for the rows, and half for K.
     constexpr int most = (1 << 30) / input_bytes;
-    return is_aligned(panel.corner, 16) && panel.depth_stride == 1 &&
+    return is_aligned(panel.corner, 16) && panel.k_stride == 1 &&
            panel.row_stride % Tile::input_chunk == 0 && panel.k % Tile::input_chunk == 0 &&
            static_cast<std::uint64_t>(panel.row_stride) < most / (passes * rows_per_pass) &&
            panel.k < most;
@@ -108,8 +108,8 @@ class ScaleCopy {
  public:
   QK_DEVICE ScaleCopy(const MatrixScales& scales, GemmQuantScale mode, int group, int first_row,
                       int rows)
-      : depth_stride_(scales.depth_stride) {
-    if (scales_depth(mode) && scales.data != nullptr && thread_index() < rows) {
+      : depth_stride_(scales.k_stride) {
+    if (scales_vary_along_k(mode) && scales.data != nullptr && thread_index() < rows) {
       first_ = scales.address(group, first_row + thread_index());
     }
   }

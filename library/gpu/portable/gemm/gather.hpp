@@ -23,8 +23,8 @@ class Gather {
   QK_DEVICE static void fill(Tile& tile, const Panel& panel) {
     if (ChunkCopy<Tile, threads>::takes(panel)) return ChunkCopy<Tile, threads>(panel).fill(tile);
     if constexpr (Panel::bits > 8) {
-      if (is_aligned(panel.corner, 16) && panel.row_stride == 1 &&
-          panel.depth_stride % chunk == 0 && panel.rows % chunk == 0) {
+      if (is_aligned(panel.corner, 16) && panel.row_stride == 1 && panel.k_stride % chunk == 0 &&
+          panel.rows % chunk == 0) {
         return fill_transposed(tile, panel);
       }
     }
@@ -38,9 +38,9 @@ class Gather {
     for (int square = thread_index(); square < Tile::rows / chunk * row_chunks; square += threads) {
       const int row = square / row_chunks * chunk;
       const int column = square % row_chunks * chunk;
-      const Bits* from = panel.corner + row + column * panel.depth_stride;
+      const Bits* from = panel.corner + row + column * panel.k_stride;
       Words<4> columns[chunk]{};
-      QK_UNROLL for (int j = 0; j < chunk; ++j, from += panel.depth_stride) {
+      QK_UNROLL for (int j = 0; j < chunk; ++j, from += panel.k_stride) {
         if (row < panel.rows && column + j < panel.k) {
           columns[j] = *reinterpret_cast<const Words<4>*>(from);
         }
@@ -61,11 +61,11 @@ class Gather {
       Words<4> elements{};
       if (count > 0) {
         // Reading the last element again, past the end, lets all the loads start without a branch.
-        const Bits* from = panel.corner + row * panel.row_stride + column * panel.depth_stride;
+        const Bits* from = panel.corner + row * panel.row_stride + column * panel.k_stride;
         QK_UNROLL for (int j = 0; j < chunk; ++j) {
           const Bits bits = *from;
           insert(elements, j, j < count ? bits : Bits{});
-          from += j + 1 < count ? panel.depth_stride : 0;
+          from += j + 1 < count ? panel.k_stride : 0;
         }
       }
       tile.store(row, column / chunk, detail::bit_cast<WholeChunk>(elements), panel.type);

@@ -38,7 +38,7 @@ class OperandTypes {
       Target::is_amd && on_matrix_units && is_quantized<Element> && Config::rows > 64;
   /// The bound for int8 weights, like that of fp32, leaves no room for error that grows with K.
   static constexpr bool needs_promotion =
-      scales_depth(Config::scale_mode) || is_weight_only || (is_fp8<A> && !is_specialised);
+      scales_vary_along_k(Config::scale_mode) || is_weight_only || (is_fp8<A> && !is_specialised);
   static constexpr bool may_scale_columns = !is_specialised ||
                                             Config::scale_mode == GemmQuantScale::GROUPWISE ||
                                             is_e5m2<A> || is_e5m2<B>;

@@ -41,18 +41,18 @@ struct OperandPanel {
                                    int rows) {
     return {.corner = operand.at<const Bits>(group, first_row, 0),
             .row_stride = operand.row_stride,
-            .depth_stride = bits == 8 ? 1 : operand.column_stride,
+            .k_stride = bits == 8 ? 1 : operand.column_stride,
             .rows = rows,
             .type = type};
   }
 
   QK_DEVICE OperandPanel part(int first, int count) const {
-    return {corner + first * depth_stride, row_stride, depth_stride, rows, count, type};
+    return {corner + first * k_stride, row_stride, k_stride, rows, count, type};
   }
 
   const Bits* corner;
   std::int64_t row_stride;
-  std::int64_t depth_stride;
+  std::int64_t k_stride;
   int rows;
   int k = 0;
   DType type;

@@ -48,7 +48,7 @@ struct AppendParameters {
 };
 
 template <int count, class Input>
-QK_DEVICE RowVector<count> load_table(const RotaryEmbedding& rotary, const RotaryTable& table,
+QK_DEVICE RowVector<count> load_table(const Rope& rotary, const RopeTable& table,
                                       std::int64_t position, int pair) {
   return rotary.is_fp32
              ? load_vector<count>(table.row<float>(position) + pair, -pair, rotary.pairs - pair)
@@ -56,8 +56,8 @@ QK_DEVICE RowVector<count> load_table(const RotaryEmbedding& rotary, const Rotar
 }
 
 template <class Input>
-QK_DEVICE void rope_interleaved(RowVector<>& vector, const RotaryEmbedding& rotary,
-                                std::int64_t position, int column) {
+QK_DEVICE void rope_interleaved(RowVector<>& vector, const Rope& rotary, std::int64_t position,
+                                int column) {
   constexpr int pairs = vector_size / 2;
   const int first = (column - rotary.first_column) / 2;
   const auto cos = load_table<pairs, Input>(rotary, rotary.cos, position, first);
@@ -73,7 +73,7 @@ QK_DEVICE void rope_interleaved(RowVector<>& vector, const RotaryEmbedding& rota
 
 /// RoPE on the two halves of a row. The vector was read at `from`, and may reach into both.
 template <class Input>
-QK_DEVICE void rope_halves(RowVector<>& vector, const Input* from, const RotaryEmbedding& rotary,
+QK_DEVICE void rope_halves(RowVector<>& vector, const Input* from, const Rope& rotary,
                            std::int64_t position, int column) {
   const int offset = column - rotary.first_column;
 #pragma unroll 1
@@ -100,7 +100,7 @@ QK_DEVICE void set_nan(RowVector<>& vector, IndexErrorFlag flag, IndexError erro
 template <class Input>
 QK_DEVICE void apply_rope(RowVector<>& vector, const Input* from,
                           const AppendParameters& parameters, int token, int column) {
-  const RotaryEmbedding& rotary = parameters.problem.rotary;
+  const Rope& rotary = parameters.problem.rotary;
   const std::int64_t position = rotary.position_of(token);
   if (position < 0) {
     set_nan(vector, parameters.index_error, IndexError::position);

@@ -33,7 +33,7 @@ inline bool has_paired_vectors(const AppendKvProblem& problem) {
     }
   }
   if (problem.hadamard.rotates() || problem.k_mean.is_present) return false;
-  const RotaryEmbedding& rotary = problem.rotary;
+  const Rope& rotary = problem.rotary;
   const int table_bytes = size_of(rotary.is_fp32 ? DType::fp32 : problem.input_type);
   return !rotary.positions.is_present() ||
          ((rotary.first_column | 2 * rotary.pairs) % paired_columns == 0 &&
@@ -42,8 +42,8 @@ inline bool has_paired_vectors(const AppendKvProblem& problem) {
 }
 
 template <class Input>
-QK_DEVICE RowVector<> load_angles(const RotaryEmbedding& rotary, const RotaryTable& table,
-                                  std::int64_t position, int pair) {
+QK_DEVICE RowVector<> load_angles(const Rope& rotary, const RopeTable& table, std::int64_t position,
+                                  int pair) {
   return rotary.is_fp32 ? StoredVector<float>::read(table.row<float>(position) + pair).widened()
                         : StoredVector<Input>::read(table.row<Input>(position) + pair).widened();
 }
@@ -74,7 +74,7 @@ QK_DEVICE void append_pairs(const AppendKvProblem& problem, IndexErrorFlag flag,
                             int token, int first_head, int start) {
   using Input = typename Config::Input;
   const AppendKvProblem::Part& part = problem.parts[role];
-  const RotaryEmbedding& rotary = problem.rotary;
+  const Rope& rotary = problem.rotary;
   const bool has_position = role != AppendKvProblem::values && rotary.positions.is_present();
   const int pair = (start - rotary.first_column) / 2;
   const bool has_rope = has_position && pair >= 0 && pair < rotary.pairs;

@@ -91,11 +91,11 @@ struct Spans {
     const BlockLayout& layout = problem.layout();
     if (const Refusal why = check_activation(problem, task)) return why;
     if (problem.output_count > 1) return refuse("this instance writes no transposed copy");
-    if (layout.is_packed() &&
+    if (layout.is_varlen() &&
         (layout.sequences.packing != Packing::blocks || layout.rows.block != 1)) {
-      return refuse("this instance takes a packed batch only with scales for each token");
+      return refuse("this instance takes a varlen batch only with scales for each token");
     }
-    std::int64_t rows = layout.is_packed() ? layout.rows.blocks : layout.rows.size;
+    std::int64_t rows = layout.is_varlen() ? layout.rows.blocks : layout.rows.size;
     for (int axis = 0; axis < layout.batch_rank; ++axis) rows *= layout.batch[axis].size;
     const std::int64_t per_row =
         layout.columns.size / (Config::threads * vector_size) + layout.columns.blocks;

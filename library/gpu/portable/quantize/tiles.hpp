@@ -57,7 +57,7 @@ struct Tiles {
     const TileShape shape = shape_of(problem);
     const BlockLayout& layout = problem.layout();
     const std::int64_t rows =
-        layout.is_packed() ? std::min(layout.rows.size, layout.rows.block) : layout.rows.size;
+        layout.is_varlen() ? std::min(layout.rows.size, layout.rows.block) : layout.rows.size;
     const double used =
         std::min(1.0, 2.0 * static_cast<double>(rows + 1) / Config::rows) *
         std::min(1.0, 2.0 * static_cast<double>(layout.columns.size + 1) / (8 * vector_size));
@@ -115,7 +115,7 @@ struct Tiles {
     const auto per_tile = [](const BlockedAxis& axis, int extent) {
       return std::clamp<std::int64_t>(std::min(extent / axis.block, axis.blocks), 1, extent);
     };
-    const std::int64_t down = layout.is_packed() ? 1 : per_tile(layout.rows, shape.rows);
+    const std::int64_t down = layout.is_varlen() ? 1 : per_tile(layout.rows, shape.rows);
     const std::int64_t across = per_tile(layout.columns, shape.columns);
     const bool is_per_row = down > 1 && layout.rows.block == 1;
     const bool is_per_column = layout.columns.block == 1;

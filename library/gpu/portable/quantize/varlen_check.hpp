@@ -21,7 +21,7 @@ inline MarkedResult marked(void* data, DType type, const BlockLayout& layout,
 
 template <class Target>
 void check_offsets(const BlockLayout& layout, const MarkedResult& result, const Launch& call) {
-  if (!layout.is_packed()) return;
+  if (!layout.is_varlen()) return;
   const Sequences& sequences = layout.sequences;
   const OffsetRules rules{.offsets = int32_list(sequences.starts),
                           .count = sequences.count + 1,
