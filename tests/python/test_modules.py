@@ -92,6 +92,28 @@ def test_a_linears_weight_reads_as_a_tensor(device):
     assert linear.weight.tolist() == want.tolist() and repr(linear.weight) == repr(want)
 
 
+@pytest.mark.parametrize(
+    "write",
+    [lambda w: w.add_(1), lambda w: w.data.mul_(2), lambda w: w[0].zero_(), torch.nn.init.zeros_],
+)
+def test_a_compiled_write_to_a_linears_weight_raises(write):
+    linear = qk.nn.Linear(torch.randn(16, 32))
+    torch.compiler.reset()
+    with pytest.raises(RuntimeError, match="read-only"):
+        torch.compile(lambda: write(linear.weight), backend="eager")()
+
+
+def test_a_linears_weight_is_read_across_a_graph_break():
+    linear, x = qk.nn.Linear(torch.randn(16, 32)), torch.randn(3, 32)
+
+    def multiply():
+        weight = linear.weight
+        torch._dynamo.graph_break()
+        return x.to(weight.dtype) @ weight.T
+
+    assert torch.equal(torch.compile(multiply, backend="eager")(), x @ linear.weight.T)
+
+
 CONVERSIONS = {
     "to": lambda module, device: module.to(device, torch.bfloat16),
     "bfloat16": lambda module, device: module.to(device).bfloat16(),

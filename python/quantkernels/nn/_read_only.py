@@ -5,7 +5,7 @@ rounds back to the old value.
 """
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import torch
 from torch import Tensor
@@ -15,6 +15,7 @@ from quantkernels.nn._stand_ins import map_instances
 _IN_PLACE_OPERATORS = {"__setitem__"} | {
     f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow")
 }
+_READING_OPERATORS = "add radd sub rsub mul rmul truediv pow matmul rmatmul neg len"
 
 
 def refuse_write() -> NoReturn:
@@ -25,7 +26,8 @@ def refuse_write() -> NoReturn:
 
 
 def read_only(weight: Tensor) -> Tensor:
-    # torch.compile cannot compare storages.
+    if torch.compiler.is_dynamo_compiling():
+        return cast(Tensor, TracedWeight(weight))
     return weight if torch.compiler.is_compiling() else weight.as_subclass(ReadOnlyWeight)
 
 
@@ -60,6 +62,47 @@ class ReadOnlyWeight(Tensor):
         if function in (Tensor.numpy, Tensor.__array__):
             result.flags.writeable = False
         return map_instances(Tensor, guard, result)
+
+
+class TracedWeight:
+    """Stands in for a ReadOnlyWeight under Dynamo, which cannot trace its storages."""
+
+    def __init__(self, weight: Tensor) -> None:
+        self._weight = weight
+
+    @classmethod
+    def __torch_function__(
+        cls,
+        function: Callable[..., object],
+        types: object,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> object:
+        map_instances(cls, lambda _: refuse_write(), _written(function, args, kwargs or {}))
+        args, plain_kwargs = map_instances(cls, lambda each: each._weight, (args, kwargs or {}))
+        return function(*args, **plain_kwargs)
+
+    def __getattr__(self, name: str) -> object:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name.endswith("_"):
+            refuse_write()
+        if name in ("data", "T", "mT"):
+            return TracedWeight(getattr(self._weight, name))
+        return getattr(self._weight, name)
+
+    def __getitem__(self, index: Any) -> "TracedWeight":  # noqa: ANN401
+        return TracedWeight(self._weight[index])
+
+
+def _forward(name: str) -> Callable[..., object]:
+    return lambda traced, *args: getattr(traced._weight, name)(*args)
+
+
+for _name in _READING_OPERATORS.split():
+    setattr(TracedWeight, f"__{_name}__", _forward(f"__{_name}__"))
+for _name in _IN_PLACE_OPERATORS:
+    setattr(TracedWeight, _name, lambda *_: refuse_write())
 
 
 def _written(function: object, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
