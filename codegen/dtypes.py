@@ -21,6 +21,8 @@ class DType:
     flag: str
     dlpack: str = ""
     """Its DLPack type code, unless its storage stands for other formats too."""
+    nan_byte: int = 0x7F
+    """The top byte of a NaN whose other bytes are all ones. A type with no NaN has 0."""
 
     @property
     def size(self) -> int:
@@ -48,10 +50,10 @@ FORMATS = (
     DType("fp64", 64, "wide", "double", "float64", "fp64", "Float"),
     DType("e4m3", 8, "fp8", "E4M3", "float8_e4m3fn", "fp8", "Float8_E4M3FN"),
     DType("e5m2", 8, "fp8", "E5M2", "float8_e5m2", "bf8", "Float8_E5M2"),
-    DType("e4m3fnuz", 8, "fp8", "E4M3Fnuz", "float8_e4m3fnuz", "fp8", "Float8_E4M3FNUZ"),
-    DType("e5m2fnuz", 8, "fp8", "E5M2Fnuz", "float8_e5m2fnuz", "bf8", "Float8_E5M2FNUZ"),
-    DType("hif8", 8, "tapered", "HiF8", "uint8", "hif8"),
-    DType("int8", 8, "integer", "std::int8_t", "int8", "int8", "Int"),
+    DType("e4m3fnuz", 8, "fp8", "E4M3Fnuz", "float8_e4m3fnuz", "fp8", "Float8_E4M3FNUZ", 0x80),
+    DType("e5m2fnuz", 8, "fp8", "E5M2Fnuz", "float8_e5m2fnuz", "bf8", "Float8_E5M2FNUZ", 0x80),
+    DType("hif8", 8, "tapered", "HiF8", "uint8", "hif8", nan_byte=0x80),
+    DType("int8", 8, "integer", "std::int8_t", "int8", "int8", "Int", nan_byte=0),
     DType("int32", 32, "index", "std::int32_t", "int32", "", "Int"),
     DType("int64", 64, "index", "std::int64_t", "int64", "", "Int"),
 )

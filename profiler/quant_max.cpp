@@ -31,8 +31,7 @@ class QuantMax : public Conversion {
     QuantMaxArgs args = described();
     args.input = tensors.input(input_);
     args.multiplier = tensors.input(tensor_of(DType::fp32, {1}, {multiplier}));
-    // Poison has its sign bit set, so an amax that accumulates replaces it.
-    args.amax = tensors.output(args.amax);
+    args.amax = accumulates_ ? tensors.updated(earlier_amax_) : tensors.output(args.amax);
     args.output = tensors.output(args.output);
     args.transposed = tensors.output(args.transposed);
     return Call(args);
@@ -54,6 +53,7 @@ class QuantMax : public Conversion {
   }
 
   bool accumulates_ = false;
+  HostTensor earlier_amax_ = tensor_of(DType::fp32, {1}, {0.0F});
 };
 
 class UpdateMultipliers : public Operation {

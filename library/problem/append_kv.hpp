@@ -1,6 +1,7 @@
 // A validated call of append_kv.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "base/divisor.hpp"
@@ -83,14 +84,12 @@ struct AppendKvProblem {
     return slot < QK_NO_SLOT || slot >= slot_count;
   }
 
-  double elements() const {
-    double per_token = 0;
-    for (const Part& part : parts) per_token += 1.0 * part.heads * part.size;
-    return per_token * tokens;
-  }
-
   InstanceKey key() const { return InstanceKey({input_type, codes_type}); }
-  bool is_empty() const { return elements() == 0; }
+  bool is_empty() const {
+    return tokens == 0 || std::ranges::all_of(parts, [](const Part& part) {
+             return part.heads == 0 || part.size == 0;
+           });
+  }
 };
 
 }  // namespace quantkernels::inline problem

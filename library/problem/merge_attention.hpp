@@ -56,7 +56,6 @@ struct MergeAttentionProblem {
     return largest;
   }
 
-  double elements() const { return static_cast<double>(rows) * size * (part_count + 1); }
   InstanceKey key() const { return InstanceKey({input_type}); }
   bool is_empty() const { return rows == 0; }
 };

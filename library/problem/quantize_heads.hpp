@@ -123,9 +123,6 @@ struct QuantizeHeadsProblem {
   std::size_t scratch_words() const {
     return units() * (computes_mean ? size : computes_wide_scales ? 1 : 0);
   }
-  double elements() const {
-    return 1.0 * (cu_seqlens.is_present() ? 1 : batches) * tokens * heads * size;
-  }
 
   InstanceKey key() const { return InstanceKey({input_type, codes_type}); }
   /// Scales and means are written even where there are no tokens.

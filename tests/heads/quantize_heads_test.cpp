@@ -79,6 +79,22 @@ TEST_P(QuantizeHeadsInstance, StartsOutOfRangeAreRefusedOrGiveNanScales) {
   for (std::int64_t at = 0; at < scales.size(); ++at) EXPECT_TRUE(std::isnan(scales.get(at)));
 }
 
+TEST_P(QuantizeHeadsInstance, StartsOutOfRangeGiveNanCodesUnderGivenScales) {
+  if (context().device.kind == DeviceKind::cpu) GTEST_SKIP() << "The CPU refuses them.";
+  HeadsCase problem = usual();
+  problem.size = 8;
+  problem.scales_given = true;
+  problem.starts = {0, 20, 9999, -5, 150};
+  HeadsTrial trial(problem);
+  trial.draw();
+  PlacedTensors tensors(context().device);
+  run_guarded(trial.args(tensors.placer()), context());
+  const HostTensor codes = tensors.read_written()[0];
+  for (std::int64_t at = 0; at < codes.size(); ++at) {
+    ASSERT_TRUE(codes.dtype() == DType::int8 ? codes.get(at) == 0 : std::isnan(codes.get(at)));
+  }
+}
+
 QK_TEST_EVERY_INSTANCE(QuantizeHeadsInstance, "quantize_heads");
 
 TEST(QuantizeHeads, Refusals) {

@@ -172,6 +172,10 @@ TEST_P(QuantizeValues, SequencesOutOfRangeAreRefusedOrGiveNan) {
           .input = args.output, .output = output.view(), .cu_seqlens = args.cu_seqlens};
       back.input.scales = ones.view();
       if (plan(back, context())) expect_reported(back, output);
+      QuantizeArgs under_given_scales = args;
+      under_given_scales.output.scales = ones.view();
+      under_given_scales.scales_given = true;
+      if (subject.format != DType::int8) expect_reported(under_given_scales, codes);
     }
   }
 }

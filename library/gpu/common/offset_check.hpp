@@ -39,12 +39,11 @@ struct OffsetRules {
   }
 };
 
-/// Null, or of an integer type, if there is nothing to mark.
+/// int32 sums have no NaN, and are left as they are.
 struct MarkedResult {
   void* data;
   DType type;
-  int element_bytes = size_of(type);
-  std::int64_t elements = data != nullptr && type != DType::int32 ? 1 : 0;
+  std::int64_t elements = type != DType::int32 ? 1 : 0;
   int rank = 0;
   std::array<std::int64_t, QK_MAX_RANK> sizes{};
   std::array<std::int64_t, QK_MAX_RANK> strides{};
@@ -58,13 +57,13 @@ struct MarkedResult {
   }
 
   QK_DEVICE void mark(std::int64_t index) const {
-    auto* place = static_cast<std::uint8_t*>(data);
+    std::int64_t place = 0;
     QK_UNROLL for (int axis = 0; axis < QK_MAX_RANK; ++axis) {
       if (axis >= rank) break;
-      place += index % sizes[axis] * strides[axis] * element_bytes;
+      place += index % sizes[axis] * strides[axis];
       index /= sizes[axis];
     }
-    store_nan(place, type, element_bytes);
+    store_nan(data, place, type);
   }
 };
 
@@ -96,7 +95,7 @@ __global__ void __launch_bounds__(OffsetCheck::threads)
 }
 
 template <class Target>
-void check_offsets(const OffsetRules& rules, const MarkedResult& result, const Launch& call) {
+void report_bad_offsets(const OffsetRules& rules, const MarkedResult& result, const Launch& call) {
   launch<Target, check_offsets_kernel<Target>>(
       {.blocks = OffsetCheck::blocks, .threads = OffsetCheck::threads, .uses_pdl = true}, call,
       OffsetCheck{rules, result, call.index_error});
@@ -104,10 +103,10 @@ void check_offsets(const OffsetRules& rules, const MarkedResult& result, const L
 
 /// For a grouped GEMM's offsets or row counts.
 template <class Target>
-void check_groups(const GemmProblem& problem, const Launch& call) {
+void report_bad_groups(const GemmProblem& problem, const Launch& call) {
   if (!problem.groups_differ()) return;
   const bool has_counts = problem.has_row_counts;
-  check_offsets<Target>(
+  report_bad_offsets<Target>(
       {.offsets = int32_list(has_counts ? problem.row_counts : problem.group_offsets),
        .count = problem.groups + (has_counts ? 0 : 1),
        .limit = problem.m,

@@ -15,18 +15,16 @@ QK_DEVICE void mark_rows_past_bound(const AttentionProblem& problem, int index, 
   if (!problem.cu_seqlens_q.is_present()) return;
   const TokenSpan span = varlen_span(problem.cu_seqlens_q, index, problem.query_tokens);
   if (span.length > problem.most_queries) return;
-  const DType type = problem.out_type;
-  const int bytes = type == DType::fp32 ? 4 : type == DType::fp16 || type == DType::bf16 ? 2 : 1;
 #pragma unroll 1
   for (int query = problem.queries; query < span.length; ++query) {
 #pragma unroll 1
     for (int head = 0; head < problem.heads; ++head) {
       const int token = span.first + query;
-      auto* row = static_cast<std::uint8_t*>(problem.out.data) +
-                  (token * problem.out.token_stride + head * problem.out.head_stride) * bytes;
+      const std::int64_t row = token * problem.out.token_stride + head * problem.out.head_stride;
 #pragma unroll 1
-      for (int at = lane; at < problem.value_size; at += lanes)
-        store_nan(row + at * bytes, type, bytes);
+      for (int at = lane; at < problem.value_size; at += lanes) {
+        store_nan(problem.out.data, row + at, problem.out_type);
+      }
       if (problem.lse.data != nullptr) *problem.lse.row<float>(0, token, head) = __builtin_nanf("");
     }
   }
@@ -35,8 +33,8 @@ QK_DEVICE void mark_rows_past_bound(const AttentionProblem& problem, int index, 
 /// Wave number `wave` of the grid's `waves` checks its share. Few have any, and their loads bring
 /// in what the kernel reads next, so this costs less than a launch of its own.
 template <int wave_size>
-QK_DEVICE void check_sequences(const AttentionProblem& problem, IndexErrorFlag flag,
-                               std::int64_t wave, std::int64_t waves) {
+QK_DEVICE void report_bad_sequences(const AttentionProblem& problem, IndexErrorFlag flag,
+                                    std::int64_t wave, std::int64_t waves) {
   if (!problem.has_lengths()) return;
   const int lane = unhoisted_thread_index() % wave_size;
 #pragma unroll 1

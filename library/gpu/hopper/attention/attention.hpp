@@ -41,8 +41,8 @@ __global__ __launch_bounds__(Shape::threads, 1) void attention_kernel(
   } else {
     grow_registers<Shape::consumer_registers>();
     if (warp == Shape::Consumers::first) {
-      check_sequences<warp_size>(parameters.problem, parameters.index_error, block_index(),
-                                 parameters.schedule.blocks());
+      report_bad_sequences<warp_size>(parameters.problem, parameters.index_error, block_index(),
+                                      parameters.schedule.blocks());
     }
     Consumer<Shape> consumer(parameters.problem, shared, warp / warpgroup_warps - 1);
     shared.queue.for_each(

@@ -93,7 +93,7 @@ class Gemm {
       launch(partial_sums_of<Sum>(problem, call), schedule, call);
       reduce_splits<Target, Sum>(problem, schedule.splits, call);
     }
-    check_groups<Target>(problem, call);
+    report_bad_groups<Target>(problem, call);
   }
 
  private:

@@ -225,8 +225,8 @@ __global__ void __launch_bounds__(Shape::threads, Shape::least_occupancy)
   constexpr int wave_size = Shape::LogitInstruction::wave_size;
   const std::int64_t block = parameters.first_block + block_index();
   if (thread_index() < wave_size) {
-    check_sequences<wave_size>(problem, parameters.index_error, block,
-                               parameters.schedule.blocks(problem));
+    report_bad_sequences<wave_size>(problem, parameters.index_error, block,
+                                    parameters.schedule.blocks(problem));
   }
   const QueryTile tile = parameters.schedule.tile<Shape::queries>(problem, block);
   if (tile.rows == 0) return;

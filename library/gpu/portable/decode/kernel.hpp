@@ -61,9 +61,9 @@ __global__ void __launch_bounds__(Shape::threads, 1) decode_kernel(const Paramet
   if (Shape::wave() == 0) {
     // The last blocks have the least to do.
     const std::int64_t blocks = parameters.schedule.blocks;
-    check_sequences<Shape::wave_size>(parameters.problem, parameters.index_error,
-                                      blocks - 1 - (parameters.first_block + block_index()),
-                                      blocks);
+    report_bad_sequences<Shape::wave_size>(parameters.problem, parameters.index_error,
+                                           blocks - 1 - (parameters.first_block + block_index()),
+                                           blocks);
   }
   BlockPartitions<Shape> partitions(parameters);
   const bool keeps_records = parameters.schedule.splits() && thread_index() == 0;

@@ -121,7 +121,7 @@ class TiledGemm {
     launch_in_parts<Target, gemm_kernel<Shape>>(parameters.schedule.blocks(), grid, call,
                                                 parameters);
     if (splits > 1) reduce_splits<Target, Sum>(problem, splits, call);
-    check_groups<Target>(problem, call);
+    report_bad_groups<Target>(problem, call);
   }
 
  private:

@@ -171,19 +171,25 @@ struct QuantizeHeads {
     if (problem.computes_wide_scales) run_pass(HeadPass::find_amax, problem.wide_scale_count());
     run_pass(HeadPass::write_codes, 0);
     if (!problem.cu_seqlens.is_present()) return;
-    check_offsets<Target>({.offsets = problem.cu_seqlens,
-                           .count = problem.batches + 1,
-                           .limit = problem.tokens,
-                           .error = IndexError::sequence},
-                          computed_scales(problem), call);
+    report_bad_offsets<Target>({.offsets = problem.cu_seqlens,
+                                .count = problem.batches + 1,
+                                .limit = problem.tokens,
+                                .error = IndexError::sequence},
+                               scales_or_codes(problem), call);
   }
 
  private:
-  static MarkedResult computed_scales(const Problem& problem) {
+  static MarkedResult scales_or_codes(const Problem& problem) {
+    const HeadTensor& codes = problem.output.values;
     const HeadScales& scales = problem.output.scales;
     const bool is_wide = problem.computes_wide_scales;
-    const bool are_computed = is_wide || problem.output.computes_scales;
-    return MarkedResult{are_computed ? const_cast<float*>(scales.data) : nullptr, DType::fp32}
+    if (!is_wide && !problem.output.computes_scales) {
+      return MarkedResult{codes.data, problem.codes_type}
+          .add_axis(problem.size, 1)
+          .add_axis(problem.heads, codes.head_stride)
+          .add_axis(problem.tokens, codes.token_stride);
+    }
+    return MarkedResult{const_cast<float*>(scales.data), DType::fp32}
         .add_axis(is_wide ? problem.scale_heads : problem.heads, scales.head_stride)
         .add_axis(is_wide ? problem.scale_batches : scales.rows, scales.batch_stride);
   }

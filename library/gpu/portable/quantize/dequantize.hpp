@@ -143,7 +143,7 @@ struct Dequantize {
   static void run(const Problem& problem, const Launch& call) {
     const BlockLayout& layout = problem.layout;
     if (layout.scales() > 0) launch_tiles(problem, call);
-    check_offsets<Target>(
+    report_bad_layout<Target>(
         layout,
         marked(problem.output, problem.output_type, layout, &BlockedAxis::size, &Offsets::real),
         call);

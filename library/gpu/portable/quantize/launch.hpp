@@ -110,10 +110,13 @@ void around_passes(const Problem& problem, const Launch& call, const Passes& pas
   } else {
     passes(Scaling{});
     const QuantizedOutput& output = problem.outputs()[0];
-    float* const computed = problem.computes_scales() ? output.scales : nullptr;
-    check_offsets<Target>(
-        output.layout,
-        marked(computed, DType::fp32, output.layout, &BlockedAxis::blocks, &Offsets::scale), call);
+    const BlockLayout& layout = output.layout;
+    report_bad_layout<Target>(
+        layout,
+        output.scale_source == ScaleSource::computed
+            ? marked(output.scales, DType::fp32, layout, &BlockedAxis::blocks, &Offsets::scale)
+            : marked(output.codes, problem.output_type, layout, &BlockedAxis::size, &Offsets::code),
+        call);
   }
 }
 

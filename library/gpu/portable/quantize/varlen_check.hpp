@@ -20,7 +20,7 @@ inline MarkedResult marked(void* data, DType type, const BlockLayout& layout,
 }
 
 template <class Target>
-void check_offsets(const BlockLayout& layout, const MarkedResult& result, const Launch& call) {
+void report_bad_layout(const BlockLayout& layout, const MarkedResult& result, const Launch& call) {
   if (!layout.is_varlen()) return;
   const Sequences& sequences = layout.sequences;
   const OffsetRules rules{.offsets = int32_list(sequences.starts),
@@ -30,7 +30,7 @@ void check_offsets(const BlockLayout& layout, const MarkedResult& result, const 
                           .first_blocks = sequences.first_blocks,
                           .block = layout.rows.block,
                           .block_rows = layout.rows.blocks};
-  gpu::check_offsets<Target>(rules, result, call);
+  report_bad_offsets<Target>(rules, result, call);
 }
 
 }  // namespace quantkernels::gpu::portable::quantize
