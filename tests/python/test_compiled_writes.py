@@ -178,6 +178,14 @@ def test_views_in_another_type(device):
         assert_identical(got, want)
 
 
+def test_interleaved_inputs_that_are_only_read_share_one_graph(device):
+    attend = torch.compile(lambda *qkv: qk.attention(*qkv), fullgraph=True, backend="aot_eager")
+    layers = torch.randn(12, 1, TOKENS, 3, HEADS, SIZE, device=device).bfloat16()
+    with torch._dynamo.config.patch(recompile_limit=1):
+        for layer in layers:
+            assert_identical(attend(*layer.unbind(2)), qk.attention(*layer.unbind(2)))
+
+
 @pytest.mark.parametrize("pages", [2, None], ids=["static", "growing"])
 def test_inputs_that_interleave_in_one_tensor(device, pages):
     append = torch.compile(qk.append_kv, fullgraph=True)

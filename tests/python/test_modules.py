@@ -52,12 +52,16 @@ def test_under_autocast_a_linear_gives_the_type_that_pytorchs_does(dtype, autoca
     assert reference.relative_error(got, reference.real(linear(x))) < 5e-3
 
 
+def assign_a_row(linear):
+    linear.weight[0] = 1
+
+
 WRITES = {
     "+=": lambda linear: operator.iadd(linear.weight, 1),
     "data +=": lambda linear: operator.iadd(linear.weight.data, 1),
     "data =": lambda linear: setattr(linear.weight, "data", torch.ones(4, 8)),
     "weight =": lambda linear: setattr(linear, "weight", torch.nn.Parameter(torch.ones(4, 8))),
-    "[] =": lambda linear: operator.setitem(linear.weight, 0, 1),
+    "[] =": assign_a_row,
     "copy_": lambda linear: linear.weight.detach().copy_(torch.ones(4, 8)),
     "view": lambda linear: linear.weight.T[1].float().zero_(),
     "chunk": lambda linear: linear.weight.chunk(2)[1].mul_(2),
@@ -92,15 +96,33 @@ def test_a_linears_weight_reads_as_a_tensor(device):
     assert linear.weight.tolist() == want.tolist() and repr(linear.weight) == repr(want)
 
 
-@pytest.mark.parametrize(
-    "write",
-    [lambda w: w.add_(1), lambda w: w.data.mul_(2), lambda w: w[0].zero_(), torch.nn.init.zeros_],
-)
-def test_a_compiled_write_to_a_linears_weight_raises(write):
+def test_a_parameter_of_a_linears_weight_is_a_copy_that_trains():
     linear = qk.nn.Linear(torch.randn(16, 32))
+    parameter = torch.nn.Parameter(linear.weight)
+    (3 * parameter).sum().backward()
+    torch.optim.SGD([parameter], lr=1).step()
+    assert torch.equal(parameter, linear.weight - 3)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("write", ["+=", "data +=", "[] =", "copy_", "view", "chunk", "out"])
+def test_a_compiled_write_to_a_linears_weight_raises(write, mode):
+    linear = qk.nn.Linear(torch.randn(4, 8))
     torch.compiler.reset()
-    with pytest.raises(RuntimeError, match="read-only"):
-        torch.compile(lambda: write(linear.weight), backend="eager")()
+    with mode(), pytest.raises(RuntimeError, match="read-only"):
+        torch.compile(lambda: WRITES[write](linear), backend="eager")()
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_compiled_code_reads_a_linears_weight_as_a_tensor(backend):
+    linear, x = qk.nn.Linear(torch.randn(16, 32).relu()), torch.randn(3, 32)
+
+    def read():
+        weight = linear.weight
+        assert isinstance(weight, torch.Tensor)
+        return weight == 0, qk.gemm(x, weight), weight.data[1].clone().mul_(2)
+
+    reference.assert_identical(torch.compile(read, fullgraph=True, backend=backend)(), read())
 
 
 def test_a_linears_weight_is_read_across_a_graph_break():

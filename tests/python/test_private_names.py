@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from pkgutil import resolve_name
 
 import quantkernels as qk
 import torch
@@ -46,9 +47,18 @@ check(sys.argv[-1])
 """
 
 
-def test_each_name_that_is_found_at_import_may_be_missing():
-    names = re.findall(r'"(torch[\w.]*:[\w.]+)"', Path(private.__file__).read_text())
-    names.sort(key=lambda name: "cuda" in name)  # The last needs no fork, which CUDA forbids.
+NAMES = re.findall(r'"(torch[\w.]*:[\w.]+)"', Path(private.__file__).read_text())
+
+
+def test_this_pytorch_has_every_name():
+    for name in NAMES:
+        if "cuda" not in name or torch.cuda.is_available():
+            assert resolve_name(name) is not None, name
+
+
+def test_each_name_may_be_missing():
+    # The last needs no fork, which CUDA forbids.
+    names = sorted(NAMES, key=lambda name: "cuda" in name)
     subprocess.run([sys.executable, "-c", HIDING, *names], check=True)
 
 
@@ -74,7 +84,7 @@ def test_no_other_module_uses_a_private_name():
     of_pytorch |= {"_schema", "_pytree", "_python_dispatch"}
     hidden = {name for name in of_pytorch if re.fullmatch(r"_[^_].*", name)}
     package = Path(qk.__file__).resolve().parent
-    for path in [*package.glob("_core/*.py"), *package.glob("_ops/*.py")]:
+    for path in package.glob("*/*.py"):
         used = set()
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Attribute):

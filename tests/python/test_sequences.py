@@ -54,10 +54,20 @@ def test_the_caller_may_refill_its_tensor(device, cast, mode):
         starts.copy_(torch.tensor(OTHER))
         assert_identical((qk.dequantize(q), qk.attention(q, q, q)), want)
         assert_refused(device, "v.cu_seqlens", lambda: qk.attention(q, q, operand(starts, cast)))
-        if device.type == "cuda" and starts.is_inference():
-            assert_identical(qk.attention(q, q, q, cu_seqlens_k=starts), want[1])
-        else:
-            assert_refused(device, "k.cu_seq", lambda: qk.attention(q, q, q, cu_seqlens_k=starts))
+        assert_refused(device, "k.cu_seq", lambda: qk.attention(q, q, q, cu_seqlens_k=starts))
+
+
+def test_a_graph_compares_the_starts_at_each_replay(gpu):
+    starts = torch.tensor(OURS, device=gpu)
+    q, graph = operand(starts), torch.cuda.CUDAGraph()
+    want = qk.attention(q, q, q)
+    with torch.cuda.graph(graph):
+        out = qk.attention(q, q, q, cu_seqlens_k=starts)
+    graph.replay()
+    assert_identical(out, want)
+    starts.copy_(torch.tensor(OTHER))
+    graph.replay()
+    assert out.isnan().all()
 
 
 def test_equal_copies_work(device):

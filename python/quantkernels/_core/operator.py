@@ -12,7 +12,7 @@ from quantkernels import _native
 from quantkernels._core import views
 from quantkernels._core.call import Call
 from quantkernels._core.gradients import without_backward
-from quantkernels._core.private import KNOWS_BASES
+from quantkernels._core.private import KNOWS_BASES, after_tracing
 from quantkernels._formats import FORMAT_OF
 
 _library = torch.library.Library("quantkernels", "FRAGMENT")
@@ -33,7 +33,11 @@ def operator(schema: str) -> Callable[[Call, tuple[object, ...]], None]:
         if torch.is_grad_enabled():
             _refuse_gradients(name, args, outputs)
 
-    overload = _define(schema, "views", kernel, lambda *_: views.guard_interleaved_inputs())
+    def fake(*args: Any) -> None:  # noqa: ANN401
+        outputs = [args[index] for index in written if args[index] is not None]
+        after_tracing(lambda _: views.guard_interleaved_inputs(outputs))
+
+    overload = _define(schema, "views", kernel, fake)
     in_bases = partial(views.write_in_bases, kernel, written)
     for_bases = _define(views.schema_for_bases(schema), "bases", in_bases, lambda *_: None)
     if KNOWS_BASES:

@@ -45,6 +45,9 @@ KNOWS_BASES = None not in (functional_mode, is_base, unwrap_functional, base_of)
 register_pytree_node = _find("torch.utils._pytree:register_pytree_node")
 attribute_key = _find("torch.utils._pytree:GetAttrKey")
 
+# What Parameter() sets on a tensor subclass. Without it, such a Parameter of ours stays read-only.
+PARAMETER_MARK = "_is_param"
+
 
 def is_observed() -> bool:
     """Whether a mode, transform, tracer or profiler would miss a call that skips the dispatcher."""
@@ -58,6 +61,13 @@ def is_observed() -> bool:
     )
 
 
+def after_tracing(check: Callable[[torch.fx.GraphModule], None]) -> None:
+    """While Dynamo traces: has it call `check` with the finished graph."""
+    translator = getattr(_find("torch._dynamo.symbolic_convert:tls"), "current_tx", None)
+    if add := getattr(getattr(translator, "output", None), "add_graph_finalizer", None):
+        add(check)
+
+
 def graph_inputs() -> list[tuple[Tensor, object]]:
     """While Dynamo traces: the fake tensors that have entered its graph, each with its source."""
     context = _find("torch._guards:TracingContext.try_get", lambda: None)()
@@ -68,13 +78,18 @@ def graph_inputs() -> list[tuple[Tensor, object]]:
 
 def guard_storage_offset(source: object) -> None:
     """Has Dynamo compile again when this input's offset changes. Dynamo is slow to import."""
-    names = (
-        *("guards:install_guard", "guards:GuardBuilder.EQUALS_MATCH"),
-        *("source:TensorPropertySource", "source:TensorProperty.STORAGE_OFFSET"),
+    found = install, equals, property_of, offset = (
+        _find("torch._dynamo.guards:install_guard"),
+        _find("torch._dynamo.guards:GuardBuilder.EQUALS_MATCH"),
+        _find("torch._dynamo.source:TensorPropertySource"),
+        _find("torch._dynamo.source:TensorProperty.STORAGE_OFFSET"),
     )
-    install, equals, property_of, offset = found = [_find(f"torch._dynamo.{n}") for n in names]
-    if None not in found:
-        install(property_of(source, offset).make_guard(equals))
+    if None in found:
+        raise NotImplementedError(
+            "this PyTorch cannot compile writes to inputs that interleave in one tensor; pass that "
+            "tensor and split it inside the compiled function"
+        )
+    install(property_of(source, offset).make_guard(equals))
 
 
 def version_of(tensor: Tensor) -> int | None:

@@ -58,12 +58,13 @@ def _is_known_equal(operand: Quantized, starts: Tensor, owner: Quantized | None)
     if is_compiling() or starts.is_cpu or operand._origin is None:
         return False
     source, version = operand._origin
-    if source is starts:
-        # Where writes are not counted, the operand is still read with its own copy.
-        return version == version_of(starts)
-    if owner is None or owner._origin is None or version is None:
+    # Writes to an inference tensor are not counted, and nor are those before a graph's replay.
+    if version is None or torch.cuda.is_current_stream_capturing():
         return False
-    return source is owner._origin[0] and version == owner._origin[1]
+    if source is starts:
+        return version == version_of(starts)
+    origin = None if owner is None else owner._origin
+    return origin is not None and source is origin[0] and version == origin[1]
 
 
 def _require_aligned(call: Call, label: str, operand: Operand, starts: Tensor) -> Operand:

@@ -8,7 +8,6 @@ each view's place in one, and rebuilds the views as it runs.
 """
 
 import re
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import combinations
 from typing import Any, cast
@@ -43,19 +42,24 @@ def write_in_bases(kernel: Callable[..., None], written: list[int], *args: Any) 
     kernel(*arguments)
 
 
-def guard_interleaved_inputs() -> None:
+def guard_interleaved_inputs(written: list[Tensor]) -> None:
     """A graph that writes inputs such as `kv[i, :, 0]` and `kv[i, :, 1]` takes them as one base.
 
     Static offsets are then fixed at the first call's, and PyTorch does not check them.
     """
-    by_storage = defaultdict(list)
-    for tensor, source in private.graph_inputs():
-        if tensor.layout is torch.strided and isinstance(tensor.storage_offset(), int):
-            by_storage[id(tensor.untyped_storage())].append((tensor, source))
-    for inputs in by_storage.values():
+    for storage in {tensor.untyped_storage() for tensor in written}:
+        inputs = [
+            (tensor, source)
+            for tensor, source in private.graph_inputs()
+            if shares_storage(tensor, storage) and isinstance(tensor.storage_offset(), int)
+        ]
         if any(_interleave(a, b) for (a, _), (b, _) in combinations(inputs, 2)):
             for _, source in inputs:
                 private.guard_storage_offset(source)
+
+
+def shares_storage(tensor: Tensor, storage: torch.UntypedStorage) -> bool:
+    return tensor.layout is torch.strided and tensor.untyped_storage() is storage
 
 
 def _interleave(a: Tensor, b: Tensor) -> bool:

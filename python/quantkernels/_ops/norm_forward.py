@@ -1,7 +1,7 @@
 """What layer_norm and rms_norm do with their arguments."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -134,59 +134,52 @@ def normalize(
         )
         mean = None if is_rms else torch.empty_like(rstd)
 
-    kind = "rms" if is_rms else "layer"
+    shared: dict[str, Any] = {
+        "kind": "rms" if is_rms else "layer",
+        "x": x,
+        "input_bias": input_bias,
+        "weight": weight,
+        "bias": bias,
+        "smoothing": smoothing,
+        "eps": eps,
+        "zero_centered_weight": is_zero_centered,
+        "dropout": dropout,
+        "dropout_after": is_after,
+    }
     if output.needs_whole_amax():
         whole = x.new_empty((), dtype=torch.float32)
         # Only the amax is kept, but int8 codes need some scale.
         unit = whole.new_ones(()) if output.dtype == "int8" else None
         _operators.norm(
             call,
-            kind,
-            x,
-            input_bias,
-            residual,
-            weight,
-            bias,
-            smoothing,
-            (output.values, unit, None, None, output.dtype),
-            None,
-            None,
-            None,
-            whole,
-            eps,
-            is_zero_centered,
-            dropout,
-            is_after,
-            unit is not None,
-            False,
-            None,
-            False,
-            False,
+            **shared,
+            residual=residual,
+            output=(output.values, unit, None, None, output.dtype),
+            sum=None,
+            mean=None,
+            rstd=None,
+            amax_out=whole,
+            scales_given=unit is not None,
+            pow2=False,
+            max_value=None,
+            accumulate_amax=False,
+            in_place=False,
         )
         output.scale_for(whole)
     _operators.norm(
         call,
-        kind,
-        x,
-        input_bias,
-        None if is_in_place else residual,
-        weight,
-        bias,
-        smoothing,
-        output.parts(),
-        total,
-        mean,
-        rstd,
-        amax,
-        eps,
-        is_zero_centered,
-        dropout,
-        is_after,
-        output.is_given,
-        output.pow2,
-        output.max_value,
-        measuring[2],
-        is_in_place,
+        **shared,
+        residual=None if is_in_place else residual,
+        output=output.parts(),
+        sum=total,
+        mean=mean,
+        rstd=rstd,
+        amax_out=amax,
+        scales_given=output.is_given,
+        pow2=output.pow2,
+        max_value=output.max_value,
+        accumulate_amax=measuring[2],
+        in_place=is_in_place,
     )
 
     y = output.values

@@ -67,7 +67,7 @@ def quantize_model(
 
     skipped = find_skipped(model, skip)
     selection = select(model, skipped)
-    _try_out(model.get_submodule(selection.linears[0][0]), dtype, scale_mode)
+    _try_out([model.get_submodule(names[0]) for names in selection.linears], dtype, scale_mode)
     attention_layers = quantize_attention(model, batches, skipped) if attention else []
 
     # One at a time, so that each weight is freed before the next is quantised.
@@ -86,10 +86,12 @@ def quantize_model(
     return make_report(model, selection.kept, attention_layers)
 
 
-def _try_out(linear: Module, dtype: str, scale_mode: str) -> None:
-    """Raises if this build or device lacks the type, before anything has changed."""
-    weight = linear.get_parameter("weight").new_zeros(16, 16)
-    nn.Linear(weight, dtype=dtype, scale_mode=scale_mode)(weight)
+def _try_out(linears: list[Module], dtype: str, scale_mode: str) -> None:
+    """Raises if this build or a device lacks a type, before anything has changed."""
+    weights = (linear.get_parameter("weight") for linear in linears)
+    for weight in {(each.dtype, each.device): each for each in weights}.values():
+        zeros = weight.new_zeros(16, 16)
+        nn.Linear(zeros, dtype=dtype, scale_mode=scale_mode)(zeros)
 
 
 def _replace_linear(linear: Module, dtype: str, scale_mode: str) -> nn.Linear:

@@ -5,17 +5,19 @@ rounds back to the old value.
 """
 
 from collections.abc import Callable
-from typing import Any, NoReturn, cast
+from operator import setitem
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
+from quantkernels._core.private import PARAMETER_MARK, after_tracing, version_of
+from quantkernels._core.views import shares_storage
 from quantkernels.nn._stand_ins import map_instances
 
 _IN_PLACE_OPERATORS = {"__setitem__"} | {
     f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow")
 }
-_READING_OPERATORS = "add radd sub rsub mul rmul truediv pow matmul rmatmul neg len"
 
 
 def refuse_write() -> NoReturn:
@@ -27,12 +29,39 @@ def refuse_write() -> NoReturn:
 
 def read_only(weight: Tensor) -> Tensor:
     if torch.compiler.is_dynamo_compiling():
-        return cast(Tensor, TracedWeight(weight))
+        torch.ops.quantkernels.forbid_writes(weight)
     return weight if torch.compiler.is_compiling() else weight.as_subclass(ReadOnlyWeight)
+
+
+def _forbid_traced_writes(weight: Tensor) -> None:
+    """Dynamo cannot trace a ReadOnlyWeight, so its graph is searched for writes instead."""
+    storage, version = weight.untyped_storage(), version_of(weight)
+
+    def check(module: torch.fx.GraphModule) -> None:
+        for node in module.graph.nodes:
+            fake = node.meta.get("example_value")
+            if isinstance(fake, Tensor) and shares_storage(fake, storage):
+                # `.data` counts its own writes from 0, and Dynamo does not run an assignment.
+                is_assigned = any(u.target is setitem and u.args[0] is node for u in node.users)
+                if is_assigned or version_of(fake) not in (0, version):
+                    refuse_write()
+
+    after_tracing(check)
+
+
+_library = torch.library.Library("quantkernels", "FRAGMENT")
+_library.define("forbid_writes(Tensor weight) -> ()")
+_library.impl("forbid_writes", lambda _: None, "CompositeExplicitAutograd")
+torch.library.register_fake("quantkernels::forbid_writes", _forbid_traced_writes, lib=_library)
 
 
 class ReadOnlyWeight(Tensor):
     """Its views are read-only too. Every other result is a plain tensor."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name == PARAMETER_MARK:  # Parameter(weight) takes over the copy, and may write it.
+            name, value = "__class__", torch.nn.Parameter
+        super().__setattr__(name, value)
 
     @classmethod
     def __torch_function__(
@@ -57,52 +86,13 @@ class ReadOnlyWeight(Tensor):
 
         if function is Tensor.__deepcopy__:
             return unwrap(args[0]).clone()
+        if function is Tensor.requires_grad_:  # Parameter() needs the same leaf back.
+            return super().__torch_function__(function, types, args, kwargs)  # type: ignore[no-untyped-call]
         args, kwargs = map_instances(cls, unwrap, (args, kwargs))
         result: Any = function(*args, **kwargs)
         if function in (Tensor.numpy, Tensor.__array__):
             result.flags.writeable = False
         return map_instances(Tensor, guard, result)
-
-
-class TracedWeight:
-    """Stands in for a ReadOnlyWeight under Dynamo, which cannot trace its storages."""
-
-    def __init__(self, weight: Tensor) -> None:
-        self._weight = weight
-
-    @classmethod
-    def __torch_function__(
-        cls,
-        function: Callable[..., object],
-        types: object,
-        args: tuple[Any, ...] = (),
-        kwargs: dict[str, Any] | None = None,
-    ) -> object:
-        map_instances(cls, lambda _: refuse_write(), _written(function, args, kwargs or {}))
-        args, plain_kwargs = map_instances(cls, lambda each: each._weight, (args, kwargs or {}))
-        return function(*args, **plain_kwargs)
-
-    def __getattr__(self, name: str) -> object:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        if name.endswith("_"):
-            refuse_write()
-        if name in ("data", "T", "mT"):
-            return TracedWeight(getattr(self._weight, name))
-        return getattr(self._weight, name)
-
-    def __getitem__(self, index: Any) -> "TracedWeight":  # noqa: ANN401
-        return TracedWeight(self._weight[index])
-
-
-def _forward(name: str) -> Callable[..., object]:
-    return lambda traced, *args: getattr(traced._weight, name)(*args)
-
-
-for _name in _READING_OPERATORS.split():
-    setattr(TracedWeight, f"__{_name}__", _forward(f"__{_name}__"))
-for _name in _IN_PLACE_OPERATORS:
-    setattr(TracedWeight, _name, lambda *_: refuse_write())
 
 
 def _written(function: object, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
