@@ -23,7 +23,7 @@
 
 using namespace simulator::builtins;  // NOLINT(google-*): as global as the compiler's own.
 
-namespace quantkernels::gpu {
+namespace quantkernels::gpu::inline arch {
 
 /// What `extern __shared__` names. The simulator knows it by its size.
 // NOLINTBEGIN(misc-definitions-in-headers): it is weak.
@@ -31,7 +31,7 @@ alignas(1024)
     __attribute__((weak)) thread_local unsigned char dynamic_shared[simulator::dynamic_lds_marker];
 // NOLINTEND(misc-definitions-in-headers)
 
-}  // namespace quantkernels::gpu
+}  // namespace quantkernels::gpu::inline arch
 
 namespace simulator {
 
