@@ -15,7 +15,9 @@ from torch_reference import assert_identical
 
 # PyTorch needs its names itself, so they are hidden from the look-up. Forks share its import.
 HIDING = """
-import os, pkgutil, sys, torch, torch._dynamo
+import os, pkgutil, sys, torch, torch._dynamo, torch._inductor.config
+
+torch._inductor.config.cpp.vec_isa_ok = False  # Or each fork would probe the compiler.
 
 def check(name):
     resolve = pkgutil.resolve_name

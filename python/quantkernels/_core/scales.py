@@ -65,7 +65,7 @@ def new_scales(
     if cu_seqlens is not None:
         has_unused = True
         if block:
-            sequences = torch.sym_max(cu_seqlens.numel() - 1, 0)
+            sequences = max(cu_seqlens.numel() - 1, 0)
             shape[0] = sequences + (sizes[0] // block[0] if block[0] > 0 else 0)
     if strides is None:
         return (
