@@ -49,6 +49,12 @@ def number(label: str, text: str) -> int:
     return int(re.findall(rf"{label}: *(\d+)", text)[0])
 
 
+def used_scratch_bytes(note: str, body: str) -> int:
+    """LLVM can leave the slot of a scalar spill that it then removed, which nothing addresses."""
+    may_address = re.search(r"\b(scratch_|buffer_load|buffer_store|src_private_base)", body)
+    return number("private_segment_fixed_size", note) if may_address else 0
+
+
 class AmdReader:
     """Uses the LLVM programs that came with the build's compiler."""
 
@@ -86,7 +92,7 @@ class AmdReader:
                 symbol=symbol,
                 name=name,
                 opcodes=frozenset(re.findall(r"\bv_\w+", bodies[symbol])),
-                scratch_bytes=number("private_segment_fixed_size", note),
+                scratch_bytes=used_scratch_bytes(note, bodies[symbol]),
                 shared_bytes=number("group_segment_fixed_size", note),
                 wave_size=number("wavefront_size", note),
                 unguarded_barriers=tuple(unguarded_barriers(bodies[symbol])),
