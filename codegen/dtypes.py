@@ -12,7 +12,7 @@ FLAGS = ("int8", "fp8", "bf8", "hif8", "fp16", "bf16", "fp32", "fp64")
 class DType:
     name: str
     bits: int
-    kind: Literal["wide", "half", "fp8", "tapered", "integer", "index"]
+    kind: Literal["wide", "half", "fp8", "tapered", "integer", "index", "mask"]
     """FormatKind in templates/dtype_table.hpp.jinja describes each."""
     cpp: str
     """The C++ type that stores it."""
@@ -56,9 +56,10 @@ FORMATS = (
     DType("int8", 8, "integer", "std::int8_t", "int8", "int8", "Int", nan_byte=0),
     DType("int32", 32, "index", "std::int32_t", "int32", "", "Int"),
     DType("int64", 64, "index", "std::int64_t", "int64", "", "Int"),
+    DType("boolean", 8, "mask", "bool", "bool", "", "Bool"),
 )
 
-DTYPES = {dtype.name: dtype for dtype in FORMATS if dtype.kind != "index"}
+DTYPES = {dtype.name: dtype for dtype in FORMATS if dtype.flag}
 """The types that an instance may have."""
 HALF = tuple(dtype.name for dtype in FORMATS if dtype.is_half)
 REAL = ("fp32", *HALF)

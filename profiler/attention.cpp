@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <sstream>
+#include <utility>
 
 #include "attention_options.hpp"
 #include "core/operation.hpp"
@@ -21,6 +22,21 @@ struct Visible {
   double keys;
 };
 
+Visible visible_in_chunks(const AttentionArgs& args, std::int64_t queries, std::int64_t keys) {
+  const reference::AttentionInputs mask{.causal = args.causal,
+                                        .alignment = args.mask_alignment,
+                                        .window = args.window,
+                                        .chunk_size = args.chunk_size};
+  const reference::SequenceTokens sequence{0, {0, queries}, {0, keys}};
+  Visible all{};
+  for (std::int64_t query = 0, end = 0; query < queries; ++query) {
+    const reference::Tokens seen = mask.visible_keys(sequence, query);
+    all.pairs += seen.size();
+    all.keys += seen.end - std::max(seen.begin, std::exchange(end, seen.end));
+  }
+  return all;
+}
+
 Visible visible_part(const AttentionArgs& args, double queries, double keys) {
   const auto area_before = [&](double shift) {
     const auto integral = [&](double end) {
@@ -30,10 +46,10 @@ Visible visible_part(const AttentionArgs& args, double queries, double keys) {
     return integral(queries + shift) - integral(shift);
   };
   const Window window = args.window.value_or(Window{});
-  const double level = args.mask_alignment == MaskAlignment::top_left ? 0 : keys - queries;
+  const double diagonal = args.mask_alignment == MaskAlignment::top_left ? 0 : keys - queries;
   const double right = args.causal ? 0 : window.right;
-  const double first = window.left < 0 ? -queries : std::max(level - window.left, -queries);
-  const double last = right < 0 ? keys : std::min(level + right, keys);
+  const double first = window.left < 0 ? -queries : std::max(diagonal - window.left, -queries);
+  const double last = right < 0 ? keys : std::min(diagonal + right, keys);
   const double span = std::clamp(last + queries, 0.0, keys) - std::clamp(first, 0.0, keys);
   return {area_before(last) - area_before(first - 1), queries == 0 ? 0 : span};
 }
@@ -95,7 +111,10 @@ class Attention : public Operation {
     const double copies = is_even ? problem_.batches : 1;
     Visible all{};
     for (std::int64_t index = 0; index < (is_even ? 1 : problem_.sequences()); ++index) {
-      const Visible own = visible_part(args, problem_.queries_of(index), problem_.keys_of(index));
+      const std::int64_t queries = problem_.queries_of(index);
+      const std::int64_t keys = problem_.keys_of(index);
+      const Visible own = args.chunk_size != 0 ? visible_in_chunks(args, queries, keys)
+                                               : visible_part(args, queries, keys);
       all.pairs += copies * own.pairs;
       all.keys += copies * own.keys;
     }

@@ -105,6 +105,7 @@ void AttentionOptions::declare_logits(Options& options) {
                "Align the first query with the first key instead");
   options.size("--window-left", window_left_, "Keys before the diagonal. Default: all");
   options.size("--window-right", window_right_, "Keys after the diagonal. Default: all");
+  options.size("--chunk-size", given_.chunk_size, "Chunked attention; 0 is none");
   options.size("--softcap", softcap_, "The soft cap on the logits; 0 is none");
   options.word("--bias", given_.bias_axes, {"k", "bk", "qk", "bqk", "hqk", "bhqk"},
                "Add a bias that varies along these of batch, head, query and key");
@@ -161,7 +162,8 @@ void AttentionOptions::complete_types(AttentionCase& problem) const {
   if (problem.value_type == DType::none) {
     problem.value_type = problem.type == DType::int8 ? DType::bf16 : problem.type;
   }
-  if (problem.is_latent && size_of(problem.value_type) > size_of(problem.type)) {
+  if (problem.is_latent && format_of(problem.type).is_quantized &&
+      problem.value_type != problem.type) {
     throw std::invalid_argument("--latent needs k and v of one type; change --type");
   }
   const bool has_codes =
@@ -187,6 +189,7 @@ void AttentionOptions::complete_logits(AttentionCase& problem) const {
                       window_right_.value_or(Window::unbounded)};
   }
   problem.softcap = static_cast<float>(softcap_);
+  problem.bias_hides = problem.bias_type == DType::boolean;
   if (has_alibi_) problem.alibi = Scaling::head;
   if (has_k_mean_) problem.k_mean = Scaling::head;
 }

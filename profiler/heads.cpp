@@ -56,8 +56,10 @@ class AppendKv : public TrialOperation<reference::AppendTrial, reference::Append
     options.type("--cache-type", problem.key_type, accepted::append_kv::cache,
                  "Of the KV cache, and of q afterwards");
     options.size("--rotary-pairs", problem.pairs, "Pairs of columns that RoPE rotates");
+    options.size("--rotary-axes", problem.axes, "Of multimodal RoPE's positions; 0 is plain RoPE");
     options.flag("--interleaved", problem.is_interleaved, "RoPE pairs adjacent columns");
     options.flag("--hadamard", problem.hadamard, "Hadamard-rotate q and k");
+    options.flag("--smoothing", problem.has_smoothing, "Smooth the channels of q and k");
     options.flag("--token-scales", has_token_scales_, "Compute a scale per token and head");
   }
 
@@ -101,10 +103,12 @@ class QuantizeHeads : public TrialOperation<reference::HeadsTrial, reference::He
                  "What each scale covers");
     options.flag("--hadamard", problem.hadamard, "Hadamard-rotate each row");
     options.flag("--remove-mean", problem.has_mean, "Subtract each sequence's mean");
+    options.flag("--channel-factors", has_factors_, "Multiply each channel by its own factor");
   }
 
   void complete() override {
     problem.block = {1, scale_ == "pertoken" ? 1 : scale_ == "blockscale" ? 128 : 0, 1, 0};
+    if (has_factors_) problem.factor_rows = problem.heads;
   }
 
   std::string summary() const override {
@@ -120,6 +124,7 @@ class QuantizeHeads : public TrialOperation<reference::HeadsTrial, reference::He
   Dims shape() const { return {problem.batches, problem.tokens, problem.heads, problem.size}; }
 
   std::string scale_ = "blockscale";
+  bool has_factors_ = false;
 };
 
 class MergeAttention : public TrialOperation<reference::MergeTrial, reference::MergeCase> {

@@ -12,7 +12,10 @@ namespace {
 Row with_rotary(const AppendTrial& trial, Row row, std::int64_t token) {
   const AppendCase& problem = trial.problem;
   for (std::int64_t pair = 0; pair < problem.pairs; ++pair) {
-    const auto position = static_cast<std::int64_t>(trial.positions.contents.get(token));
+    const auto axis =
+        static_cast<std::int64_t>(problem.axes == 0 ? 0 : trial.rotary_axes.contents.get(pair));
+    const auto position =
+        static_cast<std::int64_t>(trial.positions.contents.get(axis * problem.tokens + token));
     const std::complex turn(trial.cos.contents.at({position, pair}),
                             trial.sin.contents.at({position, pair}));
     double& x = row[problem.rotary_offset + (problem.is_interleaved ? 2 * pair : pair)];
@@ -36,6 +39,11 @@ Row expected_row(const AppendTrial& trial, const TrialTensor& input, std::int64_
     const Row mean = row_of(trial.k_mean.contents, token % trial.problem.means * heads + head);
     std::ranges::transform(row, mean, row.begin(), std::minus());
   }
+  if (!trial.smoothing.is_present()) return row;
+  const Row factors = row_of(trial.smoothing.contents, head / (heads / trial.problem.kv_heads));
+  std::ranges::transform(row, factors, row.begin(), [&](double value, double factor) {
+    return &input == &trial.k ? value / factor : value * factor;
+  });
   return row;
 }
 
@@ -89,10 +97,12 @@ AppendTrial::AppendTrial(const AppendCase& described) : problem(described) {
     q_out = {c.query_type, q.shape, c.query_block};
   }
   if (c.pairs > 0) {
-    positions = slots;
+    positions = c.axes == 0 ? slots : TrialTensor{c.index_type, {c.axes, c.tokens}};
+    if (c.axes > 0) rotary_axes = {c.index_type, {c.pairs}};
     cos = sin = {c.has_fp32_table ? DType::fp32 : c.type, {table_rows, c.pairs}};
   }
   if (c.means > 0) k_mean = {DType::fp32, {c.means, 1, c.kv_heads, c.head_size}};
+  if (c.has_smoothing) smoothing = {DType::fp32, {c.kv_heads, c.head_size}};
 }
 
 void AppendTrial::draw() {
@@ -104,15 +114,20 @@ void AppendTrial::draw() {
   }
   std::vector<std::int64_t> free(k_cache.values.shape[0] * problem.page_size);
   std::iota(free.begin(), free.end(), 0);
-  std::vector<std::int64_t> rows(problem.tokens);
   for (std::int64_t token = 0; token < problem.tokens; ++token) {
     std::swap(free[token], free[random.between(token, std::ssize(free) - 1)]);
     if (problem.skips_tokens && token % 5 == 3) free[token] = QK_NO_SLOT;
-    rows[token] = random.between(0, table_rows - 1);
   }
   free.resize(problem.tokens);
   slots.set_indices(free);
-  positions.set_indices(rows);
+  const auto draw_indices = [&](TrialTensor& indices, std::int64_t end) {
+    std::vector<std::int64_t> drawn(indices.is_present() ? indices.shape.product() : 0);
+    for (std::int64_t& index : drawn) index = random.between(0, end - 1);
+    indices.set_indices(drawn);
+  };
+  draw_indices(positions, table_rows);
+  draw_indices(rotary_axes, problem.axes);
+  smoothing.draw_factors(random.bits());
 }
 
 AppendKvArgs AppendTrial::args(const Placer& place) const {
@@ -128,10 +143,12 @@ AppendKvArgs AppendTrial::args(const Placer& place) const {
                      .sin = place(sin, false),
                      .layout = problem.is_interleaved ? RotaryLayout::interleaved
                                                       : RotaryLayout::half_split,
-                     .offset = problem.rotary_offset},
+                     .offset = problem.rotary_offset,
+                     .axes = place(rotary_axes, false)},
           .hadamard = problem.hadamard,
           .k_mean = place(k_mean, false),
-          .token_scales_given = problem.token_scales_given};
+          .token_scales_given = problem.token_scales_given,
+          .smoothing = place(smoothing, false)};
 }
 
 Accuracy AppendTrial::check(std::span<const HostTensor> written) const {

@@ -22,10 +22,12 @@ struct AppendCase {
   bool token_scales_given = false;
   std::int64_t pairs = 0;  ///< 0 leaves the rotary embedding out.
   std::int64_t rotary_offset = 0;
+  std::int64_t axes = 0;  ///< 0 leaves rotary_axes out.
   bool is_interleaved = false;
   bool has_fp32_table = false;
   bool hadamard = false;
   std::int64_t means = 0;  ///< 0, 1 or `tokens`
+  bool has_smoothing = false;
   DType index_type = DType::int32;
   bool skips_tokens = true;
   std::uint64_t seed = 1;
@@ -40,7 +42,7 @@ struct AppendTrial {
   Accuracy check(std::span<const HostTensor> written) const;
 
   AppendCase problem;
-  TrialTensor q, k, v, slots, positions, cos, sin, k_mean;
+  TrialTensor q, k, v, slots, positions, cos, sin, rotary_axes, k_mean, smoothing;
   TrialOperand k_cache, v_cache, q_out;
 };
 

@@ -43,14 +43,12 @@ void adjust_logits(const AttentionInputs& inputs, const Run& run, Query& query) 
   const double cap = inputs.softcap;
   const double slope =
       inputs.alibi_slopes.is_present() ? broadcast_at(inputs.alibi_slopes, {batch, run.head}) : 0;
-  const std::int64_t level = inputs.level_key(run.sequence, query.index);
+  const std::int64_t diagonal = inputs.diagonal_key(run.sequence, query.index);
   std::int64_t key = query.seen.begin;
   for (double& logit : query.scores) {
     if (cap != 0) logit = cap * std::tanh(logit / cap);
-    if (inputs.bias.is_present()) {
-      logit += broadcast_at(inputs.bias, {batch, run.head, query.index, key});
-    }
-    logit -= slope * static_cast<double>(std::abs(level - key++));
+    logit += inputs.bias_at({batch, run.head, query.index, key});
+    logit -= slope * static_cast<double>(std::abs(diagonal - key++));
   }
 }
 

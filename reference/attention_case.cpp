@@ -56,17 +56,24 @@ Dims followed_by(Dims shape, std::int64_t heads, std::int64_t size) {
 /// Fills in the lists and bounds of the queries, and returns q's leading axes.
 Dims lay_out_queries(const AttentionCase& problem, AttentionArgs& args) {
   const std::int64_t batches = problem.sequences();
-  if (!problem.has_packed_queries()) return {batches, problem.queries};
+  const std::int64_t most = longest(problem.query_lengths, problem.queries);
+  if (problem.has_q_lengths()) args.q_lengths = {nullptr, problem.index_type, {batches}};
+  if (problem.has_q_lengths() || problem.has_packed_queries()) {
+    args.max_seqlen_q = problem.max_seqlen_q.value_or(most);
+  }
+  if (!problem.has_packed_queries()) {
+    return {batches, std::max(most + problem.spare_queries, args.max_seqlen_q)};
+  }
   args.cu_seqlens_q = {nullptr, problem.index_type, {batches + 1}};
-  args.max_seqlen_q =
-      problem.max_seqlen_q.value_or(longest(problem.query_lengths, problem.queries));
-  return {total(problem.query_lengths, batches, problem.queries) + 2 * problem.spare_tokens};
+  return {total(problem.query_lengths, batches, problem.queries) + batches * problem.spare_queries +
+          2 * problem.spare_tokens};
 }
 
 Dims lay_out_keys(const AttentionCase& problem, AttentionArgs& args) {
   const std::int64_t batches = problem.sequences();
   const std::int64_t most = longest(problem.key_lengths, problem.keys);
   if (problem.has_kv_lengths()) args.kv_lengths = {nullptr, problem.index_type, {batches}};
+  if (!problem.left_padding.empty()) args.left_padding = {nullptr, problem.index_type, {batches}};
   if (problem.has_kv_lengths() || problem.packs_keys) {
     args.max_seqlen_k = problem.max_seqlen_k.value_or(most);
   }
@@ -102,6 +109,7 @@ void describe_logits(const AttentionCase& problem, const Dims& bias_shape, Atten
     args.mask_alignment = MaskAlignment::top_left;
   }
   args.window = problem.window;
+  args.chunk_size = problem.chunk_size;
   args.softmax_scale = problem.softmax_scale;
   args.softcap = problem.softcap;
   args.bias = bias_of(problem, bias_shape);
@@ -223,8 +231,11 @@ std::ostream& operator<<(std::ostream& stream, const AttentionCase& problem) {
   fields.add("value size", problem.value_size);
   fields.add("latent", problem.is_latent);
   fields.add("packed queries", problem.packs_queries);
+  fields.add("padded queries", problem.pads_queries);
   fields.add("packed keys", problem.packs_keys);
   fields.add("pages of", problem.page_size);
+  fields.add("left padding", problem.left_padding);
+  fields.add("spare queries", problem.spare_queries);
   fields.add("spare keys", problem.spare_keys);
   fields.add("spare tokens", problem.spare_tokens);
   fields.add("max_seqlen_q", problem.max_seqlen_q);
@@ -232,6 +243,7 @@ std::ostream& operator<<(std::ostream& stream, const AttentionCase& problem) {
   fields.add("int64 indices", problem.index_type == DType::int64);
   fields.add("causal", problem.mask);
   if (problem.window) stream << ", window " << problem.window->left << " " << problem.window->right;
+  fields.add("chunks of", problem.chunk_size);
   fields.add("top left", problem.is_top_left);
   fields.add("softmax_scale", problem.softmax_scale);
   fields.add("softcap", problem.softcap);

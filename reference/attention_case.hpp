@@ -39,22 +39,26 @@ struct AttentionCase {
   bool is_latent = false;       ///< v is a view of k.
 
   bool packs_queries = false;
+  bool pads_queries = false;  ///< q stays dense, whatever its lengths. Brings q_lengths.
   bool packs_keys = false;
-  std::int64_t page_size = 0;     ///< If not 0, the keys lie in shuffled pages.
-  std::int64_t spare_keys = 0;    ///< Dead room after each sequence's keys. Brings kv_lengths.
-  std::int64_t spare_tokens = 0;  ///< Dead tokens before and after a packed batch, or dead pages.
+  std::int64_t page_size = 0;      ///< If not 0, the keys lie in shuffled pages.
+  std::int64_t spare_queries = 0;  ///< Dead rows after each sequence's queries. Brings q_lengths.
+  std::int64_t spare_keys = 0;     ///< Dead room after each sequence's keys. Brings kv_lengths.
+  std::int64_t spare_tokens = 0;   ///< Dead tokens before and after a packed batch, or dead pages.
   std::optional<std::int64_t> max_seqlen_q{};  ///< These two are exact unless given.
   std::optional<std::int64_t> max_seqlen_k{};
+  std::vector<std::int64_t> left_padding{};  ///< Of each sequence, among its keys.
   DType index_type = DType::int32;
 
   Mask mask = Mask::none;
   std::optional<Window> window{};
+  std::int64_t chunk_size = 0;
   bool is_top_left = false;  ///< For a window or ALiBi without a causal mask.
   std::optional<float> softmax_scale{};
   float softcap = 0;
   std::string bias_axes{};  ///< Those of "bhqk" along which a bias varies; empty for no bias.
   DType bias_type = DType::fp32;
-  bool bias_hides = false;        ///< A third of the bias, and some whole rows, are −∞.
+  bool bias_hides = false;        ///< A third of the bias, and some whole rows, are −∞ or false.
   Scaling alibi = Scaling::none;  ///< This and the next are by head, or by batch and head.
   Scaling k_mean = Scaling::none;
   bool has_sinks = false;
@@ -79,7 +83,10 @@ struct AttentionCase {
   std::int64_t sequences() const;
   std::int64_t queries_of(std::int64_t sequence) const;
   std::int64_t keys_of(std::int64_t sequence) const;
-  bool has_packed_queries() const { return packs_queries || !query_lengths.empty(); }
+  bool has_packed_queries() const {
+    return packs_queries || (!query_lengths.empty() && !pads_queries);
+  }
+  bool has_q_lengths() const { return pads_queries || spare_queries != 0; }
   bool has_kv_lengths() const {
     return page_size != 0 || spare_keys != 0 || (!key_lengths.empty() && !packs_keys);
   }

@@ -32,20 +32,27 @@ void fill_lengths(const AttentionCase& problem, AttentionInputs& inputs) {
     if (index == problem.sequences()) break;
     if (inputs.kv_lengths.is_present())
       inputs.kv_lengths.set_integer(index, problem.keys_of(index));
-    query += problem.queries_of(index);
+    if (inputs.q_lengths.is_present())
+      inputs.q_lengths.set_integer(index, problem.queries_of(index));
+    if (inputs.left_padding.is_present()) {
+      inputs.left_padding.set_integer(index, problem.left_padding.at(index));
+    }
+    query += problem.queries_of(index) + problem.spare_queries;
     key += problem.keys_of(index) + problem.spare_keys;
   }
 }
 
-/// The keys whose contents are defined: all, or those on pages that some query sees.
+/// The keys whose contents are defined: those after the padding, on pages that some query sees.
 Tokens kept_keys(const AttentionCase& problem, const AttentionInputs& inputs, std::int64_t index) {
-  const SequenceTokens sequence{index, {0, problem.queries_of(index)}, {0, problem.keys_of(index)}};
+  const std::int64_t padding = problem.left_padding.empty() ? 0 : problem.left_padding.at(index);
+  const SequenceTokens sequence{
+      index, {0, problem.queries_of(index)}, {0, problem.keys_of(index)}, padding};
   const std::int64_t page = problem.page_size;
-  if (page == 0) return sequence.keys;
+  if (page == 0) return {padding, sequence.keys.end};
   const Tokens seen{inputs.visible_keys(sequence, 0).begin,
                     inputs.visible_keys(sequence, sequence.queries.end - 1).end};
   if (sequence.queries.size() == 0 || seen.size() <= 0) return {};
-  return {seen.begin / page * page,
+  return {std::max(seen.begin / page * page, padding),
           std::min((seen.end + page - 1) / page * page, sequence.keys.end)};
 }
 
@@ -62,7 +69,9 @@ void fill_page_table(const AttentionCase& problem, std::int64_t page_count, Rand
   for (std::int64_t index = 0; index < problem.sequences(); ++index) {
     const Tokens kept = kept_keys(problem, inputs, index);
     for (std::int64_t entry = 0; entry < table.shape()[1]; ++entry) {
-      const bool is_live = kept.contains(entry * problem.page_size);
+      const std::int64_t first = entry * problem.page_size;
+      const bool is_live =
+          std::max(first, kept.begin) < std::min(first + problem.page_size, kept.end);
       table.set_integer(table.index_of({index, entry}),
                         is_live ? pages.back() : garbage.at(random.bits() % garbage.size()));
       if (is_live) pages.pop_back();
@@ -141,12 +150,8 @@ void draw_operands(const AttentionCase& problem, const AttentionArgs& args, Rand
 }
 
 void spoil_dead_tokens(const AttentionCase& problem, AttentionInputs& inputs) {
-  if (problem.has_packed_queries()) {
-    std::vector<bool> is_live(inputs.q.values.shape()[0]);
-    std::fill(is_live.begin() + problem.spare_tokens, is_live.end() - problem.spare_tokens, true);
-    spoil_dead_tokens(inputs.q, is_live);
-  }
-  if (!problem.has_kv_lengths() && !problem.packs_keys) return;
+  spoil_dead_tokens(inputs.q, inputs.used_queries());
+  if (!problem.has_kv_lengths() && !problem.packs_keys && problem.left_padding.empty()) return;
   const Dims& shape = inputs.k.values.shape();
   std::vector<bool> is_live(problem.packs_keys ? shape[0] : shape[0] * shape[1]);
   for (std::int64_t index = 0; index < problem.sequences(); ++index) {
@@ -162,7 +167,11 @@ void spoil_dead_tokens(const AttentionCase& problem, AttentionInputs& inputs) {
 
 HostTensor draw_bias(const AttentionCase& problem, const Tensor& like, Random& random) {
   if (problem.bias_axes.empty()) return {};
-  HostTensor bias = random_tensor(like.dtype(), like.shape(), random.bits(), {.spread = 1.5F});
+  const bool is_mask = like.dtype() == DType::boolean;
+  HostTensor bias =
+      is_mask ? blank(like)
+              : random_tensor(like.dtype(), like.shape(), random.bits(), {.spread = 1.5F});
+  if (is_mask) bias.fill(2);  // Any byte but 0 is true.
   if (bias.size() == 0) return bias;
   const int rank = like.rank();
   const std::int64_t keys = bias.shape()[rank - 1];
@@ -172,12 +181,12 @@ HostTensor draw_bias(const AttentionCase& problem, const Tensor& like, Random& r
     std::int64_t live = keys;
     if (rank == 4 && keys > 1) live = std::min(keys, problem.keys_of(at[0]));
     if (rank == 4 && at[2] > 0 && at[2] >= problem.queries_of(at[0])) live = 0;
-    for (std::int64_t key = live; key < keys; ++key) bias.set(row * keys + key, NAN);
+    for (std::int64_t key = live; key < keys && !is_mask; ++key) bias.set(row * keys + key, NAN);
     for (std::int64_t key = 0; problem.bias_hides && key < live; ++key) {
       // Whole rows, whole first tiles, and single keys.
       const bool hides =
           row % 11 == 10 || (row % 11 == 5 && key < 130) || (keys > 1 && random.bits() % 3 == 0);
-      if (hides) bias.set(row * keys + key, -INFINITY);
+      if (hides) bias.set(row * keys + key, is_mask ? 0 : -INFINITY);
     }
   }
   return bias;
@@ -205,10 +214,13 @@ AttentionInputs draw_inputs(const AttentionCase& problem) {
                          .alignment = args.mask_alignment,
                          .softmax_scale = args.softmax_scale,
                          .window = args.window,
+                         .chunk_size = args.chunk_size,
                          .softcap = args.softcap,
                          .cu_seqlens_q = blank(args.cu_seqlens_q),
                          .cu_seqlens_k = blank(args.cu_seqlens_k),
+                         .q_lengths = blank(args.q_lengths),
                          .kv_lengths = blank(args.kv_lengths),
+                         .left_padding = blank(args.left_padding),
                          .page_table = blank(args.page_table),
                          .max_seqlen_q = args.max_seqlen_q,
                          .max_seqlen_k = args.max_seqlen_k,

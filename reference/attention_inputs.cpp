@@ -1,6 +1,7 @@
 #include "reference/attention_inputs.hpp"
 
 #include <algorithm>
+#include <limits>
 
 namespace quantkernels::reference {
 namespace {
@@ -80,22 +81,49 @@ SequenceTokens AttentionInputs::sequence(std::int64_t index) const {
   };
   Tokens keys = tokens(k, cu_seqlens_k);
   if (kv_lengths.is_present()) keys.end = keys.begin + index_at(kv_lengths, index);
-  return {index, tokens(q, cu_seqlens_q), keys};
+  Tokens queries = tokens(q, cu_seqlens_q);
+  if (q_lengths.is_present()) queries.end = queries.begin + index_at(q_lengths, index);
+  return {index, queries, keys, left_padding.is_present() ? index_at(left_padding, index) : 0};
 }
 
-std::int64_t AttentionInputs::level_key(const SequenceTokens& sequence, std::int64_t query) const {
-  if (alignment == MaskAlignment::top_left) return query;
+std::vector<bool> AttentionInputs::used_queries() const {
+  const std::int64_t tokens = extent(q, token_axis);
+  const std::int64_t batch_stride = cu_seqlens_q.is_present() ? 0 : tokens;
+  std::vector<bool> is_used(cu_seqlens_q.is_present() ? tokens : batches() * tokens);
+  for (std::int64_t index = 0; index < batches(); ++index) {
+    const Tokens own = sequence(index).queries;
+    std::fill_n(is_used.begin() + index * batch_stride + own.begin, own.size(), true);
+  }
+  return is_used;
+}
+
+std::int64_t AttentionInputs::diagonal_key(const SequenceTokens& sequence,
+                                           std::int64_t query) const {
+  if (alignment == MaskAlignment::top_left) return sequence.padding + query;
   return query + sequence.keys.size() - sequence.queries.size();
 }
 
 Tokens AttentionInputs::visible_keys(const SequenceTokens& sequence, std::int64_t query) const {
-  const std::int64_t level = level_key(sequence, query);
+  const std::int64_t diagonal = diagonal_key(sequence, query);
   const std::int64_t left = window.value_or(Window{}).left;
   const std::int64_t right = causal ? 0 : window.value_or(Window{}).right;
-  Tokens seen{0, sequence.keys.size()};
-  if (right >= 0 && right < seen.end - level) seen.end = std::max(level + right + 1, seen.begin);
-  if (left >= 0 && left < level) seen.begin = std::min(level - left, seen.end);
+  Tokens seen{sequence.padding, sequence.keys.size()};
+  if (chunk_size != 0) {
+    if (diagonal < seen.begin) return {seen.begin, seen.begin};
+    seen.begin = std::min(diagonal - (diagonal - seen.begin) % chunk_size, seen.end);
+    seen.end = seen.begin + std::min(chunk_size, seen.size());
+  }
+  if (right >= 0 && right < seen.end - diagonal)
+    seen.end = std::max(diagonal + right + 1, seen.begin);
+  if (left >= 0 && left < diagonal - seen.begin) seen.begin = std::min(diagonal - left, seen.end);
   return seen;
+}
+
+double AttentionInputs::bias_at(const Dims& position) const {
+  if (!bias.is_present()) return 0;
+  const double value = broadcast_at(bias, position);
+  if (bias.dtype() != DType::boolean) return value;
+  return value != 0 ? 0 : -std::numeric_limits<double>::infinity();
 }
 
 std::int64_t AttentionInputs::slot_of(const SequenceTokens& sequence, std::int64_t key) const {
@@ -109,7 +137,7 @@ std::int64_t AttentionInputs::slot_of(const SequenceTokens& sequence, std::int64
 void AttentionInputs::read_query(const SequenceTokens& sequence, std::int64_t query,
                                  std::int64_t head, std::span<double> real) const {
   const std::int64_t first =
-      cu_seqlens_q.is_present() ? sequence.queries.begin : sequence.index * sequence.queries.size();
+      cu_seqlens_q.is_present() ? sequence.queries.begin : sequence.index * extent(q, token_axis);
   read_token(q, q_block_offsets, {sequence.index, first, first + query, head}, real);
 }
 
@@ -153,7 +181,10 @@ AttentionArgs AttentionInputs::options(
           .alibi_slopes = place(alibi_slopes),
           .sinks = place(sinks),
           .k_mean = place(k_mean),
-          .batch_invariant = batch_invariant};
+          .batch_invariant = batch_invariant,
+          .q_lengths = place(q_lengths),
+          .left_padding = place(left_padding),
+          .chunk_size = chunk_size};
 }
 
 Operand first_columns(const Operand& k, std::int64_t size) {

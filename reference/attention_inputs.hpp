@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "quantkernels/attention.hpp"
 #include "reference/host_tensor.hpp"
@@ -25,6 +26,7 @@ struct SequenceTokens {
   std::int64_t index;
   Tokens queries;
   Tokens keys;
+  std::int64_t padding = 0;
 };
 
 /// AttentionArgs' inputs, on the host.
@@ -36,6 +38,7 @@ struct AttentionInputs {
   MaskAlignment alignment = MaskAlignment::bottom_right;
   std::optional<float> softmax_scale{};
   std::optional<Window> window{};
+  std::int64_t chunk_size = 0;
   float softcap = 0;
   HostTensor bias{};
   HostTensor alibi_slopes{};
@@ -45,7 +48,9 @@ struct AttentionInputs {
 
   HostTensor cu_seqlens_q{};
   HostTensor cu_seqlens_k{};
+  HostTensor q_lengths{};
   HostTensor kv_lengths{};
+  HostTensor left_padding{};
   HostTensor page_table{};
   HostTensor q_block_offsets{};
   HostTensor k_block_offsets{};
@@ -65,9 +70,13 @@ struct AttentionInputs {
   Dims lse_shape() const;
 
   SequenceTokens sequence(std::int64_t index) const;
-  /// The key that a query is level with. Here and below, both count from their sequence's start.
-  std::int64_t level_key(const SequenceTokens& sequence, std::int64_t query) const;
+  /// For each token of q, across its batches, whether it is in a sequence.
+  std::vector<bool> used_queries() const;
+  /// The key that a query is aligned with. Here and below, both count from their sequence's start.
+  std::int64_t diagonal_key(const SequenceTokens& sequence, std::int64_t query) const;
   Tokens visible_keys(const SequenceTokens& sequence, std::int64_t query) const;
+  /// What is added to the logit at [batch, head, query, key].
+  double bias_at(const Dims& position) const;
   /// A key's number among all the tokens of k, across its batches or pages.
   std::int64_t slot_of(const SequenceTokens& sequence, std::int64_t key) const;
 

@@ -46,12 +46,12 @@ void TrialTensor::draw_normal(std::uint64_t seed, float mean) {
   if (is_present()) contents = random_tensor(dtype, shape, seed, {.mean = mean});
 }
 
-void TrialTensor::draw_scales(std::uint64_t seed) {
+void TrialTensor::draw_between(std::uint64_t seed, double least, double most) {
   if (!is_present()) return;
   contents = {dtype, shape};
   Random random(seed);
   for (std::int64_t index = 0; index < contents.size(); ++index) {
-    contents.set(index, static_cast<float>(0.01 + 0.05 * random.fraction()));
+    contents.set(index, static_cast<float>(least + (most - least) * random.fraction()));
   }
 }
 

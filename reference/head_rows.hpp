@@ -22,7 +22,9 @@ struct TrialTensor {
   bool is_present() const { return dtype != DType::none; }
   Tensor described() const { return is_present() ? Tensor(nullptr, dtype, shape) : Tensor(); }
   void draw_normal(std::uint64_t seed, float mean = 0);
-  void draw_scales(std::uint64_t seed);
+  void draw_between(std::uint64_t seed, double least, double most);
+  void draw_scales(std::uint64_t seed) { draw_between(seed, 0.01, 0.06); }
+  void draw_factors(std::uint64_t seed) { draw_between(seed, 0.6, 1.6); }
   void set_indices(const std::vector<std::int64_t>& indices);
   void poison();
 };

@@ -127,6 +127,7 @@ void HostTensor::read(std::int64_t first, std::span<double> values) const {
     case DType::int8: look_up_byte<DType::int8>(elements, values); break;
     case DType::int32: widen<std::int32_t>(elements, values); break;
     case DType::int64: widen<std::int64_t>(elements, values); break;
+    case DType::boolean: widen<std::uint8_t>(elements, values); break;
     case DType::fp64: widen<double>(elements, values); break;
     default: refuse(dtype_);
   }
@@ -151,6 +152,7 @@ void HostTensor::write(std::int64_t first, std::span<const float> values) {
     case DType::int8: narrow<std::int8_t>(values, elements); break;
     case DType::int32: store<std::int32_t>(values, elements); break;
     case DType::int64: store<std::int64_t>(values, elements); break;
+    case DType::boolean: store<std::uint8_t>(values, elements); break;
     case DType::fp64: store<double>(values, elements); break;
     default: refuse(dtype_);
   }

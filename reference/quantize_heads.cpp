@@ -63,6 +63,14 @@ std::vector<Row> expected_rows(const HeadsTrial& trial, const Column& column,
   return rows;
 }
 
+Row with_factors(const HeadsTrial& trial, Row row, std::int64_t head) {
+  if (!trial.factors.is_present()) return row;
+  const std::int64_t group = trial.problem.heads / trial.problem.factor_rows;
+  std::ranges::transform(row, row_of(trial.factors.contents, head / group), row.begin(),
+                         std::multiplies());
+  return row;
+}
+
 }  // namespace
 
 HeadsTrial::HeadsTrial(HeadsCase described) : problem(std::move(described)) {
@@ -82,6 +90,7 @@ HeadsTrial::HeadsTrial(HeadsCase described) : problem(std::move(described)) {
     output.scales.shape = {rows, output.scales.shape[1], 1};
   }
   if (c.has_mean) mean = {DType::fp32, {c.batches, 1, c.heads, c.size}};
+  if (c.factor_rows > 0) factors = {DType::fp32, {c.factor_rows, c.size}};
 }
 
 void HeadsTrial::draw() {
@@ -92,6 +101,7 @@ void HeadsTrial::draw() {
   mean.poison();
   if (problem.scales_given) output.scales.draw_scales(problem.seed + 1);
   if (problem.mean_given) mean.draw_normal(problem.seed + 2);
+  factors.draw_factors(problem.seed + 3);
 }
 
 QuantizeHeadsArgs HeadsTrial::args(const Placer& place) const {
@@ -101,7 +111,8 @@ QuantizeHeadsArgs HeadsTrial::args(const Placer& place) const {
           .mean = place(mean, true),
           .cu_seqlens = place(cu_seqlens, false),
           .scales_given = problem.scales_given,
-          .mean_given = problem.mean_given};
+          .mean_given = problem.mean_given,
+          .channel_factors = place(factors, false)};
 }
 
 Accuracy HeadsTrial::check(std::span<const HostTensor> written) const {
@@ -116,10 +127,11 @@ Accuracy HeadsTrial::check(std::span<const HostTensor> written) const {
     for (std::int64_t token = 0; token < column.length; ++token) {
       const std::int64_t row = (column.first + token) * problem.heads + column.head;
       const std::int64_t scale = scale_index(*this, column, token);
-      check.require_row("output", values, row, rows[token], slack, scales.get(scale));
+      const Row want = with_factors(*this, rows[token], column.head);
+      check.require_row("output", values, row, want, slack, scales.get(scale));
       has_row[row] = true;
       has_scale[scale] = !problem.scales_given;
-      maxima[scale] = std::max(maxima[scale], largest_size(rows[token]));
+      maxima[scale] = std::max(maxima[scale], largest_size(want));
     }
   }
   for (std::int64_t scale = 0; scale < scales.size(); ++scale) {

@@ -20,6 +20,7 @@ struct HeadsCase {
   bool hadamard = true;
   bool has_mean = false;
   bool mean_given = false;
+  std::int64_t factor_rows = 0;  ///< Of channel_factors; 0 leaves them out.
   std::uint64_t seed = 1;
 };
 
@@ -30,7 +31,7 @@ struct HeadsTrial {
   Accuracy check(std::span<const HostTensor> written) const;
 
   HeadsCase problem;
-  TrialTensor input, mean, cu_seqlens;
+  TrialTensor input, mean, cu_seqlens, factors;
   TrialOperand output;
 };
 

@@ -17,6 +17,10 @@ def instructions(instance: Instance) -> dict[str, Instruction]:
     return {"Instruction": instruction_for(instance, element, element, 16)}
 
 
+def cache_has_one_type(instance: Instance) -> bool:
+    return instance.type_of("input").is_half or "value" not in instance.types
+
+
 def target_has_stages(instance: Instance) -> bool:
     return instance.tile["stages"] == 2 or instance.target.family == "nvidia"
 
@@ -29,9 +33,10 @@ DECODE = Kernel(
     tile_fields=("head_size", "keys", "waves", "stages"),
     tile_name="d{head_size}_16x{keys}_decode",
     rules=(
-        takes("input", "e4m3", "e4m3fnuz", "fp16", "bf16"),
+        takes("input", "e4m3", "e4m3fnuz", "int8", "fp16", "bf16"),
+        Rule("k and v have one type", cache_has_one_type),
         fnuz_is_native("value"),
-        one_of("head_size", 64, 128, 256, 576),
+        one_of("head_size", 64, 128, 256, 512, 576),
         one_of("keys", 16, 32),
         one_of("waves", 1, 2, 4, 8, 16),
         one_of("stages", 2, 3, 4),

@@ -1,4 +1,4 @@
-"""library/gpu/portable/attention/attention.hpp"""
+"""library/gpu/portable/attention/"""
 
 from codegen.dtypes import DTYPES
 from codegen.kernels.lowering import (
@@ -56,6 +56,25 @@ PORTABLE = Kernel(
     ),
 )
 
-KERNELS = with_and_without_matrix_units(
-    PORTABLE, instructions, dl_name="dl", dl_tile_name="d{head_size}_{queries}x{keys}_dl"
+SIMT = Kernel(
+    name="simt",
+    header="gpu/portable/attention/simt.hpp",
+    cpp="SimtAttention",
+    families=("nvidia", "amd"),
+    tile_fields=("head_size", "value_size", "queries", "keys"),
+    tile_name="d{head_size}_{queries}x{keys}_simt",
+    rules=(
+        takes("input", "fp32", "int8"),
+        fnuz_is_native("value"),
+        multiple_of("value_size", 64),
+        one_of("queries", 64),
+        one_of("keys", 64),
+    ),
+)
+
+KERNELS = (
+    *with_and_without_matrix_units(
+        PORTABLE, instructions, dl_name="dl", dl_tile_name="d{head_size}_{queries}x{keys}_dl"
+    ),
+    SIMT,
 )

@@ -49,6 +49,9 @@ ARGUMENTS = (
     Argument("k_mean", kind.OPTIONAL_ROWS),
     Argument("batch_invariant", kind.FLAG, flag="--batch-invariant"),
     Argument("fast_accumulate", kind.FLAG, flag="--fast-accumulate"),
+    Argument("q_lengths", kind.OPTIONAL_INPUT),
+    Argument("left_padding", kind.OPTIONAL_INPUT),
+    Argument("chunk_size", kind.SIZE),
 )
 
 # The input is Q. K has the narrower of its type and V's. Scales are given for Q, V and K.
@@ -57,13 +60,13 @@ ATTENTION = Operation(
     signature=Signature(ARGUMENTS),
     roles=("input",),
     optional_roles=("value",),
-    accepts={"input": TYPES, "value": TYPES, "out": (*REAL, *CODES), "bias": REAL},
+    accepts={"input": TYPES, "value": TYPES, "out": (*REAL, *CODES), "bias": (*REAL, "boolean")},
     pairs=Pairs(
-        "the types are alike, or 16 bits over an 8-bit value, or int8 over a 16-bit value",
+        "the types are alike, or 16 bits over an 8-bit value, or int8 over any value but fp32",
         (
             *((name, name) for name in TYPES if name != "int8"),
             *product(HALF, CODES),
-            *product(["int8"], HALF),
+            *product(["int8"], (*HALF, *CODES)),
         ),
     ),
     scale_modes=(

@@ -12,14 +12,16 @@ from codegen.operations.attention import CODES
 
 ROTARY = Kind(
     member="Rotary @{}",
-    slots="Tensor? positions, Tensor? cos, Tensor? sin, bool @_interleaved, int @_offset",
+    slots="Tensor? positions, Tensor? cos, Tensor? sin, bool @_interleaved, int @_offset, "
+    "Tensor? @_axes",
     take="rotary()",
-    annotation="tuple[Tensor | None, Tensor | None, Tensor | None, bool, int]",
+    annotation="tuple[Tensor | None, Tensor | None, Tensor | None, bool, int, Tensor | None]",
     fill="*@",
     to_c={
         **{name: f"@.{name}.to_c()" for name in ("positions", "cos", "sin")},
         "@_layout": "static_cast<qk_rotary_layout>(@.layout)",
         "@_offset": "@.offset",
+        "@_axes": "@.axes.to_c()",
     },
     header="rotary",
 )
@@ -53,6 +55,7 @@ APPEND_KV = Operation(
             Argument("hadamard", kind.FLAG),
             Argument("k_mean", kind.OPTIONAL_ROWS),
             Argument("token_scales_given", kind.FLAG),
+            Argument("smoothing", kind.OPTIONAL_ROWS),
         ),
         in_place=("q", "q_out.values"),
     ),
@@ -76,6 +79,7 @@ QUANTIZE_HEADS = Operation(
             Argument("cu_seqlens", kind.INPUT),
             Argument("scales_given", kind.FLAG),
             Argument("mean_given", kind.FLAG),
+            Argument("channel_factors", kind.OPTIONAL_ROWS),
         )
     ),
     roles=("input", "codes"),

@@ -18,8 +18,8 @@ enum {
 /* A token with this slot is not stored. */
 #define QK_NO_SLOT (-1)
 
-/* q and k get RoPE and then the Hadamard rotation. Then k_mean is subtracted from k.
- * Each destination has the inputs' type, or the call's one 8-bit type. */
+/* q and k get RoPE and then the Hadamard rotation. Then k_mean is subtracted from k, and last
+ * comes the smoothing. Each destination has the inputs' type, or the call's one 8-bit type. */
 typedef struct qk_append_kv_args {
   size_t struct_size;
   qk_tensor k;        /* [tokens, kv heads, head size]; fp32, fp16 or bf16 */
@@ -31,7 +31,7 @@ typedef struct qk_append_kv_args {
   qk_operand q_out; /* With q, and of its shape; it may be q itself. */
 
   /* Optional RoPE, on the 2 * pairs columns from rotary_offset. */
-  qk_tensor positions; /* [tokens], int32 or int64 */
+  qk_tensor positions; /* [tokens], or [axes, tokens] with rotary_axes; int32 or int64 */
   qk_tensor cos;       /* [positions, pairs]; fp32 or the inputs' type */
   qk_tensor sin;
   qk_tensor k_mean; /* Optional [tokens or 1, 1, kv heads, head size], fp32 */
@@ -42,6 +42,9 @@ typedef struct qk_append_kv_args {
   /* Scales per token and head are computed unless this is set. Coarser ones are always read. */
   int32_t token_scales_given;
   int32_t reserved; /* Zero */
+
+  qk_tensor rotary_axes; /* Optional [pairs], int32 or int64: each pair's row of positions */
+  qk_tensor smoothing;   /* Optional [kv heads, head size], fp32: divides k, and multiplies q. */
 } qk_append_kv_args;
 
 QK_API qk_status qk_append_kv(const qk_append_kv_args* args, const qk_context* context);

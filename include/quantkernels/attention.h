@@ -47,7 +47,7 @@ typedef struct qk_attention_args {
   int64_t max_seqlen_k;
 
   /* Score modifiers; all optional. */
-  qk_tensor bias;         /* Broadcast to [batch, heads, queries, keys]; fp32, fp16 or bf16 */
+  qk_tensor bias;         /* Broadcast to [batch, heads, queries, keys]; real, or boolean */
   qk_tensor alibi_slopes; /* [heads] or [batch, heads], fp32 */
   qk_tensor sinks;        /* [heads], fp32: a logit that adds to the denominator alone */
   qk_tensor k_mean; /* [batch or 1, 1, kv heads, head size], fp32: the mean subtracted from k */
@@ -64,6 +64,11 @@ typedef struct qk_attention_args {
 
   int32_t batch_invariant; /* A sequence's bits do not depend on the rest of the batch. */
   int32_t fast_accumulate; /* Skips FP8 accumulator promotion, and may exceed the error bounds. */
+
+  /* More of the mask; all optional. */
+  qk_tensor q_lengths; /* [batch]: each sequence uses its first rows of q, and writes no others */
+  qk_tensor left_padding; /* [batch]: each sequence's first keys that are masked */
+  int64_t chunk_size;     /* If positive, a query sees only the chunk of keys that it lies in. */
 } qk_attention_args;
 
 QK_API qk_status qk_attention(const qk_attention_args* args, const qk_context* context);

@@ -41,7 +41,8 @@ enum {
   QK_DTYPE_HIF8 = 9,
   QK_DTYPE_INT8 = 10,
   QK_DTYPE_INT32 = 11,
-  QK_DTYPE_INT64 = 12
+  QK_DTYPE_INT64 = 12,
+  QK_DTYPE_BOOLEAN = 13 /* A byte, which is true unless it is 0 */
 };
 
 #define QK_MAX_RANK 8

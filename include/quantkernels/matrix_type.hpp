@@ -71,6 +71,7 @@ constexpr matrix_type matrix_type_for(DType dtype) {
     case DType::int8: return matrix_type::sint8;
     case DType::int32: return matrix_type::sint32;
     case DType::int64: return matrix_type::sint64;
+    case DType::boolean:
     case DType::none: break;
   }
   return static_cast<matrix_type>(0);  // Its name is "unknown".

@@ -8,7 +8,8 @@
 extern "C" {
 #endif
 
-/* output = quantise(rotate(input) - mean). The rotation is orthogonal, so q.k is unchanged when
+/* output = quantise((rotate(input) - mean) * channel_factors).
+ * The rotation is orthogonal, so q.k is unchanged when
  * both are rotated. Give attention the keys' mean as k_mean. */
 typedef struct qk_quantize_heads_args {
   size_t struct_size;
@@ -17,9 +18,10 @@ typedef struct qk_quantize_heads_args {
   qk_tensor mean;       /* Optional [batch, 1, heads, head size], fp32: gets each sequence's. */
   qk_tensor cu_seqlens; /* Optional varlen [batch + 1]; input and output have no batch axis. */
   int32_t hadamard;
-  int32_t scales_given; /* Reads the scales instead of computing them. */
-  int32_t mean_given;   /* Reads the mean, which the whole batch may then share. */
-  int32_t reserved;     /* Zero */
+  int32_t scales_given;      /* Reads the scales instead of computing them. */
+  int32_t mean_given;        /* Reads the mean, which the whole batch may then share. */
+  int32_t reserved;          /* Zero */
+  qk_tensor channel_factors; /* Optional [heads or kv heads, head size], fp32 */
 } qk_quantize_heads_args;
 
 QK_API qk_status qk_quantize_heads(const qk_quantize_heads_args* args, const qk_context* context);

@@ -15,11 +15,12 @@ enum class RotaryLayout : qk_rotary_layout {
 };
 
 struct Rotary {
-  Tensor positions{};  ///< [tokens], int32 or int64
+  Tensor positions{};  ///< [tokens], or [axes, tokens] with `axes`; int32 or int64
   Tensor cos{};        ///< [positions, pairs]; fp32 or the inputs' type
   Tensor sin{};
   RotaryLayout layout = RotaryLayout::half_split;
   std::int64_t offset = 0;  ///< The first of the 2 × pairs columns that are rotated
+  Tensor axes{};            ///< Optional [pairs], int32 or int64: each pair's row of `positions`
 };
 
 }  // namespace quantkernels

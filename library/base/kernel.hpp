@@ -6,6 +6,7 @@
 //   static double cost(const Problem&, const DeviceProperties&);  // optional
 //   static std::size_t workspace_bytes(const Problem&, const DeviceProperties&);  // optional
 //   static std::size_t max_workspace_bytes(const Problem&, const DeviceProperties&);  // optional
+//   static bool needs_workspace(const Problem&);  // optional; if not, it only runs faster with it
 //   static void run(const Problem&, const Launch&);
 //
 // Of the instances that do not refuse, the best tier wins, then the device's best target, and then
@@ -62,6 +63,7 @@ struct Launch {
   const DeviceProperties& device;
   void* stream;
   void* workspace;
+  std::size_t workspace_bytes;
   int threads;  ///< On the CPU, at least 1.
   IndexErrorFlag index_error;
 };

@@ -22,6 +22,7 @@ struct Instance {
   double (*cost)(const void* problem, const DeviceProperties&);
   std::size_t (*workspace_bytes)(const void* problem, const DeviceProperties&);
   std::size_t (*max_workspace_bytes)(const void* problem, const DeviceProperties&);
+  bool (*needs_workspace)(const void* problem);
   void (*run)(const void* problem, const Launch&);
 };
 
@@ -72,6 +73,13 @@ struct Erased {
       return workspace_bytes(problem, device);
     }
   }
+  static bool needs_workspace([[maybe_unused]] const void* problem) {
+    if constexpr (requires { &Kernel::needs_workspace; }) {
+      return Kernel::needs_workspace(*static_cast<const Problem*>(problem));
+    } else {
+      return true;
+    }
+  }
   static void run(const void* problem, const Launch& launch) {
     Kernel::run(*static_cast<const Problem*>(problem), launch);
   }
@@ -90,7 +98,8 @@ struct Registry {
   void add(const char* name, std::string_view target, InstanceKey key) {
     using Calls = Erased<Kernel>;
     add({Kernel::Problem::operation, name, target, key, &Calls::check, &Calls::tier, &Calls::cost,
-         &Calls::workspace_bytes, &Calls::max_workspace_bytes, &Calls::run});
+         &Calls::workspace_bytes, &Calls::max_workspace_bytes, &Calls::needs_workspace,
+         &Calls::run});
   }
   void add(const Instance& instance);
   void omit(const Omission& omission);

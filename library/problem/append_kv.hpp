@@ -24,7 +24,9 @@ struct RopeTable {
 
 /// RoPE: (x, y) becomes (x cos − y sin, y cos + x sin).
 struct Rope {
-  Indices positions;  ///< Absent without RoPE.
+  Indices positions;  ///< [axes, tokens]; absent without RoPE.
+  Indices pair_axes;  ///< Absent where there is just one.
+  int axes;
   RopeTable cos, sin;
   bool is_fp32;  ///< Or else the tables have the inputs' type.
   std::int64_t table_rows;
@@ -32,10 +34,14 @@ struct Rope {
   int pairs;
   bool is_interleaved;
 
-  /// −1 if it is out of range.
-  QK_HOST_DEVICE std::int64_t position_of(int token) const {
-    const std::int64_t position = positions.at(token);
+  /// These give −1 for what is out of range.
+  QK_HOST_DEVICE std::int64_t position_of(int token, int axis = 0) const {
+    const std::int64_t position = positions.at(axis, token);
     return position >= 0 && position < table_rows ? position : -1;
+  }
+  QK_HOST_DEVICE int axis_of(int pair) const {
+    const std::int64_t axis = pair_axes.is_present() ? pair_axes.at(pair) : 0;
+    return axis >= 0 && axis < axes ? static_cast<int>(axis) : -1;
   }
 };
 
@@ -56,6 +62,7 @@ struct AppendKvProblem {
     HeadOutput output;
     int heads;  ///< 0 if it is absent.
     int size;
+    ChannelFactors smoothing;  ///< It multiplies queries, and divides keys.
   };
 
   DType input_type;

@@ -1,6 +1,7 @@
 // A validated attention call, as every back end's kernels take it.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <type_traits>
 
@@ -11,10 +12,9 @@
 
 namespace quantkernels::inline problem {
 
-inline constexpr int max_head_size = 256;
+inline constexpr int max_head_size = 512;
 /// MLA, whose values are the first columns of its keys, may have larger heads.
 inline constexpr int max_mla_head_size = 576;
-inline constexpr int max_mla_value_size = 512;
 /// The most queries, keys, heads or batches. The sum of two still fits an int.
 inline constexpr int max_attention_extent = 1 << 29;
 inline constexpr int unbounded_window = 2 * max_attention_extent;
@@ -37,6 +37,7 @@ struct Sequence {
   int index;
   int queries;       ///< 0 if this Problem leaves the sequence to another.
   int keys;          ///< 0 if it is not valid.
+  int padding;       ///< So many of them, from the first, are masked.
   int diagonal;      ///< Query i is aligned with key i + diagonal.
   int query_offset;  ///< Where it starts in a varlen batch.
   int key_offset;
@@ -64,8 +65,8 @@ struct AttentionProblem {
   static constexpr const char* operation = "attention";
 
   int batches;
-  int queries;  ///< Of each sequence, or an upper bound if q is varlen.
-  int keys;     ///< Likewise, if lengths are given. May be 0, and then every row is fully masked.
+  int queries;  ///< Of each sequence, or an upper bound if lengths are given.
+  int keys;     ///< Likewise. May be 0, and then every row is fully masked.
   int heads;
   int kv_heads;
   int head_size;   ///< Of q and k
@@ -81,7 +82,7 @@ struct AttentionProblem {
   HeadScales q_scales, k_scales, v_scales;
   PerHead out_scales;  ///< An 8-bit output is cast(value × (1 / scale)). Its batch stride is 0.
 
-  Indices cu_seqlens_q, cu_seqlens_k, kv_lengths, page_table;
+  Indices cu_seqlens_q, cu_seqlens_k, q_lengths, kv_lengths, left_padding, page_table;
   int query_tokens;  ///< The length of q's token axis
   int key_tokens;    ///< The length of k's, which in a paged KV cache is the page size
   int pages;
@@ -93,6 +94,8 @@ struct AttentionProblem {
   bool is_top_left;
   int window_left;   ///< From 0 to `unbounded_window`
   int window_right;  ///< 0 under a causal mask
+  bool has_chunks;
+  DivisorOf<std::int32_t> chunk_size;  ///< At most `max_attention_extent`
 
   float softmax_scale;  ///< Finite; may be zero or negative.
   float softcap;        ///< 0 for none
@@ -107,8 +110,12 @@ struct AttentionProblem {
   QK_HOST_DEVICE int kv_head(int head) const { return head / (heads / kv_heads); }
   QK_HOST_DEVICE bool is_paged() const { return page_table.is_present(); }
   /// Whether only the device knows the sequences' lengths.
-  QK_HOST_DEVICE bool has_lengths() const {
-    return cu_seqlens_q.is_present() || cu_seqlens_k.is_present() || kv_lengths.is_present();
+  QK_HOST_DEVICE bool has_lengths() const { return has_query_lengths() || has_key_lengths(); }
+  QK_HOST_DEVICE bool has_query_lengths() const {
+    return cu_seqlens_q.is_present() || q_lengths.is_present();
+  }
+  QK_HOST_DEVICE bool has_key_lengths() const {
+    return cu_seqlens_k.is_present() || kv_lengths.is_present() || left_padding.is_present();
   }
   QK_HOST_DEVICE bool has_score_modifiers() const {
     return softcap != 0 || bias.is_present() || alibi_slopes.is_present;
@@ -116,6 +123,12 @@ struct AttentionProblem {
   /// Softmax ignores a shift of a whole row, but these depend on it.
   QK_HOST_DEVICE bool restores_mean() const {
     return k_mean.is_present && (softcap != 0 || sinks.is_present || lse.data != nullptr);
+  }
+  /// Whether a scale of K or V may change along a sequence. It goes by the scale mode, since the
+  /// strides of a short cache's blocks are 0.
+  bool has_fine_scales() const {
+    return scale_mode == AttentionQuantScale::BLOCKSCALE &&
+           (k_scales.data != nullptr || v_scales.data != nullptr);
   }
   bool values_are_keys() const {
     return v.data == k.data && v.batch_stride == k.batch_stride &&
@@ -130,6 +143,7 @@ struct AttentionProblem {
     Sequence found{.index = index,
                    .queries = rows.length,
                    .keys = columns.length,
+                   .padding = 0,
                    .diagonal = is_top_left ? 0 : columns.length - rows.length,
                    .query_offset = rows.first,
                    .key_offset = columns.first,
@@ -140,20 +154,68 @@ struct AttentionProblem {
     if (found.q_scale_row < 0 || found.k_scale_row < 0 || found.v_scale_row < 0) {
       found.is_valid = false;
     }
-    if (!found.is_valid) found.keys = 0;
+    if (left_padding.is_present()) {
+      const std::int64_t padding = left_padding.at(index);
+      found.padding = clamped(padding, 0, found.keys);
+      found.is_valid &= found.padding == padding;
+      if (is_top_left) found.diagonal = found.padding;
+    }
+    if (!found.is_valid) found.keys = found.padding = 0;
     return found;
+  }
+
+  /// One of these lengths, for estimates.
+  QK_HOST_DEVICE Sequence sequence_like(int query_count, int key_count) const {
+    Sequence like{};
+    like.queries = query_count;
+    like.keys = key_count;
+    like.diagonal = is_top_left ? 0 : key_count - query_count;
+    return like;
+  }
+
+  /// The rows that a sequence was given, whatever the bounds are.
+  QK_HOST_DEVICE TokenSpan given_queries(int index) const {
+    const TokenSpan room = cu_seqlens_q.is_present()
+                               ? varlen_span(cu_seqlens_q, index, query_tokens)
+                               : TokenSpan{0, query_tokens, true};
+    if (!q_lengths.is_present()) return room;
+    const std::int64_t length = q_lengths.at(index);
+    if (length < 0 || length > room.length) return {room.first, room.length, false};
+    return {room.first, static_cast<int>(length), room.is_valid};
   }
 
   /// `sequence(index).queries`, with less to read.
   QK_HOST_DEVICE int queries_of(int index) const { return query_span(index).length; }
 
-  /// The keys that any of the queries from `first` to `last` attends to.
-  QK_HOST_DEVICE KeyRange visible_keys(const Sequence& sequence, int first, int last) const {
-    const int end = clamped(last + sequence.diagonal + window_right + 1, 0, sequence.keys);
-    return {clamped(first + sequence.diagonal - window_left, 0, end), end};
+  /// A sequence's keys after its padding, without the checks, which could only take keys away.
+  QK_HOST_DEVICE int most_keys_of(int index) const {
+    auto length = static_cast<std::uint32_t>(keys);
+    if (kv_lengths.is_present()) {
+      length = static_cast<std::uint32_t>(kv_lengths.at(index));
+    } else if (cu_seqlens_k.is_present()) {
+      length = static_cast<std::uint32_t>(cu_seqlens_k.at(index + 1)) -
+               static_cast<std::uint32_t>(cu_seqlens_k.at(index));
+    }
+    if (left_padding.is_present()) length -= static_cast<std::uint32_t>(left_padding.at(index));
+    return clamped(std::int64_t{length}, 0, keys);
   }
+
+  /// The keys that any of the queries from `first` to `last` attends to. A kernel that refuses
+  /// chunks saves their code.
+  template <bool takes_chunks = true>
+  QK_HOST_DEVICE KeyRange visible_keys(const Sequence& sequence, int first, int last) const {
+    int begin = first + sequence.diagonal - window_left;
+    int end = last + sequence.diagonal + window_right + 1;
+    if (takes_chunks && has_chunks) {
+      begin = std::max(begin, chunk_start(sequence, first));
+      end = std::min(end, chunk_start(sequence, last) + chunk_size.value());
+    }
+    end = clamped(end, sequence.padding, sequence.keys);
+    return {clamped(begin, sequence.padding, end), end};
+  }
+  template <bool takes_chunks = true>
   QK_HOST_DEVICE KeyRange visible_keys(const Sequence& sequence, int query) const {
-    return visible_keys(sequence, query, query);
+    return visible_keys<takes_chunks>(sequence, query, query);
   }
   /// Nothing of the other keys, nor of their pages, may affect the result.
   QK_HOST_DEVICE KeyRange live_keys(const Sequence& sequence) const {
@@ -170,9 +232,15 @@ struct AttentionProblem {
     const auto [entry, token] = page_size.divide(key);
     return {page_of(sequence, entry), token};
   }
-  /// One of `workers` checks its part of the live pages. One bad page makes a sequence invalid.
-  QK_HOST_DEVICE bool finds_bad_page(const Sequence& sequence, int worker, int workers) const {
-    const KeyRange live = live_keys(sequence);
+  /// The same, where any page has been looked up already.
+  QK_HOST_DEVICE KeyPlace place_of(const Sequence& sequence, int key, int page) const {
+    return is_paged() ? KeyPlace{page, page_size.divide(key).remainder}
+                      : KeyPlace{sequence.index, sequence.key_offset + key};
+  }
+  /// One of `workers` checks its part of some live keys' pages. One bad page makes a sequence
+  /// invalid.
+  QK_HOST_DEVICE bool finds_bad_page(const Sequence& sequence, KeyRange live, int worker,
+                                     int workers) const {
     if (!is_paged() || live.begin == live.end) return false;
     const int last = page_size.divide(live.end - 1).quotient;
     bool is_bad = false;
@@ -180,6 +248,9 @@ struct AttentionProblem {
       is_bad |= page_of(sequence, at) < 0;
     }
     return is_bad;
+  }
+  QK_HOST_DEVICE bool finds_bad_page(const Sequence& sequence, int worker, int workers) const {
+    return finds_bad_page(sequence, live_keys(sequence), worker, workers);
   }
 
   /// A row of q, out or lse.
@@ -208,6 +279,9 @@ struct AttentionProblem {
     const Input* row = query_row<const Input>(q, sequence, query, head);
     const float* mean = k_mean.address(sequence.index, kv_head(head));
     float sum = 0;
+#if defined(__CUDA_ARCH__)
+#pragma unroll 4  // Left to itself, the compiler makes this a third of some kernels.
+#endif
     for (int at = worker; at < head_size; at += workers) {
       sum += static_cast<float>(row[at]) * mean[at];
     }
@@ -219,11 +293,24 @@ struct AttentionProblem {
   TypicalSizes typical() const {
     const bool is_decoding = queries <= max_decode_queries;
     if (batch_invariant) return {is_decoding ? 32 : 4, is_decoding ? 1 : 4096, 4096};
-    if (!cu_seqlens_q.is_present() || batches == 0) return {batches, queries, keys};
+    if (!cu_seqlens_q.is_present() || batches == 0) return {batches, queries, busiest_keys()};
     // A bound says little of a varlen batch, so its tokens are taken to fill a few sequences.
     const int full = queries == 0 ? batches : clamped(query_tokens / queries, 1, batches);
     return {is_decoding ? batches : full,
-            is_decoding ? clamped(query_tokens / batches, 1, max_decode_queries) : queries, keys};
+            is_decoding ? clamped(query_tokens / batches, 1, max_decode_queries) : queries,
+            busiest_keys()};
+  }
+
+  /// The length that takes the most work. With chunks, it fills its last.
+  int busiest_keys() const {
+    const bool may_fill = has_chunks && has_key_lengths() && keys > chunk_size.value();
+    return may_fill ? keys - chunk_size.divide(keys).remainder : keys;
+  }
+
+  Refusal check_head_sizes(int most_head_size, int most_value_size) const {
+    if (head_size <= most_head_size && value_size <= most_value_size) return {};
+    return refuse("q and v have head sizes {} and {}, and this instance takes at most {} and {}",
+                  head_size, value_size, most_head_size, most_value_size);
   }
 
   InstanceKey key() const {
@@ -232,9 +319,16 @@ struct AttentionProblem {
   bool is_empty() const { return batches == 0 || queries == 0 || heads == 0; }
 
  private:
+  /// Chunks are counted from the end of the padding, and a query before that has an empty one.
+  QK_HOST_DEVICE int chunk_start(const Sequence& sequence, int query) const {
+    const int key = query + sequence.diagonal;
+    if (key < sequence.padding) return -chunk_size.value();
+    return key - chunk_size.divide(key - sequence.padding).remainder;
+  }
+
   QK_HOST_DEVICE TokenSpan query_span(int index) const {
-    if (!cu_seqlens_q.is_present()) return {0, queries, true};
-    const TokenSpan span = varlen_span(cu_seqlens_q, index, query_tokens);
+    if (!has_query_lengths()) return {0, queries, true};
+    const TokenSpan span = given_queries(index);
     if (span.length < fewest_queries || span.length > most_queries) {
       return {span.first, 0, span.is_valid};
     }

@@ -2,7 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 
+#include "base/divisor.hpp"
+#include "base/integers.hpp"
 #include "quantkernels/attention_scale.hpp"
 #include "quantkernels/formats.hpp"
 
@@ -21,6 +24,12 @@ struct HeadTensor {
   QK_HOST_DEVICE T* row(int batch, int token, int head) const {
     return static_cast<T*>(data) + batch * batch_stride + token * token_stride + head * head_stride;
   }
+
+  /// Whether every row of `size` elements is whole, aligned vectors of `width`.
+  bool has_aligned_vectors(DType type, int size, int width) const {
+    const std::int64_t sizes = batch_stride | token_stride | head_stride | size;
+    return is_aligned(data, width * size_of(type)) && sizes % width == 0;
+  }
 };
 
 /// A list or a table of int32 or int64, on the device.
@@ -35,6 +44,11 @@ struct Indices {
     const std::int64_t index = row * stride + column * column_stride;
     return type == DType::int64 ? static_cast<const std::int64_t*>(data)[index]
                                 : static_cast<const std::int32_t*>(data)[index];
+  }
+  /// Of a little-endian entry. Unlike `at`, it does not wait for the load.
+  QK_HOST_DEVICE std::uint32_t low_half(std::int64_t row, int column) const {
+    const std::int64_t index = row * stride + column * column_stride;
+    return static_cast<const std::uint32_t*>(data)[type == DType::int64 ? 2 * index : index];
   }
 };
 
@@ -110,6 +124,26 @@ struct PerHead {
   QK_HOST_DEVICE float at(int batch, int head) const { return *address(batch, head); }
 };
 
+/// A row of fp32 numbers for each group of heads.
+struct ChannelFactors {
+  PerHead by_group;
+  DivisorOf<int> group;
+
+  QK_HOST_DEVICE bool is_present() const { return by_group.is_present; }
+  QK_HOST_DEVICE const float* row(int head) const {
+    return by_group.address(0, group.divide(head).quotient);
+  }
+};
+
+/// An element of a boolean bias.
+struct MaskByte {
+  QK_HOST_DEVICE explicit operator float() const {
+    return is_attended != 0 ? 0 : -std::numeric_limits<float>::infinity();
+  }
+
+  std::uint8_t is_attended;
+};
+
 /// [batch, head, query, key], with queries and keys counted within their sequence.
 struct LogitBias {
   const void* data;
@@ -130,7 +164,8 @@ struct LogitBias {
     const std::int64_t column = key * key_stride;
     if (type == DType::fp32) return row<float>(batch, head, query)[column];
     if (type == DType::fp16) return static_cast<float>(row<Fp16>(batch, head, query)[column]);
-    return static_cast<float>(row<Bf16>(batch, head, query)[column]);
+    if (type == DType::bf16) return static_cast<float>(row<Bf16>(batch, head, query)[column]);
+    return static_cast<float>(row<MaskByte>(batch, head, query)[column]);
   }
 };
 

@@ -27,6 +27,7 @@ enum class HeadPass : std::uint8_t { sum_columns, find_amax, write_codes };
 struct QuantizeHeadsProblem {
   static constexpr const char* operation = "quantize_heads";
   static constexpr int tile_tokens = attention_scale_block;
+  static constexpr int max_size = 256;
 
   DType input_type;
   DType codes_type;
@@ -35,6 +36,7 @@ struct QuantizeHeadsProblem {
   int heads;
   int size;
   HeadTensor input;
+  ChannelFactors factors;
   HeadOutput output;  ///< It computes only those scales that one unit can.
   Indices cu_seqlens;
   Hadamard hadamard;

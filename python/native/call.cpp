@@ -117,7 +117,8 @@ Rotary Call::rotary() {
           .cos = tensor("cos", Use::read_rows),
           .sin = tensor("sin", Use::read_rows),
           .layout = scalar<bool>() ? RotaryLayout::interleaved : RotaryLayout::half_split,
-          .offset = scalar<std::int64_t>()};
+          .offset = scalar<std::int64_t>(),
+          .axes = tensor("rotary_axes", Use::read)};
 }
 
 Dropout Call::dropout() {

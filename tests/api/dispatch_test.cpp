@@ -164,12 +164,13 @@ TEST(Build, RefusesExactlyTheOutputsThatDtypesLeftOut) {
   }
 }
 
-TEST(Build, SaysThatGpusHaveNoFp32Attention) {
+TEST(Build, SaysThatMostGpusHaveNoFnuzAttention) {
   skip_unless_present(Device::gpu());
-  skip_unless_enabled(DType::fp32);
-  const Plan found = plan(described(DType::fp32, "no_scale"), {.device = Device::gpu()});
+  skip_unless_enabled(DType::e4m3fnuz);
+  if (device_info(Device::gpu()).target == "gfx942") skip("this GPU takes FNUZ");
+  const Plan found = plan(described(DType::e4m3fnuz, "no_scale"), {.device = Device::gpu()});
   expect_failure(static_cast<qk_status>(found.status), Status::unsupported,
-                 {"fp32", "another type or device"});
+                 {"e4m3fnuz", "another type or device"});
 }
 
 }  // namespace

@@ -80,10 +80,10 @@ TEST(Refusal, HeadsThatDoNotDivide) {
 }
 
 TEST(Refusal, SizesAndStridesPastTheLimits) {
-  expect_refused([](Args& a) { a.q.values.shape[3] = 257; }, unsupported,
-                 {"q [2, 5, 4, 257]", "1 to 256"});
+  expect_refused([](Args& a) { a.q.values.shape[3] = 513; }, unsupported,
+                 {"q [2, 5, 4, 513]", "1 to 512"});
   expect_refused([](Args& a) { a.v.values.shape[3] = 0; }, unsupported,
-                 {"v [2, 200, 2, 0]", "1 to 256"});
+                 {"v [2, 200, 2, 0]", "1 to 512"});
   expect_refused(
       [](Args& a) {
         drop_scales(a);

@@ -141,7 +141,7 @@ TEST_F(ServingRefusal, WideHeadsUnlessTheyAreLatent) {
         a.q.values.shape[2] = a.k.values.shape[3] = 576;
         a.v = a.k;
       },
-      unsupported, {"v [5, 16, 2, 576]", "up to 512"});
+      unsupported, {"v [5, 16, 2, 576]", "1 to 512"});
 }
 
 TEST_F(ServingRefusal, OutputsThatOverlapAnOptionalInput) {

@@ -46,6 +46,12 @@ void choose_sequences(Chooser& choose, AttentionCase& problem) {
   if (choose.one_in(3)) problem.max_seqlen_q = choose.coin() ? 0 : most_queries;
   if (choose.one_in(3)) problem.max_seqlen_k = choose.coin() ? 0 : most_keys;
   if (choose.one_in(3)) problem.index_type = DType::int64;
+  if (choose.one_in(5)) problem.spare_queries = choose.between(1, 70);
+  problem.pads_queries = choose.one_in(5);
+  if (!choose.one_in(4)) return;
+  for (std::int64_t index = 0; index < problem.batches; ++index) {
+    problem.left_padding.push_back(choose.between(0, problem.keys_of(index)));
+  }
 }
 
 void choose_logits(Chooser& choose, AttentionCase& problem) {
@@ -55,13 +61,14 @@ void choose_logits(Chooser& choose, AttentionCase& problem) {
     const auto side = [&] { return choose.one_in(4) ? Window::unbounded : choose.length(200); };
     problem.window = {side(), side()};
   }
+  if (choose.one_in(4)) problem.chunk_size = choose.length(200);
   if (choose.one_in(3)) {
     problem.softmax_scale = (0.5 + 2 * choose.fraction()) / std::sqrt(problem.head_size);
   }
   if (choose.one_in(4)) problem.softcap = choose.among<float>({1, 4, 30});
   if (choose.one_in(4)) {
     problem.bias_axes = choose.among<std::string>({"k", "qk", "hqk", "bqk", "bk", "bhqk", "bh"});
-    problem.bias_type = choose.among(output_types());
+    problem.bias_type = choose.one_in(4) ? DType::boolean : choose.among(output_types());
     problem.bias_hides = choose.coin();
   }
   const auto by_head = [&] { return choose.coin() ? Scaling::head : Scaling::batch_and_head; };
@@ -70,29 +77,35 @@ void choose_logits(Chooser& choose, AttentionCase& problem) {
   problem.has_sinks = choose.one_in(4);
 }
 
-void choose_sizes(Chooser& choose, bool is_pinned, AttentionCase& problem) {
-  if (!is_pinned) {
+void choose_sizes(Chooser& choose, const AttentionSubject& subject, AttentionCase& problem) {
+  if (!subject.is_pinned()) {
     problem.head_size = choose.among<int>({32, 64, 80, 96, 128, 192, 256});
     problem.value_size = choose.one_in(3) ? choose.among<int>({32, 64, 128}) : problem.head_size;
   }
   if (choose.one_in(5)) problem.head_size -= choose.between(1, 16);
   if (choose.one_in(5)) problem.value_size -= choose.between(1, 16);
-  const bool may_be_latent = problem.type != DType::int8 && problem.value_size <= problem.head_size;
+  const bool may_be_latent = subject.may_be_latent() && problem.value_size <= problem.head_size;
   problem.is_latent |= may_be_latent && choose.one_in(8);
 }
 
 /// Whether the outputs are enough for the bound to hold.
 bool is_measurable(const AttentionInputs& inputs) {
+  const auto sees_a_key = [&](const reference::SequenceTokens& sequence, std::int64_t head,
+                              std::int64_t query) {
+    const reference::Tokens seen = inputs.visible_keys(sequence, query);
+    for (std::int64_t key = seen.begin; key < seen.end; ++key) {
+      if (inputs.bias_at({sequence.index, head, query, key}) != -INFINITY) return true;
+    }
+    return false;
+  };
   std::int64_t rows = 0;
   for (std::int64_t index = 0; index < inputs.batches(); ++index) {
     const reference::SequenceTokens sequence = inputs.sequence(index);
-    for (std::int64_t query = 0; query < sequence.queries.size(); ++query) {
-      rows += inputs.visible_keys(sequence, query).size() > 0 ? inputs.heads() : 0;
+    for (std::int64_t row = 0; row < sequence.queries.size() * inputs.heads(); ++row) {
+      rows += sees_a_key(sequence, row % inputs.heads(), row / inputs.heads()) ? 1 : 0;
     }
   }
-  // A bias may hide some of the rows.
-  const std::int64_t margin = inputs.bias.is_present() ? 3 : 1;
-  return rows * inputs.value_size() >= margin * reference::outputs_per_measure;
+  return rows * inputs.value_size() >= reference::outputs_per_measure;
 }
 
 TEST_P(AttentionFeature, RandomCombinations) {
@@ -102,7 +115,7 @@ TEST_P(AttentionFeature, RandomCombinations) {
   for (int drawn = 0, checked = 0; drawn < 100 * wanted && checked < wanted; ++drawn) {
     AttentionCase problem = subject().complete({.seed = choose.bits()});
     choose_sequences(choose, problem);
-    choose_sizes(choose, subject().is_pinned(), problem);
+    choose_sizes(choose, subject(), problem);
     choose_logits(choose, problem);
 
     const Scaling finest = choose.among(scalings(problem.page_size != 0));

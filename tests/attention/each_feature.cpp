@@ -10,9 +10,10 @@ namespace {
 
 std::vector<AttentionSubject> default_choices() {
   using enum DType;
-  std::vector<AttentionSubject> all{{.type = fp32}};
+  std::vector<AttentionSubject> all;
   for (const Device device : {Device::cpu(), Device::gpu()}) {
-    for (const auto& [type, value_type, scaling] : {std::tuple{fp16, none, Scaling::none},
+    for (const auto& [type, value_type, scaling] : {std::tuple{fp32, none, Scaling::none},
+                                                    {fp16, none, Scaling::none},
                                                     {bf16, none, Scaling::none},
                                                     {e4m3, none, Scaling::none},
                                                     {e4m3, none, Scaling::tensor},
@@ -25,7 +26,9 @@ std::vector<AttentionSubject> default_choices() {
                                                     {fp16, int8, Scaling::tensor},
                                                     {bf16, int8, Scaling::block},
                                                     {int8, bf16, Scaling::tensor},
-                                                    {int8, fp16, Scaling::block}}) {
+                                                    {int8, fp16, Scaling::block},
+                                                    {int8, e4m3, Scaling::block},
+                                                    {int8, none, Scaling::block}}) {
       all.push_back({.context = {.device = device},
                      .type = type,
                      .value_type = value_type,

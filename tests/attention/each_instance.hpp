@@ -24,6 +24,12 @@ class AttentionInstance : public InstanceTest {
   /// softmax_scale.
   static bool is_general() { return !instance().kernel.starts_with("hopper"); }
 
+  /// It packs a GQA group's rows, gathers Q in whole vectors, and splits the keys.
+  static bool is_packed() {
+    const std::string& kernel = instance().kernel;
+    return kernel == "hopper_packed" || kernel == "hopper_widening" || kernel == "hopper_int8";
+  }
+
   static AttentionSubject subject() { return AttentionSubject::of(instance(), context().device); }
 
   /// A whole tile and part of another along the queries, and two and a part along the keys.

@@ -138,7 +138,7 @@ TEST_P(AttentionFeature, SmallerAndOddSizes) {
 }
 
 TEST_P(AttentionFeature, LatentShape) {
-  if (subject().type == DType::int8) skip("k and v have different types");
+  if (!subject().may_be_latent()) skip("k and v have different types");
   for (const auto& [queries, heads, page_size] : {std::tuple{1, 16, 64}, {2, 40, 5}, {20, 2, 16}}) {
     check({.queries = queries,
            .key_lengths = {141, 30},
@@ -149,6 +149,15 @@ TEST_P(AttentionFeature, LatentShape) {
            .page_size = page_size,
            .mask = Mask::bottom_right});
   }
+}
+
+TEST_P(AttentionFeature, TheLargestHeadSize) {
+  check_each({packed_prefill(), paged_decode()}, [](AttentionCase& problem) {
+    problem.head_size = 512;
+    problem.mask = Mask::bottom_right;
+  });
+  check({.queries = 20, .keys = 40, .head_size = 257, .value_size = 30});
+  check({.queries = 20, .keys = 40, .head_size = 32, .value_size = 300});
 }
 
 TEST_P(AttentionFeature, EveryScaling) {
@@ -208,6 +217,44 @@ TEST_P(AttentionFeature, WindowsFromTheTopLeftAndWiderThanAnInt) {
              [](AttentionCase& problem) { problem.window = {1LL << 32, INT64_MAX}; });
 }
 
+TEST_P(AttentionFeature, Chunks) {
+  for (const auto& [size, mask] : {std::pair{50L, Mask::bottom_right},
+                                   {128L, Mask::none},
+                                   {1L, Mask::top_left},
+                                   {INT64_MAX, Mask::none}}) {
+    check_each(usual_calls(), [&](AttentionCase& problem) {
+      problem.chunk_size = size;
+      problem.mask = mask;
+      sharpen(problem);
+    });
+  }
+}
+
+// The padding holds NaN, and its pages do not exist.
+TEST_P(AttentionFeature, LeftPadding) {
+  for (const Mask mask : {Mask::none, Mask::bottom_right, Mask::top_left}) {
+    check_each(usual_calls(), [&](AttentionCase& problem) {
+      for (std::int64_t index = 0; index < problem.sequences(); ++index) {
+        problem.left_padding.push_back(problem.keys_of(index) * (index == 1 ? 5 : 3) / 5);
+      }
+      problem.mask = mask;
+      problem.chunk_size = mask == Mask::bottom_right ? 37 : 0;
+      sharpen(problem);
+    });
+  }
+}
+
+TEST_P(AttentionFeature, UnusedQueries) {
+  for (const bool is_dense : {true, false}) {
+    check_each({packed_prefill(), paged_prefill(), speculative_decode()},
+               [&](AttentionCase& problem) {
+                 problem.pads_queries = is_dense;
+                 problem.spare_queries = 70;
+                 problem.mask = Mask::bottom_right;
+               });
+  }
+}
+
 TEST_P(AttentionFeature, SoftCap) {
   for (const float cap : {1.5F, 50.0F}) {
     check_each(usual_calls(), [&](AttentionCase& problem) {
@@ -235,6 +282,18 @@ TEST_P(AttentionFeature, BiasThatHidesKeysAndWholeRows) {
     problem.bias_axes = "bhqk";
     problem.bias_hides = true;
   });
+}
+
+TEST_P(AttentionFeature, BooleanMask) {
+  std::size_t turn = 0;
+  for (const char* axes : {"bhqk", "bk"}) {
+    check_each(usual_calls(), [&](AttentionCase& problem) {
+      problem.bias_axes = axes;
+      problem.bias_type = DType::boolean;
+      problem.bias_hides = true;
+      problem.placement = ++turn % 4 == 0 ? Placement::heads_first : Placement::tight;
+    });
+  }
 }
 
 // Models mask with it. A row that has nothing else is the mean of V.

@@ -5,7 +5,7 @@
 namespace quantkernels::test {
 namespace {
 
-constexpr std::int64_t widest_plain_head = 256;
+constexpr std::int64_t widest_plain_head = 512;
 
 Dims axes_of(const Dims& shape) {
   Dims order;
@@ -42,16 +42,24 @@ DeviceOperand place(Device device, const HostOperand& operand, Placement placeme
           loose_layout(placement, operand.scales.shape())};
 }
 
-/// `tensor` is [tokens, ...] if `token_axis` is 0, or else [heads, tokens].
-void expect_unwritten_outside(const HostTensor& tensor, int token_axis, reference::Tokens batch) {
+bool is_unwritten(const HostTensor& tensor, std::int64_t first, std::int64_t count) {
   const std::int64_t bytes = size_of(tensor.dtype());
-  const std::int64_t row = token_axis == 0 ? tensor.shape()[1] * tensor.shape()[2] : 1;
-  for (std::int64_t first = 0; first < tensor.size(); first += row) {
-    const std::int64_t token = first / row % tensor.shape()[token_axis];
-    if (batch.contains(token)) continue;
-    ASSERT_EQ(std::ranges::count(tensor.bytes().subspan(first * bytes, row * bytes), poison),
-              row * bytes)
-        << "token " << token << " is in no sequence, but was written";
+  return std::ranges::count(tensor.bytes().subspan(first * bytes, count * bytes), poison) ==
+         count * bytes;
+}
+
+void expect_unused_rows_unwritten(const AttentionInputs& inputs, const AttentionResult& result) {
+  const std::vector<bool> is_used = inputs.used_queries();
+  const std::int64_t heads = inputs.heads();
+  const std::int64_t row = heads * inputs.value_size();
+  const std::int64_t tokens = inputs.lse_shape()[inputs.lse_shape().size() - 1];
+  for (std::int64_t token = 0; token < std::ssize(is_used); ++token) {
+    if (is_used[token]) continue;
+    ASSERT_TRUE(is_unwritten(result.out, token * row, row)) << "token " << token << " is unused";
+    for (std::int64_t head = 0; result.lse.is_present() && head < heads; ++head) {
+      const std::int64_t index = (token / tokens * heads + head) * tokens + token % tokens;
+      ASSERT_TRUE(is_unwritten(result.lse, index, 1)) << "token " << token << " is unused";
+    }
   }
 }
 
@@ -162,12 +170,7 @@ void AttentionSubject::verify(const AttentionInputs& inputs, const AttentionResu
   accuracy.bound = std::min(
       accuracy.bound, bound(bound_on_gpu) + reference::output_rounding_bound(result.out.dtype()));
   expect_accurate(accuracy);
-  const HostTensor& starts = inputs.cu_seqlens_q;
-  if (!starts.is_present()) return;
-  const reference::Tokens batch{static_cast<std::int64_t>(starts.get(0)),
-                                static_cast<std::int64_t>(starts.get(starts.size() - 1))};
-  expect_unwritten_outside(result.out, 0, batch);
-  expect_unwritten_outside(result.lse, 1, batch);
+  expect_unused_rows_unwritten(inputs, result);
 }
 
 void AttentionSubject::check(const AttentionCase& problem) const {
@@ -192,10 +195,11 @@ bool AttentionSubject::refuses(const AttentionCase& problem) const {
     const Tensor& dense = operand->values;
     const Layout layout = values_layout(whole.placement.value_or(placement), dense.shape());
     // A plan reads no memory, but it judges the addresses.
-    alignas(256) static constexpr std::byte anywhere[256]{};
-    operand->values = {anywhere + layout.offset * size_of(dense.dtype()), dense.dtype(),
-                       dense.shape(),
-                       layout.strides.size() != 0 ? layout.strides : dense.strides()};
+    alignas(256) static constexpr std::byte anywhere[2][256]{};
+    operand->values = {
+        anywhere[operand == &args.v ? 1 : 0] + layout.offset * size_of(dense.dtype()),
+        dense.dtype(), dense.shape(),
+        layout.strides.size() != 0 ? layout.strides : dense.strides()};
   }
   if (whole.is_latent) args.v = reference::first_columns(args.k, whole.value_size);
   if (args.bias.rank() > 0) {

@@ -61,6 +61,8 @@ struct AttentionSubject {
   bool is_fast = false;  ///< Over a few hundred keys, it keeps every bound but LSE's.
 
   bool is_pinned() const { return !context.instance.empty(); }
+  /// Whether k and v have one type.
+  bool may_be_latent() const { return type != DType::int8 || value_type == DType::none; }
 
   /// Gives the problem the subject's types, sizes, scaling and placement where it has none.
   AttentionCase complete(AttentionCase problem) const;
@@ -74,7 +76,7 @@ struct AttentionSubject {
   /// The CPU multiplies every type in fp32, so it is held to much less than their bounds.
   double bound(double on_gpu) const;
   /// Holds a result to the documented bound or to `bound`, whichever is tighter. The rows outside
-  /// a varlen batch must not have been written.
+  /// every sequence must not have been written.
   void verify(const AttentionInputs& inputs, const AttentionResult& result,
               double bound_on_gpu = INFINITY) const;
   /// Runs the problem and verifies it.

@@ -139,7 +139,7 @@ TEST_P(AttentionInstance, OddSizesInAlignedRows) {
   for (const DType out_type : output_types()) {
     AttentionCase problem{.queries = 67,
                           .keys = tile("keys") + 3,
-                          .head_size = largest_head_size() - 3,
+                          .head_size = largest_head_size() - (is_packed() ? 16 : 3),
                           .value_size = largest_value_size() - 12,
                           .out_type = out_type,
                           .placement = Placement::padded};
@@ -166,8 +166,8 @@ TEST_P(AttentionInstance, SoftmaxScales) {
   subject().check({.queries = 67, .softmax_scale = 0.03F});
   for (const float scale : {0.0F, -0.07F}) {
     const AttentionCase problem{.queries = 67, .mask = Mask::bottom_right, .softmax_scale = scale};
-    instance().kernel.ends_with("adjusting") ? subject().check(problem)
-                                             : check_or_expect_refusal(problem);
+    instance().kernel.ends_with("adjusting") || is_packed() ? subject().check(problem)
+                                                            : check_or_expect_refusal(problem);
   }
 }
 

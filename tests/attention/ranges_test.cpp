@@ -119,6 +119,21 @@ TEST_P(AttentionFeature, LengthsOutOfRange) {
   }
 }
 
+TEST_P(AttentionFeature, PaddingAndUsedQueriesOutOfRange) {
+  for (AttentionCase problem :
+       tight_calls({.left_padding = {3, 0, 70}, .index_type = DType::int64})) {
+    problem.packs_queries = problem.pads_queries = true;
+    if (!takes(problem)) continue;
+    check_faults(subject(), problem,
+                 {{&Inputs::left_padding, {0}, 41, 0, "left_padding[0] is 41; use 0 to 40"},
+                  {&Inputs::left_padding, {1}, -1, 1, "left_padding[1] is -1"},
+                  {&Inputs::left_padding, {2}, wraps, 2, "left_padding[2] is 4294967297"},
+                  {&Inputs::q_lengths, {0}, 21, 0, "q_lengths[0] is 21"},
+                  {&Inputs::q_lengths, {1}, -1, 1, "q_lengths[1] is -1"},
+                  {&Inputs::q_lengths, {2}, wraps, 2, "q_lengths[2] is 4294967297"}});
+  }
+}
+
 TEST_P(AttentionFeature, StartsOutOfRange) {
   for (const AttentionCase& problem : tight_calls({.packs_keys = true})) {
     if (!takes(problem)) continue;

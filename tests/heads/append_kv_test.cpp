@@ -2,6 +2,7 @@
 #include "reference/append_kv.hpp"
 
 #include <cmath>
+#include <tuple>
 
 #include "heads/harness.hpp"
 #include "reference/random.hpp"
@@ -73,6 +74,8 @@ TEST_P(AppendKvInstance, RandomCombinations) {
     problem.hadamard = random.coin();
     problem.means = random.among<std::int64_t>({0, 1, problem.tokens});
     problem.index_type = random.coin() ? DType::int32 : DType::int64;
+    problem.axes = random.among({0, 0, 1, 3});
+    problem.has_smoothing = problem.heads % problem.kv_heads == 0 && random.coin();
     check(problem, static_cast<Arrangement>(seed % 3));
   }
 }
@@ -95,6 +98,52 @@ TEST_P(AppendKvInstance, AlignedRowsWithGivenScales) {
     if (seed >= 4) problem.query_type = problem.type;
     problem.cache_block = {1, 0, 1, 0};
     check(problem);
+  }
+}
+
+TEST_P(AppendKvInstance, PositionsWithThreeAxes) {
+  AppendCase problem = usual();
+  problem.heads = 4;
+  problem.pairs = 48;
+  problem.axes = 3;
+  for (const bool is_interleaved : {false, true}) {
+    problem.is_interleaved = is_interleaved;
+    check(problem, Arrangement::tight);
+  }
+}
+
+TEST_P(AppendKvInstance, SmoothingServesAGqaGroup) {
+  AppendCase problem = usual();
+  problem.heads = 6;
+  problem.has_smoothing = true;
+  check(problem, Arrangement::tight);
+}
+
+TEST_P(AppendKvInstance, AxesOutOfRangeAreRefusedOrReported) {
+  AppendCase problem = usual();
+  problem.tokens = 1;
+  problem.heads = 1;
+  problem.pairs = problem.axes = 2;
+  problem.query_type = problem.type;
+  using Indices = std::vector<std::int64_t>;
+  for (const auto& [axes, positions, message] :
+       {std::tuple{Indices{0, 2}, Indices{0, 0}, "rotary_axes[1] is 2"},
+        {{-1, 0}, {0, 0}, "rotary_axes[0] is -1"},
+        {{0, 1}, {0, 37}, "positions[1, 0] is 37"}}) {
+    AppendTrial trial(problem);
+    trial.draw();
+    trial.rotary_axes.set_indices(axes);
+    trial.positions.set_indices(positions);
+    if (context().device.kind == DeviceKind::cpu) {
+      expect_refused(trial, [](AppendKvArgs&) {}, Status::invalid, {message});
+      continue;
+    }
+    trial.q_out.values.contents.fill(0);
+    const IndexErrorWord word(context().device);
+    PlacedTensors tensors(context().device, Arrangement::tight);
+    run_guarded(trial.args(tensors.placer()), word.watching(context()));
+    EXPECT_TRUE(std::isnan(tensors.read_written()[4].get(0))) << message;
+    EXPECT_EQ(word.read(), IndexError::position) << message;
   }
 }
 
@@ -158,7 +207,7 @@ TEST(AppendKv, Refusals) {
   using Args = AppendKvArgs;
   constexpr Status invalid = Status::invalid;
   constexpr Status unsupported = Status::unsupported;
-  AppendTrial trial({.heads = 4, .pairs = 16, .means = 1});
+  AppendTrial trial({.heads = 4, .pairs = 16, .means = 1, .has_smoothing = true});
   trial.draw();
   const auto expect = [&](void (*spoil)(Args&), Status status, Fragments fragments) {
     expect_refused(trial, spoil, status, fragments);
@@ -184,6 +233,9 @@ TEST(AppendKv, Refusals) {
   expect([](Args& a) { a.rotary.offset = 3; }, invalid, {"rotary_offset is 3", "even"});
   expect([](Args& a) { a.rotary.offset = 98; }, invalid, {"turns 32 columns from column 98"});
   expect([](Args& a) { a.rotary.layout = RotaryLayout{2}; }, invalid, {"rotary_layout is 2"});
+  expect([](Args& a) { a.rotary.axes = a.slots; }, invalid, {"rotary_axes has shape [11]", "[16]"});
+  expect([](Args& a) { a.smoothing = resized(a.smoothing, 0, 1); }, invalid,
+         {"smoothing has shape [1, 128]", "[2, 128]"});
   expect([](Args& a) { a.k_mean = resized(a.k_mean, 0, 2); }, invalid,
          {"k_mean has shape [2, 1, 2, 128]", "tokens or 1"});
 }

@@ -29,6 +29,7 @@ class QuantizeHeadsInstance : public InstanceTest {
 TEST_P(QuantizeHeadsInstance, EveryKindOfScale) {
   HeadsCase problem = usual();
   problem.size = 16;
+  problem.factor_rows = 1;
   problem.has_mean = true;
   for (const Dims& block : blocks()) {
     problem.block = block;
@@ -54,6 +55,7 @@ TEST_P(QuantizeHeadsInstance, RandomCombinations) {
     problem.hadamard = random.between(0, 3) != 0;
     problem.has_mean = random.coin();
     problem.mean_given = problem.has_mean && random.coin();
+    problem.factor_rows = random.among<std::int64_t>({0, 1, problem.heads});
     if (random.coin()) problem.starts = {0, random.between(0, problem.tokens), problem.tokens};
     check_trial<HeadsTrial>(problem, context(), static_cast<Arrangement>(seed % 3));
   }

@@ -30,8 +30,8 @@ def test_types_and_scales(device, mode):
     assert_identical(qk.attention(q, k, v), out.to(default_type))
 
 
-def test_fp32_on_the_cpu():
-    q, k, v = torch.randn(3, 1, 50, 2, 32)
+def test_fp32(device):
+    q, k, v = torch.randn(3, 1, 50, 2, 32, device=device)
     assert relative_error(qk.attention(q, k, v), reference.attention(q, k, v)[0]) < 1e-5
 
 

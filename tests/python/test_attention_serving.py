@@ -1,6 +1,8 @@
 """Attention's keywords for varlen batches, caches and logits reach the library."""
 
 import math
+import subprocess
+import sys
 
 import pytest
 import quantkernels as qk
@@ -183,3 +185,17 @@ def test_a_graph_replays_after_lengths_and_pages_change(gpu):
         where["page_table"].copy_(where["page_table"].flip(0))
         graph.replay()
         assert_identical(out, qk.attention(q, cache, cache, causal=True, **where))
+
+
+FIRST_CALLS = """
+import sys, torch, quantkernels as qk
+q, k = (torch.randn(1, n, 2, 64, device=sys.argv[1]).bfloat16() for n in (40, 20000))
+first, _, again = (qk.attention(x, k, k, out_dtype="fp32") for x in (q, q[:, :1], q))
+assert torch.equal(first, again)
+"""
+
+
+def test_a_prefill_has_the_same_bits_before_and_after_the_first_decode(device):
+    if device.type == "cpu":
+        pytest.skip("the CPU has no workspace")
+    subprocess.run([sys.executable, "-c", FIRST_CALLS, str(device)], check=True)

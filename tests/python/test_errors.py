@@ -119,7 +119,7 @@ UNSUPPORTED = {
     "input is fp64; use one of fp32, fp16, bf16": quantize(x=X.double()),
     "input is e4m3; use one of": quantize(x=CODES),
     "x is torch.complex64": quantize(x=X.cfloat().conj()),
-    "x is torch.bool": quant_max(x=X.bool()),
+    "x is torch.int16": quant_max(x=X.short()),
     "x is not dense": quantize(x=X.to_sparse()),
     "up is not dense": quantize(activation="silu", up=X.to_sparse()),
     "multiplier is fp16; use fp32": quant_max(multiplier=ONE.half()),
@@ -127,7 +127,7 @@ UNSUPPORTED = {
     "q, k and v are fp32, fp16 and fp32": attention(k=HEADS.half()),
     "out is fp64": attention(out_dtype=torch.float64),
     "a is packed": lambda: qk.gemm(qk.quantize(X, "e4m3", cu_seqlens=STARTS), CODES),
-    "bias is torch.bool; use 0 where a key is seen": attention(bias=torch.ones(4, 4).bool()),
+    "bias is int8; use one of fp32, fp16, bf16, boolean": attention(bias=torch.ones(4, 4).char()),
     "out is e5m2": attention(out_dtype=torch.float8_e5m2),
     "q is torch.uint8": lambda: qk.dequantize(CODES.view(torch.uint8)),
 }

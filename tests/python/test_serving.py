@@ -171,3 +171,30 @@ def test_mistakes_are_named():
         with pytest.raises(ValueError, match=message):
             call()
     assert (cache.values.view(torch.uint8) == 0x7F).all()
+
+
+def test_rope_with_three_axes(device):
+    k = torch.randn(5, KV_HEADS, SIZE, dtype=torch.bfloat16, device=device)
+    positions = torch.tensor([[4, 4, 4, 4, 6], [4, 4, 5, 5, 6], [4, 5, 4, 5, 6]], device=device)
+    axes = torch.arange(SIZE // 2, device=device) % 3
+    table = torch.rand(8, SIZE // 2, device=device) * 6
+    cache = torch.zeros_like(k)[None]
+    turning = {"positions": positions, "rotary_axes": axes, "cos": table.cos(), "sin": table.sin()}
+    qk.append_kv(k, None, cache, None, torch.arange(5, device=device), **turning)
+    assert relative_error(cache[0], rotary(k, table.gather(0, positions[axes].T).double())) < 4e-3
+
+
+def test_append_kv_and_quantize_heads_smooth_alike(device):
+    q, k = (torch.randn(PAGE, heads, SIZE, device=device) for heads in (HEADS, KV_HEADS))
+    mean = torch.randn(1, 1, KV_HEADS, SIZE, device=device)
+    smoothing = torch.rand(KV_HEADS, SIZE, device=device) + 0.5
+    block = (1, 1, 1, 0)
+    q8 = qk.quantize_heads(q[None], "e4m3", block=block, channel_factors=smoothing)
+    k8 = qk.quantize_heads(k[None], "e4m3", block=block, mean=mean, channel_factors=1 / smoothing)
+    want = q * smoothing.repeat_interleave(HEADS // KV_HEADS, 0)
+    assert relative_error(qk.dequantize(q8)[0], want) < 4e-2
+    assert relative_error(qk.dequantize(k8), (k - mean) / smoothing) < 4e-2
+
+    cache, slots = new_cache(1, block, device), torch.arange(PAGE, device=device)
+    qk.append_kv(k, None, cache, None, slots, q=q, k_mean=mean, smoothing=smoothing)
+    assert torch.equal(q, want) and torch.equal(qk.dequantize(cache), qk.dequantize(k8))

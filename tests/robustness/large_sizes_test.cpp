@@ -44,7 +44,7 @@ TEST_P(LargeSizes, StatedLimitsAreTakenAndOneMoreIsRefusedAtOnce) {
                               {"attention", &Sizes::rows, 1 << 29},
                               {"attention", &Sizes::keys, 1 << 29},
                               {"attention", &Sizes::heads, 1 << 29},
-                              {"attention", &Sizes::width, 256},
+                              {"attention", &Sizes::width, 512},
                               {"gemm", &Sizes::batch, 1 << 30},
                               {"gemm", &Sizes::rows, 1 << 30},
                               {"gemm", &Sizes::keys, 1 << 30},

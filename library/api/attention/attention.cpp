@@ -19,7 +19,9 @@ struct Lengths {
   explicit Lengths(const qk_attention_args& args)
       : cu_seqlens_q("cu_seqlens_q", args.cu_seqlens_q),
         cu_seqlens_k("cu_seqlens_k", args.cu_seqlens_k),
+        q_lengths("q_lengths", args.q_lengths),
         kv_lengths("kv_lengths", args.kv_lengths),
+        left_padding("left_padding", args.left_padding),
         page_table("page_table", args.page_table) {
     if (page_table.is_present() && cu_seqlens_k.is_present()) {
       fail(Status::invalid, "page_table is given with cu_seqlens_k; give kv_lengths instead");
@@ -39,7 +41,7 @@ struct Lengths {
                                    : "[batch, keys, kv heads, head size]";
   }
 
-  Argument cu_seqlens_q, cu_seqlens_k, kv_lengths, page_table;
+  Argument cu_seqlens_q, cu_seqlens_k, q_lengths, kv_lengths, left_padding, page_table;
 };
 
 void check_shapes(const HeadArgument& q, const HeadArgument& k, const HeadArgument& v) {
@@ -53,12 +55,16 @@ void check_shapes(const HeadArgument& q, const HeadArgument& k, const HeadArgume
   }
 }
 
-void check_head_size(const HeadArgument& tensor, int mla_limit, bool is_mla) {
-  const int size = tensor.head_size();
-  if (size >= 1 && size <= (is_mla ? mla_limit : max_head_size)) return;
-  fail(Status::unsupported,
-       "{} has head size {}; use 1 to {}, or up to {} when v is a view of k's first columns",
-       tensor.tensor().described(), size, max_head_size, mla_limit);
+void check_head_sizes(const HeadArgument& q, const HeadArgument& v, bool is_mla) {
+  if (q.head_size() < 1 || q.head_size() > (is_mla ? max_mla_head_size : max_head_size)) {
+    fail(Status::unsupported,
+         "{} has head size {}; use 1 to {}, or up to {} when v is a view of k's first columns",
+         q.tensor().described(), q.head_size(), max_head_size, max_mla_head_size);
+  }
+  if (v.head_size() < 1 || v.head_size() > max_head_size) {
+    fail(Status::unsupported, "{} has head size {}; use 1 to {}", v.tensor().described(),
+         v.head_size(), max_head_size);
+  }
 }
 
 void check_types(const Argument& q, const Argument& k, const Argument& v) {
@@ -67,10 +73,11 @@ void check_types(const Argument& q, const Argument& k, const Argument& v) {
   v.require_type(accepted::attention::value);
   const DType key_type = q.is_quantized() ? q.dtype() : v.dtype();
   if (accepted::attention::pair(q.dtype(), v.dtype()) && k.dtype() == key_type) return;
-  fail(Status::unsupported,
-       "q, k and v are {}, {} and {}; give them one type other than int8, or a 16-bit q with 8-bit "
-       "k and v, or int8 q and k with a 16-bit v",
-       q.dtype(), k.dtype(), v.dtype());
+  fail(
+      Status::unsupported,
+      "q, k and v are {}, {} and {}; give them one type, or a 16-bit q with 8-bit k and v, or int8 "
+      "q and k with an 8- or 16-bit v",
+      q.dtype(), k.dtype(), v.dtype());
 }
 
 int bound_of(std::string_view name, std::int64_t given, std::int64_t room, bool is_needed) {
@@ -87,7 +94,9 @@ void add_sequences(const qk_attention_args& args, const Lengths& lengths, const 
                    const HeadArgument& k, AttentionProblem& problem) {
   problem.cu_seqlens_q = indices_of(lengths.cu_seqlens_q, 1, "[batch + 1]");
   problem.cu_seqlens_k = indices_of(lengths.cu_seqlens_k, 1, "[batch + 1]");
+  problem.q_lengths = indices_of(lengths.q_lengths, 1, "[batch]");
   problem.kv_lengths = indices_of(lengths.kv_lengths, 1, "[batch]");
+  problem.left_padding = indices_of(lengths.left_padding, 1, "[batch]");
   problem.page_table = indices_of(lengths.page_table, 2, "[batch, pages of a sequence]");
 
   const Argument& counted = q.is_varlen() ? lengths.cu_seqlens_q : q.tensor();
@@ -97,7 +106,9 @@ void add_sequences(const qk_attention_args& args, const Lengths& lengths, const 
     require_equal("batch size", tensor, tensor.size(0) - ends, counted, problem.batches);
   };
   require_batches(lengths.cu_seqlens_k, 1);
+  require_batches(lengths.q_lengths);
   require_batches(lengths.kv_lengths);
+  require_batches(lengths.left_padding);
   require_batches(lengths.page_table);
   if (!k.is_varlen() && !problem.is_paged()) require_batches(k.tensor());
 
@@ -112,7 +123,8 @@ void add_sequences(const qk_attention_args& args, const Lengths& lengths, const 
     problem.page_size = DivisorOf<std::int32_t>(k.tokens());
     key_room *= lengths.page_table.size(1);
   }
-  problem.queries = bound_of("max_seqlen_q", args.max_seqlen_q, q.tokens(), q.is_varlen());
+  problem.queries =
+      bound_of("max_seqlen_q", args.max_seqlen_q, q.tokens(), problem.has_query_lengths());
   problem.keys = bound_of("max_seqlen_k", args.max_seqlen_k, key_room,
                           k.is_varlen() || lengths.kv_lengths.is_present());
   problem.most_queries = max_attention_extent;
@@ -164,7 +176,7 @@ struct Attention {
     const HeadArgument values(v.values, keys.is_varlen(), lengths.key_axes());
     memory.reads({q.values, q.scales, q.block_offsets, k.values, k.scales, k.block_offsets,
                   v.values, v.scales, v.block_offsets, lengths.cu_seqlens_q, lengths.cu_seqlens_k,
-                  lengths.kv_lengths, lengths.page_table});
+                  lengths.q_lengths, lengths.kv_lengths, lengths.left_padding, lengths.page_table});
 
     Problem problem{};
     problem.heads = queries.heads();
@@ -181,8 +193,7 @@ struct Attention {
     problem.fast_accumulate = args.fast_accumulate != 0 && !problem.batch_invariant;
 
     const bool is_mla = shows_mla_view(problem) && k.values.dtype() == v.values.dtype();
-    check_head_size(queries, max_mla_head_size, is_mla);
-    check_head_size(values, max_mla_value_size, is_mla);
+    check_head_sizes(queries, values, is_mla);
     add_sequences(args, lengths, queries, keys, problem);
     check_shapes(queries, keys, values);
     check_types(q.values, k.values, v.values);
@@ -202,7 +213,7 @@ struct Attention {
 
   /// On a GPU, prefill and decode want different kernels.
   static std::optional<Problem> split_off(Problem& problem, const DeviceProperties& device) {
-    const bool may_mix = problem.cu_seqlens_q.is_present() && problem.queries > max_decode_queries;
+    const bool may_mix = problem.has_query_lengths() && problem.queries > max_decode_queries;
     if (!device.is_gpu || !may_mix) return std::nullopt;
     // Varlen keys mean prefill, where a short sequence costs less than another launch.
     if (!problem.batch_invariant && !problem.kv_lengths.is_present()) return std::nullopt;

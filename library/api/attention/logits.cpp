@@ -49,6 +49,11 @@ void add_mask(const qk_attention_args& args, AttentionProblem& problem) {
   problem.window_left = window_side(args, "window_left", args.window_left);
   problem.window_right = window_side(args, "window_right", args.window_right);
   if (args.causal != 0) problem.window_right = 0;
+  if (args.chunk_size < 0) {
+    fail(Status::invalid, "chunk_size is {}; use a number of keys, or 0 for none", args.chunk_size);
+  }
+  problem.has_chunks = args.chunk_size > 0;
+  problem.chunk_size = DivisorOf(clamped(args.chunk_size, 1, max_attention_extent));
 }
 
 /// Axes are matched from the last, and a length that is only a bound may be exceeded.
@@ -58,7 +63,7 @@ LogitBias bias_of(const Argument& bias, const AttentionProblem& problem) {
   bias.require_built_type();
   const std::array<std::int64_t, 4> full{problem.batches, problem.heads, problem.queries,
                                          problem.keys};
-  const std::array is_bound{false, false, problem.cu_seqlens_q.is_present(),
+  const std::array is_bound{false, false, problem.has_query_lengths(),
                             problem.cu_seqlens_k.is_present() || problem.kv_lengths.is_present()};
   std::array<std::int64_t, 4> strides{};
   bool broadcasts = bias.rank() <= 4;

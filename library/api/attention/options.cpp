@@ -67,7 +67,7 @@ std::string type_options(const qk_attention_args& args, const AttentionProblem& 
   const auto k = name(args.k, problem.k_scales, problem.key_tokens, problem.is_paged());
   const auto v = name(args.v, problem.v_scales, problem.key_tokens, problem.is_paged());
   std::string options = formatted("--type {}", problem.input_type);
-  if (problem.value_type != problem.input_type) {
+  if (problem.value_type != problem.input_type || problem.input_type == DType::int8) {
     options += formatted(" --value-type {}", problem.value_type);
   }
   options += formatted(" --scale {}", k);
@@ -87,6 +87,7 @@ std::string logit_options(const AttentionProblem& problem) {
     options += problem.window_right == 0 ? " --causal"
                                          : formatted(" --window-right {}", problem.window_right);
   }
+  if (problem.has_chunks) options += formatted(" --chunk-size {}", problem.chunk_size.value());
   options += flag(problem.is_top_left, " --top-left");
   if (problem.softcap != 0) {
     // The option takes whole numbers, and the cap's size has no effect on speed.

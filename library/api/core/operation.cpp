@@ -57,6 +57,7 @@ qk_tensor claim_workspace(const Instance& instance, const Request& request,
   if (needed == 0) return {};
   const std::size_t given = workspace_bytes_of(context);
   if (given < needed) {
+    if (!instance.needs_workspace(request.problem)) return {};
     fail(
         Status::workspace_too_small,
         "the context has {} bytes of workspace, but {} needs {}; plan() gives the size to allocate",
@@ -76,8 +77,12 @@ void launch(const Instance& instance, const Request& request, const qk_context& 
       uses_default_threads ? cpu::default_threads() : static_cast<int>(context.threads);
   std::optional<cpu::DefaultFloatMode> float_mode;
   if (!request.device.is_gpu) float_mode.emplace();
-  instance.run(request.problem,
-               {request.device, context.stream, context.workspace, threads, {context.index_error}});
+  instance.run(request.problem, {request.device,
+                                 context.stream,
+                                 context.workspace,
+                                 workspace_bytes_of(context),
+                                 threads,
+                                 {context.index_error}});
 }
 
 void log_choice(const Instance& instance, const Request& request,

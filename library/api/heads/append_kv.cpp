@@ -2,6 +2,7 @@
 #include "quantkernels/append_kv.h"
 
 #include <array>
+#include <span>
 
 #include "api/core/operation.hpp"
 #include "api/heads/output.hpp"
@@ -46,8 +47,11 @@ Part part_of(const HeadArgument& input, const OperandArgument& output, const Hea
   const Argument& rows = input.tensor();
   require_equal("head count", output.values, values.heads(), rows, input.heads());
   require_equal("head size", output.values, values.head_size(), rows, input.head_size());
-  Part part{input.view(), head_output(output, values, !values.is_varlen()), input.heads(),
-            input.head_size()};
+  Part part{input.view(),
+            head_output(output, values, !values.is_varlen()),
+            input.heads(),
+            input.head_size(),
+            {}};
   part.output.computes_scales = !token_scales_given && output.block[values.token_axis()] == 1;
   if (part.output.computes_scales && !has_own_scales(output, values, 1)) {
     fail(Status::unsupported,
@@ -110,23 +114,36 @@ void add_queries(const qk_append_kv_args& args, const Argument& k, AppendKvProbl
   if (!q.is_same_view(q_out.values)) memory.reads({q});
 }
 
-Indices one_per_token(const Argument& indices, const Argument& k) {
+Indices one_per_token(const Argument& indices, const Argument& k, std::string_view axes) {
   indices.require_present();
-  const Indices view = indices_of(indices, 1, "[tokens]");
+  const Indices view = indices_of(indices, 1, axes);
   indices.require_shape(k.shape().first(1), k.described());
   return view;
+}
+
+Indices positions_of(const Argument& positions, const Argument& axes, const Argument& k) {
+  if (!axes.is_present()) {
+    const Indices row = one_per_token(positions, k, "[tokens], or [axes, tokens] with rotary_axes");
+    return {row.data, 0, row.stride, row.type};
+  }
+  positions.require_present();
+  const Indices rows = indices_of(positions, 2, "[axes, tokens], since rotary_axes is given");
+  require_equal("length", positions, positions.size(1), k, k.size(0));
+  return rows;
 }
 
 Rope rotary_of(const qk_append_kv_args& args, const Argument& k, MemoryUse& memory) {
   const Argument positions("positions", args.positions);
   const Argument cos("cos", args.cos);
   const Argument sin("sin", args.sin);
+  const Argument axes("rotary_axes", args.rotary_axes);
   if (args.rotary_layout != QK_ROTARY_HALF_SPLIT && args.rotary_layout != QK_ROTARY_INTERLEAVED) {
     fail(Status::invalid, "rotary_layout is {}; use QK_ROTARY_HALF_SPLIT or QK_ROTARY_INTERLEAVED",
          args.rotary_layout);
   }
-  if (!positions.is_present() && !cos.is_present() && !sin.is_present()) return {};
-  memory.reads({positions, cos, sin});
+  if (!positions.is_present() && !cos.is_present() && !sin.is_present() && !axes.is_present())
+    return {};
+  memory.reads({positions, cos, sin, axes});
   for (const Argument* table : {&cos, &sin}) {
     table->require_present();
     table->require_rank(2, "[positions, pairs]");
@@ -144,7 +161,10 @@ Rope rotary_of(const qk_append_kv_args& args, const Argument& k, MemoryUse& memo
          "{} turns {} columns from column {}, but {} has {}; give one entry for each pair",
          cos.described(), 2 * cos.size(1), offset, k.described(), k.size(2));
   }
-  return {.positions = one_per_token(positions, k),
+  if (axes.is_present()) axes.require_shape(cos.shape().last(1), cos.described());
+  return {.positions = positions_of(positions, axes, k),
+          .pair_axes = indices_of(axes, 1, "[pairs]"),
+          .axes = axes.is_present() ? static_cast<int>(positions.size(0)) : 1,
           .cos = {cos.data(), cos.stride(0)},
           .sin = {sin.data(), sin.stride(0)},
           .is_fp32 = cos.dtype() == DType::fp32,
@@ -167,11 +187,16 @@ struct AppendKv {
     add_cache(args, k, problem, memory);
     add_queries(args, k, problem, memory);
     const Part& keys = problem.parts[Problem::keys];
-    problem.slots = one_per_token(slots, k);
+    problem.slots = one_per_token(slots, k, "[tokens]");
     problem.rotary = rotary_of(args, k, memory);
     if (args.hadamard != 0) problem.hadamard = Hadamard::for_size(keys.size);
     problem.k_mean = mean_of(mean, "tokens", problem.tokens, keys.heads, keys.size);
-    memory.reads({slots, mean});
+    const Argument smoothing("smoothing", args.smoothing);
+    if (smoothing.is_present()) smoothing.require_shape(k.shape().last(2), k.described());
+    for (Part& part : std::span(problem.parts).first(Problem::values)) {
+      part.smoothing = channel_factors_of(smoothing, part.heads, keys.size);
+    }
+    memory.reads({slots, mean, smoothing});
     return problem;
   }
 
@@ -180,13 +205,15 @@ struct AppendKv {
     const Rope& rotary = problem.rotary;
     return formatted(
         "--tokens {} --heads {} --kv-heads {} --head-size {} --value-size {} --page-size {} "
-        "--type {} --cache-type {} --rotary-pairs {}{}{}{}",
+        "--type {} --cache-type {} --rotary-pairs {}{}{}{}{}{}",
         problem.tokens, queries.heads, keys.heads, keys.size, values.size,
         problem.page_size.value(), problem.input_type,
         problem.codes_type != DType::none ? problem.codes_type : problem.input_type, rotary.pairs,
         rotary.is_interleaved ? " --interleaved" : "",
         problem.hadamard.rotates() ? " --hadamard" : "",
-        keys.output.computes_scales ? " --token-scales" : "");
+        keys.output.computes_scales ? " --token-scales" : "",
+        rotary.pair_axes.is_present() ? formatted(" --rotary-axes {}", rotary.axes) : "",
+        keys.smoothing.is_present() ? " --smoothing" : "");
   }
 };
 

@@ -27,9 +27,9 @@ HeadArgument output_of(const Argument& out) {
   out.require_present();
   out.require_type(accepted::merge_attention::input);
   const HeadArgument heads(out, out.rank() == 3, "[batch, queries, heads, value size]");
-  if (heads.head_size() < 1 || heads.head_size() > max_mla_value_size) {
+  if (heads.head_size() < 1 || heads.head_size() > max_head_size) {
     fail(Status::unsupported, "{} has value size {}; use 1 to {}", out.described(),
-         heads.head_size(), max_mla_value_size);
+         heads.head_size(), max_head_size);
   }
   return heads;
 }

@@ -6,7 +6,6 @@
 #include "api/core/operation.hpp"
 #include "api/heads/output.hpp"
 #include "base/messages.hpp"
-#include "problem/attention.hpp"
 #include "problem/quantize_heads.hpp"
 
 namespace quantkernels::api::heads {
@@ -14,9 +13,9 @@ namespace {
 
 void check_input(const HeadArgument& input, const Argument& cu_seqlens) {
   input.tensor().require_type(accepted::quantize_heads::input);
-  if (input.head_size() < 1 || input.head_size() > max_head_size) {
+  if (input.head_size() < 1 || input.head_size() > QuantizeHeadsProblem::max_size) {
     fail(Status::unsupported, "{} has head size {}; use 1 to {}", input.tensor().described(),
-         input.head_size(), max_head_size);
+         input.head_size(), QuantizeHeadsProblem::max_size);
   }
   if (cu_seqlens.is_present() && cu_seqlens.is_empty()) {
     fail(Status::invalid, "cu_seqlens is empty; give each sequence's start, and then the end");
@@ -87,7 +86,9 @@ struct QuantizeHeads {
       fail(Status::invalid, "{} is shared by {} sequences; give each its own, or set mean_given",
            mean.described(), problem.batches);
     }
-    memory.reads({input, cu_seqlens});
+    const Argument factors("channel_factors", args.channel_factors);
+    problem.factors = channel_factors_of(factors, problem.heads, problem.size);
+    memory.reads({input, cu_seqlens, factors});
     memory.writes({output.values});
     memory.uses(output.scales, args.scales_given == 0);
     memory.uses(mean, problem.computes_mean);
@@ -98,11 +99,12 @@ struct QuantizeHeads {
     const bool is_varlen = problem.cu_seqlens.is_present();
     constexpr std::array reaches{"pertoken", "blockscale", "perhead"};
     return formatted(
-        "--batch {} --tokens {} --heads {} --head-size {} --type {} --out-type {} --scale {}{}{}",
+        "--batch {} --tokens {} --heads {} --head-size {} --type {} --out-type {} --scale {}{}{}{}",
         is_varlen ? 1 : problem.batches, problem.tokens, problem.heads, problem.size,
         problem.input_type, problem.codes_type, reaches.at(static_cast<int>(problem.reach)),
         problem.hadamard.rotates() ? " --hadamard" : "",
-        problem.mean.is_present ? " --remove-mean" : "");
+        problem.mean.is_present ? " --remove-mean" : "",
+        problem.factors.is_present() ? " --channel-factors" : "");
   }
 };
 

@@ -113,7 +113,7 @@ void write_row(const AttentionProblem& problem, const Sequence& sequence, QueryH
 inline void write_results(const AttentionProblem& problem, const Task& task,
                           const BlockTotals& totals) {
   const Sequence& sequence = task.sequence;
-  std::array<float, max_mla_value_size> mean{};
+  std::array<float, max_head_size> mean{};
   for (int row = 0; row < task.rows(); ++row) {
     const QueryHead place = task.place(row);
     if (problem.sinks.is_present) totals[row].add_sink(problem.sinks.at(0, place.head));

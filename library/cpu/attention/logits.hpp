@@ -101,6 +101,11 @@ class LogitMaker {
       }
       return;
     }
+    if (bias.type == DType::boolean) {
+      const MaskByte* mask = bias.row<MaskByte>(sequence_.index, row.head, row.query) + first_key;
+      std::transform(mask + unmasked.begin, mask + unmasked.end, bias_.data() + unmasked.begin,
+                     [](MaskByte byte) { return static_cast<float>(byte); });
+    }
     with_built_type<float, Fp16, Bf16>(bias.type, [&]<class T>() HWY_ATTR {
       convert(bias.row<T>(sequence_.index, row.head, row.query) + first_key + unmasked.begin,
               bias_.data() + unmasked.begin, unmasked.end - unmasked.begin);

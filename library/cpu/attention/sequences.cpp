@@ -15,27 +15,48 @@ void check_bound(char axis, int index, std::int64_t length, int bound) {
        axis, index, length, bound);
 }
 
-void check_lengths(const AttentionProblem& problem, int index) {
-  if (problem.cu_seqlens_q.is_present()) {
-    check_bound('q', index,
-                check_starts("cu_seqlens_q", problem.cu_seqlens_q, index, problem.query_tokens),
-                problem.queries);
-  }
+void check_queries(const AttentionProblem& problem, int index) {
+  const bool is_varlen = problem.cu_seqlens_q.is_present();
+  const std::int64_t room =
+      is_varlen ? check_starts("cu_seqlens_q", problem.cu_seqlens_q, index, problem.query_tokens)
+                : problem.queries;
+  if (!problem.q_lengths.is_present()) return check_bound('q', index, room, problem.queries);
+
+  const std::int64_t length = problem.q_lengths.at(index);
+  const std::int64_t most = std::min<std::int64_t>(room, problem.queries);
+  if (length >= 0 && length <= most) return;
+  fail(Status::invalid, "q_lengths[{}] is {}; use 0 to {}, the most that {} and max_seqlen_q allow",
+       index, length, most, is_varlen ? "cu_seqlens_q" : "q's length");
+}
+
+/// Returns their number.
+int check_keys(const AttentionProblem& problem, int index) {
   const bool is_varlen = problem.cu_seqlens_k.is_present();
   const std::int64_t room =
       is_varlen ? check_starts("cu_seqlens_k", problem.cu_seqlens_k, index, problem.key_tokens)
                 : problem.keys;
-  if (!problem.kv_lengths.is_present()) return check_bound('k', index, room, problem.keys);
+  if (!problem.kv_lengths.is_present()) {
+    check_bound('k', index, room, problem.keys);
+    return static_cast<int>(room);
+  }
 
   const std::int64_t length = problem.kv_lengths.at(index);
   const std::int64_t most = std::min<std::int64_t>(room, problem.keys);
-  if (length >= 0 && length <= most) return;
+  if (length >= 0 && length <= most) return static_cast<int>(length);
   fail(Status::invalid,
        "kv_lengths[{}] is {}; use 0 to {}, the most that {} and max_seqlen_k allow", index, length,
        most,
        is_varlen            ? "cu_seqlens_k"
        : problem.is_paged() ? "page_table's width"
                             : "k's length");
+}
+
+void check_padding(const AttentionProblem& problem, int index, int keys) {
+  const std::int64_t padding =
+      problem.left_padding.is_present() ? problem.left_padding.at(index) : 0;
+  if (padding >= 0 && padding <= keys) return;
+  fail(Status::invalid, "left_padding[{}] is {}; use 0 to {}, the sequence's keys", index, padding,
+       keys);
 }
 
 void check_block_offset(char name, const HeadScales& scales, int index, int tokens) {
@@ -60,18 +81,13 @@ void check_pages(const AttentionProblem& problem, const Sequence& sequence) {
 }  // namespace
 
 Sequence checked_sequence(const AttentionProblem& problem, int index) {
-  check_lengths(problem, index);
+  check_queries(problem, index);
+  const int keys = check_keys(problem, index);
+  check_padding(problem, index, keys);
   const Sequence sequence = problem.sequence(index);
   check_block_offset('q', problem.q_scales, index, sequence.queries);
-  if (problem.cu_seqlens_k.is_present()) {
-    // A bad offset has already cleared `sequence.keys`.
-    const Indices& starts = problem.cu_seqlens_k;
-    const auto keys =
-        static_cast<int>(problem.kv_lengths.is_present() ? problem.kv_lengths.at(index)
-                                                         : starts.at(index + 1) - starts.at(index));
-    check_block_offset('k', problem.k_scales, index, keys);
-    check_block_offset('v', problem.v_scales, index, keys);
-  }
+  check_block_offset('k', problem.k_scales, index, keys);
+  check_block_offset('v', problem.v_scales, index, keys);
   check_pages(problem, sequence);
   return sequence;
 }

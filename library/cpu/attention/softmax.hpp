@@ -79,7 +79,7 @@ class RowTotal {
 
   /// A sink adds to the denominator alone.
   void add_sink(double logit) {
-    static constexpr std::array<float, max_mla_value_size> zeros{};
+    static constexpr std::array<float, max_head_size> zeros{};
     add(logit, 1, zeros.data());
   }
 

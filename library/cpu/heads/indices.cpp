@@ -8,6 +8,11 @@ namespace quantkernels::cpu::heads {
 void check_slots_and_positions(const AppendKvProblem& problem) {
   const Rope& rotary = problem.rotary;
   const bool has_queries = problem.parts[AppendKvProblem::queries].heads > 0;
+  for (int pair = 0; pair < rotary.pairs; ++pair) {
+    if (rotary.axis_of(pair) >= 0) continue;
+    fail(Status::invalid, "rotary_axes[{}] is {}, but positions has {} rows; use one of them", pair,
+         rotary.pair_axes.at(pair), rotary.axes);
+  }
   for (int token = 0; token < problem.tokens; ++token) {
     const std::int64_t slot = problem.slots.at(token);
     if (problem.has_bad_slot(token)) {
@@ -15,9 +20,11 @@ void check_slots_and_positions(const AppendKvProblem& problem) {
            token, slot, problem.slot_count);
     }
     const bool turns = rotary.positions.is_present() && (has_queries || slot != QK_NO_SLOT);
-    if (turns && rotary.position_of(token) < 0) {
-      fail(Status::invalid, "positions[{}] is {}, but cos and sin have {} rows; use one of them",
-           token, rotary.positions.at(token), rotary.table_rows);
+    for (int axis = 0; turns && axis < rotary.axes; ++axis) {
+      if (rotary.position_of(token, axis) >= 0) continue;
+      fail(Status::invalid, "positions[{}{}] is {}, but cos and sin have {} rows; use one of them",
+           rotary.pair_axes.is_present() ? formatted("{}, ", axis) : "", token,
+           rotary.positions.at(axis, token), rotary.table_rows);
     }
   }
 }

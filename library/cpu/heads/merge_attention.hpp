@@ -36,7 +36,7 @@ class MergeAttention {
  private:
   static void merge(const Problem& problem, RowPlace place) {
     const float largest = problem.largest_lse(place);
-    std::array<float, max_mla_value_size> sums{};
+    std::array<float, max_head_size> sums{};
     float total = 0;
     for (const auto& [out, lse] : std::span(problem.parts, problem.part_count)) {
       const float weight = std::exp(*place.in<const float>(lse) - largest);

@@ -61,7 +61,7 @@ class QuantizeHeads {
     MagnitudeBits amax() const {
       MagnitudeBits amax = 0;
       for (int token = tile_.first; token < end(); ++token) {
-        amax = std::max(amax, centred(token).amax());
+        amax = std::max(amax, prepared(token).amax());
       }
       return amax;
     }
@@ -72,7 +72,7 @@ class QuantizeHeads {
       if (tile_.tokens == 0 && !computes_shared) return;
       const float shared = is_per_token ? 0 : multiplier(tile_.first, computes_shared ? amax() : 0);
       for (int token = tile_.first; token < end(); ++token) {
-        const HeadRow row = centred(token);
+        const HeadRow row = prepared(token);
         row.store(problem_.output.values.row<typename Config::Codes>(tile_.sequence, token, head_),
                   is_per_token ? multiplier(token, row.amax()) : shared);
       }
@@ -92,9 +92,10 @@ class QuantizeHeads {
       return row;
     }
 
-    HeadRow centred(int token) const {
+    HeadRow prepared(int token) const {
       HeadRow row = rotated(token);
       if (problem_.mean.is_present) row.subtract(problem_.mean.address(tile_.sequence, head_));
+      if (problem_.factors.is_present()) row.multiply(problem_.factors.row(head_));
       return row;
     }
 

@@ -39,6 +39,12 @@ class HeadRow {
     for (int column = 0; column < size_; ++column) storage_[column] -= mean[column];
   }
 
+  void multiply(const float* factors, bool by_reciprocals = false) {
+    for (int column = 0; column < size_; ++column) {
+      storage_[column] *= by_reciprocals ? 1 / factors[column] : factors[column];
+    }
+  }
+
   void add_to(float* sums) const {
     for (int column = 0; column < size_; ++column) sums[column] += storage_[column];
   }

@@ -6,6 +6,7 @@
 
 #include "gpu/arch/convert.hpp"
 #include "gpu/arch/e4m3_to_fp16.hpp"
+#include "gpu/arch/memory.hpp"
 
 namespace quantkernels::gpu::inline arch {
 
@@ -74,6 +75,14 @@ QK_DEVICE std::uint16_t half_of(std::uint32_t word) {
 /// One half of a word of four bytes, as Fp16 or Bf16.
 template <class From, class To, bool is_high>
 QK_DEVICE std::uint32_t widen_pair(std::uint32_t word) {
+#if !defined(QK_HIP)
+  if constexpr (std::is_same_v<From, std::int8_t> && std::is_same_v<To, Fp16>) {
+    // In fp16's mantissa, a byte is worth 1024 more.
+    std::uint32_t pair = pick_bytes(word ^ 0x80808080U, 0x64646464U, is_high ? 0x4342 : 0x4140);
+    asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(0x64806480U));
+    return pair;
+  }
+#endif
   if constexpr (std::is_same_v<From, std::int8_t>) {
     // A conversion from an integer is slow. In fp32's mantissa, a byte is worth 2^23 more.
     const auto value = [&](std::uint32_t byte) {
@@ -97,6 +106,13 @@ QK_DEVICE std::uint32_t widen_pair(std::uint32_t word) {
     static_assert(std::is_same_v<From, E4M3>);
     return e4m3_pair_to_fp16(half_of<is_high>(word));
   }
+}
+
+/// Eight codes.
+template <class From>
+QK_DEVICE Words<4> widen_to_fp16(std::uint32_t low, std::uint32_t high) {
+  return {{widen_pair<From, Fp16, false>(low), widen_pair<From, Fp16, true>(low),
+           widen_pair<From, Fp16, false>(high), widen_pair<From, Fp16, true>(high)}};
 }
 
 }  // namespace quantkernels::gpu::inline arch

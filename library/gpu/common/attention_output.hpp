@@ -34,6 +34,12 @@ QK_DEVICE RowEnd end_row(const AttentionProblem& problem, int head, SoftmaxRow r
 struct OutputVector {
   static constexpr int size = 8;
 
+  QK_DEVICE static OutputVector read(const float* from) {
+    OutputVector vector;
+    QK_UNROLL for (int i = 0; i < size; ++i) vector.at[i] = from[i];
+    return vector;
+  }
+
   float at[size];
 };
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <limits>
 #include <numbers>
+#include <type_traits>
 
 #include "gpu/arch/convert.hpp"
 #include "gpu/arch/saturating_fma.hpp"
@@ -46,6 +47,7 @@ struct LogitRow {
 enum class Modifiers : std::uint8_t {
   usual,  ///< Those that `check_usual_modifiers` takes, fully unrolled.
   any,    ///< The rest too, in rolled loops. The tile needs `rotate_fragments`.
+  exact,  ///< Likewise, with a soft cap that is as accurate as fp32.
 };
 
 inline Refusal check_usual_modifiers(const AttentionProblem& problem) {
@@ -68,28 +70,30 @@ class LogitTransform {
                            RowOf row_of)
       : problem_(problem), sequence_(sequence), first_key_(first_key), row_of_(row_of) {}
 
-  /// Applies whichever modifiers the problem has. For `any`, the sequence must have a key.
-  template <Modifiers modifiers, LogitTile Tile>
+  /// Applies whichever modifiers the problem has. Unless `usual`, the sequence must have a key. A
+  /// kernel that is short of registers loads a usual bias in several `parts`.
+  template <Modifiers modifiers, int parts = 1, LogitTile Tile>
   QK_DEVICE void modify(Tile& logits) const {
     if (problem_.softcap != 0) cap<modifiers>(logits);
-    if constexpr (modifiers == Modifiers::any) {
+    if constexpr (modifiers != Modifiers::usual) {
       if (problem_.bias.is_present()) {
         logits.rotate_fragments([&](int column) { add_strided_bias(logits, column); });
       }
     } else {
-      if (problem_.bias.type == DType::fp32) add_bias<float>(logits);
-      if (problem_.bias.type == DType::fp16) add_bias<Fp16>(logits);
-      if (problem_.bias.type == DType::bf16) add_bias<Bf16>(logits);
+      if (problem_.bias.type == DType::fp32) add_bias<float, parts>(logits);
+      if (problem_.bias.type == DType::fp16) add_bias<Fp16, parts>(logits);
+      if (problem_.bias.type == DType::bf16) add_bias<Bf16, parts>(logits);
+      if (problem_.bias.type == DType::boolean) add_bias<MaskByte, parts>(logits);
     }
     if (problem_.alibi_slopes.is_present) add_alibi(logits);
   }
 
   /// Gives −∞ to the masked keys, whatever their logits were.
-  template <LogitTile Tile>
+  template <bool takes_chunks = true, LogitTile Tile>
   QK_DEVICE void mask(Tile& logits) const {
     QK_UNROLL for (int i = 0; i < Tile::lane_rows; ++i) {
       const auto is_masked =
-          masked_columns<Tile>(problem_.visible_keys(sequence_, row_of_(i).query));
+          masked_columns<Tile>(problem_.visible_keys<takes_chunks>(sequence_, row_of_(i).query));
       QK_UNROLL for (int j = 0; j < Tile::lane_columns; ++j) {
         if (is_masked(j)) logits(i, j) = minus_infinity;
       }
@@ -118,9 +122,10 @@ class LogitTransform {
   QK_DEVICE void cap(Tile& logits) const {
     const float limit = problem_.softcap * log2_e;
     const SoftCap capped(limit);
-    if (modifiers == Modifiers::usual || limit <= SoftCap::largest_modest_cap) {
+    if (modifiers == Modifiers::usual ||
+        (modifiers == Modifiers::any && limit <= SoftCap::largest_modest_cap)) {
       for_each_logit(logits, [&](float& logit, int, int) { logit = capped.by_exponential(logit); });
-    } else if constexpr (modifiers == Modifiers::any) {
+    } else if constexpr (modifiers != Modifiers::usual) {
       logits.rotate_fragments([&](int /*column*/) {
         QK_UNROLL for (int i = 0; i < Tile::lane_rows; ++i) {
           QK_UNROLL for (int j = 0; j < Tile::fragment_columns; ++j) logits(i, j) =
@@ -136,20 +141,35 @@ class LogitTransform {
   }
 
   template <class Bias>
+  QK_DEVICE static float value_of(Bias bias) {
+    if constexpr (std::is_same_v<Bias, MaskByte>) {
+      return static_cast<float>(bias);
+    } else {
+      return widen(bias);
+    }
+  }
+
+  template <class Bias>
   QK_DEVICE const Bias* bias_row(int i) const {
     const LogitRow row = row_of_(i);
     return problem_.bias.row<Bias>(sequence_.index, row.head, row.query);
   }
 
-  template <class Bias, class Tile>
+  template <class Bias, int parts, class Tile>
   QK_DEVICE void add_bias(Tile& logits) const {
+    constexpr int part_columns = Tile::lane_columns / parts;
     const int lane_key = first_key_ + Tile::first_column();
     const int keys_left = sequence_.keys - lane_key;
-    QK_UNROLL for (int i = 0; i < Tile::lane_rows; ++i) {
-      const Bias* bias = bias_row<Bias>(i) + lane_key;
-      QK_UNROLL for (int j = 0; j < Tile::lane_columns; ++j) {
-        const int column = Tile::column_offset(j);
-        logits(i, j) = with_bias(logits(i, j), widen(column < keys_left ? bias[column] : Bias{}));
+    QK_UNROLL for (int first = 0; first < Tile::lane_columns; first += part_columns) {
+      // The branch keeps the assembler from starting all the loads at once.
+      if (first > 0 && Tile::column_offset(first) >= keys_left) break;
+      QK_UNROLL for (int i = 0; i < Tile::lane_rows; ++i) {
+        const Bias* bias = bias_row<Bias>(i) + lane_key;
+        QK_UNROLL for (int j = first; j < first + part_columns; ++j) {
+          const int column = Tile::column_offset(j);
+          logits(i, j) =
+              with_bias(logits(i, j), value_of(column < keys_left ? bias[column] : Bias{}));
+        }
       }
     }
   }
@@ -164,12 +184,14 @@ class LogitTransform {
         const Bias* from = bias_row<Bias>(i);
         QK_UNROLL for (int j = 0; j < Tile::fragment_columns; ++j) {
           const int key = lane_key + Tile::column_offset(j);
-          bias[i][j] = widen(
+          bias[i][j] = value_of(
               from[(key < sequence_.keys ? key : sequence_.keys - 1) * problem_.bias.key_stride]);
         }
       }
     };
-    problem_.bias.type == DType::fp32 ? load(float{}) : load(Bf16{});
+    problem_.bias.type == DType::fp32      ? load(float{})
+    : problem_.bias.type == DType::boolean ? load(MaskByte{})
+                                           : load(Bf16{});
     QK_UNROLL for (int i = 0; i < Tile::lane_rows; ++i) {
       QK_UNROLL for (int j = 0; j < Tile::fragment_columns; ++j) {
         // An fp16 was read as the upper half of a float.

@@ -12,20 +12,21 @@ namespace quantkernels::gpu::inline common {
 /// A kernel's tiles make an invalid sequence NaN, but reach only to `max_seqlen_q`.
 QK_DEVICE void mark_rows_past_bound(const AttentionProblem& problem, int index, int lane,
                                     int lanes) {
-  if (!problem.cu_seqlens_q.is_present()) return;
-  const TokenSpan span = varlen_span(problem.cu_seqlens_q, index, problem.query_tokens);
+  const TokenSpan span = problem.given_queries(index);
   if (span.length > problem.most_queries) return;
 #pragma unroll 1
   for (int query = problem.queries; query < span.length; ++query) {
 #pragma unroll 1
     for (int head = 0; head < problem.heads; ++head) {
       const int token = span.first + query;
-      const std::int64_t row = token * problem.out.token_stride + head * problem.out.head_stride;
+      const std::int64_t row = index * problem.out.batch_stride + token * problem.out.token_stride +
+                               head * problem.out.head_stride;
 #pragma unroll 1
       for (int at = lane; at < problem.value_size; at += lanes) {
         store_nan(problem.out.data, row + at, problem.out_type);
       }
-      if (problem.lse.data != nullptr) *problem.lse.row<float>(0, token, head) = __builtin_nanf("");
+      if (problem.lse.data != nullptr)
+        *problem.lse.row<float>(index, token, head) = __builtin_nanf("");
     }
   }
 }

@@ -22,15 +22,17 @@ def append_kv(
     sin: Tensor | None = None,
     rotary_interleaved: bool = False,
     rotary_offset: int = 0,
+    rotary_axes: Tensor | None = None,
     hadamard: bool = False,
     k_mean: Tensor | None = None,
+    smoothing: Tensor | None = None,
     token_scales_given: bool = False,
 ) -> None:
     """Quantises new keys and values into their slots of a KV cache, in one launch.
 
-    q and k get RoPE and then the Hadamard rotation. Then `k_mean` is subtracted from k. Each
-    destination has the inputs' type, or the call's one 8-bit type. No input may require a
-    gradient.
+    q and k get RoPE and then the Hadamard rotation. Then `k_mean` is subtracted from k, and last
+    comes the smoothing. Each destination has the inputs' type, or the call's one 8-bit type. No
+    input may require a gradient.
 
     Args:
         k: [tokens, kv heads, head size], in fp32, fp16 or bf16
@@ -41,13 +43,16 @@ def append_kv(
         slots: int32 or int64 [tokens]: `page * page size + offset`, or -1 to skip the token.
         q: [tokens, heads, head size]. It is changed in place unless there is a `q_out`.
         q_out: Gets the queries. Scales with block `(1, 1, 0)` are computed.
-        positions: int32 or int64 [tokens]: each token's row of `cos` and `sin`.
+        positions: int32 or int64 [tokens]: each token's row of `cos` and `sin`. With `rotary_axes`
+            it is [axes, tokens].
         cos: [positions, pairs], in fp32 or the inputs' type
         sin: Likewise.
         rotary_interleaved: RoPE pairs column 2i with 2i + 1, instead of i with i + pairs.
         rotary_offset: The first of the `2 * pairs` columns that RoPE rotates.
+        rotary_axes: int32 or int64 [pairs]: each pair's row of `positions`, for multimodal RoPE.
         hadamard: Rotates q and k as `quantize_heads` does.
         k_mean: fp32 [tokens or 1, 1, kv heads, head size]
+        smoothing: fp32 [kv heads, head size]. It divides k and multiplies q, which keeps q·k.
         token_scales_given: Reads scales per token too.
     """
     call = Call("append_kv")
@@ -69,6 +74,7 @@ def append_kv(
         call.optional("sin", sin),
         read_flag("append_kv: rotary_interleaved", rotary_interleaved),
         rotary_offset,
+        call.optional("rotary_axes", rotary_axes),
     )
     call.require_no_gradient("the cache is written")
     _operators.append_kv(
@@ -84,6 +90,7 @@ def append_kv(
         hadamard,
         k_mean,
         scales_given,
+        smoothing,
         in_place,
     )
 

@@ -22,6 +22,7 @@ from quantkernels._formats import ATTENTION_OUT_TYPES, FORMAT_OF
 class _Options(TypedDict, total=False):
     causal: bool
     window: tuple[int, int] | None
+    chunk_size: int | None
     mask_alignment: str
     softmax_scale: float | None
     softcap: float | None
@@ -33,7 +34,9 @@ class _Options(TypedDict, total=False):
     cu_seqlens_k: Tensor | None
     max_seqlen_q: int | None
     max_seqlen_k: int | None
+    q_lengths: Tensor | None
     kv_lengths: Tensor | None
+    left_padding: Tensor | None
     page_table: Tensor | None
     out: Tensor | None
     out_dtype: DType | None
@@ -88,6 +91,7 @@ def attention(
     *,
     causal: bool = False,
     window: tuple[int, int] | None = None,
+    chunk_size: int | None = None,
     mask_alignment: str = "bottom_right",
     softmax_scale: float | None = None,
     softcap: float | None = None,
@@ -99,7 +103,9 @@ def attention(
     cu_seqlens_k: Tensor | None = None,
     max_seqlen_q: int | None = None,
     max_seqlen_k: int | None = None,
+    q_lengths: Tensor | None = None,
     kv_lengths: Tensor | None = None,
+    left_padding: Tensor | None = None,
     page_table: Tensor | None = None,
     out: Tensor | None = None,
     out_dtype: DType | None = None,
@@ -110,9 +116,9 @@ def attention(
 ) -> Operand | tuple[Operand, Tensor]:
     """Computes `softmax(softmax_scale * q @ k.T) @ v` for each head. It has no backward.
 
-    The operands have one type (fp32, fp16, bf16, e4m3 or e4m3fnuz), or q has 16 bits over 8-bit k
-    and v, or q and k are int8 with a 16-bit v. 8-bit operands may be scaled per tensor, head, page,
-    128 tokens or token.
+    The operands have one type (fp32, fp16, bf16, e4m3, e4m3fnuz or int8), or q has 16 bits over
+    8-bit k and v, or q and k are int8 with an 8- or 16-bit v. 8-bit operands may be scaled per
+    tensor, head, page, 128 tokens or token.
 
     Args:
         q: [batch, queries, heads, head size], or [tokens, heads, head size] if varlen.
@@ -122,11 +128,13 @@ def attention(
         causal: Masks the keys past the diagonal, which `mask_alignment` places. A fully masked row
             gives 0.
         window: A sliding window: keys before and after the diagonal; -1 is unbounded.
+        chunk_size: Chunked attention: a query sees only the chunk of keys that its diagonal is in.
         mask_alignment: "bottom_right" aligns a sequence's last query with its last key, and
             "top_left" the first with the first.
         softmax_scale: By default 1 / sqrt(head size).
         softcap: Turns each logit s into `softcap * tanh(s / softcap)`.
-        bias: Added to the logits; broadcast to [batch, heads, queries, keys].
+        bias: Added to the logits; broadcast to [batch, heads, queries, keys]. A boolean one masks
+            the keys where it is False.
         alibi_slopes: fp32 [heads] or [batch, heads].
         sinks: fp32 [heads]: a logit that adds to the softmax's denominator alone.
         k_mean: fp32 [batch or 1, 1, kv heads, head size]: the mean subtracted from k.
@@ -136,7 +144,9 @@ def attention(
         cu_seqlens_k: The same for k and v.
         max_seqlen_q: An upper bound on a sequence's queries. A tight one saves work.
         max_seqlen_k: The same for its keys.
+        q_lengths: [batch]: each sequence uses its first rows of q. The rest are in no sequence.
         kv_lengths: [batch]: each sequence's keys in a KV cache, the new tokens included.
+        left_padding: [batch]: how many of those keys, from the first, are masked.
         page_table: [batch, pages of a sequence]; needs `kv_lengths`. Indices are int32 or int64.
         out: Takes the result, and decides its type. Its last stride is 1.
         out_dtype: By default q's type; for an 8-bit q, bf16, or fp32 in a build without bf16.
@@ -156,11 +166,6 @@ def attention(
         cu_seqlens_k, (k, v) = read_sequences(call, "cu_seqlens_k", cu_seqlens_k, {"k": k, "v": v})
     q_parts = call.operand("q", q, True)
     k_parts, v_parts = call.operand("k", k, True), call.operand("v", v, True)
-    if bias is not None and getattr(bias, "dtype", None) is torch.bool:
-        # Cast to float, PyTorch's boolean mask would only add 1 to the unmasked logits.
-        raise NotImplementedError(
-            "attention: bias is torch.bool; use 0 where a key is seen and -inf where it is hidden"
-        )
     if out_dtype is not None:
         dtype = read_real_type("attention: out_dtype", out_dtype, ATTENTION_OUT_TYPES)
     else:
@@ -177,7 +182,7 @@ def attention(
     lse = None
     if return_lse is not False and read_flag("attention: return_lse", return_lse):
         lse = written.new_empty(*shape[:-3], shape[-2], shape[-3], dtype=torch.float32)
-    if cu_seqlens_q is not None:
+    if cu_seqlens_q is not None or q_lengths is not None:
         # The library does not write the rows in no sequence.
         if out is None:
             written.zero_()
@@ -208,6 +213,9 @@ def attention(
         k_mean,
         batch_invariant,
         fast_accumulate,
+        q_lengths,
+        left_padding,
+        chunk_size,
     )
     output: Operand
     if scales is None or block is None or form is None:

@@ -19,6 +19,7 @@ class _Options(TypedDict, total=False):
     scale: Tensor | float | None
     hadamard: bool
     mean: Tensor | None
+    channel_factors: Tensor | None
     cu_seqlens: Tensor | None
 
 
@@ -39,9 +40,10 @@ def quantize_heads(
     hadamard: bool = False,
     remove_mean: bool = False,
     mean: Tensor | None = None,
+    channel_factors: Tensor | None = None,
     cu_seqlens: Tensor | None = None,
 ) -> Quantized | tuple[Quantized, Tensor]:
-    """Quantises Q or K, after an optional Hadamard rotation and mean subtraction.
+    """Quantises Q or K, after an optional Hadamard rotation, mean subtraction and smoothing.
 
     Args:
         x: [batch, tokens, heads, head size], or [tokens, heads, head size] with `cu_seqlens`
@@ -53,6 +55,8 @@ def quantize_heads(
         remove_mean: Subtracts each sequence's mean over its tokens, after the rotation. It is for
             keys; pass the mean to `attention` as `k_mean`.
         mean: A given mean to subtract instead: fp32 [batch or 1, 1, heads, head size].
+        channel_factors: fp32 [heads or kv heads, head size], which multiply the rest. To smooth,
+            give Q some factors and K their reciprocals.
         cu_seqlens: int32 or int64 [batch + 1]: each sequence's first token, and then the end. The
             result keeps a copy.
 
@@ -77,11 +81,19 @@ def quantize_heads(
         scales = new_scales(codes, blocks, None, restarts, has_unused=starts is not None)
     found = None
     if remove_mean:
-        batch = x.shape[:1] if starts is None else [torch.sym_max(starts.numel() - 1, 0)]
+        batch = x.shape[:1] if starts is None else [max(starts.numel() - 1, 0)]
         found = x.new_empty([*batch, 1, *x.shape[-2:]], dtype=torch.float32)
     output = codes, given, scales if given is None else None, blocks, dtype
     _operators.quantize_heads(
-        call, x, output, hadamard, (mean, found), starts, given is not None, mean is not None
+        call,
+        x,
+        output,
+        hadamard,
+        (mean, found),
+        starts,
+        given is not None,
+        mean is not None,
+        channel_factors,
     )
     operand = keep_sequences(call.quantized(codes, scales, sizes, dtype), starts)
     return operand if found is None else (operand, call.result(found))

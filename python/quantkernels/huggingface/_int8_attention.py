@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from quantkernels._ops.attention import attention
-from quantkernels._ops.quantize import quantize
+from quantkernels._ops.quantize_heads import quantize_heads
 
 # The name of an attention layer's `Int8Attention`, and so a part of its state_dict's keys.
 INT8_ATTENTION = "int8_attention"
@@ -38,14 +38,13 @@ class Int8Attention(torch.nn.Module):
 
     def forward(self, q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:  # noqa: ANN401
         """Has the arguments of `attention`."""
-        mean, smoothing = self.k_mean.float(), self.smoothing.float()
-        q = (q.unflatten(2, (len(mean), -1)) * smoothing[:, None]).flatten(2, 3)
+        mean, smoothing = self.k_mean.float()[None, None], self.smoothing.float()
         # Only a soft cap and sinks depend on the mean, which costs the logits precision.
         if options.get("softcap") is not None or options.get("sinks") is not None:
-            options["k_mean"] = (mean / smoothing)[None, None]
+            options["k_mean"] = mean / smoothing
         out: Tensor = attention(
-            quantize(q, "int8", block=_PER_TOKEN),
-            quantize((k - mean) / smoothing, "int8", block=_PER_TOKEN),
+            quantize_heads(q, "int8", block=_PER_TOKEN, channel_factors=smoothing),
+            quantize_heads(k, "int8", block=_PER_TOKEN, mean=mean, channel_factors=1 / smoothing),
             v if v.element_size() == 2 else v.bfloat16(),
             out_dtype=v.dtype,
             **options,

@@ -22,13 +22,30 @@ QK_DEVICE void arrive_at_cluster() { asm volatile("barrier.cluster.arrive.relaxe
 QK_DEVICE void wait_for_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
 /// The hardware's numbered barriers. 0 is the whole block's.
-enum NamedBarrier : std::uint8_t { consumer_barrier = 1, first_ping_pong_barrier };
+enum NamedBarrier : std::uint8_t {
+  consumer_barrier = 1,
+  first_ping_pong_barrier,
+  first_warpgroup_barrier = 5
+};
 
 /// Waits for a block's consumer warpgroups.
 template <int warpgroups>
 QK_DEVICE void sync_consumers() {
   asm volatile("bar.sync %0, %1;" ::"n"(int{consumer_barrier}), "n"(warpgroups * warpgroup_size)
                : "memory");
+}
+
+/// Waits for the thread's own warpgroup, and tells whether any of its threads passed true.
+QK_DEVICE bool sync_warpgroup(bool vote = false) {
+  std::uint32_t any = 0;
+  asm volatile(
+      "{ .reg .pred vote; setp.ne.u32 vote, %1, 0;\n"
+      "bar.red.or.pred vote, %2, %3, vote; selp.u32 %0, 1, 0, vote; }"
+      : "=r"(any)
+      : "r"(vote ? 1 : 0), "r"(first_warpgroup_barrier + thread_index() / warpgroup_size),
+        "n"(warpgroup_size)
+      : "memory");
+  return any != 0;
 }
 
 /// One lane arrives at a barrier for its whole warp. A race checker does not follow that.

@@ -1,4 +1,4 @@
-// Describing a tensor to TMA (TMA), on the host.
+// Describing a tensor to TMA, on the host.
 #pragma once
 
 #include <cuda.h>

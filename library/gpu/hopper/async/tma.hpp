@@ -46,6 +46,21 @@ QK_DEVICE void tma_load(Tile& tile, const CUtensorMap& map, Corner corner, Barri
   }
 }
 
+/// The same, for a tensor that L2 should treat in another way.
+template <class Tile>
+QK_DEVICE void tma_load(Tile& tile, const CUtensorMap& map, Corner corner, Barrier& arrival,
+                        int row, CachePolicy policy) {
+  QK_UNROLL for (int column = 0; column < Tile::columns; column += Tile::panel_columns) {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        ".L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(
+            shared_address(&tile) + Tile::offset_of(row, column)),
+        "l"(&map), "r"(corner.column + column), "r"(corner.row), "r"(corner.second),
+        "r"(corner.third), "r"(arrival.address()), "l"(policy.bits)
+        : "memory");
+  }
+}
+
 /// Loads the tile of each block of the cluster that has its bit set in `blocks`, and signals each
 /// one's `arrival`. With one bit, that must be this block's.
 template <class Tile>

@@ -9,12 +9,18 @@ QK_DEVICE bool has_live_key(const Work& work, int first_key, int keys) {
   return max(first_key, work.live_keys.begin) < min(first_key + keys, work.live_keys.end);
 }
 
+template <class Shape>
+QK_DEVICE bool holds_tile(KeyRange keys, int first_key) {
+  return first_key >= keys.begin && first_key + Shape::keys <= keys.end;
+}
+
 /// A warp has time for few instructions per tile, so it finds the places of 32 copies at once, one
-/// in each lane.
-template <int tile_keys>
+/// in each lane. A KV cache that `is_streamed` leaves L2 first, and so does not push out the
+/// kernel's code and the partial results.
+template <int tile_keys, bool is_streamed>
 class TileCopies {
  public:
-  QK_DEVICE TileCopies(const Parameters& parameters, const Work& work)
+  QK_DEVICE TileCopies(const CacheParameters& parameters, const Work& work)
       : parameters_(parameters), work_(work) {
     const int end = work.first_key + work.key_tiles * tile_keys;
     look_up(end - (lane_index() + 1) * parameters.keys_per_copy);
@@ -28,7 +34,12 @@ class TileCopies {
       const int count = min(left, warp_size - next_lane_);
       if (static_cast<unsigned>(lane_index() - next_lane_) < static_cast<unsigned>(count)) {
         const int row = static_cast<int>(key_ % unsigned{tile_keys});
-        tma_load(tile, map, {0, place_.token, kv_head, place_.batch}, arrival, row);
+        const Corner corner{0, place_.token, kv_head, place_.batch};
+        if constexpr (is_streamed) {
+          tma_load(tile, map, corner, arrival, row, cache_policy(true));
+        } else {
+          tma_load(tile, map, corner, arrival, row);
+        }
       }
       __syncwarp();
       left -= count;
@@ -48,11 +59,25 @@ class TileCopies {
     if (problem.cu_seqlens_k.is_present()) place_.batch = min(place_.batch, 0);
   }
 
-  const Parameters& parameters_;
+  const CacheParameters& parameters_;
   const Work& work_;
   int next_lane_ = 0;
   int key_;
   KeyPlace place_;
 };
+
+/// By a whole warp, for tiles that need no more than copying.
+template <class Tile, int stages>
+QK_DEVICE void copy_tiles(const CacheParameters& parameters, const CUtensorMap& map,
+                          const Work& work, Tile (&tiles)[stages], Cursor<stages>& cursor) {
+  TileCopies<Tile::rows, true> copies(parameters, work);
+#pragma unroll 1
+  for (int left = uniform(work.key_tiles); left > 0; --left) {
+    Tile& tile = tiles[cursor.wait_until_empty()];
+    Barrier& arrival = cursor.fill();
+    arrival.arrive_as_warp(Tile::bytes);
+    copies.start_next(tile, map, arrival);
+  }
+}
 
 }  // namespace quantkernels::gpu::hopper::attention

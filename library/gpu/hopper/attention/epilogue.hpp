@@ -36,62 +36,85 @@ QK_DEVICE void trade(Word& low, Word& high) {
 template <class Shape>
 class Epilogue {
  public:
-  /// `means` are the logits of K's mean, which was subtracted before quantising.
-  QK_DEVICE Epilogue(const QueryRows& rows, PerRow means)
+  using Rows = QueryRows<Shape::is_packed>;
+
+  /// `means` are the logits of K's mean, which was subtracted before quantising. The warpgroup has
+  /// the output's columns from `first_column` on.
+  QK_DEVICE Epilogue(const Rows& rows, PerRow means, bool is_valid, int first_column = 0)
       : rows_(rows),
         // A soft cap has restored them already.
         means_(rows.problem.softcap == 0 ? means : PerRow{}),
-        fault_(rows.sequence.is_valid ? 0.0F : NAN) {
+        fault_(is_valid ? 0.0F : NAN),
+        // Of every 16 columns a thread stores four, so that a quad fills whole 32-byte sectors.
+        column_(first_column +
+                4 * (Shape::is_fp8 ? quad_lane() : quad_lane() / 2 + quad_lane() % 2 * 2)) {
     const AttentionProblem& problem = rows.problem;
-    if (problem.sinks.is_present) sink_ = log2_e * problem.sinks.at(0, rows.block.head);
-    // Of every 16 columns a thread stores four, so that a quad fills whole 32-byte sectors.
-    const int first_column =
-        4 * (Shape::is_fp8 ? quad_lane() : quad_lane() / 2 + quad_lane() % 2 * 2);
     QK_UNROLL for (int row = 0; row < thread_rows; ++row) {
-      columns_left_[row] = rows.exists(row) ? problem.value_size - first_column : 0;
-      offsets_[row] = rows.offset_in(problem.out, row) + first_column;
+      if (problem.sinks.is_present) sinks_[row] = log2_e * problem.sinks.at(0, rows(row).head);
+      columns_left_[row] = rows.exists(row) ? problem.value_size - column_ : 0;
+      offsets_[row] = rows.offset_in(problem.out, row) + column_;
     }
   }
 
   /// Adds the sink, restores K's mean, and writes the output and LSE.
   template <class Softmax>
   QK_DEVICE void store(Softmax& softmax) const {
+    const AttentionProblem& problem = rows_.problem;
     auto& values = softmax.state().output;
-    normalize(values, per_row([&](int row) {
+    normalize(values, problem.out_scales, per_row([&](int row) {
                 const auto [max, sum] = softmax.row(row);
-                const float sink = fast_exp2(sink_ - means_[row] - max);
+                const float sink = fast_exp2(sinks_[row] - means_[row] - max);
                 return fmaf(sink, Softmax::probability_at_max, sum) + fault_;
               }));
-    with_built_type<Bf16, Fp16, float, E4M3, std::int8_t>(
-        rows_.problem.out_type, [&]<class Output>() { store_values<Output>(values); });
-    if (rows_.problem.lse.data != nullptr) {
-      store_lse(per_row([&](int row) { return softmax.log_sum_exp(row); }));
+    with_built_type<Bf16, Fp16, float, E4M3, std::int8_t>(problem.out_type, [&]<class Output>() {
+      QK_UNROLL for (int row = 0; row < thread_rows; ++row) {
+        store_row(static_cast<Output*>(problem.out.data) + offsets_[row], values, row);
+      }
+    });
+    if (problem.lse.data != nullptr) {
+      store_lse(per_row(
+          [&](int row) { return softmax.state().max[row] + fast_log2(softmax.exact_sum(row)); }));
+    }
+  }
+
+  /// For one of several partitions, whose merge does the rest.
+  template <class Softmax>
+  QK_DEVICE void store_partial(Softmax& softmax, const SplitKvWorkspace& workspace,
+                               const Partials& place) const {
+    auto& values = softmax.state().output;
+    const PerRow sums = per_row([&](int row) { return softmax.row(row).sum; });
+    normalize(values, PerHead{}, sums);
+    QK_UNROLL for (int row = 0; row < thread_rows; ++row) {
+      const std::int64_t to = place.start_of(place.rank) + (rows_.index(row) - place.first_row);
+      store_row(workspace.output(to)->at + column_, values, row);
+      const PartialSoftmax partial{{softmax.state().max[row] + means_[row],
+                                    sums[row] / Softmax::probability_at_max + fault_},
+                                   softmax.exact_sum(row) + fault_};
+      if (column_ == 0 && rows_.exists(row)) workspace.softmax(to) = partial;
     }
   }
 
  private:
   template <int columns>
-  QK_DEVICE void normalize(Accumulator<columns>& values, PerRow denominators) const {
+  QK_DEVICE void normalize(Accumulator<columns>& values, const PerHead& scales,
+                           PerRow denominators) const {
     const PerRow factors = per_row([&](int row) { return __fdividef(1.0F, denominators[row]); });
     values.for_each([&](float& value, int row, int) { value *= factors[row]; });
     // A fully masked row's accumulator may hold a NaN from keys that its neighbours see.
     const auto is_zero = [&](int row) { return denominators[row] == 0 || factors[row] == 0; };
-    const PerHead& scales = rows_.problem.out_scales;
     if (in_any_lane(is_zero(0) | is_zero(1) | scales.is_present)) [[unlikely]] {
-      const float inverse = scales.is_present ? 1.0F / scales.at(0, rows_.block.head) : 1.0F;
+      const PerRow inverses = per_row(
+          [&](int row) { return scales.is_present ? 1.0F / scales.at(0, rows_(row).head) : 1.0F; });
       values.for_each(
-          [&](float& value, int row, int) { value = (is_zero(row) ? 0 : value) * inverse; });
+          [&](float& value, int row, int) { value = (is_zero(row) ? 0 : value) * inverses[row]; });
     }
   }
 
   template <class Output, int columns>
-  QK_DEVICE void store_values(Accumulator<columns>& values) const {
-    QK_UNROLL for (int row = 0; row < thread_rows; ++row) {
-      Output* out = static_cast<Output*>(rows_.problem.out.data) + offsets_[row];
-      QK_UNROLL for (int column = 0; column < Shape::value_size; column += 16) {
-        const auto at = [&](int index) { return values(row, column / 4 + index); };
-        store_four(out + column, column < columns_left_[row], at(0), at(1), at(2), at(3));
-      }
+  QK_DEVICE void store_row(Output* to, Accumulator<columns>& values, int row) const {
+    QK_UNROLL for (int column = 0; column < Shape::value_size; column += 16) {
+      const auto at = [&](int index) { return values(row, column / 4 + index); };
+      store_four(to + column, column < columns_left_[row], at(0), at(1), at(2), at(3));
     }
   }
 
@@ -111,20 +134,20 @@ class Epilogue {
   }
 
   QK_DEVICE void store_lse(PerRow logits) const {
-    const PerRow base_2 =
-        per_row([&](int row) { return log_of_sum(logits[row] + means_[row], sink_) + fault_; });
-    // The first two lanes of a quad take one row each.
-    const int row = quad_lane();
-    if (row >= thread_rows || !rows_.exists(row)) return;
     const HeadTensor& lse = rows_.problem.lse;
-    static_cast<float*>(lse.data)[rows_.offset_in(lse, row)] =
-        (row == 0 ? base_2[0] : base_2[1]) * std::numbers::ln2_v<float>;
+    QK_UNROLL for (int row = 0; row < thread_rows; ++row) {
+      const float base_2 = log_of_sum(logits[row] + means_[row], sinks_[row]) + fault_;
+      if (column_ != 0 || !rows_.exists(row)) continue;
+      static_cast<float*>(lse.data)[rows_.offset_in(lse, row)] =
+          base_2 * std::numbers::ln2_v<float>;
+    }
   }
 
-  QueryRows rows_;
+  Rows rows_;
   PerRow means_;
   float fault_;
-  float sink_ = -INFINITY;
+  int column_;  ///< The thread's first
+  PerRow sinks_{-INFINITY, -INFINITY};
   int columns_left_[thread_rows];
   std::int64_t offsets_[thread_rows];
 };

@@ -62,9 +62,7 @@ class FastSoftmax {
 
   QK_DEVICE State& state() { return state_; }
   QK_DEVICE SoftmaxRow row(int i) const { return {state_.max[i], state_.sum[i]}; }
-  QK_DEVICE float log_sum_exp(int i) const {
-    return state_.max[i] + fast_log2(state_.sum[i] / probability_at_max);
-  }
+  QK_DEVICE float exact_sum(int i) const { return state_.sum[i] / probability_at_max; }
 
  private:
   /// The reference max is set this far above a row's true one, so that it rarely moves again.
@@ -76,9 +74,9 @@ class FastSoftmax {
     });
   }
 
-  QK_DEVICE void rescale(PerRow max_scores, float scale) {
+  QK_DEVICE void rescale(PerRow max_scores, PerRow scale) {
     const PerRow max = per_row([&](int row) {
-      const float logit = max_scores[row] * scale;
+      const float logit = max_scores[row] * scale[row];
       return logit > state_.max[row] ? logit + max_margin : state_.max[row];
     });
     const PerRow factors = per_row([&](int row) { return fast_exp2(state_.max[row] - max[row]); });

@@ -12,7 +12,7 @@ inline constexpr std::uint32_t largest_e4m3_code = 0x7E;
 /// step. So P's code is a rounded multiple of its exponent, with no exponential. The max becomes
 /// 448, where the approximation takes its mean.
 QK_DEVICE std::uint32_t two_wide_codes(const Exponents& exponents, int row, float low, float high) {
-  // Subnormal fp16 numbers are integers in this unit, so that one conversion waves and clamps two.
+  // Subnormal fp16 numbers are integers in this unit, so that one conversion rounds and clamps two.
   constexpr float unit = 0x1p-24F;
   std::uint32_t halves = 0;
   asm("cvt.rn.relu.f16x2.f32 %0, %2, %1;"
@@ -117,7 +117,7 @@ class Fp8Softmax {
   QK_DEVICE State& state() { return state_; }
   /// Its sum is that of the rounded P, so that a constant V comes back as it is.
   QK_DEVICE SoftmaxRow row(int i) const { return {state_.max[i], rounded_sums_[i]}; }
-  QK_DEVICE float log_sum_exp(int i) const { return state_.log_sum_exp(i); }
+  QK_DEVICE float exact_sum(int i) const { return sum_over_quad(state_.sum[i]); }
 
  private:
   static constexpr float max_lag = 16;

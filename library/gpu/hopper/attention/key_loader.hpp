@@ -1,4 +1,4 @@
-// The producer warp that publishes each work item, and loads its Q and K by TMA.
+// The producer warp that loads K, with what the consumers must know of each tile.
 #pragma once
 
 #include "gpu/hopper/attention/copies.hpp"
@@ -18,12 +18,11 @@ class MetadataWriter {
 
   /// `rank` counts the tiles from the last.
   QK_DEVICE TileMetadata metadata_of(int first_key, int rank) {
-    const bool is_unmasked =
-        first_key >= unmasked_.begin && first_key + Shape::keys <= unmasked_.end;
-    if constexpr (!Shape::is_fp8) return {{query_scale_, 1.0F}, is_unmasked};
+    const bool is_unmasked = holds_tile<Shape>(unmasked_, first_key);
+    if constexpr (!Shape::is_fp8) return {query_scale_, 1.0F, is_unmasked};
     if (rank % warp_size == 0) fetch_scales(first_key - lane_index() * Shape::keys);
     const float score_scale = query_scale_ * __shfl_sync(~0U, key_scale_, rank);
-    return {{score_scale, __shfl_sync(~0U, value_scale_, rank)},
+    return {score_scale, __shfl_sync(~0U, value_scale_, rank),
             is_unmasked && score_scale >= TileMetadata::least_scale};
   }
 
@@ -33,6 +32,7 @@ class MetadataWriter {
     key_scale_ = value_scale_ = 1;
     if (!has_live_key(work_, first_key, Shape::keys)) return;
     const KeyPlace place = problem_.place_of(work_.sequence, max(first_key, work_.live_keys.begin));
+    if (Shape::is_packed && place.batch < 0) return;  // A consumer reports the page.
     key_scale_ = problem_.k_scale(work_.sequence, place, work_.kv_head);
     value_scale_ = problem_.v_scale(work_.sequence, place, work_.kv_head);
   }
@@ -45,72 +45,24 @@ class MetadataWriter {
   float value_scale_ = 1;
 };
 
-template <class Shape>
-class KeyLoader {
- public:
-  QK_DEVICE KeyLoader(const Parameters& parameters, SharedStorage<Shape>& shared)
-      : parameters_(parameters),
-        shared_(shared),
-        queries_(shared.query_pipeline),
-        keys_(shared.key_pipeline) {}
-
-  QK_DEVICE void run() {
-    WorkFinder<Shape> finder(parameters_.problem, parameters_.schedule);
-    auto& queue = shared_.queue;
+/// `load_queries()` runs once the first tile is on its way.
+template <class Shape, class LoadQueries>
+QK_DEVICE void load_keys(const CacheParameters& parameters, SharedStorage<Shape>& shared,
+                         const Work& work, Cursor<Shape::stages>& keys, LoadQueries load_queries) {
+  const int key_tiles = uniform(work.key_tiles);
+  const int last_tile = uniform(work.first_key) + (key_tiles - 1) * Shape::keys;
+  MetadataWriter<Shape> writer(parameters.problem, work);
+  TileCopies<Shape::keys, Shape::is_packed> copies(parameters, work);
 #pragma unroll 1
-    for (unsigned wave = 0;; ++wave) {
-      const unsigned stage = wave % Shape::work_stages;
-      if (wave % Shape::works_at_once == 0) {
-        // Consumers release in order, so if the last of these stages is empty, all are.
-        Cursor(queue.pipeline, wave + Shape::works_at_once - 1).wait_until_empty();
-        finder.describe(&queue.works[stage], static_cast<int>(wave));
-      }
-      Work& work = queue.works[stage];
-      const bool is_end = uniform(work.key_tiles) == 0;
-      if (!is_end) finder.check_pages(work, parameters_.index_error);
-      queue.pipeline.full[stage].arrive_as_warp();
-      if (is_end) return;
-      load(work);
-    }
+  for (int rank = 0; rank < key_tiles; ++rank) {
+    const int stage = keys.wait_until_empty();
+    Barrier& arrival = keys.fill();
+    copies.start_next(shared.keys[stage], parameters.k, arrival);
+    if (rank == 0) load_queries();
+    const TileMetadata metadata = writer.metadata_of(last_tile - rank * Shape::keys, rank);
+    if (lane_index() < Shape::consumers) shared.metadata[stage][lane_index()] = metadata;
+    arrival.arrive_as_warp(Shape::KeyTile::bytes);
   }
-
- private:
-  QK_DEVICE void load(const Work& work) {
-    const int key_tiles = uniform(work.key_tiles);
-    const int last_tile = uniform(work.first_key) + (key_tiles - 1) * Shape::keys;
-    MetadataWriter<Shape> writer(parameters_.problem, work);
-    TileCopies<Shape::keys> copies(parameters_, work);
-#pragma unroll 1
-    for (int rank = 0; rank < key_tiles; ++rank) {
-      const int stage = keys_.wait_until_empty();
-      Barrier& arrival = keys_.fill();
-      copies.start_next(shared_.keys[stage], parameters_.k, arrival);
-      if (rank == 0) load_queries(work);
-      const TileMetadata metadata = writer.metadata_of(last_tile - rank * Shape::keys, rank);
-      if (lane_index() < Shape::consumers) shared_.metadata[stage][lane_index()] = metadata;
-      arrival.arrive_as_warp(Shape::KeyTile::bytes);
-    }
-  }
-
-  QK_DEVICE void load_queries(const Work& work) {
-    auto& tiles = shared_.queries[queries_.wait_until_empty()];
-    Barrier& arrival = queries_.fill();
-    if (is_elected()) {
-      const int batch = parameters_.problem.cu_seqlens_q.is_present() ? 0 : work.sequence.index;
-      arrival.arrive_expecting(sizeof(tiles));
-      QK_UNROLL for (int consumer = 0; consumer < Shape::consumers; ++consumer) {
-        const QueryBlock& block = work.blocks[consumer];
-        const int token = work.sequence.query_offset + block.first_query;
-        tma_load(tiles[consumer], parameters_.q, {0, token, block.head, batch}, arrival);
-      }
-    }
-    __syncwarp();
-  }
-
-  const Parameters& parameters_;
-  SharedStorage<Shape>& shared_;
-  Cursor<Shape::query_stages> queries_;
-  Cursor<Shape::stages> keys_;
-};
+}
 
 }  // namespace quantkernels::gpu::hopper::attention

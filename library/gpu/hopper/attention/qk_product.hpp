@@ -1,74 +1,88 @@
-// Multiplying a warpgroup's queries by each tile of keys as it arrives.
+// Multiplying a warpgroup's queries by a tile of keys.
 #pragma once
 
-#include "gpu/hopper/attention/shared.hpp"
+#include <type_traits>
+
+#include "gpu/hopper/wgmma/mma.hpp"
 
 namespace quantkernels::gpu::hopper::attention {
 
+/// Each half of the head is summed apart. The registers hold three of the four quarters at once.
 template <class Shape>
-class QkProduct {
- public:
-  using Scores = Accumulator<Shape::keys>;
+QK_DEVICE void multiply_in_quarters(Accumulator<Shape::keys>& scores,
+                                    const typename Shape::QueryTile& queries,
+                                    const typename Shape::KeyTile& keys) {
+  constexpr int half_keys = Shape::keys / 2;
+  constexpr int half_head = Shape::head_size / 2;
+  Accumulator<half_keys> quarters[2][2];
+  const auto start = [&](int key_half, int head_half) {
+    mma_async(quarters[key_half][head_half], k_major(queries, 0, head_half * half_head),
+              k_major<half_head>(keys, key_half * half_keys, head_half * half_head));
+  };
+  const auto add = [&](int key_half) {
+    quarters[key_half][0].for_each([&](float first, int row, int j) {
+      scores(row, key_half * half_keys / 4 + j) = first + quarters[key_half][1](row, j);
+    });
+  };
+  start(0, 0);
+  start(0, 1);
+  start(1, 0);
+  mma_wait<1>(quarters[0][0], quarters[0][1]);
+  add(0);
+  start(1, 1);
+  mma_wait<0>(quarters[1][0], quarters[1][1]);
+  add(1);
+}
 
-  QK_DEVICE QkProduct(SharedStorage<Shape>& shared, int consumer)
-      : shared_(shared),
-        consumer_(consumer),
-        queries_(shared.query_pipeline),
-        keys_(shared.key_pipeline) {}
+/// The same, for a kernel whose registers hold only the first half and a strip of the second.
+template <class Shape>
+QK_DEVICE void multiply_in_strips(Accumulator<Shape::keys>& scores,
+                                  const typename Shape::QueryTile& queries,
+                                  const typename Shape::KeyTile& keys) {
+  constexpr int half = Shape::head_size / 2;
+  constexpr int strip = 32;
+  mma_async(scores, k_major(queries), k_major<half>(keys));
+  QK_UNROLL for (int first = 0; first < Shape::keys; first += strip) {
+    Accumulator<strip> rest;
+    mma_async(rest, k_major(queries, 0, half), k_major<half>(keys, first, half));
+    mma_wait<0>(scores, rest);
+    rest.for_each([&](float value, int row, int j) { scores(row, first / 4 + j) += value; });
+  }
+}
 
-  QK_DEVICE void wait_for_queries() const { queries_.wait_until_full(); }
+template <class Shape>
+using QkProduct =
+    Accumulator<Shape::keys,
+                std::conditional_t<std::is_integral_v<typename Shape::Input>, int, float>>;
 
-  QK_DEVICE TileMetadata start(Scores& scores) {
-    const int stage = keys_.wait_until_full();
-    if constexpr (Shape::scores_in_halves) {
-      multiply_in_halves(scores, shared_.keys[stage]);
+template <class Shape>
+QK_DEVICE void start_qk(QkProduct<Shape>& scores, const typename Shape::QueryTile& queries,
+                        const typename Shape::KeyTile& keys) {
+  if constexpr (Shape::scores_in_halves) {
+    if constexpr (Shape::has_modifiers || Shape::is_packed) {
+      multiply_in_strips<Shape>(scores, queries, keys);
     } else {
-      mma_async(scores, k_major(queries()), k_major<Shape::head_size>(shared_.keys[stage]));
+      multiply_in_quarters<Shape>(scores, queries, keys);
     }
-    return shared_.metadata[stage][consumer_];
+  } else {
+    mma_async(scores, k_major(queries), k_major<Shape::head_size>(keys));
   }
+}
 
-  /// `pending` MMAs that started later stay in flight.
-  template <int pending>
-  QK_DEVICE void wait(Scores& scores, bool is_last_of_work) {
-    mma_wait<pending>(scores);
-    keys_.release();
-    if (is_last_of_work) queries_.release();
-  }
+template <int keys>
+QK_DEVICE Accumulator<keys>& as_floats(Accumulator<keys>& product) {
+  return product;
+}
 
- private:
-  QK_DEVICE const typename Shape::QueryTile& queries() const {
-    return shared_.queries[queries_.stage()][consumer_];
-  }
-
-  /// Each half of the head is summed apart. The registers hold three of the four quarters at once.
-  QK_DEVICE void multiply_in_halves(Scores& scores, const typename Shape::KeyTile& keys) const {
-    constexpr int half_keys = Shape::keys / 2;
-    constexpr int half_head = Shape::head_size / 2;
-    Accumulator<half_keys> quarters[2][2];
-    const auto start = [&](int key_half, int head_half) {
-      mma_async(quarters[key_half][head_half], k_major(queries(), 0, head_half * half_head),
-                k_major<half_head>(keys, key_half * half_keys, head_half * half_head));
-    };
-    const auto add = [&](int key_half) {
-      quarters[key_half][0].for_each([&](float first, int row, int j) {
-        scores(row, key_half * half_keys / 4 + j) = first + quarters[key_half][1](row, j);
-      });
-    };
-    start(0, 0);
-    start(0, 1);
-    start(1, 0);
-    mma_wait<1>(quarters[0][0], quarters[0][1]);
-    add(0);
-    start(1, 1);
-    mma_wait<0>(quarters[1][0], quarters[1][1]);
-    add(1);
-  }
-
-  SharedStorage<Shape>& shared_;
-  int consumer_;
-  Cursor<Shape::query_stages> queries_;
-  Cursor<Shape::stages> keys_;
-};
+template <int keys>
+QK_DEVICE Accumulator<keys> as_floats(Accumulator<keys, int>& product) {
+  Accumulator<keys> scores;
+  // Exact up to 2^22, and twice as fast as the conversion instruction.
+  constexpr float bias = 0x1.8p23F;
+  product.for_each([&](int sum, int row, int j) {
+    scores(row, j) = __int_as_float(sum + __float_as_int(bias)) - bias;
+  });
+  return scores;
+}
 
 }  // namespace quantkernels::gpu::hopper::attention

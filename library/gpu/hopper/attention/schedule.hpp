@@ -43,7 +43,7 @@ class Schedule {
         tiles_(static_cast<int>(most_tiles(problem, tile_blocks))),
         blocks_(std::min(tiles_, multiprocessors)),
         kv_heads_(problem.kv_heads) {
-    if (problem.cu_seqlens_q.is_present()) {
+    if (problem.has_query_lengths()) {
       // Only the device knows which waves are the last.
       paired_waves_ = problem.window_right == 0 && tiles_ > blocks_ ? INT_MAX : 0;
       return;
@@ -78,7 +78,7 @@ class Schedule {
     return wave * blocks_ + (parity == 0 ? block : blocks_ - 1 - block);
   }
 
-  /// For a batch that is not varlen.
+  /// For a batch whose sequences have equally many queries.
   QK_HOST_DEVICE TilePlace place_of(int number) const {
     const int first_sorted = unsorted_heads_ * head_tiles_.value();
     const int first_single = paired_waves_ * blocks_;

@@ -10,26 +10,6 @@
 
 namespace quantkernels::gpu::hopper::attention {
 
-struct TileScales {
-  float score;  ///< Makes a score a base-2 logit.
-  float value;
-};
-
-/// An online softmax that also holds the output, and works in steps that can overlap the MMAs.
-/// `prepare` does what it can while the previous tile's PV is in flight, and `update` the rest.
-template <class Softmax, class ValueTile>
-concept OverlappedSoftmax =
-    OnlineSoftmax<Softmax> &&
-    requires(Softmax softmax, typename Softmax::Logits& scores, typename Softmax::PvProduct& pv,
-             typename Softmax::Probabilities& probabilities, const ValueTile& values, int i) {
-      { softmax.prepare(scores, TileScales{}) } -> std::same_as<typename Softmax::TileState>;
-      softmax.start_pv(pv, probabilities, values);
-      softmax.finish_pv(pv);
-      { softmax.state() } -> std::same_as<typename Softmax::State&>;
-      { softmax.log_sum_exp(i) } -> std::same_as<float>;
-      requires Softmax::probability_at_max > 0;
-    };
-
 /// One number for each of a thread's rows.
 struct PerRow {
   float values[thread_rows];
@@ -40,6 +20,27 @@ struct PerRow {
     return {values[0] * other[0], values[1] * other[1]};
   }
 };
+
+struct TileScales {
+  PerRow score;  ///< Makes a score a base-2 logit.
+  float value;
+};
+
+/// An online softmax that also holds the output, and works in steps that can overlap the MMAs.
+/// `exact_sum` is a row's sum before P was rounded, with 1 at the max.
+/// `prepare` does what it can while the previous tile's PV is in flight, and `update` the rest.
+template <class Softmax, class ValueTile>
+concept OverlappedSoftmax =
+    OnlineSoftmax<Softmax> &&
+    requires(Softmax softmax, typename Softmax::Logits& scores, typename Softmax::PvProduct& pv,
+             typename Softmax::Probabilities& probabilities, const ValueTile& values, int i) {
+      { softmax.prepare(scores, TileScales{}) } -> std::same_as<typename Softmax::TileState>;
+      softmax.start_pv(pv, probabilities, values);
+      softmax.finish_pv(pv);
+      { softmax.state() } -> std::same_as<typename Softmax::State&>;
+      { softmax.exact_sum(i) } -> std::same_as<float>;
+      requires Softmax::probability_at_max > 0;
+    };
 
 template <class Compute>
 QK_DEVICE PerRow per_row(Compute compute) {
@@ -83,15 +84,16 @@ QK_DEVICE PerRow row_maxima(Accumulator<columns>& scores) {
 class Exponents {
  public:
   /// No score is far above its row's max, and the scale is positive.
-  QK_DEVICE Exponents(PerRow max_scores, float scale)
+  QK_DEVICE Exponents(PerRow max_scores, PerRow scale)
       : max_scores_(max_scores),
-        max_logits_(per_row([&](int row) { return fmaxf(max_scores[row] * scale, -FLT_MAX); })),
+        max_logits_(
+            per_row([&](int row) { return fmaxf(max_scores[row] * scale[row], -FLT_MAX); })),
         offsets_(per_row([&](int row) { return -max_logits_[row]; })),
         scale_(scale) {}
 
   /// For a max that the caller keeps. Such exponents cannot be centred.
-  QK_DEVICE static Exponents from_max(PerRow max, float scale) {
-    Exponents exponents(max, 1);
+  QK_DEVICE static Exponents from_max(PerRow max, PerRow scale) {
+    Exponents exponents(max, {1, 1});
     exponents.scale_ = scale;
     return exponents;
   }
@@ -101,7 +103,7 @@ class Exponents {
 
   /// The exponent, times `factor`, plus `addend`, in one multiply-add.
   QK_DEVICE float of(float score, int row, float factor = 1, float addend = 0) const {
-    return fmaf(score, scale_ * factor, fmaf(offsets_[row], factor, addend));
+    return fmaf(score, scale_[row] * factor, fmaf(offsets_[row], factor, addend));
   }
 
   QK_DEVICE float offset(int row) const { return offsets_[row]; }
@@ -126,7 +128,7 @@ class Exponents {
   PerRow max_scores_;
   PerRow max_logits_;
   PerRow offsets_;
-  float scale_;
+  PerRow scale_;
 };
 
 /// The rows' state over the keys so far, with P relative to 2^max.
@@ -144,40 +146,6 @@ struct RunningState {
     max = new_max;
     return factors;
   }
-
-  QK_DEVICE float log_sum_exp(int row) const {
-    return max[row] + fast_log2(sum_over_quad(sum[row]));
-  }
-};
-
-/// wgmma truncates as it adds, which shows in a long sum. So an accumulator is flushed now and
-/// then, and what it held waits here, in local memory.
-template <class State>
-class FlushedState {
- public:
-  QK_DEVICE void take_from(State& state) {
-    state.output.for_each([&](float& value, int row, int j) {
-      output_[row][j] = value;
-      value = 0;
-    });
-    QK_UNROLL for (int row = 0; row < thread_rows; ++row) {
-      max_[row] = state.max[row];
-      sum_[row] = state.sum[row];
-    }
-    state.sum = {};
-  }
-
-  QK_DEVICE void add_to(State& state) const {
-    const PerRow factors = per_row([&](int row) { return fast_exp2(max_[row] - state.max[row]); });
-    state.output.for_each(
-        [&](float& value, int row, int j) { value = fmaf(output_[row][j], factors[row], value); });
-    state.sum = per_row([&](int row) { return fmaf(sum_[row], factors[row], state.sum[row]); });
-  }
-
- private:
-  volatile float output_[thread_rows][decltype(State::output)::lane_columns];
-  volatile float sum_[thread_rows];
-  volatile float max_[thread_rows];
 };
 
 }  // namespace quantkernels::gpu::hopper::attention

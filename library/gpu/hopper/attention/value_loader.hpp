@@ -7,13 +7,23 @@
 namespace quantkernels::gpu::hopper::attention {
 
 /// A probability of 0 does not hide a NaN, so values that are not live are cleared on arrival.
-template <class Shape>
-QK_DEVICE void load_values(const Parameters& parameters, SharedStorage<Shape>& shared) {
-  const AttentionProblem& problem = parameters.problem;
-  Cursor arrivals(shared.arrival_pipeline);
-  std::uint32_t ragged_parity = 0;
-  shared.queue.for_each([&](const Work& work, int key_tiles) {
-    TileCopies<Shape::keys> copies(parameters, work);
+template <class Tile, int stages>
+class ValueLoader {
+ public:
+  QK_DEVICE ValueLoader(const CacheParameters& parameters, const CUtensorMap& map,
+                        Tile (&tiles)[stages], StageBarriers<stages>& pipeline,
+                        Barrier& ragged_arrival)
+      : parameters_(parameters),
+        map_(map),
+        tiles_(tiles),
+        cursor_(pipeline),
+        ragged_arrival_(ragged_arrival) {}
+
+  template <bool is_streamed>
+  QK_DEVICE void load(const Work& work, int key_tiles) {
+    constexpr int keys = Tile::rows;
+    const AttentionProblem& problem = parameters_.problem;
+    TileCopies<keys, is_streamed> copies(parameters_, work);
     // What lies past the tensor arrives as 0.
     const bool ends_tensor =
         !problem.is_paged() && work.sequence.key_offset + work.live_keys.end == problem.key_tokens;
@@ -21,23 +31,51 @@ QK_DEVICE void load_values(const Parameters& parameters, SharedStorage<Shape>& s
     const int live_end =
         uniform(ends_tensor ? unbounded_window : work.live_keys.end - work.first_key);
 #pragma unroll 1
-    for (int first = (key_tiles - 1) * Shape::keys; first >= 0; first -= Shape::keys) {
-      const bool is_ragged = live_begin > first || live_end < first + Shape::keys;
-      auto& tile = shared.arriving[arrivals.wait_until_empty()];
-      Barrier& full = arrivals.fill();
-      Barrier& arrival = is_ragged ? shared.ragged_arrival : full;
-      arrival.arrive_as_warp(tile.bytes);
-      copies.start_next(tile, parameters.v, arrival);
+    for (int first = (key_tiles - 1) * keys; first >= 0; first -= keys) {
+      const bool is_ragged = live_begin > first || live_end < first + keys;
+      Tile& tile = tiles_[cursor_.wait_until_empty()];
+      Barrier& full = cursor_.fill();
+      Barrier& arrival = is_ragged ? ragged_arrival_ : full;
+      arrival.arrive_as_warp(Tile::bytes);
+      copies.start_next(tile, map_, arrival);
       if (!is_ragged) continue;
 
-      arrival.wait(ragged_parity);
-      ragged_parity ^= 1U;
-      tile.clear_rows(0, clamped(live_begin - first, 0, Shape::keys));
-      tile.clear_rows(clamped(live_end - first, 0, Shape::keys), Shape::keys);
+      arrival.wait(ragged_parity_);
+      ragged_parity_ ^= 1U;
+      tile.clear_rows(0, clamped(live_begin - first, 0, keys));
+      tile.clear_rows(clamped(live_end - first, 0, keys), keys);
       fence_async_proxy();
       full.arrive_as_warp();
     }
-  });
+  }
+
+ private:
+  const CacheParameters& parameters_;
+  const CUtensorMap& map_;
+  Tile (&tiles_)[stages];
+  Cursor<stages> cursor_;
+  Barrier& ragged_arrival_;
+  std::uint32_t ragged_parity_ = 0;
+};
+
+template <class Shape>
+QK_DEVICE void load_values(const CacheParameters& parameters, SharedStorage<Shape>& shared) {
+  const auto load_into = [&](auto& tiles, auto& pipeline) {
+    ValueLoader loader(parameters, parameters.v, tiles, pipeline, shared.ragged_arrival);
+    shared.queue.for_each([&](const Work& work, int key_tiles) {
+      loader.template load<Shape::is_packed>(work, key_tiles);
+    });
+  };
+  if constexpr (Shape::widens_values) {
+    Cursor arrivals(shared.value_arrivals);
+    shared.queue.for_each([&](const Work& work, int /*key_tiles*/) {
+      copy_tiles(parameters, parameters.v, work, shared.arriving_values, arrivals);
+    });
+  } else if constexpr (Shape::is_fp8) {
+    load_into(shared.arriving_values, shared.value_arrivals);
+  } else {
+    load_into(shared.values, shared.value_pipeline);
+  }
 }
 
 template <class Shape>
@@ -53,16 +91,16 @@ QK_DEVICE void write_rows_of_ones(typename Shape::ValueTile& tile) {
 template <class Shape>
 QK_DEVICE void transpose_values(SharedStorage<Shape>& shared, int warp) {
   if (warp == 0) {
-    for (auto& tile : shared.transposed) write_rows_of_ones<Shape>(tile);
+    for (auto& tile : shared.values) write_rows_of_ones<Shape>(tile);
   }
-  Cursor arrivals(shared.arrival_pipeline);
-  Cursor values(shared.transposed_pipeline);
+  Cursor arrivals(shared.value_arrivals);
+  Cursor values(shared.value_pipeline);
   shared.queue.for_each([&](const Work& /*work*/, int key_tiles) {
 #pragma unroll 1
     for (int tile = 0; tile < key_tiles; ++tile) {
-      const auto& from = shared.arriving[arrivals.wait_until_full()];
-      auto& to = shared.transposed[values.wait_until_empty()];
-      transpose<Shape::Transposers::warps, Shape::value_size>(to, from, warp);
+      const auto& from = shared.arriving_values[arrivals.wait_until_full()];
+      auto& to = shared.values[values.wait_until_empty()];
+      transpose<Shape::Converters::warps, Shape::value_size>(to, from, warp);
       fence_async_proxy();
       arrivals.release();
       values.fill().arrive_as_warp();

@@ -46,16 +46,17 @@ QK_DEVICE auto k_major(const Tile& tile, int first_row = 0, int first_k = 0) {
 
 /// The tile's rows are K, and its columns M or N.
 template <class Tile>
-QK_DEVICE auto mn_major(const Tile& tile) {
-  return SharedOperand<Tile, Major::mn, Tile::rows>(tile, 0, 0);
+QK_DEVICE auto mn_major(const Tile& tile, int first_column = 0) {
+  return SharedOperand<Tile, Major::mn, Tile::rows>(tile, 0, first_column);
 }
 
 /// Starts d = a × b, or d += a × b, as one commit group. `a` is a SharedOperand or RegisterOperand.
-template <int n, class Sum, class A, class B>
+/// No instruction is wider than 256, nor than 128 in a block of 512 threads.
+template <int widest = 256, int n, class Sum, class A, class B>
 QK_DEVICE void mma_async(Accumulator<n, Sum>& d, A&& a, const B& b, bool accumulates = false) {
   using Left = std::remove_reference_t<A>;
   constexpr int instruction_k = 32 / sizeof(typename B::Element);
-  constexpr int split = n > 256 ? 128 : 0;  // No instruction is wider than 256.
+  constexpr int split = n > widest ? 128 : 0;
   const auto issue = [&]<int first, int width>(int k) {
     Wgmma<typename Left::Element, typename B::Element,
           width>::template issue<Left::major, B::major>(d.values + first / 2, a.at(k),

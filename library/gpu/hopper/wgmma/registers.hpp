@@ -16,8 +16,8 @@ inline constexpr int thread_rows = 2;
 QK_DEVICE int quad_lane() { return thread_index() % 4; }
 
 /// Within the warpgroup's 64.
-QK_DEVICE int row_of_thread(int i) {
-  return thread_index() % warpgroup_size / warp_size * 16 + lane_index() / 4 + 8 * i;
+QK_DEVICE int row_of_thread(int i, int thread = thread_index()) {
+  return thread % warpgroup_size / warp_size * 16 + thread % warp_size / 4 + 8 * i;
 }
 
 /// 64 × `columns`. Of every eight columns, a thread holds two adjacent ones.

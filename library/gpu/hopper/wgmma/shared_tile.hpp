@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "gpu/arch/memory.hpp"
 #include "gpu/hopper/async/warp.hpp"
 
 namespace quantkernels::gpu::hopper::inline wgmma {
@@ -35,6 +36,13 @@ struct alignas(1024) SharedTile {
     return shared_address(this) + swizzled_offset_of(row, column);
   }
 
+  /// The address that many columns further along the row. The swizzle is an exclusive or, so this
+  /// is one too, provided that the two column numbers have no bit in common.
+  QK_DEVICE static std::uint32_t further(std::uint32_t address, unsigned step) {
+    return (address ^ (step % panel_columns * unsigned{sizeof(Element)})) +
+           step / panel_columns * panel_bytes;
+  }
+
   /// By a whole warp.
   QK_DEVICE void clear_rows(int begin, int end) {
     constexpr int chunk = sizeof(uint4);
@@ -59,6 +67,21 @@ struct alignas(1024) SharedTile {
 
   unsigned char storage[bytes];
 };
+
+QK_DEVICE Words<4> load_shared(std::uint32_t address) {
+  Words<4> words;
+  asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
+               : "r"(address)
+               : "memory");
+  return words;
+}
+
+QK_DEVICE void store_shared(std::uint32_t address, const Words<4>& words) {
+  asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(words.at[0]),
+               "r"(words.at[1]), "r"(words.at[2]), "r"(words.at[3])
+               : "memory");
+}
 
 /// Writes four 8 × 8 matrices of 16-bit values. Each lane gives the address of one row, and holds
 /// two values of each matrix as in an Accumulator.

@@ -4,8 +4,7 @@
 // - Source rows take the order 0 1 8 9 2 3 10 11 ..., in which a thread holds an Accumulator's
 //   columns. An Accumulator then becomes the left operand with no exchange between lanes.
 // - Even source columns come before odd ones. A thread's columns 0 2 1 3 of the product are then
-// four
-//   adjacent columns.
+//   four adjacent columns.
 #pragma once
 
 #include <cstdint>
@@ -26,9 +25,7 @@ QK_DEVICE void transpose(SharedTile<Element, target_rows, rows>& to,
   const std::uint32_t first_target = to.address_of(lane % 16, lane / 16 * 16);
 #pragma unroll 1
   for (unsigned column = warp * 16; column < columns; column += warps * 16) {
-    // The permutation of a row's chunks is an exclusive or, so one more moves along the row.
-    const std::uint32_t source =
-        (first_source ^ column % from.row_bytes) + column / from.row_bytes * from.panel_bytes;
+    const std::uint32_t source = from.further(first_source, column);
     const std::uint32_t target = first_target + column * to.row_bytes;
     // A word holds two columns of two rows.
     std::uint32_t words[row_groups][4];

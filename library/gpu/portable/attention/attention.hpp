@@ -25,19 +25,11 @@ class Attention {
   using Problem = AttentionProblem;
 
   static Refusal check(const Problem& problem, const DeviceProperties& /*device*/) {
-    if (problem.head_size > Config::head_size) {
-      return refuse("q has head size {}, and this instance takes at most {}", problem.head_size,
-                    Config::head_size);
-    }
-    if (problem.value_size > Config::value_size) {
-      return refuse("v has head size {}, and this instance takes at most {}", problem.value_size,
-                    Config::value_size);
-    }
-    return {};
+    return problem.check_head_sizes(Config::head_size, Config::value_size);
   }
 
   static double cost(const Problem& problem, const DeviceProperties& device) {
-    constexpr double start_time = 2;
+    constexpr double start_time = 7;
     constexpr double matrix_efficiency = 0.296;
     constexpr double vector_efficiency = 0.197;
     const DeviceModel& model = device.model;

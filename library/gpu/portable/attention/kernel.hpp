@@ -5,7 +5,7 @@
 
 #include "gpu/common/attention_output.hpp"
 #include "gpu/common/logit_transform.hpp"
-#include "gpu/common/sequence_check.hpp"
+#include "gpu/portable/attention/block.hpp"
 #include "gpu/portable/attention/copy.hpp"
 #include "gpu/portable/attention/keys.hpp"
 #include "gpu/portable/attention/mma.hpp"
@@ -189,32 +189,10 @@ QK_DEVICE void store_rows(const Tile& acc, typename Shape::Shared& shared,
     for (int index = thread_index(); index < tile.rows * row_vectors; index += Shape::threads) {
       const int row = index / row_vectors;
       const int column = index % row_vectors * OutputVector::size;
-      OutputVector vector;
-      QK_UNROLL for (int i = 0; i < OutputVector::size; ++i) {
-        vector.at[i] = shared.output.at[row][column + i];
-      }
-      store_output(problem, tile.sequence, {tile.first + row, tile.head}, first + column, vector);
+      store_output(problem, tile.sequence, {tile.first + row, tile.head}, first + column,
+                   OutputVector::read(&shared.output.at[row][column]));
     }
   }
-}
-
-/// Puts the tile in shared memory, and says whether its sequence is valid.
-template <class Shape>
-QK_DEVICE bool share_tile(typename Shape::Shared& shared, const Parameters& parameters,
-                          const QueryTile& tile) {
-  const AttentionProblem& problem = parameters.problem;
-  if (thread_index() == 0) {
-    shared.tile = tile;
-    shared.has_bad_page = 0;
-  }
-  block_barrier();
-  if (!problem.is_paged()) return tile.sequence.is_valid;
-  if (problem.finds_bad_page(tile.sequence, thread_index(), Shape::threads)) {
-    raise_shared(shared.has_bad_page, 1);
-    parameters.index_error.raise(IndexError::page);
-  }
-  block_barrier();
-  return tile.sequence.is_valid && shared.has_bad_page == 0;
 }
 
 template <class Shape>
@@ -222,19 +200,14 @@ __global__ void __launch_bounds__(Shape::threads, Shape::least_occupancy)
     attention_kernel(const Parameters parameters) {
   const AttentionProblem& problem = parameters.problem;
   auto& shared = shared_memory<typename Shape::Shared>();
-  constexpr int wave_size = Shape::LogitInstruction::wave_size;
-  const std::int64_t block = parameters.first_block + block_index();
-  if (thread_index() < wave_size) {
-    report_bad_sequences<wave_size>(problem, parameters.index_error, block,
-                                    parameters.schedule.blocks(problem));
-  }
-  const QueryTile tile = parameters.schedule.tile<Shape::queries>(problem, block);
+  const QueryTile tile =
+      begin_block<Shape::queries, Shape::LogitInstruction::wave_size>(parameters);
   if (tile.rows == 0) return;
 
   static_assert(OnlineSoftmax<Softmax<Shape>>);
   Softmax<Shape> softmax(problem);
   Output<Shape> output;
-  if (!share_tile<Shape>(shared, parameters, tile)) {
+  if (!share_tile<Shape::threads>(shared, problem, parameters.index_error, tile)) {
     softmax.set_nan();
   } else if (tile.keys.begin < tile.keys.end) {
     attend<Shape>(softmax, output, shared, parameters, tile);

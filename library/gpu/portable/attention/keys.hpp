@@ -29,6 +29,11 @@ struct KeyTable {
   KeyRows<keys, has_scales> stages[3];
 };
 
+QK_DEVICE std::int64_t offset_of(const HeadTensor& tensor, KeyPlace place, int head) {
+  return place.batch * tensor.batch_stride + place.token * tensor.token_stride +
+         head * tensor.head_stride;
+}
+
 /// Whether the keys of one tile may have different scales.
 inline bool varies_within_tile(const AttentionProblem& problem, const HeadScales& scales,
                                int tile_keys) {
@@ -51,11 +56,9 @@ class KeyWalk {
     const int own = own_column();
     if (own < 0) return;
     const int key = own_key(tile, step);
-    const KeyPlace place = problem.is_paged()
-                               ? KeyPlace{page_, problem.page_size.divide(key).remainder}
-                               : KeyPlace{tile.sequence.index, tile.sequence.key_offset + key};
-    table.of(step).k_offsets[own] = offset(problem.k, place, tile.kv_head);
-    table.of(step).v_offsets[own] = offset(problem.v, place, tile.kv_head);
+    const KeyPlace place = problem.place_of(tile.sequence, key, page_);
+    table.of(step).k_offsets[own] = offset_of(problem.k, place, tile.kv_head);
+    table.of(step).v_offsets[own] = offset_of(problem.v, place, tile.kv_head);
     if constexpr (has_scales) {
       table.of(step + 2).k_scales[own] = k_scale_;
       table.of(step + 2).v_scales[own] = v_scale_;
@@ -72,11 +75,6 @@ class KeyWalk {
   QK_DEVICE static int own_key(const QueryTile& tile, int step) {
     const int key = step * keys + own_column();
     return key < tile.keys.begin ? tile.keys.begin : key < tile.keys.end ? key : tile.keys.end - 1;
-  }
-
-  QK_DEVICE static std::int64_t offset(const HeadTensor& tensor, KeyPlace place, int head) {
-    return place.batch * tensor.batch_stride + place.token * tensor.token_stride +
-           head * tensor.head_stride;
   }
 
   QK_DEVICE void fetch_page(const AttentionProblem& problem, const QueryTile& tile, int step) {

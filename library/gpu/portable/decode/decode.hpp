@@ -7,8 +7,9 @@
 
 #include "gpu/arch/launch.hpp"
 #include "gpu/arch/matrix.hpp"
+#include "gpu/common/split_kv_merge.hpp"
 #include "gpu/portable/decode/kernel.hpp"
-#include "gpu/portable/decode/merge.hpp"
+#include "planning/attention_cost.hpp"
 
 namespace quantkernels::gpu::portable::decode {
 
@@ -24,9 +25,8 @@ class Decode {
   using Problem = AttentionProblem;
 
   static Refusal check(const Problem& problem, const DeviceProperties& /*device*/) {
-    if (problem.head_size > Shape::head_size || problem.value_size > Shape::value_size) {
-      return refuse("q and v have head sizes {} and {}, and this instance takes at most {} and {}",
-                    problem.head_size, problem.value_size, Shape::head_size, Shape::value_size);
+    if (const Refusal refusal = problem.check_head_sizes(Shape::head_size, Shape::value_size)) {
+      return refusal;
     }
     if (Shape::is_mla && !problem.values_are_keys()) {
       return refuse("v is not a view of k's first columns, which this instance needs");
@@ -47,10 +47,9 @@ class Decode {
   }
 
   static double cost(const Problem& problem, const DeviceProperties& device) {
-    constexpr double start_time = 2;
-    // As in the prefill kernels' costs, DRAM is left out: each of them must read the KV cache once.
-    constexpr double l2_efficiency = 0.221;
-    constexpr double matrix_efficiency = 0.74;
+    constexpr double start_time = 7;
+    constexpr double l2_efficiency = 0.74;
+    constexpr double matrix_efficiency = 0.19;
     constexpr double vector_efficiency = 0.197;
     const DeviceModel& model = device.model;
     if (problem.is_empty()) return model.launch_time + start_time;
@@ -64,13 +63,17 @@ class Decode {
     const int queries = Schedule::typical_queries(problem);
     const double row_tiles = 1.0 * typical.batches * problem.kv_heads *
                              ceil_div(group_of(problem) * queries, Shape::rows);
-    const double steps = Schedule::live_keys(problem, queries, typical.keys) + Shape::keys;
-    return model.launch_time + start_time + row_tiles * steps * key_time / device.compute_units;
+    const KeyRange live = problem.live_keys(problem.sequence_like(queries, typical.keys));
+    const double steps = live.end - live.begin + Shape::keys;
+    return model.launch_time + start_time +
+           beside_cache_reads(row_tiles * steps * key_time / device.compute_units, problem, device);
   }
 
   static std::size_t workspace_bytes(const Problem& problem, const DeviceProperties& device) {
     if (problem.is_empty() || check(problem, device)) return 0;
-    return schedule_of(problem, device).workspace_bytes();
+    const Schedule schedule = schedule_of(problem, device);
+    if (!schedule.splits()) return 0;
+    return SplitKvWorkspace::bytes(schedule.blocks, schedule.partial_rows, problem.value_size);
   }
 
   static std::size_t max_workspace_bytes(const Problem& problem, const DeviceProperties& device) {
@@ -80,30 +83,30 @@ class Decode {
 
   static void run(const Problem& problem, const Launch& call) {
     constexpr int chunk = 16 / sizeof(Cache);
+    const Schedule schedule = schedule_of(problem, call.device);
     Parameters parameters{
         .problem = problem,
-        .schedule = schedule_of(problem, call.device),
-        .workspace = call.workspace,
+        .schedule = schedule,
+        .workspace = {call.workspace, schedule.blocks, problem.value_size},
         .first_block = 0,
         .has_aligned_queries =
-            has_aligned_vectors(problem.q, problem.input_type, problem.head_size, 8),
+            problem.q.has_aligned_vectors(problem.input_type, problem.head_size, 8),
         .has_aligned_cache =
-            has_aligned_vectors(problem.k, problem.value_type, problem.head_size, chunk) &&
+            problem.k.has_aligned_vectors(problem.value_type, problem.head_size, chunk) &&
             (Shape::is_mla ||
-             has_aligned_vectors(problem.v, problem.value_type, problem.value_size, chunk)),
+             problem.v.has_aligned_vectors(problem.value_type, problem.value_size, chunk)),
         .reads_cache_once = group_of(problem) * Schedule::typical_queries(problem) <= Shape::rows,
-        .has_fine_scales = is_fine(problem, problem.k_scales) || is_fine(problem, problem.v_scales),
+        .has_fine_scales = problem.has_fine_scales(),
         .index_error = call.index_error};
     // No PDL: the blocks would be placed among the previous kernel's registers, and leave gaps too
     // small for the last ones, which would then run after all the others.
     launch_in_parts<Target, decode_kernel<Shape>>(
-        parameters.schedule.blocks,
+        schedule.blocks,
         {.threads = Shape::threads, .shared_bytes = sizeof(typename Shape::Shared)}, call,
         parameters);
-    if (parameters.schedule.splits()) {
-      constexpr int threads = std::max(Shape::value_size / 2, 64);
-      launch_in_parts<Target, merge_partitions_kernel<Target, Shape::value_size, threads>>(
-          parameters.schedule.blocks, {.threads = threads, .uses_pdl = true}, call, parameters);
+    if (schedule.splits()) {
+      merge_partitions<Target, Shape::value_size, std::max(Shape::value_size / 2, 64)>(
+          problem, parameters.workspace, schedule.group, call);
     }
   }
 
@@ -116,17 +119,6 @@ class Decode {
   }
   static Schedule schedule_of(const Problem& problem, const DeviceProperties& device) {
     return {problem, sizes_on(device)};
-  }
-
-  static bool has_aligned_vectors(const HeadTensor& tensor, DType type, int size, int width) {
-    const std::int64_t sizes =
-        tensor.batch_stride | tensor.token_stride | tensor.head_stride | size;
-    return is_aligned(tensor.data, width * size_of(type)) && sizes % width == 0;
-  }
-
-  /// Goes by the scale mode, since the strides of a short cache's blocks are 0.
-  static bool is_fine(const Problem& problem, const HeadScales& scales) {
-    return problem.scale_mode == AttentionQuantScale::BLOCKSCALE && scales.data != nullptr;
   }
 };
 

@@ -67,10 +67,10 @@ __global__ void __launch_bounds__(Shape::threads, 1) decode_kernel(const Paramet
   }
   BlockPartitions<Shape> partitions(parameters);
   const bool keeps_records = parameters.schedule.splits() && thread_index() == 0;
-  if (keeps_records) parameters.partials()[partitions.block()] = {};
+  if (keeps_records) parameters.workspace.partials(partitions.block()) = {};
   for (Partition partition{}; partitions.next(partition);) {
     if (keeps_records && partition.place.rank > 0)
-      parameters.partials()[partitions.block()] = partition.place;
+      parameters.workspace.partials(partitions.block()) = partition.place;
     attend<Shape>(parameters, partition);
   }
 }

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "gpu/arch/thread.hpp"
+#include "gpu/common/share_search.hpp"
 #include "gpu/portable/decode/schedule.hpp"
 
 namespace quantkernels::gpu::portable::decode {
@@ -25,7 +26,10 @@ class BlockPartitions {
       : problem_(parameters.problem),
         schedule_(parameters.schedule),
         block_(parameters.first_block + block_index()) {
-    if (schedule_.is_even) find_share();
+    if (!schedule_.is_even) return;
+    share_ = find_share<Shape::wave_size>(schedule_.streams.divide(block_index()).quotient,
+                                          schedule_.shares, Schedule::least_even_share,
+                                          problem_.batches, passes_of());
   }
 
   QK_DEVICE Count block() const { return block_; }
@@ -36,120 +40,46 @@ class BlockPartitions {
   }
 
  private:
-  struct Work {
-    int row_tiles;
-    int passes;  ///< Through the keys, by each stream.
-    int steps;   ///< Of one pass.
-    QK_DEVICE Count size() const { return Count{passes} * steps; }
-  };
-
-  struct Scan {
-    Count before;  ///< The sum over the lower lanes.
-    Count total;
-  };
-
-  QK_DEVICE static Scan scan(Count value) {
-    Scan sums{0, value};
-    QK_UNROLL for (int mask = 1; mask < Shape::wave_size; mask *= 2) {
-      const auto low = shuffle_xor(static_cast<std::uint32_t>(sums.total), mask);
-      const auto high = shuffle_xor(static_cast<std::uint32_t>(sums.total >> 32), mask);
-      const Count other = Count{high} << 32 | low;
-      if ((Shape::lane() & mask) != 0) sums.before += other;
-      sums.total += other;
-    }
-    return sums;
-  }
-
   QK_DEVICE int row_tiles_of(int queries) const {
     return (queries * schedule_.group.value() + Shape::rows - 1) / Shape::rows;
   }
   QK_DEVICE static int tiles_of(unsigned keys) { return (keys + Shape::keys - 1) / Shape::keys; }
 
-  /// Every block asks this of every sequence, so it leaves out the checks of `sequence`. They could
-  /// only take keys away.
-  QK_DEVICE Work work_of(int index) const {
-    const int queries = problem_.queries_of(index);
-    std::int64_t length = problem_.keys;
-    if (problem_.kv_lengths.is_present()) {
-      length = problem_.kv_lengths.at(index);
-    } else if (problem_.cu_seqlens_k.is_present()) {
-      length = static_cast<std::uint32_t>(problem_.cu_seqlens_k.at(index + 1)) -
-               static_cast<std::uint32_t>(problem_.cu_seqlens_k.at(index));
-    }
-    const int keys = std::min<unsigned>(static_cast<unsigned>(length), problem_.keys);
-    const int row_tiles = row_tiles_of(queries);
-    const int side = schedule_.side_tiles;
-    return {row_tiles, row_tiles <= side ? std::min(row_tiles, 1) : ceil_div(row_tiles, side),
-            tiles_of(Schedule::live_keys(problem_, queries, keys)) + Schedule::overhead_tiles};
-  }
-
-  /// Searches for the start of the block's share. Each lane sums a range of sequences.
-  QK_DEVICE void find_share() {
-    int range = problem_.batches;
-#pragma unroll 1
-    do {
-      const int end = std::min(index_ + range, problem_.batches);
-      range = ceil_div(range, Shape::wave_size);
-      const int first = index_ + Shape::lane() * range;
-      Count size = 0;
-#pragma unroll 1
-      for (int index = first; index < std::min(first + range, end); ++index) {
-        size += work_of(index).size();
-      }
-      const auto [before, total] = scan(size);
-      if (share_size_ == 0) {
-        share_size_ = std::max<Count>((total + schedule_.shares - 1) / schedule_.shares,
-                                      +Schedule::least_even_share);
-        position_ = -schedule_.streams.divide(block_index()).quotient * share_size_;
-      }
-      // One scan gives both the size of the ranges that end before the share, and their number.
-      constexpr int most_lanes = 128;
-      const Count passed = scan(position_ + before + size <= 0 ? size * most_lanes + 1 : 0).total;
-      position_ += passed / most_lanes;
-      index_ = std::min(index_ + static_cast<int>(passed % most_lanes) * range, problem_.batches);
-    } while (range > 1);
+  QK_DEVICE auto passes_of() const {
+    return [this](int index) -> Passes {
+      const int queries = problem_.queries_of(index);
+      const KeyRange live =
+          problem_.live_keys(problem_.sequence_like(queries, problem_.most_keys_of(index)));
+      const int row_tiles = row_tiles_of(queries);
+      const int side = schedule_.side_tiles;
+      return {row_tiles <= side ? std::min(row_tiles, 1) : ceil_div(row_tiles, side),
+              tiles_of(live.end - live.begin) + Schedule::overhead_tiles};
+    };
   }
 
   QK_DEVICE bool next_of_share(Partition& partition) {
     const auto [side, kv_head] =
         schedule_.kv_heads.divide(schedule_.streams.divide(block_index()).remainder);
-    while (index_ < problem_.batches && position_ < share_size_) {
-      const int index = index_;
-      const Work work = work_of(index);
-      const int row_tile = pass_ * schedule_.side_tiles + side;
-      const Count start = position_;
-      if (work.passes > 0) position_ += work.steps;
-      if (++pass_ >= work.passes) {
-        pass_ = 0;
-        ++index_;
-      }
-      if (position_ <= 0 || row_tile >= work.row_tiles) continue;
+    for (PassPart part{}; share_.next(part, problem_.batches, 0, passes_of());) {
+      partition.sequence = problem_.sequence(part.sequence);
+      const int row_tile = part.pass * schedule_.side_tiles + side;
+      if (row_tile >= row_tiles_of(partition.sequence.queries)) continue;
 
-      // A pass has fewer than 2^30 steps, so a longer share acts like one of that length.
-      const int length = static_cast<int>(std::min<Count>(share_size_, 1 << 30));
-      const int done = static_cast<int>(std::max<Count>(-start, 0));
-      const int left = static_cast<int>(std::max<Count>(position_ - share_size_, 0));
       constexpr int overhead = Schedule::overhead_tiles;
-      partition.sequence = problem_.sequence(index);
-      partition.keys = part_of(problem_.live_keys(partition.sequence), std::max(done - overhead, 0),
-                               std::max(work.steps - left - overhead, 0));
-      const auto shares_in = [&](int steps) {
-        return steps <= length ? std::min(steps, 1) : ceil_div(steps, length);
-      };
-      const int rank = shares_in(done);
-      const Count leader = block_ - Count{rank} * schedule_.streams.value();
-      partition.place =
-          rows_of(partition.sequence, kv_head, row_tile, rank + 1 + shares_in(left), rank);
-      partition.place.first = (schedule_.blocks + leader) * schedule_.slot_rows;
-      partition.place.base = leader * schedule_.slot_rows;
-      partition.place.stride = Count{schedule_.streams.value()} * schedule_.slot_rows;
+      partition.keys =
+          part_of(problem_.live_keys(partition.sequence), std::max(part.before - overhead, 0),
+                  std::max(part.steps - part.after - overhead, 0));
+      partition.place = rows_of(partition.sequence, kv_head, row_tile, part.shares, part.rank);
+      partition.place.use_stream_k_slots(block_, schedule_.blocks, schedule_.streams.value(),
+                                         schedule_.slot_rows);
       return true;
     }
     return false;
   }
 
   QK_DEVICE bool next_of_own(Partition& partition) {
-    if (pass_++ > 0) return false;
+    if (has_begun_) return false;
+    has_begun_ = true;
     const Count slots = Count{schedule_.shares} * schedule_.side_tiles;
     const Count sequence_slot = block_ / problem_.kv_heads;
     const int slot = static_cast<int>(sequence_slot % slots);
@@ -202,10 +132,8 @@ class BlockPartitions {
   const AttentionProblem& problem_;
   const Schedule& schedule_;
   Count block_;
-  Count share_size_ = 0;
-  Count position_ = 0;  ///< Where the next pass starts, counted from the start of the share.
-  int index_ = 0;       ///< Its sequence.
-  int pass_ = 0;
+  StreamKShare share_;
+  bool has_begun_ = false;
 };
 
 }  // namespace quantkernels::gpu::portable::decode

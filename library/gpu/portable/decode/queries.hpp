@@ -5,19 +5,13 @@
 #include <cstdint>
 
 #include "gpu/arch/convert.hpp"
-#include "gpu/arch/maximum.hpp"
 #include "gpu/arch/memory.hpp"
 #include "gpu/arch/widen.hpp"
+#include "gpu/common/fit_to_fp16.hpp"
 #include "gpu/common/logit_transform.hpp"
 #include "gpu/portable/decode/partitions.hpp"
 
 namespace quantkernels::gpu::portable::decode {
-
-/// A query's heads in the GQA group are neighbouring rows.
-QK_DEVICE LogitRow query_of_row(const Schedule& schedule, const Partials& place, int row) {
-  const auto [query, member] = schedule.group.divide(place.first_row + row);
-  return {query, place.kv_head * schedule.group.value() + member};
-}
 
 /// Rows beyond the partition's keep stale data, which affects no other row.
 template <class Shape>
@@ -32,11 +26,14 @@ class QueryReader {
 #pragma unroll 1
     for (int first = 0; first < partition_.place.rows; first += Shape::threads / row_lanes) {
       const int row = first + thread_ / row_lanes;
-      const LogitRow where = query_of_row(parameters_.schedule, partition_.place,
-                                          std::min(row, partition_.place.rows - 1));
+      const Partials& place = partition_.place;
+      const LogitRow where = packed_row(parameters_.schedule.group, place.kv_head,
+                                        place.first_row + std::min(row, place.rows - 1));
       Vectors vectors;
       float scale = load(where, vectors);
-      if (Shape::has_scales && problem_.input_type == DType::bf16) scale = fit_to_fp16(vectors);
+      if (Shape::has_scales && problem_.input_type == DType::bf16) {
+        scale = fit_to_fp16<Shape::wave_size>(vectors, row_lanes);
+      }
       if (row >= Shape::rows) continue;
       store(vectors, shared.queries().at[row]);
       if (first_column() == 0) shared.row[row] = {where, scale, 0};
@@ -99,30 +96,6 @@ class QueryReader {
         }
       }
     }
-  }
-
-  /// Scales a row of bf16 by the power of two that takes it to the top of fp16's range, which then
-  /// holds 32 binades of it exactly. Returns the inverse.
-  QK_DEVICE static float fit_to_fp16(Vectors& vectors) {
-    constexpr std::uint32_t top = 14U << 23U;
-    std::uint32_t exponents = 0;
-    QK_UNROLL for (const Words<4>& each : vectors) {
-      QK_UNROLL for (const std::uint32_t word : each.at) {
-        exponents = larger_halves(exponents, word & 0x7F807F80U);
-      }
-    }
-    const std::uint32_t binade = larger(exponents & 0xFFFF0000U, exponents << 16U);
-    const std::uint32_t unit =
-        larger(largest_in_lanes<Shape::wave_size>(binade, row_lanes), top + (1U << 23U)) - top;
-    const auto inverse = detail::bit_cast<float>((254U << 23U) - unit);
-    QK_UNROLL for (Words<4>& each : vectors) {
-      QK_UNROLL for (std::uint32_t& word : each.at) {
-        float pair[2];
-        unpack<Bf16>(word, pair);
-        word = pack<Fp16>(pair[0] * inverse, pair[1] * inverse);
-      }
-    }
-    return detail::bit_cast<float>(unit);
   }
 
   /// Of each four bytes of a key, the first two go to one instruction and the others to the next.

@@ -6,8 +6,6 @@
 // With `is_even`, as in Stream-K, all sequences' tiles of keys are laid end to end and each of a
 // stream's blocks takes an equal share, so at most its first and last sequence are split. Otherwise
 // each sequence has its own blocks, and its partitions depend on its lengths alone.
-//
-// A partition that is not a whole sequence leaves a partial result in the workspace.
 #pragma once
 
 #include <algorithm>
@@ -17,13 +15,10 @@
 #include "base/divisor.hpp"
 #include "base/integers.hpp"
 #include "gpu/arch/launch.hpp"
-#include "gpu/common/attention_output.hpp"
+#include "gpu/common/split_kv.hpp"
 #include "problem/attention.hpp"
 
 namespace quantkernels::gpu::portable::decode {
-
-/// A partial row is one of these with its max and sum, and then its normalised output.
-struct alignas(16) PartialVector : OutputVector {};
 
 /// What a schedule needs to know of a kernel.
 struct KernelSizes {
@@ -33,25 +28,6 @@ struct KernelSizes {
   int resident_blocks;  ///< On the whole device
 };
 
-/// Where the partial results of one tile of rows lie. Each partition but the first stores a copy,
-/// from which its block of the merge kernel learns what to merge.
-struct alignas(16) Partials {
-  int partitions;  ///< 0 if the block has nothing to merge.
-  int rank;
-  int sequence;
-  int query_offset;
-  int kv_head;
-  int first_row;
-  int rows;
-  std::int64_t first;  ///< The first partition's first row in the workspace.
-  std::int64_t base;   ///< Another partition's is `base + rank × stride`.
-  std::int64_t stride;
-
-  QK_HOST_DEVICE std::int64_t start_of(int partition) const {
-    return partition == 0 ? first : base + partition * stride;
-  }
-};
-
 struct Schedule {
   /// Starting and ending a partition takes about as long as a tile of keys.
   static constexpr int overhead_tiles = 1;
@@ -59,15 +35,13 @@ struct Schedule {
   /// Limits to a sequence's partitions without `is_even`. The last bounds its workspace.
   static constexpr int least_partition_keys = 512;
   static constexpr int most_partitions_of_any = 32;
-  static constexpr int most_sequence_floats = 1 << 17;
+  static constexpr int most_sequence_bytes = 1 << 19;
 
   Schedule(const AttentionProblem& problem, const KernelSizes& kernel)
-      : group(problem.heads / problem.kv_heads),
-        row_floats(row_floats_of(problem.value_size)),
-        kv_heads(problem.kv_heads) {
+      : group(problem.heads / problem.kv_heads), kv_heads(problem.kv_heads) {
     const bool is_decoding = problem.queries <= max_decode_queries;
     const int most_rows = group.value() * problem.queries;
-    const int most_keys = live_keys(problem, problem.queries, problem.keys);
+    const int most_keys = most_live_keys(problem, problem.queries, problem.keys);
     const int most_tiles = ceil_div(most_keys, kernel.keys) + overhead_tiles;
     // Even shares must all be in one launch. There are no more streams than heads.
     is_even = is_decoding && !problem.batch_invariant && most_tiles > least_even_share &&
@@ -86,7 +60,8 @@ struct Schedule {
       partial_rows = shares > 1 ? 2 * blocks * slot_rows : 0;
       return;
     }
-    const auto affordable = most_sequence_floats / (std::int64_t{problem.heads} * row_floats);
+    const auto affordable = most_sequence_bytes / (std::int64_t{problem.heads} *
+                                                   SplitKvWorkspace::row_bytes(problem.value_size));
     most_partitions =
         is_decoding ? std::clamp(static_cast<int>(affordable), 1, most_partitions_of_any) : 1;
     const int partitions = own_partitions(most_keys, 1);
@@ -102,10 +77,11 @@ struct Schedule {
     return problem.most_queries <= max_decode_queries ? 1 : problem.typical().queries;
   }
 
-  /// A sequence's queries see at most this many of its keys.
-  QK_HOST_DEVICE static int live_keys(const AttentionProblem& problem, int queries, int keys) {
-    return std::min(keys,
-                    queries + (problem.is_top_left ? problem.window_right : problem.window_left));
+  /// Of a sequence with at most these lengths.
+  static int most_live_keys(const AttentionProblem& problem, int queries, int keys) {
+    const int window = problem.is_top_left ? problem.window_right : problem.window_left;
+    const int chunks = problem.has_chunks ? 2 * problem.chunk_size.value() : unbounded_window;
+    return std::min(keys, queries + std::min(window, chunks));
   }
 
   QK_HOST_DEVICE int own_partitions(int keys, int queries) const {
@@ -114,21 +90,15 @@ struct Schedule {
 
   QK_HOST_DEVICE bool splits() const { return partial_rows > 0; }
 
-  /// The workspace has each block's Partials, and then the rows.
-  std::size_t workspace_bytes() const {
-    return splits() ? blocks * sizeof(Partials) + partial_rows * row_floats * sizeof(float) : 0;
-  }
-
   static std::size_t max_workspace_bytes(const AttentionProblem& problem,
                                          const KernelSizes& kernel) {
     const std::int64_t heads = problem.heads;
     const std::int64_t row_bytes =
-        row_floats_of(std::min(problem.value_size, kernel.value_size)) * sizeof(float);
+        SplitKvWorkspace::row_bytes(std::min(problem.value_size, kernel.value_size));
     if (problem.batch_invariant) {
-      const std::int64_t rows =
-          std::min<std::int64_t>(heads * most_partitions_of_any, most_sequence_floats);
-      const auto bytes =
-          std::min<std::int64_t>(rows * row_bytes, most_sequence_floats * sizeof(float));
+      const std::int64_t rows = std::min<std::int64_t>(heads * most_partitions_of_any,
+                                                       most_sequence_bytes / sizeof(float));
+      const auto bytes = std::min<std::int64_t>(rows * row_bytes, +most_sequence_bytes);
       const bool splits = problem.keys >= 2 * least_partition_keys;
       return splits ? problem.batches * (bytes + rows * sizeof(Partials)) : 0;
     }
@@ -138,7 +108,6 @@ struct Schedule {
   }
 
   DivisorOf<std::int32_t> group;  ///< The heads of a GQA group
-  int row_floats;                 ///< Of a partial row
   bool is_even;
   int side_tiles;
   DivisorOf<std::int32_t> streams;
@@ -148,17 +117,12 @@ struct Schedule {
   int slot_rows;  ///< Workspace rows of a partition if `is_even`, else of a sequence's KV head.
   std::int64_t blocks;
   std::int64_t partial_rows;
-
- private:
-  static int row_floats_of(int value_size) {
-    return OutputVector::size + round_up(value_size, +OutputVector::size);
-  }
 };
 
 struct Parameters {
   AttentionProblem problem;
   Schedule schedule;
-  void* workspace;
+  SplitKvWorkspace workspace;
   std::int64_t first_block;  ///< This launch's, among the schedule's.
   // Whether every row is whole, aligned vectors: of 8 elements, and of 16 bytes.
   bool has_aligned_queries;
@@ -166,12 +130,6 @@ struct Parameters {
   bool reads_cache_once;  ///< Whether a typical sequence has one tile of rows.
   bool has_fine_scales;   ///< Whether a scale of K or V may change along a sequence.
   IndexErrorFlag index_error;
-
-  QK_HOST_DEVICE Partials* partials() const { return static_cast<Partials*>(workspace); }
-  QK_HOST_DEVICE PartialVector* partial_row(std::int64_t row) const {
-    return reinterpret_cast<PartialVector*>(partials() + schedule.blocks) +
-           row * (schedule.row_floats / OutputVector::size);
-  }
 };
 
 }  // namespace quantkernels::gpu::portable::decode

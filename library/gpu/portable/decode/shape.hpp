@@ -27,7 +27,7 @@ struct BlockShape {
 
   static constexpr int head_size = head_columns;
   static constexpr bool is_mla = head_size > max_head_size;
-  static constexpr int value_size = is_mla ? max_mla_value_size : head_size;
+  static constexpr int value_size = std::min(head_size, max_head_size);
   static constexpr int rows = Instruction::m;
   static constexpr int keys = key_count;
   static constexpr int waves = wave_count;

@@ -97,10 +97,41 @@ QK_DEVICE void set_nan(RowVector<>& vector, IndexErrorFlag flag, IndexError erro
   QK_UNROLL for (float& value : vector.at) value = NAN;
 }
 
+/// Each column has its own position, and so is read by itself. False if an index is out of range.
+template <class Input>
+QK_DEVICE bool rope_by_axes(RowVector<>& vector, const Input* from, const Rope& rotary, int token,
+                            int column) {
+  bool is_valid = true;
+  QK_UNROLL for (int at = 0; at < vector_size; ++at) {
+    const int offset = column + at - rotary.first_column;
+    if (offset < 0 || offset >= 2 * rotary.pairs) continue;
+    const bool is_second = rotary.is_interleaved ? offset % 2 == 1 : offset >= rotary.pairs;
+    const int pair = rotary.is_interleaved ? offset / 2 : offset - (is_second ? rotary.pairs : 0);
+    const int axis = rotary.axis_of(pair);
+    const std::int64_t position = axis < 0 ? -1 : rotary.position_of(token, axis);
+    is_valid &= position >= 0;
+    if (position < 0) continue;
+    const auto entry = [&](const RopeTable& table) {
+      return rotary.is_fp32 ? table.row<float>(position)[pair]
+                            : widen(table.row<Input>(position)[pair]);
+    };
+    const int distance = rotary.is_interleaved ? 1 : rotary.pairs;
+    const float other = is_second ? widen(from[at - distance]) : -widen(from[at + distance]);
+    vector.at[at] = vector.at[at] * entry(rotary.cos) + other * entry(rotary.sin);
+  }
+  return is_valid;
+}
+
 template <class Input>
 QK_DEVICE void apply_rope(RowVector<>& vector, const Input* from,
                           const AppendParameters& parameters, int token, int column) {
   const Rope& rotary = parameters.problem.rotary;
+  if (rotary.pair_axes.is_present()) {
+    if (!rope_by_axes(vector, from, rotary, token, column)) {
+      set_nan(vector, parameters.index_error, IndexError::position);
+    }
+    return;
+  }
   const std::int64_t position = rotary.position_of(token);
   if (position < 0) {
     set_nan(vector, parameters.index_error, IndexError::position);
@@ -150,6 +181,13 @@ __global__ void __launch_bounds__(append_threads) append_rows(const AppendParame
   if (batch >= 0 && role == Problem::keys && problem.k_mean.is_present) {
     subtract(vector,
              load_vector(problem.k_mean.address(token, head) + column, 0, part.size - column));
+  }
+  if (batch >= 0 && part.smoothing.is_present()) {
+    const auto factors = load_vector(part.smoothing.row(head) + column, 0, part.size - column);
+    QK_UNROLL for (int at = 0; at < vector_size; ++at) {
+      if (column + at >= part.size) continue;
+      vector.at[at] *= role == Problem::keys ? 1 / factors.at[at] : factors.at[at];
+    }
   }
   const MagnitudeBits amax =
       largest_in_row<Config::Target::wave_size>(amax_of(vector), lanes.lanes());

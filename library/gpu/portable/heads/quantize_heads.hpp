@@ -6,7 +6,6 @@
 #include "generated/targets.hpp"
 #include "gpu/common/offset_check.hpp"
 #include "gpu/portable/heads/fragment.hpp"
-#include "problem/attention.hpp"
 #include "problem/quantize_heads.hpp"
 
 namespace quantkernels::gpu::portable::heads {
@@ -27,7 +26,7 @@ template <int thread_vectors>
 QK_DEVICE void sum_columns(const RowVector<> (&vectors)[thread_vectors], RowLanes lanes, int size,
                            float* sums) {
   constexpr int rows_at_once = QuantizeHeadsProblem::tile_tokens / thread_vectors;
-  __shared__ float by_row[rows_at_once][max_head_size];
+  __shared__ float by_row[rows_at_once][QuantizeHeadsProblem::max_size];
   QK_UNROLL for (int at = 0; at < vector_size; ++at) {
     float sum = 0;
     QK_UNROLL for (const RowVector<>& vector : vectors) sum += vector.at[at];
@@ -41,7 +40,8 @@ QK_DEVICE void sum_columns(const RowVector<> (&vectors)[thread_vectors], RowLane
 }
 
 template <class Config>
-__global__ void __launch_bounds__(max_head_size / vector_size * Config::rows_at_once)
+__global__ void __launch_bounds__(QuantizeHeadsProblem::max_size / vector_size *
+                                  Config::rows_at_once)
     pass_over_heads(const HeadsParameters parameters) {
   constexpr int wave_size = Config::Target::wave_size;
   constexpr int rows_at_once = Config::rows_at_once;
@@ -91,6 +91,13 @@ __global__ void __launch_bounds__(max_head_size / vector_size * Config::rows_at_
       QK_UNROLL for (int index = 0; index < thread_vectors; ++index) {
         if (columns(index) > 0) vectors[index].at[at] -= mean;
       }
+    }
+  }
+  if (problem.factors.is_present()) {
+    const float* factors = problem.factors.row(head) + column;
+    QK_UNROLL for (int at = 0; at < vector_size; ++at) {
+      const float factor = at < columns(0) ? factors[at] : 1.0F;
+      QK_UNROLL for (RowVector<>& vector : vectors) vector.at[at] *= factor;
     }
   }
   const bool is_per_token = problem.reach == ScaleReach::token;

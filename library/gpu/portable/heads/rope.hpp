@@ -23,17 +23,19 @@ inline bool has_paired_vectors(const AppendKvProblem& problem) {
     return is_whole(tensor.data, size_of(type),
                     tensor.batch_stride | tensor.token_stride | tensor.head_stride);
   };
-  for (const auto& [input, output, heads, size] : problem.parts) {
+  for (const auto& [input, output, heads, size, smoothing] : problem.parts) {
     if (heads == 0) continue;
-    if (size % paired_columns != 0 || output.computes_scales ||
+    if (size % paired_columns != 0 || output.computes_scales || smoothing.is_present() ||
         !has_whole_rows(input, problem.input_type) ||
         !has_whole_rows(output.values,
                         output.has_codes ? problem.codes_type : problem.input_type)) {
       return false;
     }
   }
-  if (problem.hadamard.rotates() || problem.k_mean.is_present) return false;
   const Rope& rotary = problem.rotary;
+  if (problem.hadamard.rotates() || problem.k_mean.is_present || rotary.pair_axes.is_present()) {
+    return false;
+  }
   const int table_bytes = size_of(rotary.is_fp32 ? DType::fp32 : problem.input_type);
   return !rotary.positions.is_present() ||
          ((rotary.first_column | 2 * rotary.pairs) % paired_columns == 0 &&
