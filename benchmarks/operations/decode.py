@@ -52,6 +52,14 @@ CPU_BATCHES = [even(16, 4096), even(1, 32768)]
 GPU_PREFILL = dense.Shape(4, 4096, 32, 8, 128)
 
 
+def shuffled_pages(lengths: Sequence[int], size: int, device: torch.device) -> tuple[int, Tensors]:
+    """The number of pages, and the page table and lengths."""
+    counts = [-(-length // size) for length in lengths]
+    shuffled = torch.randperm(sum(counts), generator=torch.Generator().manual_seed(0))
+    table = torch.nn.utils.rnn.pad_sequence(list(shuffled.split(counts)), batch_first=True)
+    return sum(counts), tuple(x.to(device, torch.int32) for x in (table, torch.tensor(lengths)))
+
+
 @dataclass(frozen=True)
 class Variant:
     """Inputs are q, k, v, the page table, the lengths, and for FP8 the three tensors' scales."""
@@ -63,13 +71,9 @@ class Variant:
     versus: str = ""
 
     def inputs(self, batch: Batch, device: torch.device) -> Tensors:
-        counts = [-(-length // PAGE_SIZE) for length in batch.lengths]
-        shuffled = torch.randperm(sum(counts), generator=torch.Generator().manual_seed(0))
-        table = torch.nn.utils.rnn.pad_sequence(list(shuffled.split(counts)), batch_first=True)
-        places = (x.to(device, torch.int32) for x in (table, torch.tensor(batch.lengths)))
-
-        q = normal(len(counts), batch.queries, batch.heads, batch.size, device=device)
-        cache = sum(counts), PAGE_SIZE, batch.kv_heads, batch.size
+        pages, places = shuffled_pages(batch.lengths, PAGE_SIZE, device)
+        q = normal(len(batch.lengths), batch.queries, batch.heads, batch.size, device=device)
+        cache = pages, PAGE_SIZE, batch.kv_heads, batch.size
         k, v = (normal(*cache, device=device, seed=seed) for seed in (1, 2))
         if not self.has_fp8_cache:
             return (q, k, v, *places)

@@ -1,0 +1,50 @@
+"""A seeded sweep of serving problems, and those on which peers were recorded."""
+
+import csv
+import math
+import random
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.operations.decode import LATENT_KEY_SIZE
+from benchmarks.serving.problem import ALL_TYPES, BF16, FP8, FP8_CACHE, Problem
+
+# A larger problem would only repeat a smaller one's steady state.
+MOST_CACHED_ROWS = 2**22
+MOST_FLOPS = 2e12
+
+
+def sweep(count: int, seed: int) -> Iterator[Problem]:
+    """Sizes are log-uniform. Each sequence has from a quarter to all of the last one's keys."""
+    draw = random.Random(seed)
+
+    def size(least: int, most: int) -> int:
+        return round(math.exp(draw.uniform(math.log(least), math.log(most))))
+
+    while count > 0:
+        batch, queries, keys = size(1, 256), size(1, 2048), size(256, 131072)
+        group = draw.choice([1, 2, 4, 5, 6, 7, 8, 12, 16])
+        kv_heads = draw.choice([1, 2, 4, 8] if group > 1 else [8, 16, 32])
+        lengths = (*(max(draw.randint(keys // 4, keys), queries) for _ in range(batch - 1)), keys)
+        types = ALL_TYPES[count % len(ALL_TYPES)]
+        problem = Problem(types, queries, lengths, group * kv_heads, kv_heads)
+        fits = sum(lengths) * kv_heads <= MOST_CACHED_ROWS and problem.flops <= MOST_FLOPS
+        if queries <= keys and fits:
+            count -= 1
+            yield problem
+
+
+def recorded(card: str) -> Iterator[tuple[str, Problem, float]]:
+    """Each comparison's name, our problem, and the peer's microseconds."""
+    lines = Path(__file__).with_name("peers.csv").read_text(encoding="utf-8").splitlines()
+    for row in csv.DictReader(line for line in lines if not line.startswith("#")):
+        if row["card"] != card:
+            continue
+        batch, queries, keys, heads, *kv_heads = map(int, row["shape"].split("x"))
+        sizes, time = (queries, (keys,) * batch, heads), float(row["microseconds"])
+        if row["operation"] == "MLA":
+            yield "MLA over FlashMLA", Problem(BF16, *sizes, 1, LATENT_KEY_SIZE, 64), time
+            continue
+        for types in [FP8] if row["operation"] == "FP8" else [BF16, FP8_CACHE]:
+            name = f"{types.name} over FlashAttention-3's {row['operation']}"
+            yield name, Problem(types, *sizes, kv_heads[0]), time
