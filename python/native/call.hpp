@@ -63,8 +63,8 @@ class Call {
   void run(const Args& args) {
     Context context = current_context();
     // A plan repeats the validation, so an operation gets none until it has asked for workspace.
-    // A tuned instance does not ask: without its workspace it is skipped. Nor does attention's
-    // prefill, which then runs unsplit.
+    // A tuned instance does not ask: without its workspace it is skipped. Nor does Hopper's
+    // packed attention, which then runs unsplit.
     static bool may_need_workspace = std::is_same_v<Args, AttentionArgs>;
     if (!may_need_workspace && !may_be_tuned()) {
       try {

@@ -108,7 +108,7 @@ def test_python_ignores_no_parameter():
 
 @every_operation
 def test_python_passes_every_argument_in_its_place(operation):
-    """They go by position, since a call with many keywords builds a dict."""
+    """A call names them all, or else gives them by position, which is faster."""
     names = [each.python or each.name for each in operation.signature.arguments]
     names = ["call", *names, *["in_place"] * bool(operation.signature.in_place)]
     calls = [
@@ -120,5 +120,5 @@ def test_python_passes_every_argument_in_its_place(operation):
     assert calls
     for call in calls:
         given = [ast.unparse(value) for value in call.args]
-        placed = zip(given, names, strict=True)
+        placed = zip(given, names[:1] if call.keywords else names, strict=True)
         assert [text for text, name in placed if text != name and text in names] == []

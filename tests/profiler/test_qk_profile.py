@@ -160,7 +160,7 @@ def test_edge_problems_pass(problem, options):
         ("attention --device tpu", ['--device is "tpu"', "gpu:N"]),
         ("attention --device gpu:99", ["GPU 99"]),
         ("attention --heads 7 --kv-heads 3 --out-type fp32", ["7 heads", "3"]),
-        ("attention --head-size 512", ["512", "1 to 256"]),
+        ("attention --head-size 513", ["513", "1 to 512"]),
         ("attention --type fp32 --scale blockscale", ["fp32 with scales"]),
         ("attention --key-lengths 512x", ['--key-lengths has "512x"', "32768,512x63"]),
         ("attention --key-lengths 1x99999999999", ["--key-lengths", "2^24"]),

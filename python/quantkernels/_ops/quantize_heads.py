@@ -55,8 +55,8 @@ def quantize_heads(
         remove_mean: Subtracts each sequence's mean over its tokens, after the rotation. It is for
             keys; pass the mean to `attention` as `k_mean`.
         mean: A given mean to subtract instead: fp32 [batch or 1, 1, heads, head size].
-        channel_factors: fp32 [heads or kv heads, head size], which multiply the rest. To smooth,
-            give Q some factors and K their reciprocals.
+        channel_factors: fp32 [heads or kv heads, head size]. They multiply each channel after the
+            mean is subtracted. To smooth, give Q some factors and K their reciprocals.
         cu_seqlens: int32 or int64 [batch + 1]: each sequence's first token, and then the end. The
             result keeps a copy.
 

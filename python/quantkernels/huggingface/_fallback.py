@@ -1,4 +1,4 @@
-"""Attention in PyTorch, for the layers of a model that no tuned kernel takes."""
+"""Attention in PyTorch, for the layers of a model that no tuned prefill kernel takes."""
 
 import math
 
@@ -14,7 +14,7 @@ def fits_kernels(k: Tensor, v: Tensor) -> bool:
 
 
 def has_kernel(k: Tensor, v: Tensor) -> bool:
-    """Whether `attention` has a tuned kernel for these, unquantised."""
+    """Whether `attention` has a tuned prefill kernel for these, unquantised."""
     return fits_kernels(k, v) and (v.is_cpu or v.dtype != torch.float32)
 
 

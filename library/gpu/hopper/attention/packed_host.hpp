@@ -69,10 +69,8 @@ class PackedHost {
                                    std::min(problem.value_size, +Kernel::output_size));
   }
 
-  /// Prefill runs without, though it then leaves its keys whole.
-  static bool needs_workspace(const Problem& problem) {
-    return problem.queries <= max_decode_queries;
-  }
+  /// Without, it leaves the keys whole.
+  static bool needs_workspace(const Problem& /*problem*/) { return false; }
 
   static void run(const Problem& problem, const Launch& call) {
     Schedule schedule = schedule_of(problem, call.device);
@@ -109,7 +107,7 @@ class PackedHost {
 
   /// A sequence's rows and steps are ints, and the batch's steps have bits to spare in 64.
   static bool fits_counters(const Problem& problem) {
-    const double rows = 1.0 * problem.queries * problem.heads;
+    const double rows = 1.0 * std::max(problem.queries, problem.typical().queries) * problem.heads;
     const double steps = 1.0 * problem.keys / Shape::keys * Shape::tile_steps;
     return rows <= 0x1p30 && steps <= 0x1p29 &&
            problem.batches * rows * (steps + Schedule::least_share) <= 0x1p55;
