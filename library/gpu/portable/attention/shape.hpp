@@ -55,7 +55,10 @@ struct TileShape {
   static constexpr int query_registers =
       Logits::down * depth / ForLogits::k * sizeof(typename ForLogits::A) / 4;
   static constexpr int output_registers = wave_queries * value_size / Target::wave_size;
-  static constexpr bool holds_queries = is_amd && has_matrix_unit && query_registers <= 64 &&
+  /// Bulky operands leave too few to widen V beside a large Q.
+  static constexpr int most_query_registers = has_bulky_operands && quantized_values ? 48 : 64;
+  static constexpr bool holds_queries = is_amd && has_matrix_unit &&
+                                        query_registers <= most_query_registers &&
                                         query_registers + output_registers <= 128;
   /// Two waves on each of CDNA's SIMDs leave each 256 registers, none of them an AGPR. Unless told
   /// 1, nvcc gives up registers for an occupancy that it does not reach.
