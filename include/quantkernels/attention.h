@@ -47,7 +47,7 @@ typedef struct qk_attention_args {
   int64_t max_seqlen_k;
 
   /* Score modifiers; all optional. */
-  qk_tensor bias;         /* Broadcast to [batch, heads, queries, keys]; real, or boolean */
+  qk_tensor bias;         /* Broadcast to [batch, heads, queries, keys]; a float, or boolean */
   qk_tensor alibi_slopes; /* [heads] or [batch, heads], fp32 */
   qk_tensor sinks;        /* [heads], fp32: a logit that adds to the denominator alone */
   qk_tensor k_mean; /* [batch or 1, 1, kv heads, head size], fp32: the mean subtracted from k */

@@ -76,7 +76,7 @@ void expect_exact_cover(const GemmProblem& problem, const DeviceProperties& devi
 }
 
 TEST(GemmSchedule, TakesEveryTileAndKBlockOnce) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(*-random-generator-seed): runs must repeat.
   const auto up_to = [&](int bits) {
     return static_cast<int>(1 + random() % (2U << random() % bits));
   };

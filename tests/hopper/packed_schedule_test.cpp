@@ -71,7 +71,7 @@ void expect_whole_pass(const std::vector<TakenPart>& parts) {
 }
 
 TEST(PackedSchedule, ConsecutiveTeamsTakeEachStepOnce) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(*-random-generator-seed): runs must repeat.
   const auto up_to = [&](int most) { return 1 + static_cast<int>(random() % most); };
   for (int trial = 0; trial < 1500 && !HasFailure(); ++trial) {
     const int kv_heads = up_to(8);

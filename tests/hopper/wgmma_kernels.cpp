@@ -58,8 +58,9 @@ template <int n, Major a_major, Major b_major>
 WgmmaKernel kernel() {
   return {n, a_major == Major::k, b_major == Major::k,
           [](const float* a, const float* b, float* out) {
-            cudaLaunchKernel(multiply<n, a_major, b_major>, 1, warpgroup_size,
-                             std::array<void*, 3>{&a, &b, &out}.data());
+            std::array arguments{static_cast<void*>(&a), static_cast<void*>(&b),
+                                 static_cast<void*>(&out)};
+            cudaLaunchKernel(multiply<n, a_major, b_major>, 1, warpgroup_size, arguments.data());
           }};
 }
 

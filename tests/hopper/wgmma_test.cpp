@@ -15,7 +15,7 @@ TEST(Wgmma, MultipliesOperandsOfEitherMajorAtAnyWidth) {
   if (gpu_count() == 0 || device_info(gpu.device).target != "sm_90") {
     GTEST_SKIP() << "this needs an sm_90 GPU";
   }
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(*-random-generator-seed): runs must repeat.
   for (const WgmmaKernel& kernel : wgmma_kernels()) {
     const int b_start = 64 * wgmma_k;
     const int out_start = b_start + kernel.n * wgmma_k;

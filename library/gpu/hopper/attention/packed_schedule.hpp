@@ -119,7 +119,7 @@ class PackedSchedule {
       const double usual = busy(1.0 * row_tiles * problem.kv_heads);
       const double longer = is_varlen ? busy((row_tiles + 1.0) * problem.kv_heads) : 1;
       const double without_sharing = size == 1 && row_tiles > 1 ? 0.75 : 1;
-      return std::min(usual, longer) * (multiprocessors / size * size) * without_sharing;
+      return std::min(usual, longer) * (multiprocessors - multiprocessors % size) * without_sharing;
     };
     int best = 1;
     for (const int size : {2, 3, 4}) best = worth(size) >= 0.98 * worth(best) ? size : best;

@@ -1,5 +1,5 @@
 // Split-KV attention for a few queries of each sequence, which is bound by reading the KV cache,
-// and MLA for any number. For any GPU, at any size and alignment.
+// and for any number past head size 256, as in MLA. For any GPU, at any size and alignment.
 #pragma once
 
 #include <algorithm>
