@@ -9,10 +9,15 @@ from benchmarks.model import Case
 RECORDED_ON = "NVIDIA H100 80GB HBM3"
 
 
+def read_rows(path: Path) -> list[dict[str, str]]:
+    """Lines that start with # say how the figures were taken."""
+    lines = path.read_text(encoding="utf-8").splitlines()
+    return list(csv.DictReader(line for line in lines if not line.startswith("#")))
+
+
 @cache
 def _rows() -> dict[tuple[str, ...], dict[str, str]]:
-    lines = Path(__file__).with_suffix(".csv").read_text(encoding="utf-8").splitlines()
-    rows = csv.DictReader(line for line in lines if not line.startswith("#"))
+    rows = read_rows(Path(__file__).with_suffix(".csv"))
     return {(row["figure"], row["variant"], row["shape"], row["library"]): row for row in rows}
 
 

@@ -1,12 +1,11 @@
 """A seeded sweep of serving problems, and those on which peers were recorded."""
 
-import csv
-import math
-import random
 from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks.default_choice import Draw
 from benchmarks.operations.decode import LATENT_KEY_SIZE
+from benchmarks.recorded import read_rows
 from benchmarks.serving.problem import ALL_TYPES, BF16, FP8, FP8_CACHE, Problem
 
 # A larger problem would only repeat a smaller one's steady state.
@@ -16,13 +15,9 @@ MOST_FLOPS = 2e12
 
 def sweep(count: int, seed: int) -> Iterator[Problem]:
     """Sizes are log-uniform. Each sequence has from a quarter to all of the last one's keys."""
-    draw = random.Random(seed)
-
-    def size(least: int, most: int) -> int:
-        return round(math.exp(draw.uniform(math.log(least), math.log(most))))
-
+    draw = Draw(seed)
     while count > 0:
-        batch, queries, keys = size(1, 256), size(1, 2048), size(256, 131072)
+        batch, queries, keys = draw.size(1, 256), draw.size(1, 2048), draw.size(256, 131072)
         group = draw.choice([1, 2, 4, 5, 6, 7, 8, 12, 16])
         kv_heads = draw.choice([1, 2, 4, 8] if group > 1 else [8, 16, 32])
         lengths = (*(max(draw.randint(keys // 4, keys), queries) for _ in range(batch - 1)), keys)
@@ -36,8 +31,7 @@ def sweep(count: int, seed: int) -> Iterator[Problem]:
 
 def recorded(card: str) -> Iterator[tuple[str, Problem, float]]:
     """Each comparison's name, our problem, and the peer's microseconds."""
-    lines = Path(__file__).with_name("peers.csv").read_text(encoding="utf-8").splitlines()
-    for row in csv.DictReader(line for line in lines if not line.startswith("#")):
+    for row in read_rows(Path(__file__).with_name("peers.csv")):
         if row["card"] != card:
             continue
         batch, queries, keys, heads, *kv_heads = map(int, row["shape"].split("x"))

@@ -8,47 +8,56 @@
 namespace quantkernels::cpu::attention {
 namespace {
 
-void check_bound(char axis, int index, std::int64_t length, int bound) {
-  if (length <= bound) return;
-  fail(Status::invalid,
-       "cu_seqlens_{0} gives sequence {1} a length of {2}, but max_seqlen_{0} is {3}; raise it",
-       axis, index, length, bound);
+/// What sets a sequence's number of queries or of keys, and what the messages call it.
+struct Axis {
+  char letter;
+  const char* starts_name;
+  Indices starts;
+  const char* lengths_name;
+  Indices lengths;
+  const char* extent_name;  ///< What limits a length without `starts`.
+  int tokens;
+  int bound;
+};
+
+Axis query_axis(const AttentionProblem& problem) {
+  return {.letter = 'q',
+          .starts_name = "cu_seqlens_q",
+          .starts = problem.cu_seqlens_q,
+          .lengths_name = "q_lengths",
+          .lengths = problem.q_lengths,
+          .extent_name = "q's length",
+          .tokens = problem.query_tokens,
+          .bound = problem.queries};
 }
 
-void check_queries(const AttentionProblem& problem, int index) {
-  const bool is_varlen = problem.cu_seqlens_q.is_present();
-  const std::int64_t room =
-      is_varlen ? check_starts("cu_seqlens_q", problem.cu_seqlens_q, index, problem.query_tokens)
-                : problem.queries;
-  if (!problem.q_lengths.is_present()) return check_bound('q', index, room, problem.queries);
-
-  const std::int64_t length = problem.q_lengths.at(index);
-  const std::int64_t most = std::min<std::int64_t>(room, problem.queries);
-  if (length >= 0 && length <= most) return;
-  fail(Status::invalid, "q_lengths[{}] is {}; use 0 to {}, the most that {} and max_seqlen_q allow",
-       index, length, most, is_varlen ? "cu_seqlens_q" : "q's length");
+Axis key_axis(const AttentionProblem& problem) {
+  return {.letter = 'k',
+          .starts_name = "cu_seqlens_k",
+          .starts = problem.cu_seqlens_k,
+          .lengths_name = "kv_lengths",
+          .lengths = problem.kv_lengths,
+          .extent_name = problem.is_paged() ? "page_table's width" : "k's length",
+          .tokens = problem.key_tokens,
+          .bound = problem.keys};
 }
 
-/// Returns their number.
-int check_keys(const AttentionProblem& problem, int index) {
-  const bool is_varlen = problem.cu_seqlens_k.is_present();
+int checked_length(const Axis& axis, int index) {
+  const bool is_varlen = axis.starts.is_present();
   const std::int64_t room =
-      is_varlen ? check_starts("cu_seqlens_k", problem.cu_seqlens_k, index, problem.key_tokens)
-                : problem.keys;
-  if (!problem.kv_lengths.is_present()) {
-    check_bound('k', index, room, problem.keys);
-    return static_cast<int>(room);
+      is_varlen ? check_starts(axis.starts_name, axis.starts, index, axis.tokens) : axis.bound;
+  if (!axis.lengths.is_present()) {
+    if (room <= axis.bound) return static_cast<int>(room);
+    fail(Status::invalid, "{} gives sequence {} a length of {}, but max_seqlen_{} is {}; raise it",
+         axis.starts_name, index, room, axis.letter, axis.bound);
   }
 
-  const std::int64_t length = problem.kv_lengths.at(index);
-  const std::int64_t most = std::min<std::int64_t>(room, problem.keys);
+  const std::int64_t length = axis.lengths.at(index);
+  const std::int64_t most = std::min<std::int64_t>(room, axis.bound);
   if (length >= 0 && length <= most) return static_cast<int>(length);
-  fail(Status::invalid,
-       "kv_lengths[{}] is {}; use 0 to {}, the most that {} and max_seqlen_k allow", index, length,
-       most,
-       is_varlen            ? "cu_seqlens_k"
-       : problem.is_paged() ? "page_table's width"
-                            : "k's length");
+  fail(Status::invalid, "{}[{}] is {}; use 0 to {}, the most that {} and max_seqlen_{} allow",
+       axis.lengths_name, index, length, most, is_varlen ? axis.starts_name : axis.extent_name,
+       axis.letter);
 }
 
 void check_padding(const AttentionProblem& problem, int index, int keys) {
@@ -81,8 +90,8 @@ void check_pages(const AttentionProblem& problem, const Sequence& sequence) {
 }  // namespace
 
 Sequence checked_sequence(const AttentionProblem& problem, int index) {
-  check_queries(problem, index);
-  const int keys = check_keys(problem, index);
+  checked_length(query_axis(problem), index);
+  const int keys = checked_length(key_axis(problem), index);
   check_padding(problem, index, keys);
   const Sequence sequence = problem.sequence(index);
   check_block_offset('q', problem.q_scales, index, sequence.queries);

@@ -15,11 +15,10 @@ namespace quantkernels::gpu::portable::attention {
 
 struct RowSource {
   RowSource(const HeadTensor& tensor, int row_size, DType element_type)
-      : data(tensor.data), columns(row_size), type(element_type) {
-    const int chunk = 16 / size_of(type);
-    in_chunks = is_aligned(data, 16) && columns % chunk == 0 && tensor.batch_stride % chunk == 0 &&
-                tensor.token_stride % chunk == 0 && tensor.head_stride % chunk == 0;
-  }
+      : data(tensor.data),
+        columns(row_size),
+        type(element_type),
+        in_chunks(tensor.has_aligned_vectors(type, columns, 16 / size_of(type))) {}
 
   const void* data;
   int columns;
