@@ -16,19 +16,12 @@ inline constexpr int paired_columns = 2 * vector_size;
 inline constexpr int paired_heads = 2;
 
 inline bool has_paired_vectors(const AppendKvProblem& problem) {
-  const auto is_whole = [](const void* data, int element_bytes, std::int64_t strides) {
-    return is_aligned(data, vector_size * element_bytes) && strides % vector_size == 0;
-  };
-  const auto has_whole_rows = [&](const HeadTensor& tensor, DType type) {
-    return is_whole(tensor.data, size_of(type),
-                    tensor.batch_stride | tensor.token_stride | tensor.head_stride);
-  };
   for (const auto& [input, output, heads, size, smoothing] : problem.parts) {
     if (heads == 0) continue;
+    const DType out_type = output.has_codes ? problem.codes_type : problem.input_type;
     if (size % paired_columns != 0 || output.computes_scales || smoothing.is_present() ||
-        !has_whole_rows(input, problem.input_type) ||
-        !has_whole_rows(output.values,
-                        output.has_codes ? problem.codes_type : problem.input_type)) {
+        !input.has_aligned_vectors(problem.input_type, size, vector_size) ||
+        !output.values.has_aligned_vectors(out_type, size, vector_size)) {
       return false;
     }
   }
@@ -37,10 +30,12 @@ inline bool has_paired_vectors(const AppendKvProblem& problem) {
     return false;
   }
   const int table_bytes = size_of(rotary.is_fp32 ? DType::fp32 : problem.input_type);
+  const auto has_aligned_vectors = [&](const RopeTable& table) {
+    return is_aligned(table.data, vector_size * table_bytes) && table.stride % vector_size == 0;
+  };
   return !rotary.positions.is_present() ||
          ((rotary.first_column | 2 * rotary.pairs) % paired_columns == 0 &&
-          is_whole(rotary.cos.data, table_bytes, rotary.cos.stride) &&
-          is_whole(rotary.sin.data, table_bytes, rotary.sin.stride));
+          has_aligned_vectors(rotary.cos) && has_aligned_vectors(rotary.sin));
 }
 
 template <class Input>
