@@ -7,6 +7,7 @@
 #include "base/integers.hpp"
 #include "base/kernel.hpp"
 #include "numerics/hadamard.hpp"
+#include "problem/attention.hpp"
 #include "problem/head_output.hpp"
 
 namespace quantkernels::inline problem {
@@ -27,7 +28,7 @@ enum class HeadPass : std::uint8_t { sum_columns, find_amax, write_codes };
 struct QuantizeHeadsProblem {
   static constexpr const char* operation = "quantize_heads";
   static constexpr int tile_tokens = attention_scale_block;
-  static constexpr int max_size = 256;
+  static constexpr int max_size = max_mla_head_size;
 
   DType input_type;
   DType codes_type;

@@ -1,6 +1,7 @@
 // quantize_heads, on every instance in the build.
 #include "reference/quantize_heads.hpp"
 
+#include <array>
 #include <cmath>
 
 #include "heads/harness.hpp"
@@ -37,6 +38,25 @@ TEST_P(QuantizeHeadsInstance, EveryKindOfScale) {
     check_trial<HeadsTrial>(problem, context());
     problem.starts = {2, 2, 131, 140, 140};
     check_trial<HeadsTrial>(problem, context());
+  }
+}
+
+TEST_P(QuantizeHeadsInstance, HeadsWiderThanOneRotation) {
+  constexpr std::array sizes{257, 320, 512, 576, 384, 570};
+  HeadsCase problem = usual();
+  for (std::size_t index = 0; index < 2 * blocks().size(); ++index) {
+    const bool is_plain = index < blocks().size();
+    problem.block = blocks()[index % blocks().size()];
+    problem.size =
+        sizes[(index + (is_plain ? 0 : 3 + static_cast<int>(usual().codes))) % sizes.size()];
+    problem.tokens = 131;
+    problem.batches = 1;
+    problem.hadamard = problem.has_mean = !is_plain;
+    problem.factor_rows = is_plain ? 0 : problem.heads;
+    problem.scales_given = index % 7 == 0;
+    problem.starts = {};
+    if (index % 2 == (is_plain ? 0 : 1)) problem.starts = {0, 2, 2, 131};
+    check_trial<HeadsTrial>(problem, context(), static_cast<Arrangement>(index % 3));
   }
 }
 
@@ -106,7 +126,7 @@ TEST(QuantizeHeads, Refusals) {
   const auto expect = [&](void (*spoil)(Args&), Status status, Fragments fragments) {
     expect_refused(trial, spoil, status, fragments);
   };
-  expect([](Args& a) { a.input = resized(a.input, 3, 257); }, Status::unsupported, {"1 to 256"});
+  expect([](Args& a) { a.input = resized(a.input, 3, 577); }, Status::unsupported, {"1 to 576"});
   expect([](Args& a) { a.input = resized(a.input, 1, 149); }, Status::invalid,
          {"output has shape [2, 150, 2, 8]", "needs [2, 149, 2, 8]"});
   expect([](Args& a) { a.output.values = retyped(a.output.values, DType::e5m2); },

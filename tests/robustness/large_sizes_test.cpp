@@ -52,7 +52,7 @@ TEST_P(LargeSizes, StatedLimitsAreTakenAndOneMoreIsRefusedAtOnce) {
                               {"norm", &Sizes::width, 1 << 20},
                               {"norm_backward", &Sizes::width, 1 << 20},
                               {"append_kv", &Sizes::width, 576},
-                              {"quantize_heads", &Sizes::width, 256},
+                              {"quantize_heads", &Sizes::width, 576},
                               {"merge_attention", &Sizes::width, 512}}) {
     limit.for_each_call(arena, limit.value, [&](Call& call) {
       const bool has_lower_limit = call.type("a") == DType::int8 && limit.size == &Sizes::width;

@@ -97,6 +97,14 @@ QK_DEVICE void store_vector(T* to, const RowVector<>& vector, int end, float mul
   }
 }
 
+QK_DEVICE void add(RowVector<>& vector, const RowVector<>& other) {
+  QK_UNROLL for (int at = 0; at < vector_size; ++at) vector.at[at] += other.at[at];
+}
+
+QK_DEVICE void multiply(RowVector<>& vector, const RowVector<>& other) {
+  QK_UNROLL for (int at = 0; at < vector_size; ++at) vector.at[at] *= other.at[at];
+}
+
 QK_DEVICE void subtract(RowVector<>& vector, const RowVector<>& other) {
   QK_UNROLL for (int at = 0; at < vector_size; ++at) vector.at[at] -= other.at[at];
 }

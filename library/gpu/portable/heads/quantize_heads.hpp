@@ -1,47 +1,22 @@
-// quantize_heads on any GPU. A block holds 128 tokens of one head in its registers.
+// quantize_heads on any GPU. A block takes 128 tokens of one head.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "generated/targets.hpp"
 #include "gpu/common/offset_check.hpp"
-#include "gpu/portable/heads/fragment.hpp"
+#include "gpu/portable/heads/head_pass.hpp"
+#include "gpu/portable/heads/wide_heads.hpp"
 #include "problem/quantize_heads.hpp"
 
 namespace quantkernels::gpu::portable::heads {
 
 inline constexpr int finish_threads = 256;
 
-struct HeadsParameters {
-  std::int64_t first_block;
-  HeadPass pass;
-  RowLanes lanes;
-  Divisor heads;
-  void* scratch;
-  QuantizeHeadsProblem problem;
-};
-
-/// Over the block's rows, in a fixed order.
-template <int thread_vectors>
-QK_DEVICE void sum_columns(const RowVector<> (&vectors)[thread_vectors], RowLanes lanes, int size,
-                           float* sums) {
-  constexpr int rows_at_once = QuantizeHeadsProblem::tile_tokens / thread_vectors;
-  __shared__ float by_row[rows_at_once][QuantizeHeadsProblem::max_size];
-  QK_UNROLL for (int at = 0; at < vector_size; ++at) {
-    float sum = 0;
-    QK_UNROLL for (const RowVector<>& vector : vectors) sum += vector.at[at];
-    by_row[lanes.row()][lanes.column() + at] = sum;
-  }
-  block_barrier();
-  if (thread_index() >= size) return;
-  float sum = 0;
-  for (const auto& row : by_row) sum += row[thread_index()];
-  sums[thread_index()] = sum;
-}
-
+/// For heads of one panel, which the block holds in its registers.
 template <class Config>
-__global__ void __launch_bounds__(QuantizeHeadsProblem::max_size / vector_size *
-                                  Config::rows_at_once)
+__global__ void __launch_bounds__(panel_lanes* Config::rows_at_once)
     pass_over_heads(const HeadsParameters parameters) {
   constexpr int wave_size = Config::Target::wave_size;
   constexpr int rows_at_once = Config::rows_at_once;
@@ -78,8 +53,10 @@ __global__ void __launch_bounds__(QuantizeHeadsProblem::max_size / vector_size *
     rotate<together>(vectors + first, problem.hadamard, column);
   }
   if (parameters.pass == HeadPass::sum_columns) {
-    sum_columns(vectors, lanes, problem.size,
-                static_cast<float*>(parameters.scratch) + unit * problem.size);
+    RowVector<> own{};
+    QK_UNROLL for (const RowVector<>& vector : vectors) add(own, vector);
+    sum_columns<rows_at_once>(own, lanes, problem.size,
+                              static_cast<float*>(parameters.scratch) + unit * problem.size);
     return;
   }
 
@@ -161,14 +138,19 @@ struct QuantizeHeads {
   static void run(const Problem& problem, const Launch& call) {
     HeadsParameters parameters{.first_block = 0,
                                .pass = {},
-                               .lanes = RowLanes(problem.size),
+                               .lanes = RowLanes(std::min(problem.size, panel_columns)),
                                .heads = Divisor(std::max(problem.heads, 1)),
                                .scratch = call.workspace,
                                .problem = problem};
     const auto run_pass = [&](HeadPass pass, std::int64_t finishing_blocks) {
       parameters.pass = pass;
-      launch_blocks<Target, pass_over_heads<Config>>(
-          problem.units(), Config::rows_at_once << parameters.lanes.shift, call, parameters);
+      if (problem.size <= panel_columns) {
+        launch_blocks<Target, pass_over_heads<Config>>(
+            problem.units(), Config::rows_at_once << parameters.lanes.shift, call, parameters);
+      } else {
+        launch_blocks<Target, pass_over_wide_heads<Config>>(problem.units(), wide_threads, call,
+                                                            parameters);
+      }
       launch_blocks<Target, finish_pass<Target>>(finishing_blocks, finish_threads, call,
                                                  parameters);
     };
