@@ -34,19 +34,4 @@ inline double beside_cache_reads(double time, const AttentionProblem& problem,
   return std::sqrt(std::hypot(time * time, reading * reading));
 }
 
-struct TypicalWaves {
-  double waves;  ///< Each is one tile of queries per compute unit.
-  int keys;      ///< That such a tile goes through.
-};
-
-inline TypicalWaves typical_waves(const AttentionProblem& problem, int tile_queries,
-                                  int compute_units) {
-  const auto [batches, queries, keys] = problem.typical();
-  const double tiles = 1.0 * batches * problem.heads * ceil_div(queries, tile_queries);
-  const double waves = std::ceil(tiles / std::max(compute_units, 1));
-  // A single wave lasts as long as its longest tile.
-  const int end = waves > 1 ? std::min((queries + tile_queries) / 2, queries) : queries;
-  return {waves, typical_keys(problem, tile_queries, end)};
-}
-
 }  // namespace quantkernels::inline planning

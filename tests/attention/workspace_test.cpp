@@ -21,7 +21,8 @@ TEST_P(Attention, OneWorkspaceServesEverySmallerProblem) {
       skip_if_left_out(plan(describe(largest), context), {subject().type});
       const std::size_t enough = workspace_size(describe(largest), context);
       for (const AttentionCase& problem :
-           {largest, step(512, 1, 8192), step(512, 4, 1024), step(3, 1, 8192), step(1, 16, 40)}) {
+           {largest, step(512, 1, 8192), step(512, 4, 1024), step(3, 1, 8192), step(1, 16, 8192),
+            step(7, 16, 8192), step(1, 16, 40)}) {
         for (const Candidate& candidate : instances(describe(problem), context)) {
           EXPECT_LE(candidate.workspace_bytes, enough) << candidate.instance << ": " << problem;
         }

@@ -1,29 +1,33 @@
-// The portable attention kernel. A block takes one tile of queries, and a wave some of its rows.
+// The portable attention kernel. A block takes one tile of packed rows, and a wave some of them.
 #pragma once
 
 #include <cstdint>
 
-#include "gpu/common/attention_output.hpp"
 #include "gpu/common/logit_transform.hpp"
 #include "gpu/portable/attention/block.hpp"
 #include "gpu/portable/attention/copy.hpp"
 #include "gpu/portable/attention/keys.hpp"
 #include "gpu/portable/attention/mma.hpp"
 #include "gpu/portable/attention/output.hpp"
-#include "gpu/portable/attention/schedule.hpp"
+#include "gpu/portable/attention/results.hpp"
 #include "problem/attention.hpp"
 
 namespace quantkernels::gpu::portable::attention {
 
-struct Parameters {
-  AttentionProblem problem;
-  Schedule schedule;
+struct Parameters : BlockParameters {
+  Parameters(const BlockParameters& block, DType key_type, int tile_keys)
+      : BlockParameters(block),
+        q(problem.q, problem.head_size, problem.input_type),
+        k(problem.k, problem.head_size, key_type),
+        v(problem.v, problem.value_size, problem.value_type),
+        k_scales_vary(varies_within_tile(problem, problem.k_scales, tile_keys)),
+        v_scales_vary(varies_within_tile(problem, problem.v_scales, tile_keys)),
+        changes_logits(problem.has_score_modifiers() || problem.restores_mean()) {}
+
   RowSource q, k, v;
   bool k_scales_vary;  ///< Within a tile
   bool v_scales_vary;
   bool changes_logits;
-  std::int64_t first_block;
-  IndexErrorFlag index_error;
 };
 
 /// Turns a wave's QK scores into logits.
@@ -36,8 +40,8 @@ class WaveLogits {
   /// The whole block calls this. A barrier must follow before the first tile.
   QK_DEVICE WaveLogits(Shared& shared, const AttentionProblem& problem, const QueryTile& tile) {
     QK_UNROLL for (int i = 0; i < Logits::lane_rows; ++i) {
-      const int query = tile.query(Shape::first_row_of_wave() + Logits::row(i));
-      row_scales_[i] = (Shape::has_scales ? problem.q_scale(tile.sequence, query, tile.head) : 1) *
+      const auto [query, head] = tile.row(Shape::first_row_of_wave() + Logits::row(i));
+      row_scales_[i] = (Shape::has_scales ? problem.q_scale(tile.sequence, query, head) : 1) *
                        (problem.softmax_scale * log2_e);
     }
     if (problem.restores_mean()) find_mean_logits(shared, problem, tile);
@@ -71,7 +75,8 @@ class WaveLogits {
       LogitTransform(problem, tile.sequence, first_key, rows)
           .template modify<Modifiers::any>(logits);
     }
-    if (first_key < tile.unmasked_keys.begin || first_key + Shape::keys > tile.unmasked_keys.end) {
+    const KeyRange unmasked = tile.unmasked_keys;
+    if (first_key < unmasked.begin || first_key + Shape::keys > unmasked.end) {
       LogitTransform(problem, tile.sequence, first_key, TileRows{tile}).mask(logits);
     }
     return logits;
@@ -84,7 +89,7 @@ class WaveLogits {
       constexpr int wave_size = Shape::LogitInstruction::wave_size;
       return thread / wave_size * Shape::wave_queries + Logits::row(i, thread % wave_size);
     }
-    QK_DEVICE LogitRow operator()(int i) const { return {tile.query(place(i)), tile.head}; }
+    QK_DEVICE LogitRow operator()(int i) const { return tile.row(place(i)); }
 
     const QueryTile& tile;
     int thread = unhoisted_thread_index();
@@ -94,9 +99,10 @@ class WaveLogits {
                                          const QueryTile& tile) {
 #pragma unroll 1
     for (int row = thread_index(); row < Shape::queries; row += Shape::threads) {
+      const LogitRow where = tile.row(row);
       const auto find = [&]<class Input>(Input) {
         shared.mean_logits[row] =
-            problem.mean_logit<Input>(tile.sequence, tile.query(row), tile.head) * log2_e;
+            problem.mean_logit<Input>(tile.sequence, where.query, where.head) * log2_e;
       };
       if (!Shape::may_widen_queries || problem.input_type == DType::fp16) {
         find(typename Shape::KeyElement{});
@@ -172,49 +178,41 @@ QK_DEVICE void attend(Softmax<Shape>& softmax, Output<Shape>& output,
   if constexpr (has_async_copy) wait_for_async_copies();
 }
 
-/// By way of shared memory, so that neighbouring threads write neighbouring elements.
 template <class Shape, class Tile>
 QK_DEVICE void store_rows(const Tile& acc, typename Shape::Shared& shared,
-                          const AttentionProblem& problem, const QueryTile& tile) {
+                          const BlockParameters& parameters, const QueryTile& tile) {
   constexpr int width = Shape::OutputTile::columns;
-  constexpr int row_vectors = width / OutputVector::size;
 #pragma unroll 1
-  for (int first = 0; first < problem.value_size; first += width) {
+  for (int first = 0; first < parameters.problem.value_size; first += width) {
     block_barrier();
     QK_UNROLL for (int column = 0; column < Shape::value_size; column += width) {
       if (column == first) acc.store(shared.output, Shape::first_row_of_wave(), column);
     }
     block_barrier();
-#pragma unroll 1
-    for (int index = thread_index(); index < tile.rows * row_vectors; index += Shape::threads) {
-      const int row = index / row_vectors;
-      const int column = index % row_vectors * OutputVector::size;
-      store_output(problem, tile.sequence, {tile.first + row, tile.head}, first + column,
-                   OutputVector::read(&shared.output.at[row][column]));
-    }
+    store_columns<Shape::threads>(parameters, tile, shared.output, first);
   }
 }
 
 template <class Shape>
-__global__ void __launch_bounds__(Shape::threads, Shape::least_occupancy)
-    attention_kernel(const Parameters parameters) {
-  const AttentionProblem& problem = parameters.problem;
+QK_DEVICE void compute_tile(const Parameters& parameters, const QueryTile& tile) {
   auto& shared = shared_memory<typename Shape::Shared>();
-  const QueryTile tile =
-      begin_block<Shape::queries, Shape::LogitInstruction::wave_size>(parameters);
-  if (tile.rows == 0) return;
-
   static_assert(OnlineSoftmax<Softmax<Shape>>);
-  Softmax<Shape> softmax(problem);
+  Softmax<Shape> softmax(parameters.problem);
   Output<Shape> output;
-  if (!share_tile<Shape::threads>(shared, problem, parameters.index_error, tile)) {
+  if (!share_tile<Shape::threads>(shared, parameters, tile)) {
     softmax.set_nan();
   } else if (tile.keys.begin < tile.keys.end) {
     attend<Shape>(softmax, output, shared, parameters, tile);
   }
   const QueryTile reread = shared.tile;
-  store_rows<Shape>(output.finish(softmax, problem, reread, Shape::first_row_of_wave()), shared,
-                    problem, reread);
+  store_rows<Shape>(output.finish(softmax, parameters, reread), shared, parameters, reread);
+}
+
+template <class Shape>
+__global__ void __launch_bounds__(Shape::threads, Shape::least_occupancy)
+    attention_kernel(const Parameters parameters) {
+  run_block<Shape::queries, Shape::keys, Shape::LogitInstruction::wave_size>(
+      parameters, [&](const QueryTile& tile) QK_INLINED { compute_tile<Shape>(parameters, tile); });
 }
 
 }  // namespace quantkernels::gpu::portable::attention

@@ -25,8 +25,9 @@ class WaveQueries {
   QK_DEVICE WaveQueries(Shared& shared, const AttentionProblem& problem, const RowSource& source,
                         const QueryTile& tile) {
     const auto offset_of = [&](int own, int step) {
-      return problem.q.batch_stride * tile.sequence.index + problem.q.head_stride * tile.head +
-             problem.q.token_stride * (tile.sequence.query_offset + tile.query(own + step));
+      const auto [query, head] = tile.row(own + step);
+      return problem.q.batch_stride * tile.sequence.index + problem.q.head_stride * head +
+             problem.q.token_stride * (tile.sequence.query_offset + query);
     };
     if constexpr (Shape::holds_queries) {
       constexpr int width = Shape::PassingQueries::columns;

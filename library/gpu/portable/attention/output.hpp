@@ -1,7 +1,7 @@
 // One wave's PV accumulator.
 #pragma once
 
-#include "gpu/common/attention_output.hpp"
+#include "gpu/portable/attention/results.hpp"
 #include "gpu/portable/attention/softmax.hpp"
 
 namespace quantkernels::gpu::portable::attention {
@@ -30,20 +30,16 @@ class Output {
     }
   }
 
-  /// Writes the rows' LSE, and returns their normalised output.
-  QK_DEVICE const Tile& finish(const Softmax<Shape>& softmax, const AttentionProblem& problem,
-                               const QueryTile& tile, int first_row) {
+  /// Records the rows' softmax, and returns their normalised output.
+  QK_DEVICE const Tile& finish(const Softmax<Shape>& softmax, const BlockParameters& parameters,
+                               const QueryTile& tile) {
     QK_UNROLL for (int i = 0; i < Tile::lane_rows; ++i) {
       const auto [max, sum] = softmax.row(i);
       const float ratio = softmax.exact_ratio(i);
-      const RowEnd end = end_row(problem, tile.head, {max, sum * ratio});
-      const int row = first_row + Tile::row(i);
-      if (problem.lse.data != nullptr && Tile::first_column() == 0 && row < tile.rows) {
-        *AttentionProblem::query_row<float>(problem.lse, tile.sequence, tile.first + row,
-                                            tile.head) = end.lse;
-      }
+      const float factor = finish_row(parameters, tile, Shape::first_row_of_wave() + Tile::row(i),
+                                      {max, sum * ratio}, Tile::first_column() == 0);
       QK_UNROLL for (int j = 0; j < Tile::lane_columns; ++j) {
-        tile_(i, j) = sum == 0.0F ? 0.0F : tile_(i, j) * (end.factor * ratio / softmax.unit);
+        tile_(i, j) = sum == 0.0F ? 0.0F : tile_(i, j) * (factor * ratio);
       }
     }
     return tile_;

@@ -3,22 +3,13 @@
 
 #include <cstdint>
 
-#include "gpu/arch/launch.hpp"
-#include "gpu/common/attention_output.hpp"
-#include "gpu/portable/attention/block.hpp"
+#include "gpu/portable/attention/host.hpp"
 #include "gpu/portable/attention/keys.hpp"
+#include "gpu/portable/attention/results.hpp"
 #include "gpu/portable/attention/simt_tile.hpp"
-#include "planning/attention_cost.hpp"
 
 namespace quantkernels::gpu::portable::attention {
 namespace simt {
-
-struct Parameters {
-  AttentionProblem problem;
-  Schedule schedule;
-  std::int64_t first_block;
-  IndexErrorFlag index_error;
-};
 
 struct Shared {
   SharedSquare left, right;
@@ -27,7 +18,7 @@ struct Shared {
   std::uint32_t has_bad_page;
 };
 
-/// A block's queries, of which each thread has a few rows.
+/// A block's rows, of which each thread has a few.
 template <class Input, class Value, int value_size>
 class Block {
  public:
@@ -38,16 +29,17 @@ class Block {
 
   QK_DEVICE void attend() {
     QK_UNROLL for (int i = 0; i < rows; ++i) {
-      scales_[i] =
-          problem_.q_scale(tile_.sequence, query(i), tile_.head) * problem_.softmax_scale * log2_e;
+      const auto [query, head] = own_row(i);
+      scales_[i] = problem_.q_scale(tile_.sequence, query, head) * problem_.softmax_scale * log2_e;
       if (!problem_.restores_mean()) continue;
       const float part =
-          problem_.mean_logit<Input>(tile_.sequence, query(i), tile_.head,
+          problem_.mean_logit<Input>(tile_.sequence, query, head,
                                      thread_index() % ThreadTile::row_lanes, ThreadTile::row_lanes);
       means_[i] = ThreadTile::sum_across_row(part) * log2_e;
     }
 #pragma unroll 1
-    for (int first_key = tile_.keys.begin; first_key < tile_.keys.end; first_key += side) {
+    for (int first_key = tile_.keys.begin / side * side; first_key < tile_.keys.end;
+         first_key += side) {
       look_up(first_key);
       ThreadTile logits = logits_of(scores(), first_key);
       update_softmax(logits);
@@ -59,16 +51,11 @@ class Block {
     QK_UNROLL for (SoftmaxRow& row : softmax_) row.sum = __builtin_nanf("");
   }
 
-  QK_DEVICE void store() {
+  QK_DEVICE void store(const BlockParameters& parameters) {
     float factors[rows];
     QK_UNROLL for (int i = 0; i < rows; ++i) {
-      const RowEnd end = end_row(problem_, tile_.head, softmax_[i]);
-      factors[i] = end.factor;
-      if (problem_.lse.data != nullptr && ThreadTile::first_column() == 0 &&
-          ThreadTile::first_row() + i < tile_.rows) {
-        *AttentionProblem::query_row<float>(problem_.lse, tile_.sequence, query(i), tile_.head) =
-            end.lse;
-      }
+      factors[i] = finish_row(parameters, tile_, ThreadTile::first_row() + i, softmax_[i],
+                              ThreadTile::first_column() == 0);
     }
     for_each_part([&](ThreadTile& part, int first_column) {
       for_each_logit(part, [&](float value, int i, int j) {
@@ -76,7 +63,7 @@ class Block {
             softmax_[i].sum == 0 ? 0 : value * factors[i];
       });
       block_barrier();
-      store_square(first_column);
+      store_columns<threads>(parameters, tile_, shared_.left, first_column);
       block_barrier();
     });
   }
@@ -84,7 +71,7 @@ class Block {
  private:
   static constexpr int rows = ThreadTile::lane_rows;
 
-  QK_DEVICE int query(int i) const { return tile_.query(ThreadTile::first_row() + i); }
+  QK_DEVICE LogitRow own_row(int i) const { return tile_.row(ThreadTile::first_row() + i); }
 
   template <class Visit>
   QK_DEVICE void for_each_part(Visit visit) {
@@ -93,11 +80,11 @@ class Block {
     }
   }
 
-  /// Keys past the block's last repeat it.
+  /// Keys outside the block's repeat the nearest.
   QK_DEVICE void look_up(int first_key) {
     if (const int own = thread_index(); own < side) {
-      const KeyPlace place =
-          problem_.place_of(tile_.sequence, std::min(first_key + own, tile_.keys.end - 1));
+      const int key = clamped(first_key + own, tile_.keys.begin, tile_.keys.end - 1);
+      const KeyPlace place = problem_.place_of(tile_.sequence, key);
       shared_.keys.k_offsets[own] = offset_of(problem_.k, place, tile_.kv_head);
       shared_.keys.v_offsets[own] = offset_of(problem_.v, place, tile_.kv_head);
       shared_.keys.k_scales[own] = problem_.k_scale(tile_.sequence, place, tile_.kv_head);
@@ -114,9 +101,10 @@ class Block {
         return first + column < problem_.head_size ? static_cast<float>(row[first + column]) : 0.0F;
       };
       shared_.left.fill<true>([&](int row, int column) {
-        return element(AttentionProblem::query_row<const Input>(problem_.q, tile_.sequence,
-                                                                tile_.query(row), tile_.head),
-                       column);
+        const auto [query, head] = tile_.row(row);
+        return element(
+            AttentionProblem::query_row<const Input>(problem_.q, tile_.sequence, query, head),
+            column);
       });
       shared_.right.fill<true>([&](int key, int column) {
         return element(static_cast<const Input*>(problem_.k.data) + shared_.keys.k_offsets[key],
@@ -133,7 +121,7 @@ class Block {
       score = __builtin_fmaf(score * key_scales[j], scales_[i], means_[i]);
     });
     const LogitTransform transform(problem_, tile_.sequence, first_key,
-                                   [&](int i) { return LogitRow{query(i), tile_.head}; });
+                                   [&](int i) { return own_row(i); });
     transform.template modify<Modifiers::exact>(scores);
     transform.mask(scores);
     return scores;
@@ -171,17 +159,6 @@ class Block {
     });
   }
 
-  QK_DEVICE void store_square(int first_column) const {
-    constexpr int row_vectors = side / OutputVector::size;
-#pragma unroll 1
-    for (int index = thread_index(); index < tile_.rows * row_vectors; index += threads) {
-      const int row = index / row_vectors;
-      const int column = index % row_vectors * OutputVector::size;
-      store_output(problem_, tile_.sequence, {tile_.first + row, tile_.head}, first_column + column,
-                   OutputVector::read(&shared_.left.at[row][column]));
-    }
-  }
-
   const AttentionProblem& problem_;
   Shared& shared_;
   const QueryTile& tile_;
@@ -193,51 +170,42 @@ class Block {
 };
 
 template <class Target, class Input, class Value, int value_size>
-__global__ void __launch_bounds__(threads, 1) simt_kernel(const Parameters parameters) {
-  const AttentionProblem& problem = parameters.problem;
-  const QueryTile tile = begin_block<side, Target::wave_size>(parameters);
-  if (tile.rows == 0) return;
-
-  auto& shared = shared_memory<Shared>();
-  Block<Input, Value, value_size> block(problem, shared);
-  if (share_tile<threads>(shared, problem, parameters.index_error, tile)) {
-    block.attend();
-  } else {
-    block.set_nan();
-  }
-  block.store();
+__global__ void __launch_bounds__(threads, 1) simt_kernel(const BlockParameters parameters) {
+  run_block<side, side, Target::wave_size>(parameters, [&](const QueryTile& tile) QK_INLINED {
+    auto& shared = shared_memory<Shared>();
+    Block<Input, Value, value_size> block(parameters.problem, shared);
+    if (!share_tile<threads>(shared, parameters, tile)) {
+      block.set_nan();
+    } else if (tile.keys.begin < tile.keys.end) {
+      block.attend();
+    }
+    block.store(parameters);
+  });
 }
 
 }  // namespace simt
 
 template <class Config>
-struct SimtAttention {
-  using Problem = AttentionProblem;
-  using Target = Config::Target;
+struct SimtAttention : Host<SimtAttention<Config>, Config> {
   static_assert(Config::queries == simt::side && Config::keys == simt::side);
 
-  static Refusal check(const Problem& problem, const DeviceProperties& /*device*/) {
-    return problem.check_head_sizes(Config::head_size, Config::value_size);
+  /// A wide output takes the registers of a second block.
+  static constexpr int resident_blocks = Config::value_size <= 128 ? 2 : 1;
+
+  static Tier tier(const AttentionProblem& /*problem*/) { return Tier::fallback; }
+
+  static double key_time(const AttentionProblem& problem, const DeviceModel& model) {
+    constexpr double efficiency = resident_blocks > 1 ? 0.25 : 0.15;
+    const double flops = 2.0 * simt::side * (problem.head_size + problem.value_size);
+    return flops / (efficiency * model.vector_rate());
   }
 
-  static Tier tier(const Problem& /*problem*/) { return Tier::fallback; }
-
-  static double cost(const Problem& problem, const DeviceProperties& device) {
-    // The wider its output, the fewer blocks fit on a compute unit.
-    constexpr double efficiency = Config::value_size <= 128 ? 0.25 : 0.15;
-    const auto [waves, keys] = typical_waves(problem, simt::side, device.compute_units);
-    const double flops = 2.0 * simt::side * keys * (problem.head_size + problem.value_size);
-    return device.model.launch_time + waves * flops / (efficiency * device.model.vector_rate());
-  }
-
-  static void run(const Problem& problem, const Launch& call) {
-    simt::Parameters parameters{
-        problem, {problem, simt::side, Target::chiplets}, 0, call.index_error};
-    constexpr auto kernel = simt::simt_kernel<Target, typename Config::Input,
+  static void run(const AttentionProblem& problem, const Launch& call) {
+    constexpr auto kernel = simt::simt_kernel<typename Config::Target, typename Config::Input,
                                               typename Config::Value, Config::value_size>;
-    launch_in_parts<Target, kernel>(
-        parameters.schedule.blocks(problem),
-        {.threads = simt::threads, .shared_bytes = sizeof(simt::Shared)}, call, parameters);
+    SimtAttention::template launch_and_merge<kernel>(
+        SimtAttention::block_parameters(problem, call),
+        {.threads = simt::threads, .shared_bytes = sizeof(simt::Shared)}, call);
   }
 };
 

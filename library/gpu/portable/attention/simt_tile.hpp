@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gpu/arch/thread.hpp"
+#include "gpu/portable/shared_tile.hpp"
 
 namespace quantkernels::gpu::portable::attention::simt {
 
@@ -9,7 +10,7 @@ inline constexpr int side = 64;
 inline constexpr int threads = 256;
 
 /// In shared memory. As an operand, its rows are K.
-struct alignas(16) SharedSquare {
+struct SharedSquare : SharedTile<float, side, side> {
   /// `value_at(i, j)` goes to row i, or to column i. Neighbouring threads have neighbouring j.
   template <bool transposes, class ValueAt>
   QK_DEVICE void fill(ValueAt value_at) {
@@ -19,8 +20,6 @@ struct alignas(16) SharedSquare {
       (transposes ? at[j][i] : at[i][j]) = value_at(i, j);
     }
   }
-
-  float at[side][side + 4];
 };
 
 /// A thread's part of a square in registers.

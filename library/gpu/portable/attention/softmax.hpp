@@ -27,6 +27,9 @@ class Softmax {
                                   : std::is_same_v<Element, E4M3Fnuz> ? 7
                                                                       : 0;
   static constexpr float largest_probability = 1 << headroom;
+  /// V's scales take the headroom out of PV, which could otherwise overflow.
+  static constexpr int dropped_headroom = Shape::has_value_scales ? headroom : 0;
+  static constexpr float unit = 1.0F / (1 << dropped_headroom);
 
  public:
   using Logits = Shape::Logits;
@@ -47,9 +50,6 @@ class Softmax {
     Operand operand;
     Rescaling rescaling;
   };
-
-  /// Folded into V's scales, which could otherwise overflow the output.
-  static constexpr float unit = Shape::has_value_scales ? 1 / largest_probability : 1.0F;
 
   QK_DEVICE explicit Softmax(const AttentionProblem& problem) : problem_(problem) {
     QK_UNROLL for (float& max : max_) max = lowest_float;
@@ -77,7 +77,8 @@ class Softmax {
     QK_UNROLL for (float& sum : sum_) sum = std::numeric_limits<float>::quiet_NaN();
   }
 
-  QK_DEVICE SoftmaxRow row(int i) const { return {max_[i], sum_[i]}; }
+  /// In the units of PV.
+  QK_DEVICE SoftmaxRow row(int i) const { return {max_[i] + dropped_headroom, sum_[i] * unit}; }
 
   /// The ratio of a row's sum before rounding to that after, where LSE or a sink would show it.
   QK_DEVICE float exact_ratio(int i) const {
