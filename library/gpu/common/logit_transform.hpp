@@ -74,7 +74,12 @@ class LogitTransform {
   /// kernel that is short of registers loads a usual bias in several `parts`.
   template <Modifiers modifiers, int parts = 1, LogitTile Tile>
   QK_DEVICE void modify(Tile& logits) const {
-    if (problem_.softcap != 0) cap<modifiers>(logits);
+    modify<modifiers, parts>(logits, problem_.softcap);
+  }
+  /// With a copy of `problem.softcap`.
+  template <Modifiers modifiers, int parts = 1, LogitTile Tile>
+  QK_DEVICE void modify(Tile& logits, float softcap) const {
+    if (softcap != 0) cap<modifiers>(logits, softcap * log2_e);
     if constexpr (modifiers != Modifiers::usual) {
       if (problem_.bias.is_present()) {
         logits.rotate_fragments([&](int column) { add_strided_bias(logits, column); });
@@ -119,8 +124,7 @@ class LogitTransform {
   }
 
   template <Modifiers modifiers, class Tile>
-  QK_DEVICE void cap(Tile& logits) const {
-    const float limit = problem_.softcap * log2_e;
+  QK_DEVICE void cap(Tile& logits, float limit) const {
     const SoftCap capped(limit);
     if (modifiers == Modifiers::usual ||
         (modifiers == Modifiers::any && limit <= SoftCap::largest_modest_cap)) {

@@ -76,6 +76,8 @@ class Host {
 
  private:
   using Target = Config::Target;
+  friend Kernel;
+  Host() = default;
 
   /// The partitions may fill the GPU so many times. That bounds the workspace.
   static constexpr int most_fills = 2;

@@ -44,6 +44,7 @@ class WaveLogits {
       row_scales_[i] = (Shape::has_scales ? problem.q_scale(tile.sequence, query, head) : 1) *
                        (problem.softmax_scale * log2_e);
     }
+    if (thread_index() == 0) shared.softcap = problem.softcap;
     if (problem.restores_mean()) find_mean_logits(shared, problem, tile);
   }
 
@@ -73,7 +74,7 @@ class WaveLogits {
             logits, [&](float& logit, int i, int) { logit += shared.mean_logits[rows.place(i)]; });
       }
       LogitTransform(problem, tile.sequence, first_key, rows)
-          .template modify<Modifiers::any>(logits);
+          .template modify<Modifiers::any>(logits, shared.softcap);
     }
     const KeyRange unmasked = tile.unmasked_keys;
     if (first_key < unmasked.begin || first_key + Shape::keys > unmasked.end) {

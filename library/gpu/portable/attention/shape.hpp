@@ -101,8 +101,9 @@ struct TileShape {
     };
     KeyTable<keys, has_scales> table;
     float mean_logits[queries];
-    /// What rare paths need of it is read from here, and so takes no registers.
+    /// What rare paths need of these two is read from here, and so takes no registers.
     QueryTile tile;
+    float softcap;
     std::uint32_t has_bad_page;
   };
 
