@@ -1,4 +1,6 @@
 // The portable kernels' packed rows and split-KV, on problems small enough to simulate.
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <functional>
 #include <string>
@@ -6,6 +8,7 @@
 
 #include "attention/harness.hpp"
 #include "quantkernels/device.hpp"
+#include "support/index_error.hpp"
 
 namespace quantkernels::test {
 namespace {
@@ -132,6 +135,31 @@ TEST_P(PortableAttention, SplitByLengthsOnTheDevice) {
                  problem.spare_keys = 4000;
                  problem.max_seqlen_k = 0;
                }});
+}
+
+// No block reads every page. Nor do the first rows see the last page, or the last rows the first.
+TEST_P(PortableAttention, SplitOverOneBadPageIsWhollyNan) {
+  const AttentionCase problem{.query_lengths = {70},
+                              .key_lengths = {1620},
+                              .heads = 4,
+                              .page_size = 4,
+                              .mask = Mask::bottom_right,
+                              .window = Window{1500, 0}};
+  ASSERT_TRUE(splits(problem));
+  for (const std::int64_t entry : {12, 248, 404}) {
+    AttentionInputs inputs = subject().inputs(problem);
+    inputs.page_table.set_integer(entry, -1);
+    const IndexErrorWord word(context().device);
+    const AttentionResult result = word.watching(subject()).run(problem, inputs);
+    EXPECT_EQ(word.read(), IndexError::page);
+    for (const HostTensor* tensor : {&result.out, &result.lse}) {
+      for (std::int64_t at = 0; at < tensor->size(); ++at) {
+        ASSERT_TRUE(std::isnan(tensor->get(at))) << "element " << at << " with entry " << entry;
+        ASSERT_NE(std::ranges::count(tensor->bytes().subspan(4 * at, 4), poison), 4)
+            << "element " << at << " was not written";
+      }
+    }
+  }
 }
 
 TEST_P(PortableAttention, SplitValuesNearTheTopOfFp32) {

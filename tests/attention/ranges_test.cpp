@@ -106,23 +106,6 @@ TEST_P(AttentionFeature, PagesOutOfRange) {
   }
 }
 
-// Under split-KV no block reads every page. Nor do the first rows see the last, or the last rows
-// the first.
-TEST_P(AttentionFeature, PagesOutOfRangeInALongCache) {
-  const AttentionCase problem{.query_lengths = {70},
-                              .key_lengths = {820},
-                              .heads = 4,
-                              .page_size = 4,
-                              .mask = Mask::bottom_right,
-                              .window = Window{700, 0},
-                              .placement = Placement::tight};
-  if (!takes(problem)) return;
-  check_faults(subject(), problem,
-               {{&Inputs::page_table, {0, 12}, -1, 0, "page_table[0, 12] is -1"},
-                {&Inputs::page_table, {0, 100}, -1, 0, "page_table[0, 100] is -1"},
-                {&Inputs::page_table, {0, 204}, -1, 0, "page_table[0, 204] is -1"}});
-}
-
 TEST_P(AttentionFeature, LengthsOutOfRange) {
   for (const std::int64_t page_size : {0, 16}) {
     for (const AttentionCase& problem :
