@@ -1,7 +1,7 @@
 """What an operation's file declares: cases, and the libraries that compete in each."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import torch
@@ -22,6 +22,7 @@ class Contender:
 
     library: str
     function: Function
+    batches: int = field(default=timing.BATCHES, kw_only=True)
 
     def call(self, inputs: Tensors) -> Tensors:
         return self.function(*inputs)
@@ -29,7 +30,7 @@ class Contender:
     def time(self, input_sets: Sequence[Tensors]) -> tuple[float, Tensors]:
         """Seconds per call, and what a timed call wrote."""
         clock = timing.time_on_gpu if input_sets[0][0].is_cuda else timing.time_on_cpu
-        return clock(self.call, input_sets)
+        return clock(self.call, input_sets, self.batches)
 
 
 @dataclass(frozen=True)

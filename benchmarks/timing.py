@@ -29,10 +29,12 @@ def calls_per_batch(seconds_per_call: float) -> int:
     return max(1, round(BATCH_SECONDS / seconds_per_call))
 
 
-def median_batch(run_batch: Callable[[], float], pause: float = PAUSE_SECONDS) -> float:
+def median_batch(
+    run_batch: Callable[[], float], pause: float = PAUSE_SECONDS, batches: int = BATCHES
+) -> float:
     """Pauses keep a GPU under its power limit, so that order does not decide the winner."""
     samples: list[float] = []
-    while len(samples) < (BATCHES if sum(samples) < PATIENCE_SECONDS else FEWEST_BATCHES):
+    while len(samples) < (batches if sum(samples) < PATIENCE_SECONDS else FEWEST_BATCHES):
         time.sleep(pause)
         samples.append(run_batch())
     return statistics.median(samples)
@@ -58,7 +60,9 @@ class Cycle:
         return self._outputs[self._index]
 
 
-def time_on_cpu(call: Call, input_sets: Sequence[Tensors]) -> tuple[float, Tensors]:
+def time_on_cpu(
+    call: Call, input_sets: Sequence[Tensors], batches: int = BATCHES
+) -> tuple[float, Tensors]:
     cycle = Cycle(call, input_sets)
 
     def run_batch(calls: int) -> float:
@@ -67,7 +71,9 @@ def time_on_cpu(call: Call, input_sets: Sequence[Tensors]) -> tuple[float, Tenso
         return time.perf_counter() - start
 
     calls = calls_per_batch(run_batch(len(input_sets)) / len(input_sets))
-    return median_batch(lambda: run_batch(calls), pause=0) / calls, cycle.last_outputs
+    return median_batch(
+        lambda: run_batch(calls), pause=0, batches=batches
+    ) / calls, cycle.last_outputs
 
 
 class Graph:
@@ -93,10 +99,12 @@ class Graph:
         return float(start.elapsed_time(end)) / 1e3
 
 
-def time_on_gpu(call: Call, input_sets: Sequence[Tensors]) -> tuple[float, Tensors]:
+def time_on_gpu(
+    call: Call, input_sets: Sequence[Tensors], batches: int = BATCHES
+) -> tuple[float, Tensors]:
     turn = len(input_sets)
     graph = Graph(call, input_sets, turn)
     calls = max(turn, calls_per_batch(graph.seconds() / turn))
     if calls > turn:
         graph = Graph(call, input_sets, calls)
-    return median_batch(graph.seconds) / calls, graph.outputs
+    return median_batch(graph.seconds, batches=batches) / calls, graph.outputs

@@ -13,7 +13,6 @@ from benchmarks.libraries import CUBLAS, CUBLASLT, DEEPGEMM, EAGER, OURS
 from benchmarks.model import BF16_OUTPUT_BOUND, Case, Contender, normal
 from benchmarks.peers import gemm as peers
 from benchmarks.reference.gemm import measure_against
-from benchmarks.reference.quantize import quantize
 from benchmarks.timing import Tensors
 
 
@@ -52,22 +51,24 @@ class Variant:
     def bound(self, k: int) -> float:
         if self.dtype == torch.bfloat16:
             return 1e-4 * max(1, k / 8192) + BF16_OUTPUT_BOUND
-        return {torch.int8: 0, torch.float32: 1e-5}.get(self.dtype, 1e-3 + BF16_OUTPUT_BOUND)
+        sums = {torch.int8: 1e-5, torch.float32: 1e-5}.get(self.dtype, 1e-3)
+        return {torch.int32: 0, torch.float32: sums}.get(self.out_dtype, sums + BF16_OUTPUT_BOUND)
 
     def inputs(self, shape: Shape, device: torch.device) -> Tensors:
         """a and b, then any scales, then any offsets."""
         stack = (shape.groups,) if shape.groups else ()
         a = normal(shape.m, shape.k, device=device)
         b = normal(*stack, shape.n, shape.k, device=device, seed=1)
-        if self.dtype == torch.int8:
-            a, b = ((x * 32).round().clamp(-128, 127) for x in (a, b))
         if self.blocks is None:
+            if self.dtype == torch.int8:
+                a, b = ((x * 32).round().clamp(-128, 127) for x in (a, b))
             return a.to(self.dtype), b.to(self.dtype)
-        a, a_scales = quantize(a, self.blocks[0])
-        b, b_scales = quantize(b, (1,) * len(stack) + self.blocks[1])
-        if a_scales.shape[1] > 1:
-            a_scales = a_scales.T.contiguous().T  # Every library prefers them column-major.
-        return a, b, a_scales, b_scales, *([uneven_offsets(shape, device)] if stack else [])
+        a8 = qk.quantize(a, self.dtype, block=self.blocks[0])
+        b8 = qk.quantize(b, self.dtype, block=self.blocks[1])
+        # Every library prefers them column-major.
+        a_scales = a8.scales.T.contiguous().T if a8.scales.shape[1] > 1 else a8.scales
+        offsets = [uneven_offsets(shape, device)] if stack else []
+        return a8.values, b8.values, a_scales, b8.scales, *offsets
 
     def multiply(self, *inputs: torch.Tensor) -> Tensors:
         if self.blocks is None:

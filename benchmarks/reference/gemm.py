@@ -9,13 +9,18 @@ from benchmarks.reference.sampling import spread_runs, worst_run
 COLUMNS_PER_STEP = 2048
 
 
+def spread(scales: torch.Tensor, size: int, axis: int) -> torch.Tensor:
+    """A scale for each of `size` places. A block is a power of two, and the last may be short."""
+    block = 1 << ((size - 1) // scales.shape[axis]).bit_length()
+    return scales.index_select(axis, torch.arange(size, device=scales.device) // block)
+
+
 def real(values: torch.Tensor, scales: torch.Tensor | None, rows: slice) -> torch.Tensor:
-    """Some rows of a matrix whose blocks divide it."""
+    """Some rows of a matrix."""
     part = values[rows].double()
     if scales is None:
         return part
-    row_scales = scales.repeat_interleave(len(values) // len(scales), 0)[rows]
-    return part * row_scales.repeat_interleave(values.shape[1] // scales.shape[1], 1)
+    return part * spread(spread(scales, len(values), 0)[rows], values.shape[1], 1)
 
 
 def measure_against(*inputs: torch.Tensor) -> Measure:

@@ -1,0 +1,1 @@
+"""A seeded sweep of the GEMMs that real models run."""
