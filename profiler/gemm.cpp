@@ -43,6 +43,10 @@ class Gemm : public Operation {
     options.type("--b-type", b_type_, accepted::gemm::b, "Default: --type");
     options.word("--scale", scale_, {"no_scale", "pertensor", "rowwise", "blockscale", "groupwise"},
                  "Default: pertensor for an 8-bit b, or else no_scale");
+    options.word("--scale-block", scale_block_, {"32", "64", "128"},
+                 "How much of K shares a block's scale");
+    options.type("--scale-type", scale_type_, {DType::fp32, DType::fp16, DType::bf16},
+                 "Of a's and b's scales");
     options.type("--out-type", out_type_, accepted::gemm::out,
                  "Default: --type; for an 8-bit type bf16, or fp32 in a build without it");
     options.flag("--offsets", has_offsets_, "MoE: divide a's rows unevenly among the groups");
@@ -78,8 +82,10 @@ class Gemm : public Operation {
     if (is_batch()) text << ", batch " << groups_;
     text << flag(has_counts_, " with row counts") << flag(shares_b_, ", one b") << ", "
          << to_string(a_type_) << flag(transposes_a_, " transposed") << " by " << to_string(b_type_)
-         << flag(transposes_b_, " transposed") << " " << scale_
-         << flag(has_row_major_scales_, " row-major") << " to " << to_string(out_type_)
+         << flag(transposes_b_, " transposed") << " " << scale_;
+    if (std::stoi(scale_block_) != gemm_scale_block) text << " per " << scale_block_;
+    if (scale_type_ != DType::fp32) text << " in " << to_string(scale_type_);
+    text << flag(has_row_major_scales_, " row-major") << " to " << to_string(out_type_)
          << flag(has_bias_, ", bias") << flag(accumulates_, ", accumulating")
          << flag(is_fast_, ", fast sums") << flag(is_invariant_, ", batch invariant")
          << flag(allows_tf32_, ", tf32");
@@ -104,7 +110,7 @@ class Gemm : public Operation {
     const auto draw = [](const Operand& like, std::uint64_t seed) {
       if (like.values.dtype() == DType::none) return HostOperand();
       return reference::random_gemm_operand(like.values.dtype(), like.values.shape(), like.block,
-                                            seed, {.headroom_octaves = 1});
+                                            seed, {.headroom_octaves = 1}, like.scales.dtype());
     };
     inputs_ = {.a = draw(args.a, 1),
                .b = draw(args.b, 2),
@@ -167,13 +173,14 @@ class Gemm : public Operation {
         is_transposed ? column_major(nullptr, type, shape) : Tensor(nullptr, type, shape);
     if (scale_ == "no_scale" || size_of(type) > size_of(b_type_)) return values;
     if (scale_ == "pertensor") block_rows = 0;
-    const std::int64_t depth = scale_ == "pertensor" || scale_ == "rowwise" ? 0 : gemm_scale_block;
+    const std::int64_t depth =
+        scale_ == "pertensor" || scale_ == "rowwise" ? 0 : std::stoi(scale_block_);
     const Dims block = is_stack ? Dims{1, block_rows, depth} : Dims{block_rows, depth};
     const Dims counts = scales_shape(shape, block);
     const bool is_column_major = block_rows == 1 && depth != 0 && !has_row_major_scales_;
     return {values,
-            is_column_major ? column_major(nullptr, DType::fp32, counts)
-                            : Tensor(nullptr, DType::fp32, counts),
+            is_column_major ? column_major(nullptr, scale_type_, counts)
+                            : Tensor(nullptr, scale_type_, counts),
             block};
   }
 
@@ -202,7 +209,9 @@ class Gemm : public Operation {
   DType a_type_ = DType::e4m3;
   DType b_type_ = DType::none;
   DType out_type_ = DType::none;
+  DType scale_type_ = DType::fp32;
   std::string scale_;
+  std::string scale_block_ = "128";
   bool has_offsets_ = false;
   bool has_counts_ = false;
   bool shares_b_ = false;

@@ -70,12 +70,15 @@ std::vector<std::int64_t> GemmInputs::groups_of_rows() const {
 }
 
 HostOperand random_gemm_operand(DType dtype, const Dims& shape, const Dims& block,
-                                std::uint64_t seed, Distribution distribution) {
+                                std::uint64_t seed, Distribution distribution, DType scale_type) {
   if ((dtype == DType::int8 && block.size() == 0) || dtype == DType::int32) {
     distribution.mean *= 32;
     distribution.spread *= 32;
   }
   HostOperand operand = random_operand(dtype, shape, block, seed, distribution);
+  if (operand.scales.is_present()) {
+    operand.scales = tensor_of(scale_type, operand.scales.shape(), floats_of(operand.scales));
+  }
   if (dtype != DType::fp64) return operand;
   Random random(seed);
   for (std::int64_t index = 0; index < operand.values.size(); ++index) {

@@ -33,7 +33,8 @@ struct GemmInputs {
 
 /// As `random_operand`, but int8 without scales uses its range, and fp64 its whole mantissa.
 HostOperand random_gemm_operand(DType dtype, const Dims& shape, const Dims& block,
-                                std::uint64_t seed, Distribution distribution = {});
+                                std::uint64_t seed, Distribution distribution = {},
+                                DType scale_type = DType::fp32);
 
 double gemm_bound(const GemmInputs& inputs, DType out_type);
 

@@ -43,8 +43,8 @@ GEMM = Operation(
         ScaleMode("no_scale", "GemmQuantScale::NO_SCALE"),
         ScaleMode("pertensor", "GemmQuantScale::PERTENSOR", (Scales(), Scales())),
         ScaleMode("rowwise", "GemmQuantScale::ROWWISE", (Scales(1), Scales(1))),
-        ScaleMode("blockscale", "GemmQuantScale::BLOCKSCALE", (Scales(1, 128), Scales(128, 128))),
-        ScaleMode("groupwise", "GemmQuantScale::GROUPWISE", (Scales(1, 128), Scales(1, 128))),
+        ScaleMode("blockscale", "GemmQuantScale::BLOCKSCALE", (Scales(1, 32), Scales(128, 32))),
+        ScaleMode("groupwise", "GemmQuantScale::GROUPWISE", (Scales(1, 32), Scales(1, 32))),
     ),
     kernels=(*cpu_gemm.KERNELS, *portable_gemm.KERNELS, *hopper_gemm.KERNELS),
 )

@@ -14,8 +14,8 @@ enum {
   QK_GEMM_NO_SCALE = 0,
   QK_GEMM_PERTENSOR = 1,  /* One scale per matrix */
   QK_GEMM_ROWWISE = 2,    /* Scales constant along K, such as one per row of a and of b */
-  QK_GEMM_BLOCKSCALE = 3, /* Scales per 128 of K, such as blocks {1, 128} by {128, 128} */
-  QK_GEMM_GROUPWISE = 4   /* The same, with a scale for each row of b: {1, 128} on both sides */
+  QK_GEMM_BLOCKSCALE = 3, /* Scales change along K, as in blocks {1, 128} by {128, 128} */
+  QK_GEMM_GROUPWISE = 4   /* The same, with under 128 rows of b to a block, as in {1, 128} */
 };
 
 #define QK_GEMM_SCALE_BLOCK 128
@@ -26,9 +26,9 @@ typedef struct qk_gemm_args {
   qk_operand b;   /* [N, K], or [G, N, K] for one matrix per batch entry or group */
   qk_operand out; /* [M, N], or [G, M, N] for a batch; without scales */
   qk_tensor bias; /* Optional [N] or [G, N], in out's type or, for a 16-bit out, fp32 */
-  /* Optional int32 [G + 1], MoE: rows group_offsets[g] to group_offsets[g + 1] of a use b[g]. */
+  /* Optional int32 or int64 [G + 1], MoE: a's rows from offset g up to offset g + 1 use b[g]. */
   qk_tensor group_offsets;
-  /* Optional int32 [G], for a batch: only the first row_counts[g] rows of entry g are computed. */
+  /* Optional int32 or int64 [G], for a batch: entry g computes its first row_counts[g] rows. */
   qk_tensor row_counts;
   int32_t accumulate;      /* Adds to out instead of overwriting it. */
   int32_t fast_accumulate; /* Skips FP8 accumulator promotion, and may exceed the error bounds. */

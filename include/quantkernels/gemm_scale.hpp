@@ -27,7 +27,7 @@ constexpr std::string_view to_string(GemmQuantScale mode) {
   return "unknown";
 }
 
-/// The one size of block, besides 1 and a whole axis, that GEMM's scales may have.
+/// The usual size of a block of GEMM's scales. Its half and its quarter are allowed too.
 inline constexpr int gemm_scale_block = QK_GEMM_SCALE_BLOCK;
 
 }  // namespace quantkernels

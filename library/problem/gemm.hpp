@@ -1,6 +1,7 @@
 // A validated GEMM call, as every back end's kernels take it.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 
 #include "base/kernel.hpp"
@@ -14,7 +15,7 @@ inline constexpr int max_gemm_extent = 1 << 30;
 /// Past this K, int8 products might overflow the int32 accumulator.
 inline constexpr int max_int8_k = (1 << 17) - 1;
 
-/// Whether scales change along K, so that each k-block of 128 is scaled before it is added.
+/// Whether scales change along K, so that each block of K is scaled before it is added.
 constexpr bool scales_vary_along_k(GemmQuantScale mode) {
   return mode == GemmQuantScale::BLOCKSCALE || mode == GemmQuantScale::GROUPWISE;
 }
@@ -36,18 +37,35 @@ struct Matrices {
 
 /// An operand's scales. A stride is 0 where one scale spans the axis.
 struct MatrixScales {
-  const float* data;  ///< Null for an operand without scales.
-  std::int64_t group_stride;
-  std::int64_t row_stride;
-  std::int64_t k_stride;
-  int row_shift;  ///< A scale covers 2^row_shift rows: 1 or 128.
+  static constexpr int usual_shift = std::countr_zero(unsigned{gemm_scale_block});
 
-  /// The row and the k-block of 128 must exist.
-  QK_HOST_DEVICE const float* address(int group, int row, int k_block = 0) const {
-    return data + group * group_stride + (row >> row_shift) * row_stride + k_block * k_stride;
+  void* data = nullptr;  ///< Null for an operand without scales.
+  std::int64_t group_stride = 0;
+  std::int64_t row_stride = 0;
+  std::int64_t k_stride = 0;
+  int row_shift = 0;          ///< A scale covers 2^row_shift rows,
+  int k_shift = usual_shift;  ///< and 2^k_shift of K.
+  DType type = DType::fp32;   ///< Or fp16, or bf16.
+
+  /// Whether `address` with a k-block of 128 finds each scale, as the tuned main loops need.
+  QK_HOST_DEVICE bool are_usual() const { return type == DType::fp32 && k_shift == usual_shift; }
+
+  /// The row and the block must exist.
+  QK_HOST_DEVICE std::int64_t index(int group, int row, int k_block = 0) const {
+    return group * group_stride + (row >> row_shift) * row_stride + k_block * k_stride;
   }
-  QK_HOST_DEVICE float at(int group, int row, int k_block = 0) const {
-    return data == nullptr ? 1.0F : *address(group, row, k_block);
+  /// Of an fp32 scale.
+  QK_HOST_DEVICE float* address(int group, int row, int k_block = 0) const {
+    return static_cast<float*>(data) + index(group, row, k_block);
+  }
+
+  /// The scale of one element.
+  float at(int group, int row, int k = 0) const {
+    if (data == nullptr) return 1.0F;
+    const std::int64_t place = index(group, row, k >> k_shift);
+    if (type == DType::fp32) return static_cast<const float*>(data)[place];
+    return type == DType::bf16 ? static_cast<float>(static_cast<const Bf16*>(data)[place])
+                               : static_cast<float>(static_cast<const Fp16*>(data)[place]);
   }
 };
 
@@ -78,8 +96,9 @@ struct GemmProblem {
   Matrices bias;  ///< One row, with any column stride.
   MatrixScales a_scales, b_scales;
 
-  const std::int32_t* group_offsets;  ///< Contiguous. Null in a plan: ask `has_group_offsets`.
-  const std::int32_t* row_counts;     ///< Likewise.
+  /// The offsets or the counts, contiguous. Null in a plan, so ask the flags below.
+  const void* group_rows;
+  DType group_rows_type;  ///< int32 or int64
   bool has_group_offsets;
   bool has_row_counts;
 
@@ -90,14 +109,23 @@ struct GemmProblem {
 
   QK_HOST_DEVICE bool groups_differ() const { return has_group_offsets || has_row_counts; }
 
+  /// How much of K is summed before the scales change: 32, 64 or 128.
+  QK_HOST_DEVICE int scale_block_k() const {
+    return 1 << (a_scales.k_shift < b_scales.k_shift ? a_scales.k_shift : b_scales.k_shift);
+  }
+
   /// The rows of a and out that a group computes. Offsets and counts that are out of range are
-  /// clamped, and a GPU reports them afterwards.
+  /// clamped, and a GPU reports them afterwards. So an int64's low half is enough.
   QK_HOST_DEVICE RowRange rows_of(int group) const {
-    const auto clamp = [&](int row, int least) { return row < least ? least : row < m ? row : m; };
-    if (has_row_counts) return {0, clamp(row_counts[group], 0)};
+    const auto entry = [&](unsigned index, int least) {
+      const int row = static_cast<const std::int32_t*>(
+          group_rows)[group_rows_type == DType::int64 ? 2 * index : index];
+      return row < least ? least : row < m ? row : m;
+    };
+    if (has_row_counts) return {0, entry(group, 0)};
     if (!has_group_offsets) return {0, m};
-    const int begin = clamp(group_offsets[group], 0);
-    return {begin, clamp(group_offsets[group + 1], begin)};
+    const int begin = entry(group, 0);
+    return {begin, entry(group + 1, begin)};
   }
 
   /// The rows per group that `cost` and split-K use. Under `batch_invariant` neither

@@ -11,14 +11,14 @@ constexpr ScaleFormat in_blocks(int rows, int columns) { return {DType::fp32, ro
 TEST(ScaleMode, OfEveryPairOfGemmBlocks) {
   using enum GemmQuantScale;
   std::vector<ScaleFormat> formats{{}};
-  for (const int rows : {0, 1, 128}) {
-    for (const int columns : {0, 128}) formats.push_back(in_blocks(rows, columns));
+  for (const int rows : {0, 1, 32, 64, 128}) {
+    for (const int columns : {0, 32, 64, 128}) formats.push_back(in_blocks(rows, columns));
   }
   for (const ScaleFormat& a : formats) {
     for (const ScaleFormat& b : formats) {
       GemmQuantScale want = a.type == DType::none && b.type == DType::none ? NO_SCALE : PERTENSOR;
       if (a.rows != 0 || b.rows != 0) want = ROWWISE;
-      if (a.columns != 0 || b.columns != 0) want = b.rows == 1 ? GROUPWISE : BLOCKSCALE;
+      if (a.columns != 0 || b.columns != 0) want = b.rows % 128 != 0 ? GROUPWISE : BLOCKSCALE;
       EXPECT_EQ(scale_mode_for<GemmQuantScale>({a, b}), want);
     }
   }

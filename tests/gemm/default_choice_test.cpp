@@ -70,6 +70,13 @@ TEST_P(Gemm, RaggedSizes) {
   subject().check({.m = 5, .n = 7, .k = 3, .placement = MatrixPlacement::tight});
 }
 
+TEST_P(Gemm, UnusualScalingsMeetTheBound) {
+  for (const GemmScaling& scaling : subject().unusual_scalings()) {
+    subject().check({.m = 70, .n = 135, .k = 400, .scaling = scaling, .values = normal});
+    subject().check({.m = 3, .n = 350, .k = 4304, .scaling = scaling, .values = normal});
+  }
+}
+
 TEST_P(Gemm, NarrowOutputsMeetTheirBounds) {
   for (const DType type : subject().out_types()) {
     subject().check(
@@ -160,13 +167,15 @@ TEST_P(Gemm, NoInstanceIsLessAccurateUnasked) {
 }
 
 TEST_P(Gemm, OffsetsAndCountsOutOfRange) {
-  using Indices = std::vector<std::int32_t>;
+  using Indices = std::vector<std::int64_t>;
   const auto try_with = [&](const GemmCase& clamped, const Indices& bad, const char* name) {
     SCOPED_TRACE(testing::PrintToString(bad));
     const GemmInputs inputs = subject().inputs(clamped);
     GemmTensors tensors = subject().tensors(clamped, inputs);
     DeviceTensor& indices = clamped.offsets.empty() ? tensors.counts : tensors.offsets;
-    indices = DeviceTensor(device(), reference::tensor_of(bad));
+    HostTensor list(clamped.index_type, {std::ssize(bad)});
+    for (std::int64_t at = 0; at < list.size(); ++at) list.set_integer(at, bad[at]);
+    indices = DeviceTensor(device(), list);
     if (device().kind == DeviceKind::gpu) {
       const IndexErrorWord word(device());
       const GemmTensors valid = subject().tensors(clamped, inputs);
@@ -193,6 +202,10 @@ TEST_P(Gemm, OffsetsAndCountsOutOfRange) {
   try_with({.offsets = {3, 30, 30}}, {3, 30, 9}, "group_offsets");
   try_with({.counts = {5, 40}}, {5, 41}, "row_counts");
   try_with({.counts = {5, 0}}, {5, INT32_MIN}, "row_counts");
+  // The low halves of these are in range.
+  constexpr std::int64_t high = std::int64_t{1} << 32;
+  try_with({.offsets = {3, 7, 9}, .index_type = DType::int64}, {3, 7, high + 9}, "group_offsets");
+  try_with({.counts = {5, 2}, .index_type = DType::int64}, {5, 2 - high}, "row_counts");
 }
 
 TEST_P(Gemm, OffsetsPastTwoToThe32) {

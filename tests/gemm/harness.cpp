@@ -28,12 +28,20 @@ Layout bias_layout(const Dims& shape, MatrixPlacement placement) {
   return layout;
 }
 
+HostTensor index_list(DType type, const std::vector<std::int32_t>& indices) {
+  if (indices.empty()) return {};
+  HostTensor list(type, {std::ssize(indices)});
+  for (std::int64_t at = 0; at < list.size(); ++at) list.set_integer(at, indices[at]);
+  return list;
+}
+
 void print_block(std::ostream& stream, const std::optional<ScaleBlock>& block) {
   if (!block) {
     stream << "none";
     return;
   }
-  stream << block->rows << "x" << block->depth << (block->spans_groups ? " for all groups" : "");
+  stream << block->rows << "x" << block->depth << " in " << block->type
+         << (block->spans_groups ? " for all groups" : "");
 }
 
 }  // namespace
@@ -48,6 +56,7 @@ std::ostream& operator<<(std::ostream& stream, const GemmCase& problem) {
   if (problem.batch) stream << ", batch " << *problem.batch;
   if (!problem.offsets.empty()) stream << ", offsets " << testing::PrintToString(problem.offsets);
   if (!problem.counts.empty()) stream << ", counts " << testing::PrintToString(problem.counts);
+  if (problem.index_type != DType::int32) stream << " in " << problem.index_type;
   if (problem.out_type != DType::none) stream << ", out " << problem.out_type;
   stream << name(biases, problem.bias);
   if (problem.bias_type != DType::none) stream << " in " << problem.bias_type;
@@ -85,7 +94,7 @@ HostTensor GemmTensors::read() const {
 
 GemmTensors GemmSubject::tensors(const GemmCase& problem, const GemmInputs& inputs) const {
   const Device device = context.device;
-  // No instance may ask more of scales than the alignment of a float.
+  // No instance may ask more of scales than the alignment of their type.
   const MatrixPlacement scales_placement = problem.placement == MatrixPlacement::tight
                                                ? MatrixPlacement::tight
                                                : MatrixPlacement::unaligned;
@@ -96,15 +105,16 @@ GemmTensors GemmSubject::tensors(const GemmCase& problem, const GemmInputs& inpu
   };
   const GemmArgs options = described(problem);
   const Layout out_layout = layout_of(inputs.out_shape(), problem.out_placement);
-  return {.a = place(inputs.a, problem.transposes_a),
-          .b = place(inputs.b, problem.transposes_b),
-          .out = problem.accumulate ? DeviceTensor(device, inputs.addend, out_layout)
-                                    : DeviceTensor(device, options.out.values.dtype(),
-                                                   inputs.out_shape(), out_layout),
-          .bias = {device, inputs.bias, bias_layout(inputs.bias.shape(), problem.out_placement)},
-          .offsets = {device, reference::tensor_of(inputs.group_offsets), {.is_tight = true}},
-          .counts = {device, reference::tensor_of(inputs.row_counts), {.is_tight = true}},
-          .options = options};
+  return {
+      .a = place(inputs.a, problem.transposes_a),
+      .b = place(inputs.b, problem.transposes_b),
+      .out = problem.accumulate
+                 ? DeviceTensor(device, inputs.addend, out_layout)
+                 : DeviceTensor(device, options.out.values.dtype(), inputs.out_shape(), out_layout),
+      .bias = {device, inputs.bias, bias_layout(inputs.bias.shape(), problem.out_placement)},
+      .offsets = {device, index_list(problem.index_type, inputs.group_offsets), {.is_tight = true}},
+      .counts = {device, index_list(problem.index_type, inputs.row_counts), {.is_tight = true}},
+      .options = options};
 }
 
 void GemmSubject::run(const GemmArgs& args) const {

@@ -21,6 +21,7 @@ struct ScaleBlock {
   std::int64_t rows = 0;
   std::int64_t depth = 0;
   bool spans_groups = false;
+  DType type = DType::fp32;
 };
 
 /// An operand without a block has no scales.
@@ -53,6 +54,7 @@ struct GemmCase {
   bool shares_b = false;  ///< In a batch.
   std::vector<std::int32_t> offsets{};
   std::vector<std::int32_t> counts{};  ///< Their number is the batch.
+  DType index_type = DType::int32;     ///< Of either.
   DType out_type = DType::none;        ///< By default, the first of the subject's.
   GemmBias bias = GemmBias::none;
   DType bias_type = DType::none;  ///< By default, out's.
@@ -97,6 +99,8 @@ struct GemmSubject {
   /// Each list starts with the most usual, or the most exact.
   std::vector<GemmScaling> scalings() const;
   std::vector<DType> out_types() const;
+  /// Those with blocks of 32 or 64, or with 16-bit scales, which some instances refuse.
+  std::vector<GemmScaling> unusual_scalings() const;
 
   /// Rows of a that no group computes are NaN, and so are the scales that only they have.
   GemmInputs inputs(const GemmCase& problem) const;

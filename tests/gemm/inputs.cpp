@@ -42,13 +42,14 @@ HostOperand draw(const Operand& like, GemmValues values, Random& random) {
   if (values != GemmValues::exact) {
     const float mean = values == GemmValues::positive ? 3 : 0;
     return reference::random_gemm_operand(dtype, like.values.shape(), like.block, random.bits(),
-                                          {.mean = mean, .headroom_octaves = 4});
+                                          {.mean = mean, .headroom_octaves = 4},
+                                          like.scales.dtype());
   }
   HostOperand operand{drawn_from({-3, -2, -1, -1, 1, 1, 2, 3}, dtype, like.values.shape(), random)};
   if (like.block.size() == 0) return operand;
   operand.block = like.block;
-  operand.scales =
-      drawn_from({0.125, 0.25, 0.5, 0.5, 2, 2, 4, 8}, DType::fp32, like.scales.shape(), random);
+  operand.scales = drawn_from({0.125, 0.25, 0.5, 0.5, 2, 2, 4, 8}, like.scales.dtype(),
+                              like.scales.shape(), random);
   return operand;
 }
 
@@ -58,7 +59,7 @@ Operand described_operand(DType dtype, std::optional<std::int64_t> matrices, std
   if (!scaled) return values;
   const Dims block = matrices ? Dims{scaled->spans_groups ? 0 : 1, scaled->rows, scaled->depth}
                               : Dims{scaled->rows, scaled->depth};
-  return {values, {nullptr, DType::fp32, scales_shape(values.shape(), block)}, block};
+  return {values, {nullptr, scaled->type, scales_shape(values.shape(), block)}, block};
 }
 
 void spoil_idle_rows(GemmInputs& inputs) {
@@ -105,6 +106,38 @@ std::vector<GemmScaling> GemmSubject::scalings() const {
   return all;
 }
 
+std::vector<GemmScaling> GemmSubject::unusual_scalings() const {
+  using enum DType;
+  const auto block = [](int rows, int depth, DType type = fp32) {
+    return ScaleBlock{.rows = rows, .depth = depth, .type = type};
+  };
+  std::vector<GemmScaling> all;
+  if (scale_mode == "pertensor") {
+    all = {{block(0, 0, fp16), block(0, 0, bf16)}};
+  } else if (scale_mode == "rowwise") {
+    all = {{block(64, 0), block(32, 0)},
+           {block(1, 0, bf16), block(1, 0, fp16)},
+           {block(32, 0, fp16), block(64, 0, bf16)}};
+  } else if (scale_mode == "blockscale") {
+    all = {{block(32, 128), block(128, 128)},
+           {block(1, 128), block(128, 128, bf16)},
+           {block(1, 32), block(128, 64)},
+           {block(64, 64, fp16), block(128, 0)},
+           {block(1, 128, bf16), block(128, 32, fp16)}};
+  } else if (scale_mode == "groupwise") {
+    all = {{block(1, 128), block(32, 128)},
+           {block(1, 128, fp16), block(1, 128)},
+           {block(1, 64), block(64, 64, bf16)},
+           {block(1, 128), block(1, 32, fp16)}};
+  }
+  if (size_of(a_type) == 1) return all;
+  std::erase_if(all, [&](const GemmScaling& scaling) {
+    return scale_mode == "blockscale" && scaling.b->depth == 0;
+  });
+  for (GemmScaling& scaling : all) scaling.a.reset();
+  return all;
+}
+
 std::vector<DType> GemmSubject::out_types() const {
   if (a_type == DType::fp64) return {DType::fp64};
   std::vector<DType> types = output_types();
@@ -113,8 +146,8 @@ std::vector<DType> GemmSubject::out_types() const {
 }
 
 GemmArgs GemmSubject::described(const GemmCase& problem) const {
-  const auto indices = [](const std::vector<std::int32_t>& list) {
-    return list.empty() ? Tensor() : Tensor(nullptr, DType::int32, {std::ssize(list)});
+  const auto indices = [&](const std::vector<std::int32_t>& list) {
+    return list.empty() ? Tensor() : Tensor(nullptr, problem.index_type, {std::ssize(list)});
   };
   const auto batch = problem.counts.empty() ? problem.batch : std::ssize(problem.counts);
   const auto groups = problem.offsets.empty() ? batch : std::ssize(problem.offsets) - 1;

@@ -91,9 +91,29 @@ TEST_P(GemmInstance, EveryScaling) {
   check(problems);
 }
 
+// Few rows take a path of their own on the CPU, and a K of 1,120 is split on a GPU.
+TEST_P(GemmInstance, UnusualScalings) {
+  std::vector<GemmCase> problems;
+  for (const GemmScaling& scaling : subject.unusual_scalings()) {
+    const int m = scaling.a && scaling.a->rows > 1 ? scaling.a->rows + 3 : 11;
+    const int n = std::max<int>(scaling.b->rows + 3, 9);
+    problems.push_back({.m = m, .n = n, .k = 176, .batch = 2, .scaling = scaling});
+    if (m > 11) continue;
+    problems.push_back({.m = 2,
+                        .n = n,
+                        .k = n > 128 ? 139 : 1120,
+                        .scaling = scaling,
+                        .has_column_major_scales = true,
+                        .placement = tight});
+  }
+  check(problems);
+}
+
 TEST_P(GemmInstance, Groups) {
   check({{.m = 30, .n = 20, .offsets = {2, 2, 15, 15, 16, 27}, .bias = per_group},
-         {.m = 9, .n = 20, .counts = {4, 0, 9}, .accumulate = true}});
+         {.m = 9, .n = 20, .counts = {4, 0, 9}, .accumulate = true},
+         {.m = 9, .n = 8, .k = 16, .offsets = {1, 4, 4, 8}, .index_type = DType::int64},
+         {.m = 9, .n = 8, .k = 16, .counts = {4, 0, 9}, .index_type = DType::int64}});
 }
 
 // Each row of one operand holds one code, so that subnormals, NaN and infinity are all seen.

@@ -93,8 +93,11 @@ TEST_F(GemmRefusals, Types) {
 }
 
 TEST_F(GemmRefusals, Scales) {
-  expect_refused({scaled(e4m3, {4, 256}, {1, 64}), b, c}, unsupported,
-                 {"a.block is [1, 64]", "128"});
+  expect_refused({scaled(e4m3, {4, 256}, {1, 16}), b, c}, unsupported,
+                 {"a.block is [1, 16]", "32, 64 or 128"});
+  expect_refused({scaled(e4m3, {4, 256}, {1, 1}), b, c}, unsupported, {"a.block is [1, 1]"});
+  expect_refused({a, {b, in(fp64, {1, 1}), {0, 0}}, c}, unsupported,
+                 {"b.scales is fp64", "fp32, fp16, bf16"});
   expect_refused({a, scaled(e4m3, {8, 256}, {2, 0}), c}, unsupported, {"b.block is [2, 0]"});
   expect_refused({a_stack, scaled(e4m3, {3, 8, 256}, {2, 0, 0}), c_stack}, unsupported,
                  {"b.block is [2, 0, 0]", "along G"});
@@ -119,7 +122,8 @@ TEST_F(GemmRefusals, Groups) {
   expect_refused({a, b, c, {}, offsets}, invalid, {"b has shape [8, 256]", "group_offsets"});
   expect_refused({a_stack, b_stack, c, {}, offsets}, invalid, {"a has shape", "group_offsets"});
   expect_refused({a, b_stack, c, {}, counts}, invalid, {"group_offsets has shape [3]", "[4]"});
-  expect_refused({a, b_stack, c, {}, in(int64, {4})}, unsupported, {"group_offsets is int64"});
+  expect_refused({a, b_stack, c, {}, in(fp32, {4})}, unsupported,
+                 {"group_offsets is fp32", "int32, int64"});
   expect_refused({a, b_stack, c, {}, strided(offsets, {2})}, unsupported,
                  {"group_offsets has strides"});
   expect_refused({a, b, c, {}, {}, counts}, invalid, {"a has shape [4, 256]", "row_counts"});

@@ -86,7 +86,7 @@ TEST(GemmSchedule, TakesEveryTileAndKBlockOnce) {
     std::vector<std::int32_t> offsets(problem.groups + 1);
     for (std::int32_t& offset : offsets) offset = static_cast<int>(random() % (problem.m + 1));
     std::ranges::sort(offsets);
-    problem.group_offsets = problem.row_counts = offsets.data();
+    problem.group_rows = offsets.data();
     problem.has_group_offsets = trial % 6 == 1;
     problem.has_row_counts = trial % 6 == 2;
     const DeviceProperties device = h100(trial % 5 == 0 ? 114 : 132);

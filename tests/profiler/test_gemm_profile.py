@@ -9,6 +9,8 @@ PROBLEMS = [
     ("e4m3", "e5m2", "rowwise", "--accumulate --batch-invariant"),
     ("e4m3", "e4m3", "blockscale", "--groups 5 --offsets"),
     ("e4m3", "e4m3", "blockscale", "--row-major-scales --groups 3 --counts"),
+    ("e4m3", "e4m3", "blockscale", "--scale-block 32 --scale-type bf16"),
+    ("int8", "int8", "rowwise", "--scale-type fp16"),
     ("int8", "int8", "groupwise", "--groups 2 --shared-b"),
     ("int8", "int8", "no_scale", "--out-type int32 --bias"),
     ("bf16", "e4m3", "blockscale", "--transpose-a"),

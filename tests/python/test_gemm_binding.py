@@ -1,11 +1,17 @@
+import math
+
 import pytest
 import quantkernels as qk
 import torch
 from torch_reference import assert_identical, real, relative_error
 
 
-def scaled(name, block=None):
-    return lambda x: qk.quantize(x, name, block=block)
+def scaled(name, block=None, scale_type=torch.float32):
+    def make(x):
+        operand = qk.quantize(x, name, block=block)
+        return qk.Quantized(operand.values, operand.scales.to(scale_type), operand.block)
+
+    return make
 
 
 BF16 = torch.bfloat16
@@ -24,6 +30,8 @@ MODES = {
     "rowwise": (scaled("int8", 0), scaled("int8", 0), BF16, 1e-5),
     "blockscale": (scaled("e4m3", 128), scaled("e4m3", (128, 128)), BF16, 1e-3),
     "groupwise": (scaled("e5m2", 128), scaled("e4m3", 128), BF16, 1e-3),
+    "small blocks": (scaled("int8", 32), scaled("int8", (64, 64)), BF16, 1e-5),
+    "16-bit scales": (scaled("int8", 0, torch.float16), scaled("int8", 128, BF16), BF16, 1e-5),
 }
 
 
@@ -45,6 +53,22 @@ def test_types_and_scales(device, mode):
     assert out.dtype == torch.float32 and out.device == device
     assert relative_error(out, real(a) @ real(b).T + real(bias)) < bound
     assert_identical(qk.gemm(a, b, bias=bias), out.to(default_type))
+
+
+@pytest.mark.parametrize("width", [192, 96])
+@pytest.mark.parametrize("axis", [0, 1], ids=["along N", "along K"])
+def test_a_shard_that_starts_inside_a_block_of_scales(device, axis, width):
+    sizes = torch.logspace(-1, 0, 384, device=device)
+    weight = torch.randn(384, 384, device=device) * sizes * sizes[:, None]
+    whole = qk.quantize(weight, "e4m3", block=(128, 128))
+    block = [128, 128]
+    block[axis] = step = math.gcd(width, 128)
+    scales = whole.scales.repeat_interleave(128 // step, axis)
+    scales = scales.narrow(axis, width // step, width // step)
+    shard = qk.Quantized(whole.values.narrow(axis, width, width), scales, block)
+    x = qk.quantize(torch.randn(9, shard.shape[1], device=device), "e4m3", block=(1, 128))
+    want = real(x) @ real(whole).narrow(axis, width, width).T
+    assert relative_error(qk.gemm(x, shard, out_dtype="fp32"), want) < 1e-3
 
 
 def test_int32_and_fp64(device):

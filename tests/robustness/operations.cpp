@@ -85,12 +85,14 @@ void draw_gemm(Call& call) {
   const auto [groups, m, n, heads, k] = call.sizes;
   const bool has_offsets = call.maybe();
   const bool is_flat = has_offsets || call.maybe();
+  const std::int64_t depth = k > 32 && call.maybe() ? 32 : 128;
+  const DType index_type = call.maybe() ? int64 : int32;
   const auto block = [&](bool lacks_groups, std::int64_t rows_each) {
     const std::string& mode = call.instance.scale_mode;
     if (mode == "no_scale") return Dims{};
     return without_batch(lacks_groups, mode == "pertensor" ? Dims{0, 0, 0}
                                        : mode == "rowwise" ? Dims{1, 1, 0}
-                                                           : Dims{1, rows_each, 128});
+                                                           : Dims{1, rows_each, depth});
   };
   const auto stored = [&](const char* role) {
     args.allow_tf32 = call.type(role) == none;  // tf32 is the one type that no tensor has.
@@ -104,8 +106,8 @@ void draw_gemm(Call& call) {
                block(has_one_b, call.instance.scale_mode == "groupwise" ? 1 : 128));
   call.operand(args.out, written, out, without_batch(is_flat, {groups, m, n}));
   call.tensor(args.bias, read, call.maybe(out), {n});
-  starts(call, args.group_offsets, only_if(has_offsets, int32), groups, m);
-  call.indices(args.row_counts, only_if(!is_flat, call.maybe(int32)), {groups},
+  starts(call, args.group_offsets, only_if(has_offsets, index_type), groups, m);
+  call.indices(args.row_counts, only_if(!is_flat, call.maybe(index_type)), {groups},
                [&](std::int64_t group) { return call.sizes.rows / (group + 1); });
   args.accumulate = call.maybe();
   args.batch_invariant = call.maybe();

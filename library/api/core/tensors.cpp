@@ -224,7 +224,8 @@ bool is_given(std::string_view name, const qk_operand& operand) {
 }
 
 OperandArgument::OperandArgument(std::string_view name, const qk_operand& operand,
-                                 const Argument* cu_seqlens)
+                                 const Argument* cu_seqlens,
+                                 std::initializer_list<DType> scale_types)
     : values(name, operand.values),
       scales(name, operand.scales, ".scales"),
       block_offsets(name, operand.block_offsets, ".block_offsets"),
@@ -243,7 +244,7 @@ OperandArgument::OperandArgument(std::string_view name, const qk_operand& operan
          listed(block));
   }
   if (scales.is_present()) {
-    scales.require_type({DType::fp32});
+    scales.require_type(scale_types);
     check_scales_shape(*this, cu_seqlens);
   } else if (std::ranges::any_of(block, is_nonzero)) {
     fail(Status::invalid, "{} has block {} but no scales; give both or neither", name,

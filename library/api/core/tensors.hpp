@@ -68,11 +68,12 @@ class Argument {
   std::int64_t span_bytes_ = 0;
 };
 
-/// An operand whose values are present, and whose scales, if any, are fp32 and fit its block.
+/// An operand whose values are present, and whose scales, if any, fit its block.
 struct OperandArgument {
   /// If `cu_seqlens` is given and present, axis 0 holds the sequences that it marks.
   OperandArgument(std::string_view name, const qk_operand& operand,
-                  const Argument* cu_seqlens = nullptr);
+                  const Argument* cu_seqlens = nullptr,
+                  std::initializer_list<DType> scale_types = {DType::fp32});
 
   /// For one that has scales.
   void require_quantized() const;

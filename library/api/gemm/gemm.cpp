@@ -41,7 +41,7 @@ void check_types(DType a, DType b) {
 }
 
 void check_indices(const Argument& indices, std::int64_t count, const Argument& b) {
-  indices.require_type({DType::int32});
+  indices.require_type({DType::int32, DType::int64});
   if (indices.rank() != 1 || indices.size(0) != count) {
     indices.require_shape(std::array{count}, b.described());
   }
@@ -69,25 +69,32 @@ std::int64_t check_groups(const Argument& a, const Argument& b, const Argument& 
   return is_stack(a) ? a.size(0) : is_stack(b) ? b.size(0) : 1;
 }
 
-// A block of 1 or 128 counts as such even if it spans the axis, so that M does not change the mode.
+/// How many elements along an axis share a scale: 0 for all, or -1 for a size that no kernel takes.
+/// 1 and 128 count as such even if they span the axis, so that M does not change the mode.
+int block_along(const OperandArgument& operand, int axis) {
+  const std::int64_t block = operand.block[axis];
+  const bool is_per_row = block == 1 && axis == row_axis(operand.values);
+  if (is_per_row || block == gemm_scale_block) return static_cast<int>(block);
+  if (block == 0 || block >= operand.values.size(axis)) return 0;
+  return block == 32 || block == 64 ? static_cast<int>(block) : -1;
+}
+
 ScaleFormat scaling_of(const OperandArgument& operand) {
   if (!operand.scales.is_present()) return {};
   const Argument& values = operand.values;
   operand.require_quantized();
-  const auto spans = [&](int axis) {
-    return operand.block[axis] == 0 || operand.block[axis] >= values.size(axis);
-  };
-  const std::int64_t row_block = operand.block[row_axis(values)];
-  const bool splits_rows = row_block == 1 || row_block == gemm_scale_block;
-  const bool splits_depth = operand.block[column_axis(values)] == gemm_scale_block;
-  if ((!is_stack(values) || operand.block[0] == 1 || spans(0)) &&
-      (splits_rows || spans(row_axis(values))) && (splits_depth || spans(column_axis(values)))) {
-    return {operand.scales.dtype(), splits_rows ? static_cast<int>(row_block) : 0,
-            splits_depth ? gemm_scale_block : 0};
+  const int rows = block_along(operand, row_axis(values));
+  const int columns = block_along(operand, column_axis(values));
+  const bool joins_some_groups =
+      is_stack(values) && operand.block[0] > 1 && operand.block[0] < values.size(0);
+  if (rows < 0 || columns < 0 || joins_some_groups) {
+    fail(Status::unsupported,
+         "{}.block is {}; use 0, 32, 64 or 128 along the last two axes, or 1 along rows, and 0 or "
+         "1 along G",
+         values.name(), listed(operand.block));
   }
-  fail(Status::unsupported,
-       "{0}.block is {1}; use 0, 1 or {2} along rows, 0 or {2} along K, and 0 or 1 along G",
-       values.name(), listed(operand.block), gemm_scale_block);
+  // An instance reads scales of any type, so they do not change the mode.
+  return {DType::fp32, rows, columns};
 }
 
 void check_out(const OperandArgument& out, const Argument& a, const Argument& b,
@@ -140,11 +147,24 @@ Matrices bias_rows(const Argument& bias) {
 
 MatrixScales matrix_scales(const OperandArgument& operand, const ScaleFormat& scaling) {
   const Argument& scales = operand.scales;
-  return {.data = static_cast<const float*>(scales.data()),
+  if (!scales.is_present()) return {};
+  const auto shift_of = [](unsigned block) { return std::countr_zero(block); };
+  return {.data = scales.data(),
           .group_stride = is_stack(operand.values) ? scales.stride(0) : 0,
           .row_stride = scales.stride(row_axis(operand.values)),
           .k_stride = scales.stride(column_axis(operand.values)),
-          .row_shift = scaling.rows > 1 ? std::countr_zero(unsigned{gemm_scale_block}) : 0};
+          .row_shift = scaling.rows > 0 ? shift_of(scaling.rows) : 0,
+          .k_shift = scaling.columns > 0 ? shift_of(scaling.columns) : MatrixScales::usual_shift,
+          .type = scales.dtype()};
+}
+
+/// Empty for the usual scales, so that stored tuning keys still match.
+std::string unusual_scale_options(const GemmProblem& problem) {
+  const DType type =
+      problem.b_scales.type != DType::fp32 ? problem.b_scales.type : problem.a_scales.type;
+  const int block = problem.scale_block_k();
+  return (block != gemm_scale_block ? formatted(" --scale-block {}", block) : "") +
+         (type != DType::fp32 ? formatted(" --scale-type {}", type) : "");
 }
 
 struct Gemm {
@@ -152,8 +172,9 @@ struct Gemm {
   using Problem = GemmProblem;
 
   static Problem validate(const Args& args, MemoryUse& memory) {
-    const OperandArgument a("a", args.a);
-    const OperandArgument b("b", args.b);
+    const auto scale_types = {DType::fp32, DType::fp16, DType::bf16};
+    const OperandArgument a("a", args.a, nullptr, scale_types);
+    const OperandArgument b("b", args.b, nullptr, scale_types);
     const OperandArgument out("out", args.out);
     const Argument bias("bias", args.bias);
     const Argument offsets("group_offsets", args.group_offsets);
@@ -181,6 +202,7 @@ struct Gemm {
     memory.reads({a.values, a.scales, b.values, b.scales, bias, offsets, counts});
     memory.writes({out.values});
 
+    const Argument& group_rows = offsets.is_present() ? offsets : counts;
     // A row stride's alignment can decide the instance, so one row must be treated like many.
     const bool batch_invariant = args.batch_invariant != 0;
     return {.groups = static_cast<int>(groups),
@@ -198,8 +220,8 @@ struct Gemm {
             .bias = bias_rows(bias),
             .a_scales = matrix_scales(a, a_scaling),
             .b_scales = matrix_scales(b, b_scaling),
-            .group_offsets = static_cast<const std::int32_t*>(offsets.data()),
-            .row_counts = static_cast<const std::int32_t*>(counts.data()),
+            .group_rows = group_rows.data(),
+            .group_rows_type = group_rows.dtype(),
             .has_group_offsets = offsets.is_present(),
             .has_row_counts = counts.is_present(),
             .accumulate = args.accumulate != 0,
@@ -218,7 +240,7 @@ struct Gemm {
     };
     return formatted(
         "--m {} --n {} --k {} --groups {} --type {} --b-type {} --scale {} --out-type {}"
-        "{}{}{}{}{}{}{}",
+        "{}{}{}{}{}{}{}{}",
         problem.m, problem.n, problem.k, problem.groups, problem.a_type, problem.b_type,
         is_scaled ? to_string(problem.scale_mode) : "no_scale", problem.out_type,
         flag(problem.has_group_offsets, " --offsets"), flag(problem.has_row_counts, " --counts"),
@@ -227,7 +249,7 @@ struct Gemm {
              " --row-major-scales"),
         flag(problem.a.is_transposed(), " --transpose-a"),
         flag(problem.b.is_transposed(), " --transpose-b"),
-        flag(problem.bias_type != DType::none, " --bias"));
+        flag(problem.bias_type != DType::none, " --bias"), unusual_scale_options(problem));
   }
 };
 

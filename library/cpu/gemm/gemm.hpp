@@ -49,7 +49,6 @@ class Worker {
  private:
   static constexpr int per_word = Engine::Arithmetic::per_word;
   static constexpr int chunk_k = chunk_words<Word> * per_word;
-  static constexpr int chunk_blocks = chunk_k / gemm_scale_block;
   /// How many rows of a are packed at once.
   static constexpr int band_rows = 96;
   static constexpr int stream_stride = stream_k / per_word + cache_line_bytes / sizeof(Word);
@@ -64,6 +63,7 @@ class Worker {
         packer_(arena),
         output_(problem, tile, shape.columns, arena) {
     const int stride = shape.columns + cache_line_bytes / sizeof(Sum);
+    const int chunk_blocks = chunk_k / problem.scale_block_k();
     a_ = arena.take<Word>(
         std::max(band_rows * packed_stride<Word>, most_streamed_rows * stream_stride));
     b_ = arena.take<Word>(shape.columns * chunk_words<Word>);
@@ -103,6 +103,7 @@ class Worker {
   /// Streaming changes the order of the sum, so under `batch_invariant` only integers may use it.
   bool streams() const {
     return tile_.rows_in_group <= most_streamed_rows && !problem_.a.is_transposed() &&
+           problem_.scale_block_k() == gemm_scale_block &&
            (std::is_integral_v<Sum> || !problem_.batch_invariant);
   }
 
@@ -133,6 +134,7 @@ class Worker {
                                                 .columns = tile_.columns,
                                                 .words = words,
                                                 .b_words = b_words,
+                                                .scale_words = problem_.scale_block_k() / per_word,
                                                 .sums = acc_.from(first_row),
                                                 .a_scales = is_scaled ? a_scales_ : Rows<float>{},
                                                 .b_scales = b_scales_});
@@ -141,10 +143,10 @@ class Worker {
 
   void gather(const MatrixScales& scales, int first_row, int rows, int first_k, int depth,
               Rows<float> to) const {
-    for (int block = 0; block * gemm_scale_block < depth; ++block) {
-      const int k_block = first_k / gemm_scale_block + block;
+    const int block_k = problem_.scale_block_k();
+    for (int block = 0; block * block_k < depth; ++block) {
       for (int row = 0; row < rows; ++row) {
-        to[block][row] = scales.at(tile_.group, first_row + row, k_block);
+        to[block][row] = scales.at(tile_.group, first_row + row, first_k + block * block_k);
       }
       std::fill(to[block] + rows, to[block + 1], 0.0F);
     }
@@ -194,7 +196,12 @@ struct GemmWith {
 
   using Problem = GemmProblem;
 
-  static Refusal check(const Problem&, const DeviceProperties&) { return {}; }
+  static Refusal check(const Problem& problem, const DeviceProperties& /*device*/) {
+    if (problem.scale_block_k() >= Engine::least_scale_block) return {};
+    return refuse("scales change every {} of K, and this instance needs at least {}",
+                  problem.scale_block_k(), Engine::least_scale_block);
+  }
+
   static void run(const Problem& problem, const Launch& launch) {
     using A = typename Config::A;
     using B = typename Config::B;

@@ -15,15 +15,20 @@ namespace quantkernels::cpu::gemm {
 namespace {
 
 void check_rows(const GemmProblem& problem) {
+  const auto entry = [&](int index) -> std::int64_t {
+    return problem.group_rows_type == DType::int64
+               ? static_cast<const std::int64_t*>(problem.group_rows)[index]
+               : static_cast<const std::int32_t*>(problem.group_rows)[index];
+  };
   for (int group = 0; problem.has_row_counts && group < problem.groups; ++group) {
-    if (const int count = problem.row_counts[group]; count < 0 || count > problem.m) {
+    if (const std::int64_t count = entry(group); count < 0 || count > problem.m) {
       fail(Status::invalid, "row_counts[{}] is {}; use 0 to {}, the rows of each matrix in a",
            group, count, problem.m);
     }
   }
   for (int group = 0; problem.has_group_offsets && group <= problem.groups; ++group) {
-    const int least = group == 0 ? 0 : problem.group_offsets[group - 1];
-    if (const int offset = problem.group_offsets[group]; offset < least || offset > problem.m) {
+    const std::int64_t least = group == 0 ? 0 : entry(group - 1);
+    if (const std::int64_t offset = entry(group); offset < least || offset > problem.m) {
       fail(Status::invalid,
            "group_offsets[{}] is {}; use {} to {}, as offsets never decrease or pass the rows of a",
            group, offset, least, problem.m);

@@ -29,19 +29,36 @@ struct StreamedProduct {
   Rows<Sum> sums;
 };
 
-/// One row's scales, block by block along K.
+/// One row's scales for each 128 of a product's K.
 class BlockScales {
  public:
+  /// Room for 16-bit ones in fp32.
+  using Widened = std::array<float, stream_k / gemm_scale_block>;
+
   BlockScales() = default;
-  BlockScales(const MatrixScales& scales, int group, int row, int first_k) {
+  HWY_INLINE BlockScales(const MatrixScales& scales, int group, int row, int first_k, int depth,
+                         Widened& room) {
     if (scales.data == nullptr) return;
-    first_ = scales.address(group, row, first_k / gemm_scale_block);
-    stride_ = scales.k_stride;
+    if (HWY_LIKELY(scales.type == DType::fp32)) {
+      first_ = scales.address(group, row, first_k / gemm_scale_block);
+      stride_ = scales.k_stride;
+    } else {
+      widen(scales, group, row, first_k, depth, room);
+      first_ = room.data();
+      stride_ = 1;
+    }
   }
 
   float operator[](int block) const { return first_[block * stride_]; }
 
  private:
+  HWY_NOINLINE static void widen(const MatrixScales& scales, int group, int row, int first_k,
+                                 int depth, Widened& to) {
+    for (int k = 0; k < depth; k += gemm_scale_block) {
+      to[k / gemm_scale_block] = scales.at(group, row, first_k + k);
+    }
+  }
+
   static constexpr float one = 1.0F;
   const float* first_ = &one;
   std::int64_t stride_ = 0;
@@ -84,14 +101,18 @@ class Stream {
     Sources b{};
     std::array<BlockScales, columns> b_scales;
     std::array<BlockScales, rows> a_scales;
+    std::array<BlockScales::Widened, columns + rows> widened;
     for (int column = 0; column < columns; ++column) {
       const int row = tile.first_column + first_column + std::min(column, live_columns - 1);
       b[column] = problem.b.at<const B>(tile.group, row, product.first_k);
-      if (is_scaled) b_scales[column] = {problem.b_scales, tile.group, row, product.first_k};
+      if (is_scaled) {
+        b_scales[column] = {problem.b_scales, tile.group,    row,
+                            product.first_k,  product.depth, widened[column]};
+      }
     }
     for (int row = 0; is_scaled && row < rows; ++row) {
-      a_scales[row] = {problem.a_scales, tile.group, tile.first_row + first_row + row,
-                       product.first_k};
+      a_scales[row] = {problem.a_scales, tile.group,    tile.first_row + first_row + row,
+                       product.first_k,  product.depth, widened[columns + row]};
     }
 
     Grid<Sum, rows> totals = zeros<Sum, rows>();

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "cpu/matmul/vnni.hpp"
+#include "quantkernels/gemm_scale.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace quantkernels::cpu::inline matmul {
@@ -74,6 +75,7 @@ class AmxEngine {
   static constexpr int row_step = 2 * amx::side;
   static constexpr int word_step = amx::side;
   static constexpr int panel_columns = 2 * amx::side;
+  static constexpr int least_scale_block = gemm_scale_block;
 
   template <class Sum>
   static void multiply(const PackedProduct<Word, Sum>& product) {

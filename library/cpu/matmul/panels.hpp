@@ -7,7 +7,6 @@
 #include <type_traits>
 
 #include "cpu/matmul/packing.hpp"
-#include "quantkernels/gemm_scale.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace quantkernels::cpu::inline matmul {
@@ -20,8 +19,9 @@ struct PackedProduct {
   const Word* b;
   int rows;
   int columns;
-  int words;    ///< How many of each row hold elements.
-  int b_words;  ///< The same, rounded up to the engine's step: the height of b's panels.
+  int words;        ///< How many of each row hold elements.
+  int b_words;      ///< The same, rounded up to the engine's step: the height of b's panels.
+  int scale_words;  ///< How many share a scale.
   Rows<Sum> sums;
   Rows<float> a_scales;  ///< [block of K][row]; null unless scales change along K.
   Rows<float> b_scales;  ///< [block of K][column]
@@ -49,6 +49,7 @@ class VectorEngine {
   static constexpr int row_step = 2;
   static constexpr int word_step = 4;
   static constexpr int panel_columns = vectors * lanes_of<Word>;
+  static constexpr int least_scale_block = 32;
 
   template <class Sum>
   static void multiply(const PackedProduct<Word, Sum>& product) {
@@ -69,8 +70,7 @@ class VectorEngine {
 
   template <int rows, class Sum>
   HWY_NOINLINE static void multiply_strip(const PackedProduct<Word, Sum>& product, int first_row) {
-    const int block_words =
-        product.is_scaled() ? gemm_scale_block / Arithmetic::per_word : chunk_words<Word>;
+    const int block_words = product.is_scaled() ? product.scale_words : chunk_words<Word>;
     for (int block = 0; block * block_words < product.words; ++block) {
       const int first_word = block * block_words;
       const int words = std::min(block_words, product.words - first_word);
@@ -102,7 +102,10 @@ class VectorEngine {
       const Ints offsets = Arithmetic::offset_b(ints(0));
       Ints excess = ints(0);
       for (int word = 0; word < words; word += lanes) {
-        excess = Arithmetic::multiply_add(load_vector(a + word), offsets, excess);
+        // A block of scales may end within the vector.
+        const Ints own = hn::IfThenElseZero(hn::FirstN(IntTag(), std::min(words - word, lanes)),
+                                            load_vector(a + word));
+        excess = Arithmetic::multiply_add(own, offsets, excess);
       }
       return -hn::GetLane(hn::SumOfLanes(IntTag(), excess));
     }

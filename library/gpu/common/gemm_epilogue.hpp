@@ -18,8 +18,16 @@ QK_DEVICE bool scales_in_epilogue(const GemmProblem& problem) {
   return problem.k > 0 && !scales_vary_along_k(problem.scale_mode);
 }
 
+QK_DEVICE float load_scale(const void* scales, std::int64_t index, DType type) {
+  if (type == DType::fp32) return static_cast<const float*>(scales)[index];
+  const std::uint16_t bits = static_cast<const std::uint16_t*>(scales)[index];
+  return type == DType::bf16 ? widen(Bf16{bits}) : widen(Fp16{bits});
+}
+
 QK_DEVICE float load_row_scale(const GemmProblem& problem, int group, int row) {
-  return scales_in_epilogue(problem) ? problem.a_scales.at(group, row) : 1.0F;
+  const MatrixScales& scales = problem.a_scales;
+  if (!scales_in_epilogue(problem) || scales.data == nullptr) return 1.0F;
+  return load_scale(scales.data, scales.index(group, row), scales.type);
 }
 
 /// 0 without a bias. `Value` is int32 or double for an out of that type.
@@ -65,6 +73,29 @@ struct alignas(count * sizeof(T) < 16 ? count * sizeof(T) : 16) Vector {
   T at[count];
 };
 
+/// The first of these columns must exist, and those past N repeat it.
+template <int count>
+QK_DEVICE Vector<float, count> load_column_scales(const GemmProblem& problem, int group,
+                                                  int first) {
+  const MatrixScales& scales = problem.b_scales;
+  Vector<float, count> loaded;
+  // Each choice is made once for all the columns, so that their loads overlap.
+  const auto fill = [&](DType type) {
+    QK_UNROLL for (int i = 0; i < count; ++i) {
+      const int column = i < problem.n - first ? first + i : first;
+      loaded.at[i] = load_scale(scales.data, scales.index(group, column), type);
+    }
+  };
+  if (!scales_in_epilogue(problem) || scales.data == nullptr) {
+    QK_UNROLL for (float& scale : loaded.at) scale = 1.0F;
+  } else if (scales.type == DType::fp32) {
+    fill(DType::fp32);
+  } else {
+    fill(scales.type == DType::bf16 ? DType::bf16 : DType::fp16);
+  }
+  return loaded;
+}
+
 /// `count` adjacent columns of one group's out. The first must exist; those past N are left alone.
 template <class Out, int count>
 class OutColumns {
@@ -72,25 +103,21 @@ class OutColumns {
   using Value = std::conditional_t<is_half<Out>, float, Out>;
 
  public:
-  QK_DEVICE OutColumns(const GemmProblem& problem, int group, int first)
+  QK_DEVICE OutColumns(const GemmProblem& problem, int group, int first,
+                       const Vector<float, count>& scales)
       : top_(problem.out.at<Out>(group, 0, first)),
         row_stride_(problem.out.row_stride),
         columns_left_(problem.n - first),
-        accumulates_(problem.accumulate) {
-    // Each choice is made once for all the columns, so that their loads overlap.
-    const auto fill = [&](auto& values, auto load) {
-      QK_UNROLL for (int i = 0; i < count; ++i) values[i] =
+        accumulates_(problem.accumulate),
+        scales_(scales) {
+    const auto fill = [&](auto load) {
+      QK_UNROLL for (int i = 0; i < count; ++i) biases_[i] =
           load(i < columns_left_ ? first + i : first);
     };
-    if (scales_in_epilogue(problem) && problem.b_scales.data != nullptr) {
-      fill(scales_, [&](int column) { return *problem.b_scales.address(group, column); });
-    } else {
-      fill(scales_, [](int /*column*/) { return 1.0F; });
-    }
     if (problem.bias_type == dtype_of<Value>) {
-      fill(biases_, [&](int column) { return *problem.bias.at<Value>(group, 0, column); });
+      fill([&](int column) { return *problem.bias.at<Value>(group, 0, column); });
     } else if (is_half<Out> && problem.bias_type == dtype_of<Out>) {
-      fill(biases_, [&](int column) { return widen(*problem.bias.at<Out>(group, 0, column)); });
+      fill([&](int column) { return widen(*problem.bias.at<Out>(group, 0, column)); });
     }
   }
 
@@ -119,7 +146,7 @@ class OutColumns {
   template <class Sum>
   QK_DEVICE Value finish(Sum sum, float row_scale, int i) const {
     if constexpr (std::is_same_v<Value, float>) {
-      return scale_and_add(static_cast<float>(sum), row_scale, scales_[i], biases_[i]);
+      return scale_and_add(static_cast<float>(sum), row_scale, scales_.at[i], biases_[i]);
     } else {
       return add(sum, biases_[i]);
     }
@@ -150,7 +177,7 @@ class OutColumns {
   std::int64_t row_stride_;
   int columns_left_;
   bool accumulates_;
-  float scales_[count];
+  Vector<float, count> scales_;
   Value biases_[count]{};
 };
 

@@ -107,7 +107,7 @@ void report_bad_groups(const GemmProblem& problem, const Launch& call) {
   if (!problem.groups_differ()) return;
   const bool has_counts = problem.has_row_counts;
   report_bad_offsets<Target>(
-      {.offsets = int32_list(has_counts ? problem.row_counts : problem.group_offsets),
+      {.offsets = {problem.group_rows, 1, 0, problem.group_rows_type},
        .count = problem.groups + (has_counts ? 0 : 1),
        .limit = problem.m,
        .error = IndexError::group,

@@ -70,10 +70,11 @@ __global__ void __launch_bounds__(split_reduction_threads)
 
   pdl_release_and_wait();
   if (stacked_row >= rows) return;
+  // The scales and the bias load while the sums do.
+  const auto column_scales = load_column_scales<width>(problem, group, column);
+  const float row_scale = load_row_scale(problem, group, row);
   with_out_type<Sum>(problem, [&]<class Out>(Out) {
-    // The scales and the bias load while the sums do.
-    const OutColumns<Out, width> out(problem, group, column);
-    const float row_scale = load_row_scale(problem, group, row);
+    const OutColumns<Out, width> out(problem, group, column, column_scales);
     const std::int64_t stride = rows * problem.n;
     out.store(row, row_scale,
               problem.n % width == 0

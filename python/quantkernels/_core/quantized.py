@@ -15,7 +15,8 @@ class Quantized:
 
     Args:
         values: In the format's torch dtype, or its codes as uint8, which is how hif8 is stored.
-        scales: fp32, of the same rank as `values`, with ceil(size / block) entries per axis.
+        scales: fp32, of the same rank as `values`, with ceil(size / block) entries per axis. `gemm`
+            also takes fp16 and bf16.
         block: Values per scale along each axis; 0 is the whole axis. None is one scale for the
             tensor, and leading axes that it leaves out get 1. Reads back as a tuple of full rank.
         dtype: The format, needed only for uint8 values. Reads back as its name.

@@ -5,7 +5,6 @@ from torch import Tensor
 from quantkernels import _operators
 from quantkernels._core.arguments import WIDENED_TYPE, DType, read_flag, read_real_type
 from quantkernels._core.call import Call
-from quantkernels._core.operator import as_int32
 from quantkernels._core.quantized import Operand
 from quantkernels._formats import GEMM_OUT_TYPES
 
@@ -30,7 +29,8 @@ def gemm(
     into M first, as `quantkernels.nn.Linear` does.
 
     The operands are both FP8, both of one type (int8, fp16, bf16, fp32 or fp64), or a 16-bit `a`
-    with an e4m3 or int8 `b`. A block of scales is 0, 1 or 128 rows by 0 or 128 of K.
+    with an e4m3 or int8 `b`. Scales are fp32, fp16 or bf16, in blocks of 0 (all), 32, 64 or 128
+    along either axis, or of one row.
 
     Args:
         a: [M, K], or [G, M, K] for a batch.
@@ -75,8 +75,8 @@ def gemm(
         b_parts,
         (out, None, None, None, None),
         bias,
-        as_int32(call.optional("group_offsets", group_offsets)),
-        as_int32(call.optional("row_counts", row_counts)),
+        call.optional("group_offsets", group_offsets),
+        call.optional("row_counts", row_counts),
         accumulate,
         fast_accumulate,
         batch_invariant,

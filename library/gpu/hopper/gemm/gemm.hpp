@@ -56,6 +56,11 @@ class Gemm {
     if (is_fast && !problem.fast_accumulate) {
       return refuse("fast_accumulate is off, and this instance keeps FP8 sums in 14 bits");
     }
+    if (!problem.a_scales.are_usual() || !problem.b_scales.are_usual()) {
+      return refuse(
+          "{}'s scales have 16 bits or change within 128 of K, and this instance takes neither",
+          problem.a_scales.are_usual() ? "b" : "a");
+    }
     if (problem.k == 0) return refuse("K is 0, and TMA needs at least one column");
     if (problem.a.is_transposed() || problem.b.is_transposed()) {
       return refuse("{} is transposed, and this instance needs a stride of 1 along K",

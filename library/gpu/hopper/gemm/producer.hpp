@@ -57,7 +57,8 @@ QK_DEVICE void load_epilogue_scales(const GemmProblem& problem, const Work& work
                                     SharedStorage<Shape>& shared,
                                     Cursor<Shape::epilogue_stages>& cursor) {
   const auto scale = [&](const MatrixScales& scales, int row) {
-    return Shape::has_block_scales ? 1.0F : scales.at(work.group, row);
+    return Shape::has_block_scales || scales.data == nullptr ? 1.0F
+                                                             : *scales.address(work.group, row);
   };
   const auto bias = [&](int column) {
     return problem.out_type == DType::int32

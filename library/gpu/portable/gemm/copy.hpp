@@ -5,6 +5,7 @@
 
 #include "base/integers.hpp"
 #include "gpu/arch/window.hpp"
+#include "gpu/common/gemm_epilogue.hpp"
 #include "gpu/portable/gemm/operand.hpp"
 #include "problem/gemm.hpp"
 
@@ -108,23 +109,32 @@ class ScaleCopy {
  public:
   QK_DEVICE ScaleCopy(const MatrixScales& scales, GemmQuantScale mode, int group, int first_row,
                       int rows)
-      : depth_stride_(scales.k_stride) {
-    if (scales_vary_along_k(mode) && scales.data != nullptr && thread_index() < rows) {
-      first_ = scales.address(group, first_row + thread_index());
+      : scales_(scales), are_read_(scales_vary_along_k(mode) && scales.data != nullptr) {
+    if (are_read_ && thread_index() < rows) {
+      const int bytes = scales.type == DType::fp32 ? 4 : 2;
+      first_ = static_cast<const char*>(scales.data) +
+               scales.index(group, first_row + thread_index()) * bytes;
     }
   }
 
-  QK_DEVICE void start(unsigned k) {
-    if (first_ != nullptr) staged_ = first_[k / gemm_scale_block * depth_stride_];
-  }
+  QK_DEVICE bool are_usual() const { return !are_read_ || scales_.are_usual(); }
+
+  QK_DEVICE void start(unsigned k) { start(k >> scales_.k_shift, scales_.type); }
+  /// Cheaper, if they `are_usual`.
+  QK_DEVICE void start_usual(unsigned k) { start(k / gemm_scale_block, DType::fp32); }
 
   QK_DEVICE void finish(float (&scales)[tile_rows]) const {
     if (thread_index() < tile_rows) scales[thread_index()] = staged_;
   }
 
  private:
-  const float* first_ = nullptr;
-  std::int64_t depth_stride_;
+  QK_DEVICE void start(unsigned block, DType type) {
+    if (first_ != nullptr) staged_ = load_scale(first_, block * scales_.k_stride, type);
+  }
+
+  const MatrixScales& scales_;
+  bool are_read_;
+  const void* first_ = nullptr;
   float staged_ = 1;
 };
 

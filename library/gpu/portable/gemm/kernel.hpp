@@ -60,9 +60,11 @@ QK_DEVICE void store_tile(const typename Shape::AccTile& acc, const GemmProblem&
     shared.row_scales[thread_index()] =
         load_row_scale(problem, tile.group, tile.first_row + thread_index());
   }
+  const int first_column = tile.first_column + (has_columns ? column : 0);
+  const auto column_scales = load_column_scales<width>(problem, tile.group, first_column);
   with_out_type<Sum>(problem, [&]<class Out>(Out) {
     const OutColumns<Out, width> out(problem, tile.split * problem.groups + tile.group,
-                                     tile.first_column + (has_columns ? column : 0));
+                                     first_column, column_scales);
 #pragma unroll 1
     for (int mma_row = 0; mma_row < Shape::mma_rows && mma_row * height < tile.rows; ++mma_row) {
       stage_mma_row<Shape>(acc, mma_row, shared);
@@ -93,7 +95,7 @@ __global__ void __launch_bounds__(Shape::threads, Shape::least_occupancy)
   if (inputs.k > 0 && PipelinedLoop<Shape>::takes(inputs)) {
     PipelinedLoop<Shape>(inputs).run(acc);
   } else {
-    run_general_loop(inputs, acc);
+    run_general_loop(inputs, Shape::promotes ? problem.scale_block_k() : gemm_scale_block, acc);
   }
   store_tile<Shape>(acc.total(), problem, tile);
 }

@@ -22,15 +22,23 @@ struct BlockInputs {
         a_scales(problem.a_scales, problem.scale_mode, tile.group, tile.first_row, tile.rows),
         b_scales(problem.b_scales, problem.scale_mode, tile.group, tile.first_column,
                  tile.columns) {
-    if constexpr (Shape::promotes) start_scales(0);
+    // Given `k > 0` instead, clang spills on gfx1100.
+    if (Shape::promotes && k_blocks() > 0) start_scales(0);
   }
 
   QK_DEVICE int k_blocks() const { return ceil_div(k, Shape::block_k); }
+  QK_DEVICE bool has_usual_scales() const { return a_scales.are_usual() && b_scales.are_usual(); }
 
-  QK_DEVICE void start_scales(int k_block) {
+  /// For the part of K that begins `done` after the block's first.
+  QK_DEVICE void start_scales(int done) {
+    a_scales.start(first + done);
+    b_scales.start(first + done);
+  }
+
+  QK_DEVICE void start_usual_scales(int k_block) {
     if (k_block >= k_blocks()) return;
-    a_scales.start(first + k_block * Shape::block_k);
-    b_scales.start(first + k_block * Shape::block_k);
+    a_scales.start_usual(first + k_block * Shape::block_k);
+    b_scales.start_usual(first + k_block * Shape::block_k);
   }
 
   QK_DEVICE void finish_scales(typename Shape::Scales& scales) const {
@@ -51,7 +59,7 @@ struct BlockInputs {
   ScaleCopy<Shape::columns> b_scales;
 };
 
-/// For operands whose rows are made of whole, aligned chunks.
+/// For operands whose rows are made of whole, aligned chunks, and whose scales are the usual ones.
 ///
 /// The MMAs run one slice behind the loads from shared memory, starting on a slice of zeros. So a
 /// k-block's first MMAs need nothing from its stage, and hide the barrier. Each beat handles one
@@ -64,7 +72,8 @@ class PipelinedLoop {
 
  public:
   QK_DEVICE static bool takes(const BlockInputs<Shape>& inputs) {
-    return Shape::ACopy::takes(inputs.a) && Shape::BCopy::takes(inputs.b);
+    return Shape::ACopy::takes(inputs.a) && Shape::BCopy::takes(inputs.b) &&
+           (!Shape::promotes || inputs.has_usual_scales());
   }
 
   QK_DEVICE explicit PipelinedLoop(BlockInputs<Shape>& inputs)
@@ -138,7 +147,7 @@ class PipelinedLoop {
         if (slice == 0 && inputs_.begins_scale_block(k_block)) acc.promote(scales_before(k_block));
       }
       // Its branches stop nvcc from deferring the promotion, which would cost registers.
-      if (has_async_copy && Shape::promotes && slice == 0) inputs_.start_scales(k_block + 1);
+      if (has_async_copy && Shape::promotes && slice == 0) inputs_.start_usual_scales(k_block + 1);
     }
     close_copy_group();
   }
@@ -150,7 +159,7 @@ class PipelinedLoop {
     if constexpr (Shape::promotes) {
       if constexpr (Shape::promotes_each_k_block) scales = scales_before(k_block);
       inputs_.finish_scales(shared().scales[k_block % 2]);
-      if constexpr (!has_async_copy) inputs_.start_scales(k_block + 1);
+      if constexpr (!has_async_copy) inputs_.start_usual_scales(k_block + 1);
     }
   }
 
@@ -192,30 +201,32 @@ class PipelinedLoop {
   Wave::B b_;
 };
 
-/// For any operands. Only other blocks hide its loads.
+/// For any operands and scales. Only other blocks hide its loads. Where the scales change within a
+/// k-block, each step takes `scale_k`, and zeros fill the rest of its last slice.
 template <class Shape>
-QK_DEVICE void run_general_loop(BlockInputs<Shape>& inputs, WaveAccumulator<Shape>& acc) {
+QK_DEVICE void run_general_loop(BlockInputs<Shape>& inputs, int scale_k,
+                                WaveAccumulator<Shape>& acc) {
   using Wave = WaveAccumulator<Shape>;
   auto& shared = shared_memory<typename Shape::Shared>().operands;
   typename Shape::Stage& stage = shared.pipeline[0];
-  const int k_blocks = inputs.k_blocks();
+  const int step = scale_k < Shape::block_k ? scale_k : Shape::block_k;
 #pragma unroll 1
-  for (int k_block = 0; k_block < k_blocks; ++k_block) {
-    const int first = k_block * Shape::block_k;
-    const int k = k_block + 1 < k_blocks ? Shape::block_k : inputs.k - first;
+  for (int first = 0; first < inputs.k; first += step) {
+    const bool is_last = inputs.k - first <= step;
+    const int k = is_last ? inputs.k - first : step;
     shared_memory_barrier();
     Gather<typename Shape::ATile, Shape::threads>::fill(stage.a, inputs.a.part(first, k));
     Gather<typename Shape::BTile, Shape::threads>::fill(stage.b, inputs.b.part(first, k));
     if constexpr (Shape::promotes) {
       inputs.finish_scales(shared.scales[0]);
-      inputs.start_scales(k_block + 1);
+      if (!is_last) inputs.start_scales(first + step);
     }
     close_copy_group();
     wait_for_copy_groups<0>();
     shared_memory_barrier();
 
 #pragma unroll 1
-    for (int slice = 0; slice < Shape::slices; ++slice) {
+    for (int slice = 0; slice * (Shape::block_k / Shape::slices) < step; ++slice) {
       typename Wave::A a;
       typename Wave::B b;
       b.load(stage.b, Shape::wave_column(), slice);
@@ -223,7 +234,7 @@ QK_DEVICE void run_general_loop(BlockInputs<Shape>& inputs, WaveAccumulator<Shap
       acc.multiply(a, b);
     }
     if constexpr (Shape::promotes) {
-      if (inputs.begins_scale_block(k_block + 1) || k_block + 1 == k_blocks) {
+      if (is_last || ((first + step) & (scale_k - 1)) == 0) {
         acc.promote(typename Wave::BlockScales(shared.scales[0]));
       }
     }
