@@ -1,6 +1,7 @@
 #include "reference/gemm.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <sstream>
 #include <stdexcept>
@@ -32,6 +33,14 @@ Tensor place_like(const Tensor& like, const HostTensor& contents, TensorSet& ten
                       like.dtype(), like.shape());
 }
 
+/// The enumerator with this name. They count from 0.
+template <class Enum>
+Enum named(const std::string& name) {
+  int value = 0;
+  while (to_string(static_cast<Enum>(value)) != name) ++value;
+  return static_cast<Enum>(value);
+}
+
 class Gemm : public Operation {
  public:
   void declare(Options& options) override {
@@ -57,6 +66,12 @@ class Gemm : public Operation {
     options.flag("--row-major-scales", has_row_major_scales_,
                  "Make 1 x 128 scales contiguous along K instead of along the rows");
     options.flag("--bias", has_bias_, "Add a bias");
+    options.word("--activation", activation_,
+                 {"none", "silu", "gelu", "gelu_tanh", "clamped_swiglu"}, "Follows the bias");
+    options.word("--gate", gate_, {"none", "first", "interleaved"},
+                 "Where b's gate rows lie; out then has N / 2 columns");
+    options.flag("--scales-given", are_scales_given_,
+                 "Give an 8-bit out one scale, instead of computing them for blocks of 1 x 128");
     options.flag("--accumulate", accumulates_, "Add to out");
     options.flag("--fast-accumulate", is_fast_, "Skip FP8 accumulator promotion");
     options.flag("--batch-invariant", is_invariant_, "Make each row's bits independent of M");
@@ -88,7 +103,9 @@ class Gemm : public Operation {
     text << flag(has_row_major_scales_, " row-major") << " to " << to_string(out_type_)
          << flag(has_bias_, ", bias") << flag(accumulates_, ", accumulating")
          << flag(is_fast_, ", fast sums") << flag(is_invariant_, ", batch invariant")
-         << flag(allows_tf32_, ", tf32");
+         << flag(allows_tf32_, ", tf32") << flag(are_scales_given_, ", given scale");
+    if (activation_ != "none") text << ", " << activation_;
+    if (gate_ != "none") text << ", gate " << gate_;
     return text.str();
   }
 
@@ -101,7 +118,7 @@ class Gemm : public Operation {
     const double b_rows = (shares_b_ ? std::min(groups_used, 1.0) : groups_used) * n_;
     Work work = Work::flops(2 * rows * n_ * k_);
     work.traffic = (rows * size_of(a_type_) + b_rows * size_of(b_type_)) * k_ +
-                   rows * n_ * size_of(out_type_) * (accumulates_ ? 2 : 1);
+                   rows * out_columns() * size_of(out_type_) * (accumulates_ ? 2 : 1);
     return work;
   }
 
@@ -117,7 +134,16 @@ class Gemm : public Operation {
                .bias = draw(args.bias, 3).values,
                .addend = draw(accumulates_ ? args.out : Operand(), 4).values,
                .fast_accumulate = is_fast_,
-               .allow_tf32 = allows_tf32_};
+               .allow_tf32 = allows_tf32_,
+               .activation = args.activation,
+               .gate = args.gate,
+               .out_block = args.out.block};
+    if (are_scales_given_) {
+      // Few results saturate. A sum's spread is about the root of K, and a gate squares it.
+      const double spread = std::pow(k_ + 1, args.gate == GateLayout::none ? 0.5 : 1);
+      inputs_.given_scales = {DType::fp32, args.out.scales.shape()};
+      inputs_.given_scales.fill(static_cast<float>(4 * spread / largest_value(out_type_)));
+    }
     if (has_counts_) inputs_.row_counts = group_sizes();
     if (has_offsets_) {
       std::vector<std::int32_t>& offsets = inputs_.group_offsets = {0};
@@ -134,7 +160,10 @@ class Gemm : public Operation {
       operand->values = place_like(operand->values, contents->values, tensors);
       operand->scales = place_like(operand->scales, contents->scales, tensors);
     }
-    args.out = accumulates_ ? tensors.updated(inputs_.addend) : tensors.output(args.out.values);
+    args.out.values =
+        accumulates_ ? tensors.updated(inputs_.addend) : tensors.output(args.out.values);
+    args.out.scales =
+        are_scales_given_ ? tensors.input(inputs_.given_scales) : tensors.output(args.out.scales);
     args.bias = tensors.input(inputs_.bias);
     args.group_offsets = tensors.input(reference::tensor_of(inputs_.group_offsets));
     args.row_counts = tensors.input(reference::tensor_of(inputs_.row_counts));
@@ -142,11 +171,12 @@ class Gemm : public Operation {
   }
 
   reference::Accuracy verify(std::span<const HostTensor> outputs) const override {
-    return reference_->compare(outputs[0]);
+    return reference_->compare(outputs[0], are_scales_given_ ? HostTensor() : outputs[1]);
   }
 
  private:
   bool is_batch() const { return !has_offsets_ && (groups_ != 1 || has_counts_); }
+  std::int64_t out_columns() const { return gate_ == "none" ? n_ : n_ / 2; }
 
   /// The rows that each group computes. Uneven ones differ by up to seven times.
   std::vector<std::int32_t> group_sizes() const {
@@ -184,6 +214,16 @@ class Gemm : public Operation {
             block};
   }
 
+  Operand output() const {
+    const Dims shape = is_batch() ? Dims{groups_, m_, out_columns()} : Dims{m_, out_columns()};
+    const Tensor values(nullptr, out_type_, shape);
+    if (!format_of(out_type_).is_quantized) return values;
+    const std::int64_t rows = are_scales_given_ ? 0 : 1;
+    const std::int64_t columns = are_scales_given_ ? 0 : gemm_scale_block;
+    const Dims block = is_batch() ? Dims{rows, rows, columns} : Dims{rows, columns};
+    return {values, {nullptr, DType::fp32, scales_shape(shape, block)}, block};
+  }
+
   GemmArgs described() const {
     const auto list_if = [](bool is_given, DType type, std::int64_t size) {
       return is_given ? Tensor(nullptr, type, {size}) : Tensor();
@@ -192,14 +232,17 @@ class Gemm : public Operation {
         .a = input(a_type_, is_batch(), m_, transposes_a_, 1),
         .b = input(b_type_, has_offsets_ || (is_batch() && !shares_b_), n_, transposes_b_,
                    scale_ == "blockscale" ? gemm_scale_block : 1),
-        .out = Tensor(nullptr, out_type_, is_batch() ? Dims{groups_, m_, n_} : Dims{m_, n_}),
-        .bias = list_if(has_bias_, out_type_, n_),
+        .out = output(),
+        .bias = list_if(has_bias_, format_of(out_type_).is_quantized ? DType::fp32 : out_type_, n_),
         .group_offsets = list_if(has_offsets_, DType::int32, std::min(groups_, INT64_MAX - 1) + 1),
         .row_counts = list_if(has_counts_, DType::int32, groups_),
         .accumulate = accumulates_,
         .fast_accumulate = is_fast_,
         .batch_invariant = is_invariant_,
-        .allow_tf32 = allows_tf32_};
+        .allow_tf32 = allows_tf32_,
+        .activation = named<Activation>(activation_),
+        .gate = named<GateLayout>(gate_),
+        .scales_given = are_scales_given_};
   }
 
   std::int64_t m_ = 1024;
@@ -212,6 +255,9 @@ class Gemm : public Operation {
   DType scale_type_ = DType::fp32;
   std::string scale_;
   std::string scale_block_ = "128";
+  std::string activation_ = "none";
+  std::string gate_ = "none";
+  bool are_scales_given_ = false;
   bool has_offsets_ = false;
   bool has_counts_ = false;
   bool shares_b_ = false;

@@ -3,7 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <optional>
 #include <string>
+
+#include "reference/excess_error.hpp"
+#include "reference/quantize.hpp"
 
 namespace quantkernels::reference {
 namespace {
@@ -48,11 +52,58 @@ void round_to_type(DType dtype, std::span<double> values) {
   rounded.read(0, values);
 }
 
+double gated(Activation activation, double gate, double up) {
+  if (activation != Activation::clamped_swiglu) return activation_of(activation, gate) * up;
+  gate = std::min(gate, 7.0);
+  return (std::clamp(up, -7.0, 7.0) + 1) * gate / (1 + std::exp(-1.702 * gate));
+}
+
+/// An 8-bit out, and what rounding and saturation explain of its distance from a value.
+class QuantizedOut {
+ public:
+  QuantizedOut(const GemmInputs& inputs, const HostTensor& codes, const HostTensor& computed_scales)
+      : is_computed_(computed_scales.is_present()),
+        out_{codes, is_computed_ ? computed_scales : inputs.given_scales, inputs.out_block},
+        largest_(Cast(codes.dtype()).largest()) {}
+
+  /// `want`, plus the element's error beyond those. A computed scale leaves nothing to saturate.
+  double less_rounding(std::int64_t index, double want) const {
+    const DType type = out_.values.dtype();
+    const double scale = out_.scales.is_present() ? out_.scales.get(out_.scale_index(index)) : 1;
+    const double least = type == DType::int8 ? -128 : -largest_;
+    const double code = is_computed_ ? want / scale : std::clamp(want / scale, least, largest_);
+    const double error = out_.values.get(index) - code;
+    const double rounding = half_step(type, code);
+    return want + (error - std::clamp(error, -rounding, rounding)) * scale;
+  }
+
+  /// A computed scale brings its block's amax to the largest code, or is 1 for a block of zeros.
+  void check_blocks(std::int64_t row, std::span<const double> codes, ErrorMeasure& errors) const {
+    const std::int64_t size = std::ssize(codes);
+    for (std::int64_t first = 0; is_computed_ && first < size; first += gemm_scale_block) {
+      double amax = 0;
+      for (const double code :
+           codes.subspan(first, std::min<std::int64_t>(gemm_scale_block, size - first))) {
+        amax = std::max(amax, std::abs(code));
+      }
+      const double scale = out_.scales.get(out_.scale_index(row * size + first));
+      // No scale is below the least normal fp32 number.
+      if (amax == largest_ || (amax == 0 && scale == 1) || scale == 0x1p-126) continue;
+      errors.report("the largest code of a block in row " + std::to_string(row), amax, largest_);
+    }
+  }
+
+ private:
+  bool is_computed_;
+  HostOperand out_;
+  double largest_;
+};
+
 }  // namespace
 
 Dims GemmInputs::out_shape() const {
   Dims shape = a.values.shape();
-  shape[shape.size() - 1] = n();
+  shape[shape.size() - 1] = out_columns();
   return shape;
 }
 
@@ -101,7 +152,8 @@ double gemm_bound(const GemmInputs& inputs, DType out_type) {
       default: return inputs.fast_accumulate ? 1e-3 * past(512) : 1e-3;
     }
   };
-  return sum_bound() + output_rounding_bound(out_type);
+  // A gated result is the product of two sums.
+  return (inputs.gate == GateLayout::none ? 1 : 2) * sum_bound() + output_rounding_bound(out_type);
 }
 
 GemmReference::GemmReference(const GemmInputs& inputs, std::int64_t budget)
@@ -113,12 +165,20 @@ GemmReference::GemmReference(const GemmInputs& inputs, std::int64_t budget)
   const std::int64_t outputs =
       std::max(budget / std::max<std::int64_t>(inputs.k(), 256), outputs_per_measure);
   const auto side = static_cast<std::int64_t>(std::sqrt(outputs));
-  const std::int64_t rows = std::max(side, outputs / std::max<std::int64_t>(inputs.n(), 1));
+  const std::int64_t rows =
+      std::max(side, outputs / std::max<std::int64_t>(inputs.out_columns(), 1));
   for (const std::int64_t index : spread_over(std::ssize(live_rows), rows)) {
     rows_.push_back(live_rows[index]);
   }
   if (rows_.empty()) return;
-  columns_ = spread_over(inputs.n(), outputs / std::ssize(rows_));
+  const std::vector<std::int64_t> sampled =
+      spread_over(inputs.out_columns(), outputs / std::ssize(rows_));
+  for (const std::int64_t column : sampled) {
+    const bool is_interleaved = inputs.gate == GateLayout::interleaved;
+    columns_.push_back(is_interleaved ? 2 * column : column);
+    if (inputs.gate == GateLayout::none) continue;
+    columns_.push_back(is_interleaved ? 2 * column + 1 : inputs.out_columns() + column);
+  }
   values_.resize(rows_.size() * columns_.size());
 
   for (std::size_t first = 0, count = 0; first < rows_.size(); first += count) {
@@ -131,6 +191,8 @@ GemmReference::GemmReference(const GemmInputs& inputs, std::int64_t budget)
     multiply_rows(first, count);
   }
   add_bias_and_addend();
+  activate();
+  columns_ = sampled;
 }
 
 void GemmReference::multiply_rows(std::size_t first, std::size_t count) {
@@ -176,26 +238,46 @@ void GemmReference::add_bias_and_addend() {
   }
 }
 
-Accuracy GemmReference::compare(const HostTensor& out) const {
-  return measure(out, out.dtype() == DType::int32);
+void GemmReference::activate() {
+  if (inputs_->gate == GateLayout::none) {
+    for (double& value : values_) value = activation_of(inputs_->activation, value);
+    return;
+  }
+  for (std::size_t index = 0; index < values_.size() / 2; ++index) {
+    values_[index] = gated(inputs_->activation, values_[2 * index], values_[2 * index + 1]);
+  }
+  values_.resize(values_.size() / 2);
 }
 
-Accuracy GemmReference::compare_exactly(const HostTensor& out) const { return measure(out, true); }
+Accuracy GemmReference::compare(const HostTensor& out, const HostTensor& computed_scales) const {
+  return measure(out, out.dtype() == DType::int32, computed_scales);
+}
 
-Accuracy GemmReference::measure(const HostTensor& out, bool is_exact) const {
+Accuracy GemmReference::compare_exactly(const HostTensor& out) const {
+  return measure(out, true, {});
+}
+
+Accuracy GemmReference::measure(const HostTensor& out, bool is_exact,
+                                const HostTensor& computed_scales) const {
+  std::optional<QuantizedOut> quantized;
+  if (size_of(out.dtype()) == 1) quantized.emplace(*inputs_, out, computed_scales);
   ErrorMeasure errors;
-  std::vector<double> got(inputs_->n());
+  const std::int64_t width = inputs_->out_columns();
+  std::vector<double> got(width);
   std::vector<double> want(columns_.size());
   for (std::size_t index = 0; index < rows_.size(); ++index) {
     const std::int64_t row = rows_[index];
     if (index == 0 || row / rows_per_measure != rows_[index - 1] / rows_per_measure) {
       errors.begin_part("the rows from " + std::to_string(row));
     }
-    out.read(row * inputs_->n(), got);
+    out.read(row * width, got);
+    if (quantized) quantized->check_blocks(row, got, errors);
     std::copy_n(values_.data() + index * want.size(), want.size(), want.begin());
     if (is_exact) round_to_type(out.dtype(), want);
     for (std::size_t column = 0; column < want.size(); ++column) {
-      const double value = got[columns_[column]];
+      const double value =
+          quantized ? quantized->less_rounding(row * width + columns_[column], want[column])
+                    : got[columns_[column]];
       errors.add(value, want[column]);
       if (!is_exact || value == want[column]) continue;
       if (std::isnan(value) && std::isnan(want[column])) continue;
@@ -203,14 +285,15 @@ Accuracy GemmReference::measure(const HostTensor& out, bool is_exact) const {
                     value, want[column]);
     }
   }
-  check_idle_rows(out, errors);
+  check_idle_rows(out, inputs_->addend, errors);
+  if (computed_scales.is_present()) check_idle_rows(computed_scales, {}, errors);
   return errors.result(is_exact ? 0 : gemm_bound(*inputs_, out.dtype()));
 }
 
-void GemmReference::check_idle_rows(const HostTensor& out, ErrorMeasure& errors) const {
-  const std::size_t row_bytes = inputs_->n() * size_of(out.dtype());
+void GemmReference::check_idle_rows(const HostTensor& out, const HostTensor& addend,
+                                    ErrorMeasure& errors) const {
+  const std::size_t row_bytes = out.shape()[out.shape().size() - 1] * size_of(out.dtype());
   const std::vector<std::byte> poison(row_bytes, std::byte{0xFF});
-  const HostTensor& addend = inputs_->addend;
   for (std::size_t row = 0; row < groups_of_rows_.size() && row_bytes > 0; ++row) {
     if (groups_of_rows_[row] >= 0) continue;
     const std::byte* before =

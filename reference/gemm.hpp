@@ -5,6 +5,7 @@
 #include <limits>
 #include <vector>
 
+#include "quantkernels/gemm.hpp"
 #include "reference/accuracy.hpp"
 #include "reference/host_tensor.hpp"
 #include "reference/random.hpp"
@@ -21,10 +22,15 @@ struct GemmInputs {
   std::vector<std::int32_t> row_counts{};
   bool fast_accumulate = false;
   bool allow_tf32 = false;
+  Activation activation = Activation::none;
+  GateLayout gate = GateLayout::none;
+  Dims out_block{};           ///< Empty unless out has scales.
+  HostTensor given_scales{};  ///< Out's, unless they are computed.
 
   std::int64_t m() const { return a.values.shape()[a.values.shape().size() - 2]; }
   std::int64_t n() const { return b.values.shape()[b.values.shape().size() - 2]; }
   std::int64_t k() const { return a.values.shape()[a.values.shape().size() - 1]; }
+  std::int64_t out_columns() const { return gate == GateLayout::none ? n() : n() / 2; }
   Dims out_shape() const;
 
   /// For each row of a, through all its matrices: the group that computes it, or -1.
@@ -45,22 +51,23 @@ class GemmReference {
   explicit GemmReference(const GemmInputs& inputs,
                          std::int64_t budget = std::numeric_limits<std::int64_t>::max());
 
-  /// An int32 out must be exact.
-  Accuracy compare(const HostTensor& out) const;
+  /// An int32 out must be exact. Each element of an 8-bit one is allowed its rounding.
+  Accuracy compare(const HostTensor& out, const HostTensor& computed_scales = {}) const;
   /// For data whose sums are exact in any order: each output must be its value, rounded once.
   Accuracy compare_exactly(const HostTensor& out) const;
 
  private:
   void multiply_rows(std::size_t first, std::size_t count);
   void add_bias_and_addend();
-  Accuracy measure(const HostTensor& out, bool is_exact) const;
-  void check_idle_rows(const HostTensor& out, ErrorMeasure& errors) const;
+  void activate();
+  Accuracy measure(const HostTensor& out, bool is_exact, const HostTensor& computed_scales) const;
+  void check_idle_rows(const HostTensor& out, const HostTensor& addend, ErrorMeasure& errors) const;
 
   const GemmInputs* inputs_;
   std::vector<std::int64_t> groups_of_rows_;
   std::vector<std::int64_t> rows_;
-  std::vector<std::int64_t> columns_;
-  std::vector<double> values_;  // [rows_, columns_]
+  std::vector<std::int64_t> columns_;  // Of out; until `activate`, rows of b.
+  std::vector<double> values_;         // [rows_, columns_]
 };
 
 }  // namespace quantkernels::reference

@@ -63,16 +63,6 @@ class ScaleIndices {
   std::int64_t per_row_ = 1;
 };
 
-double activation_of(Activation activation, double x) {
-  switch (activation) {
-    case Activation::silu: return x / (1 + std::exp(-x));
-    case Activation::gelu: return x * std::erfc(-x / std::numbers::sqrt2) / 2;
-    case Activation::gelu_tanh:
-      return x / (1 + std::exp(-2 * std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
-    default: return x;
-  }
-}
-
 }  // namespace
 
 Dims Blocking::scales_shape(const Dims& shape) const {
@@ -98,6 +88,16 @@ HostTensor with_last_axes_swapped(const HostTensor& tensor) {
     std::memcpy(&swapped.bytes()[target * bytes], &tensor.bytes()[index * bytes], bytes);
   }
   return swapped;
+}
+
+double activation_of(Activation activation, double x) {
+  switch (activation) {
+    case Activation::silu: return x / (1 + std::exp(-x));
+    case Activation::gelu: return x * std::erfc(-x / std::numbers::sqrt2) / 2;
+    case Activation::gelu_tanh:
+      return x / (1 + std::exp(-2 * std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+    default: return x;
+  }
 }
 
 HostTensor activated(Activation activation, const HostTensor& gate, const HostTensor& up) {

@@ -23,6 +23,9 @@ struct Blocking {
 
 HostTensor with_last_axes_swapped(const HostTensor& tensor);
 
+/// SiLU or a GELU; x itself for the others.
+double activation_of(Activation activation, double x);
+
 /// activation(gate) × up in float64, rounded to fp32. `up` may be absent.
 HostTensor activated(Activation activation, const HostTensor& gate, const HostTensor& up);
 

@@ -3,14 +3,22 @@
 from itertools import product
 
 from codegen import arguments as kind
-from codegen.arguments import Argument, Signature
+from codegen.arguments import Argument, Enum, Signature
 from codegen.dtypes import HALF, REAL
 from codegen.kernels import cpu_gemm, hopper_gemm, portable_gemm
 from codegen.model import Operation, Pairs, ScaleMode, Scales
+from codegen.operations.quantize import ACTIVATION
 
 OCP, FNUZ = ("e4m3", "e5m2"), ("e4m3fnuz", "e5m2fnuz")
 UNMIXED = ("int8", *HALF, "fp32", "fp64")
 TYPES = (*OCP, *FNUZ, *UNMIXED)
+ROUNDED = (*REAL, *OCP, *FNUZ, "int8")
+
+GATE_LAYOUT = Enum(
+    "GateLayout",
+    "qk_gate_layout",
+    {name: f"QK_GATE_{name.upper()}" for name in ("none", "first", "interleaved")},
+)
 
 ARGUMENTS = (
     Argument("a", kind.OPERAND_MATRIX),
@@ -23,13 +31,16 @@ ARGUMENTS = (
     Argument("fast_accumulate", kind.FLAG, flag="--fast-accumulate"),
     Argument("batch_invariant", kind.FLAG, flag="--batch-invariant"),
     Argument("allow_tf32", kind.FLAG, flag="--tf32"),
+    Argument("activation", kind.choice(ACTIVATION, "quantize", None), flag="--activation"),
+    Argument("gate", kind.choice(GATE_LAYOUT, "gemm", None), flag="--gate"),
+    Argument("scales_given", kind.FLAG, flag="--scales-given"),
 )
 
 GEMM = Operation(
     name="gemm",
     signature=Signature(ARGUMENTS),
     roles=("a", "b"),
-    accepts={"a": TYPES, "b": TYPES, "out": (*REAL, "fp64", "int32"), "real_out": REAL},
+    accepts={"a": TYPES, "b": TYPES, "out": (*ROUNDED, "fp64", "int32"), "rounded_out": ROUNDED},
     pairs=Pairs(
         "a and b are alike, or a has 16 bits and b is e4m3 or int8",
         (

@@ -15,7 +15,10 @@ ROUNDING = Enum(
 ACTIVATION = Enum(
     "Activation",
     "qk_activation",
-    {name: f"QK_ACTIVATION_{name.upper()}" for name in ("none", "silu", "gelu", "gelu_tanh")},
+    {
+        name: f"QK_ACTIVATION_{name.upper()}"
+        for name in ("none", "silu", "gelu", "gelu_tanh", "clamped_swiglu")
+    },
 )
 
 QUANTIZE = Operation(

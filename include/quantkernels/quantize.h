@@ -21,7 +21,9 @@ enum {
   QK_ACTIVATION_NONE = 0,
   QK_ACTIVATION_SILU = 1,
   QK_ACTIVATION_GELU = 2,
-  QK_ACTIVATION_GELU_TANH = 3 /* GELU's tanh approximation */
+  QK_ACTIVATION_GELU_TANH = 3, /* GELU's tanh approximation */
+  /* gpt-oss's, for a gated GEMM: (clamp(up, -7, 7) + 1) * g * sigmoid(1.702 g), g = min(gate, 7) */
+  QK_ACTIVATION_CLAMPED_SWIGLU = 4
 };
 
 /* Per block: scale = amax / max_value, and value = cast(x * (1 / scale)), which saturates.

@@ -32,7 +32,6 @@ struct Activations {
 
   template <Activation activation>
   QK_HOST_DEVICE static Value apply(Value x) {
-    constexpr float log2_e = 1.44269504F;
     const Value size = Math::abs(x);
     if constexpr (activation == Activation::silu) {
       return x * sigmoid(x, exp2(size * Math::splat(-log2_e)));
@@ -50,7 +49,20 @@ struct Activations {
     }
   }
 
+  /// gpt-oss's gated activation.
+  QK_HOST_DEVICE static Value clamped_swiglu(Value gate, Value up) {
+    const Value limit = Math::splat(7.0F);
+    const Value least = Math::splat(-7.0F);
+    // Unlike `min` and `max`, these keep a NaN.
+    gate = Math::if_negative(limit - gate, limit, gate);
+    up = Math::if_negative(limit - up, limit, Math::if_negative(up - least, least, up));
+    const Value decay = exp2(Math::abs(gate) * Math::splat(-1.702F * log2_e));
+    return (up + Math::splat(1.0F)) * (gate * sigmoid(gate, decay));
+  }
+
  private:
+  static constexpr float log2_e = 1.44269504F;
+
   /// Coefficients go from the constant upward.
   template <class... Higher>
   QK_HOST_DEVICE static Value polynomial(Value x, float constant, Higher... higher) {

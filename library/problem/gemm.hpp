@@ -6,7 +6,7 @@
 
 #include "base/kernel.hpp"
 #include "quantkernels/formats.hpp"
-#include "quantkernels/gemm_scale.hpp"
+#include "quantkernels/gemm.hpp"
 
 namespace quantkernels::inline problem {
 
@@ -83,18 +83,22 @@ struct GemmProblem {
 
   int groups;
   int m;  ///< The rows of each a and out.
-  int n;
+  int n;  ///< The rows of each b.
   int k;  ///< May be 0, and then the product is 0 and the scales are not to be read.
 
   DType a_type;
   DType b_type;
-  DType out_type;   ///< fp32, fp16 or bf16; int32 for unscaled int8; fp64 for fp64.
-  DType bias_type;  ///< `none`, `out_type` or fp32.
+  DType out_type;   ///< fp32, fp16, bf16 or 8 bits; int32 for unscaled int8; fp64 for fp64.
+  DType bias_type;  ///< `none`, `out_type` or fp32; for an 8-bit out, also fp16 or bf16.
   GemmQuantScale scale_mode;
 
   Matrices a, b, out;
   Matrices bias;  ///< One row, with any column stride.
   MatrixScales a_scales, b_scales;
+  MatrixScales out_scales;  ///< Their K is out's columns. They are written unless `scales_given`.
+  float out_largest;        ///< What a computed scale brings a block's amax to.
+  Activation activation;
+  GateLayout gate;
 
   /// The offsets or the counts, contiguous. Null in a plan, so ask the flags below.
   const void* group_rows;
@@ -106,8 +110,24 @@ struct GemmProblem {
   bool fast_accumulate;
   bool batch_invariant;
   bool allow_tf32;
+  bool scales_given;
 
   QK_HOST_DEVICE bool groups_differ() const { return has_group_offsets || has_row_counts; }
+
+  /// Whether a × bᵀ + bias is activated or quantised. Then nothing accumulates.
+  bool has_nonlinear_epilogue() const {
+    return activation != Activation::none || detail::format_of(out_type).is_quantized;
+  }
+
+  QK_HOST_DEVICE bool is_gated() const { return gate != GateLayout::none; }
+  QK_HOST_DEVICE int out_columns() const { return is_gated() ? n / 2 : n; }
+
+  /// With a gate, `count` columns of out come from two runs of as many rows of b. This is where run
+  /// 0 or 1 begins. They are the gate and the up rows, or the two halves of the interleaved rows.
+  QK_HOST_DEVICE int first_b_row(int first_column, int count, int run) const {
+    return gate == GateLayout::interleaved ? 2 * first_column + run * count
+                                           : first_column + run * (n / 2);
+  }
 
   /// How much of K is summed before the scales change: 32, 64 or 128.
   QK_HOST_DEVICE int scale_block_k() const {

@@ -48,7 +48,7 @@ def test_every_c_operation_has_a_table():
 def test_a_field_that_the_table_or_the_header_lacks_is_named():
     *kept, last = GEMM.signature.arguments
     longer = [*kept, last, replace(last, name="new")]
-    for arguments, name in ((kept, "allow_tf32"), (longer, "new")):
+    for arguments, name in ((kept, last.name), (longer, "new")):
         with pytest.raises(GeneratorError, match=f"^{name} must be both in gemm.h"):
             c_values(replace(GEMM, signature=Signature(tuple(arguments))))
 

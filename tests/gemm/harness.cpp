@@ -60,6 +60,12 @@ std::ostream& operator<<(std::ostream& stream, const GemmCase& problem) {
   if (problem.out_type != DType::none) stream << ", out " << problem.out_type;
   stream << name(biases, problem.bias);
   if (problem.bias_type != DType::none) stream << " in " << problem.bias_type;
+  if (problem.activation != Activation::none) {
+    stream << ", " << to_string(problem.activation) << ", gate " << to_string(problem.gate);
+  }
+  if (problem.out_block) {
+    print_block(stream << (problem.scales_given ? ", given " : ", computed "), problem.out_block);
+  }
   if (problem.scaling) {
     print_block(stream << ", scales ", problem.scaling->a);
     print_block(stream << " by ", problem.scaling->b);
@@ -78,7 +84,7 @@ GemmArgs GemmTensors::args() const {
   GemmArgs args = options;
   args.a = a.view();
   args.b = b.view();
-  args.out = out.view();
+  args.out = {out.view(), out_scales.view(), options.out.block};
   args.bias = bias.view();
   args.group_offsets = offsets.view();
   args.row_counts = counts.view();
@@ -87,9 +93,14 @@ GemmArgs GemmTensors::args() const {
 
 HostTensor GemmTensors::read() const {
   EXPECT_TRUE(a.is_unchanged() && b.is_unchanged() && bias.is_unchanged() &&
-              offsets.is_unchanged() && counts.is_unchanged())
+              offsets.is_unchanged() && counts.is_unchanged() &&
+              (!options.scales_given || out_scales.is_unchanged()))
       << "an input was written";
   return out.read();
+}
+
+HostTensor GemmTensors::read_computed_scales() const {
+  return options.scales_given || options.out.block.size() == 0 ? HostTensor() : out_scales.read();
 }
 
 GemmTensors GemmSubject::tensors(const GemmCase& problem, const GemmInputs& inputs) const {
@@ -105,12 +116,18 @@ GemmTensors GemmSubject::tensors(const GemmCase& problem, const GemmInputs& inpu
   };
   const GemmArgs options = described(problem);
   const Layout out_layout = layout_of(inputs.out_shape(), problem.out_placement);
+  const Tensor& scales = options.out.scales;
+  const Layout scales_layout =
+      layout_of(scales.shape(), scales_placement, problem.has_column_major_scales);
   return {
       .a = place(inputs.a, problem.transposes_a),
       .b = place(inputs.b, problem.transposes_b),
       .out = problem.accumulate
                  ? DeviceTensor(device, inputs.addend, out_layout)
                  : DeviceTensor(device, options.out.values.dtype(), inputs.out_shape(), out_layout),
+      .out_scales = problem.out_block && !problem.scales_given
+                        ? DeviceTensor(device, scales.dtype(), scales.shape(), scales_layout)
+                        : DeviceTensor(device, inputs.given_scales, scales_layout),
       .bias = {device, inputs.bias, bias_layout(inputs.bias.shape(), problem.out_placement)},
       .offsets = {device, index_list(problem.index_type, inputs.group_offsets), {.is_tight = true}},
       .counts = {device, index_list(problem.index_type, inputs.row_counts), {.is_tight = true}},
@@ -140,7 +157,7 @@ bool GemmSubject::check(const GemmCase& problem, const GemmInputs& inputs) const
   }
   try {
     run(placed.args());
-    expect_correct(problem, inputs, placed.read());
+    expect_correct(problem, inputs, placed.read(), placed.read_computed_scales());
   } catch (const Error& error) {
     // Caught here, where the trace still names the problem.
     ADD_FAILURE() << error.what();
@@ -148,10 +165,12 @@ bool GemmSubject::check(const GemmCase& problem, const GemmInputs& inputs) const
   return true;
 }
 
-void expect_correct(const GemmCase& problem, const GemmInputs& inputs, const HostTensor& out) {
+void expect_correct(const GemmCase& problem, const GemmInputs& inputs, const HostTensor& out,
+                    const HostTensor& computed_scales) {
   const reference::GemmReference reference(inputs);
   const bool is_exact = problem.values == GemmValues::exact;
-  const auto accuracy = is_exact ? reference.compare_exactly(out) : reference.compare(out);
+  const auto accuracy =
+      is_exact ? reference.compare_exactly(out) : reference.compare(out, computed_scales);
   EXPECT_TRUE(accuracy.passes()) << accuracy.describe();
   EXPECT_TRUE(is_exact || accuracy.bound_applies())
       << "the test has " << accuracy.outputs << " outputs, too few for the bound";

@@ -57,7 +57,11 @@ struct GemmCase {
   DType index_type = DType::int32;     ///< Of either.
   DType out_type = DType::none;        ///< By default, the first of the subject's.
   GemmBias bias = GemmBias::none;
-  DType bias_type = DType::none;  ///< By default, out's.
+  DType bias_type = DType::none;  ///< By default out's, or fp32 for an 8-bit out.
+  Activation activation = Activation::none;
+  GateLayout gate = GateLayout::none;
+  std::optional<ScaleBlock> out_block{};
+  bool scales_given = false;
   bool accumulate = false;
   bool batch_invariant = false;
   std::optional<GemmScaling> scaling{};  ///< By default, the first of the subject's.
@@ -77,10 +81,13 @@ struct GemmTensors {
   GemmArgs args() const;
   /// Gives out, and checks that the inputs and every guard are as they were.
   HostTensor read() const;
+  /// Absent unless the call computes them.
+  HostTensor read_computed_scales() const;
 
   DeviceOperand a;
   DeviceOperand b;
   DeviceTensor out;
+  DeviceTensor out_scales;
   DeviceTensor bias;
   DeviceTensor offsets;
   DeviceTensor counts;
@@ -118,6 +125,7 @@ struct GemmSubject {
   bool check(const GemmCase& problem, const GemmInputs& inputs) const;
 };
 
-void expect_correct(const GemmCase& problem, const GemmInputs& inputs, const HostTensor& out);
+void expect_correct(const GemmCase& problem, const GemmInputs& inputs, const HostTensor& out,
+                    const HostTensor& computed_scales = {});
 
 }  // namespace quantkernels::test

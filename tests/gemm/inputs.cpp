@@ -153,20 +153,25 @@ GemmArgs GemmSubject::described(const GemmCase& problem) const {
   const auto groups = problem.offsets.empty() ? batch : std::ssize(problem.offsets) - 1;
   const GemmScaling scaling = problem.scaling.value_or(scalings().front());
   const DType out_type = problem.out_type != DType::none ? problem.out_type : out_types().front();
+  const DType usual_bias_type = size_of(out_type) == 1 ? DType::fp32 : out_type;
+  const std::int64_t columns = problem.gate == GateLayout::none ? problem.n : problem.n / 2;
   const Tensor bias(
-      nullptr, problem.bias_type != DType::none ? problem.bias_type : out_type,
+      nullptr, problem.bias_type != DType::none ? problem.bias_type : usual_bias_type,
       problem.bias == GemmBias::per_group ? Dims{groups.value_or(1), problem.n} : Dims{problem.n});
   return {.a = described_operand(a_type, batch, problem.m, problem.k, scaling.a),
           .b = described_operand(b_type, problem.shares_b ? std::nullopt : groups, problem.n,
                                  problem.k, scaling.b),
-          .out = described_operand(out_type, batch, problem.m, problem.n, std::nullopt),
+          .out = described_operand(out_type, batch, problem.m, columns, problem.out_block),
           .bias = problem.bias == GemmBias::none ? Tensor() : bias,
           .group_offsets = indices(problem.offsets),
           .row_counts = indices(problem.counts),
           .accumulate = problem.accumulate,
           .fast_accumulate = fast_accumulate,
           .batch_invariant = problem.batch_invariant,
-          .allow_tf32 = allow_tf32};
+          .allow_tf32 = allow_tf32,
+          .activation = problem.activation,
+          .gate = problem.gate,
+          .scales_given = problem.scales_given};
 }
 
 GemmInputs GemmSubject::inputs(const GemmCase& problem) const {
@@ -180,7 +185,12 @@ GemmInputs GemmSubject::inputs(const GemmCase& problem) const {
       .group_offsets = problem.offsets,
       .row_counts = problem.counts,
       .fast_accumulate = fast_accumulate,
-      .allow_tf32 = allow_tf32};
+      .allow_tf32 = allow_tf32,
+      .activation = problem.activation,
+      .gate = problem.gate,
+      .out_block = like.out.block,
+      .given_scales =
+          draw(problem.scales_given ? like.out : Operand(), GemmValues::exact, random).scales};
   spoil_idle_rows(drawn);
   return drawn;
 }

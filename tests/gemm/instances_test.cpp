@@ -116,6 +116,22 @@ TEST_P(GemmInstance, Groups) {
          {.m = 9, .n = 8, .k = 16, .counts = {4, 0, 9}, .index_type = DType::int64}});
 }
 
+// epilogue_test.cpp has the rest, which does not depend on the instance.
+TEST_P(GemmInstance, GatedActivationToComputedScales) {
+  if (subject.a_type == DType::fp64) skip("fp64 has no activations");
+  const bool is_quantized = size_of(subject.b_type) == 1;
+  check({{.m = 9,
+          .n = 2 * 131,
+          .k = 48,
+          .offsets = {1, 3, 9},
+          .out_type = is_quantized ? subject.b_type : DType::fp32,
+          .bias = per_group,
+          .activation = Activation::silu,
+          .gate = GateLayout::first,
+          .out_block = is_quantized ? std::optional(ScaleBlock{1, 128}) : std::nullopt,
+          .values = GemmValues::normal}});
+}
+
 // Each row of one operand holds one code, so that subnormals, NaN and infinity are all seen.
 TEST_P(GemmInstance, EveryCodeHasItsValue) {
   if (size_of(subject.b_type) != 1) skip("the instance has no 8-bit operand");

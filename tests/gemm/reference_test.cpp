@@ -27,6 +27,27 @@ TEST(GemmReference, AppliesScalesGroupsBiasAndAddend) {
   }
 }
 
+TEST(GemmReference, ClampsAGateAndAllowsCodesOnlyTheirRounding) {
+  // Gate and up are 9 and -20, and then 1 and 3.
+  const GemmInputs inputs{.a = {tensor_of(DType::int8, {1, 1}, {1})},
+                          .b = {tensor_of(DType::int8, {4, 1}, {9, -20, 1, 3})},
+                          .activation = Activation::clamped_swiglu,
+                          .gate = GateLayout::interleaved,
+                          .out_block = {1, 128}};
+  const GemmReference reference(inputs);
+  EXPECT_TRUE(reference.compare(tensor_of(DType::fp32, {1, 2}, {-41.99972F, 3.383183F})).passes());
+  const auto passes = [&](float low, float high, float amax_code) {
+    return reference
+        .compare(tensor_of(DType::int8, {1, 2}, {low, high}),
+                 tensor_of(DType::fp32, {1, 1}, {41.99972F / amax_code}))
+        .passes();
+  };
+  EXPECT_TRUE(passes(-127, 10, 127));
+  EXPECT_FALSE(passes(-127, 11, 127));
+  EXPECT_FALSE(passes(-100, 8, 100));
+  EXPECT_FALSE(passes(-127, 16, 200));
+}
+
 TEST(GemmReference, ASampleMeetsEachBlocksScaleAndTheLastOutput) {
   GemmInputs inputs{
       .a = {{DType::e4m3, {256, 256}}, tensor_of(DType::fp32, {2, 2}, {1, 2, 3, 4}), {128, 128}},

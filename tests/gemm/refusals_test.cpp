@@ -82,7 +82,7 @@ TEST_F(GemmRefusals, Types) {
         {in(left, {4, 256}), in(right, {8, 256}), c}, unsupported,
         {"a is " + std::string(to_string(left)), "b is " + std::string(to_string(right))});
   }
-  expect_refused({a, b, out(e4m3, {4, 8})}, unsupported, {"out is e4m3", "fp32, fp16, bf16"});
+  expect_refused({a, b, out(hif8, {4, 8})}, unsupported, {"out is hif8", "fp32, fp16, bf16"});
   expect_refused({in(fp64, {4, 256}), in(fp64, {8, 256}), c}, unsupported, {"out is fp32", "fp64"});
   expect_refused({scaled(int8, {4, 256}, {1, 0}), in(int8, {8, 256}), out(int32, {4, 8})},
                  unsupported, {"out is int32"});
@@ -104,7 +104,48 @@ TEST_F(GemmRefusals, Scales) {
   expect_refused({{a, in(fp32, {4, 1}), {1, 128}}, b, c}, invalid,
                  {"a.scales has shape [4, 1]", "[4, 2]"});
   expect_refused({scaled(bf16, {4, 256}, {1, 0}), b, c}, unsupported, {"a is bf16 with scales"});
-  expect_refused({a, b, {c, in(fp32, {1, 1}), {0, 0}}}, unsupported, {"out has scales"});
+  expect_refused({a, b, {c, in(fp32, {1, 1}), {0, 0}}}, unsupported, {"out is fp32 with scales"});
+}
+
+TEST_F(GemmRefusals, Activations) {
+  constexpr Activation silu = Activation::silu;
+  constexpr GateLayout first = GateLayout::first;
+  const Tensor half = out(fp32, {4, 4});
+  expect_refused({.a = a, .b = b, .out = c, .activation = Activation{5}}, invalid,
+                 {"activation is 5"});
+  expect_refused({.a = a, .b = b, .out = c, .gate = GateLayout{3}}, invalid, {"gate is 3"});
+  expect_refused({.a = a, .b = b, .out = half, .gate = first}, invalid, {"activation is none"});
+  expect_refused({.a = a, .b = b, .out = c, .activation = Activation::clamped_swiglu}, invalid,
+                 {"gate is none"});
+  expect_refused({.a = a, .b = in(e4m3, {9, 256}), .out = half, .activation = silu, .gate = first},
+                 invalid, {"b [9, 256] has an odd N"});
+  expect_refused({.a = a, .b = b, .out = c, .activation = silu, .gate = first}, invalid,
+                 {"with a gate needs [4, 4]"});
+  expect_refused(
+      {.a = a, .b = b, .out = half, .bias = in(fp32, {4}), .activation = silu, .gate = first},
+      invalid, {"bias has shape [4]", "[8]"});
+  expect_refused({.a = a, .b = b, .out = c, .accumulate = true, .activation = silu}, unsupported,
+                 {"accumulate is set, but so is activation"});
+  expect_refused({.a = in(int8, {4, 256}),
+                  .b = in(int8, {8, 256}),
+                  .out = out(int32, {4, 8}),
+                  .activation = silu},
+                 unsupported, {"activation is set, but out is int32"});
+}
+
+TEST_F(GemmRefusals, QuantizedOut) {
+  skip_if_left_out(plan(GemmArgs{a, b, c}), {e4m3});
+  const Tensor codes = out(e4m3, {4, 8});
+  expect_refused({a, b, {codes, in(fp32, {4, 1}), {1, 0}}}, unsupported,
+                 {"out.block is [1, 0]", "1 x 128"});
+  expect_refused({a, b, {codes, in(bf16, {4, 1}), {1, 128}}}, unsupported, {"out.scales is bf16"});
+  expect_refused({a, b, {codes, in(fp32, {4, 1}), {1, 128}}}, invalid, {"out.scales", "overlaps"});
+  expect_refused({.a = a, .b = b, .out = codes, .scales_given = true}, invalid,
+                 {"scales_given", "out.scales is missing"});
+  expect_refused({.a = a, .b = b, .out = codes, .accumulate = true}, unsupported,
+                 {"out has 8 bits"});
+  expect_refused({a, b, codes, in(e4m3, {8})}, unsupported, {"bias is e4m3", "fp32, fp16, bf16"});
+  if (is_enabled(int8)) expect_refused({a, b, out(int8, {4, 8})}, invalid, {"int8 with no scale"});
 }
 
 TEST_F(GemmRefusals, Bias) {

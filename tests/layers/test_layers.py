@@ -27,6 +27,7 @@ MAY_INCLUDE = {
     "cpu": (*SHARED, "cpu", "cpu/simd", "cpu/matmul"),
     "cpu/simd": SHARED[:3],
     "cpu/matmul": (*SHARED[:3], "cpu", "cpu/simd"),
+    "cpu/gemm": (*SHARED, "cpu", "cpu/simd", "cpu/matmul", "cpu/quantize/rows.hpp"),
     "cpu/norm": (*SHARED, "cpu", "cpu/simd", "cpu/quantize/rows.hpp"),
     "gpu/arch": SHARED[:2],
     "gpu/common": GPU,

@@ -6,7 +6,7 @@ import pytest
 import quantkernels as qk
 import torch
 from quantkernels import _operators
-from quantkernels._ops import attention, quantize_heads
+from quantkernels._ops import attention, gemm, quantize_heads
 from torch.utils._python_dispatch import TorchDispatchMode
 
 
@@ -16,10 +16,13 @@ def parameters(function):
 
 @pytest.mark.parametrize(
     ("name", "only_public"),
-    [("attention", {"out_dtype", "out_scale", "return_lse"}), ("gemm", {"out_dtype"})],
+    [
+        ("attention", {"out_dtype", "out_scale", "return_lse"}),
+        ("gemm", {"out_dtype", "out_block", "out_scale"}),
+    ],
 )
 def test_a_public_function_has_its_tables_arguments(name, only_public):
-    in_table = parameters(getattr(_operators, name)) - {"call", "lse"}
+    in_table = parameters(getattr(_operators, name)) - {"call", "lse", "scales_given"}
     assert parameters(getattr(qk, name)) - only_public == in_table
 
 
@@ -27,6 +30,7 @@ def test_a_public_function_has_its_tables_arguments(name, only_public):
     ("module", "function", "overloaded"),
     [
         (attention, qk.attention, {"q", "k", "v", "out_scale", "return_lse"}),
+        (gemm, qk.gemm, {"a", "b", "out_block", "out_scale"}),
         (quantize_heads, qk.quantize_heads, {"x", "dtype", "remove_mean"}),
     ],
 )

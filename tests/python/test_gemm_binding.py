@@ -3,7 +3,7 @@ import math
 import pytest
 import quantkernels as qk
 import torch
-from torch_reference import assert_identical, real, relative_error
+from torch_reference import assert_identical, cast, quantize, real, relative_error
 
 
 def scaled(name, block=None, scale_type=torch.float32):
@@ -69,6 +69,58 @@ def test_a_shard_that_starts_inside_a_block_of_scales(device, axis, width):
     x = qk.quantize(torch.randn(9, shard.shape[1], device=device), "e4m3", block=(1, 128))
     want = real(x) @ real(whole).narrow(axis, width, width).T
     assert relative_error(qk.gemm(x, shard, out_dtype="fp32"), want) < 1e-3
+
+
+def clamped_swiglu(gate, up):
+    gate = gate.clamp(max=7)
+    return (up.clamp(-7, 7) + 1) * gate * torch.sigmoid(1.702 * gate)
+
+
+GATED = {
+    "silu": lambda gate, up: torch.nn.functional.silu(gate) * up,
+    "gelu": lambda gate, up: torch.nn.functional.gelu(gate) * up,
+    "gelu_tanh": lambda gate, up: torch.nn.functional.gelu(gate, approximate="tanh") * up,
+    "clamped_swiglu": clamped_swiglu,
+}
+
+
+@pytest.mark.parametrize("activation", GATED)
+def test_activations_and_gates(device, poisoned, activation):
+    a, b = torch.randn(33, 16, device=device), torch.randn(140, 16, device=device)
+    bias = torch.randn(140, device=device)
+    linear = real(a) @ real(b).T + real(bias)
+    halves = {"first": linear.chunk(2, 1), "interleaved": (linear[:, ::2], linear[:, 1::2])}
+    if activation != "clamped_swiglu":
+        halves[None] = linear, 1
+    for gate, parts in halves.items():
+        out = qk.gemm(a, b, bias=bias, activation=activation, gate=gate)
+        assert relative_error(out, GATED[activation](*parts)) < 1e-5
+
+
+@pytest.mark.parametrize("name", ["e4m3", "int8"])
+def test_a_quantised_mlp_is_two_gemms(device, poisoned, name):
+    x = qk.quantize(torch.randn(37, 256, device=device), name, block=(1, 128))
+    gate_up = qk.quantize(torch.randn(2 * 320, 256, device=device), name, block=(128, 128))
+    down = qk.quantize(torch.randn(64, 320, device=device), name, block=(128, 128))
+    options = {"activation": "silu", "gate": "first"}
+    hidden = qk.gemm(x, gate_up, out_dtype=name, out_block=(1, 128), **options)
+    want = quantize(qk.gemm(x, gate_up, out_dtype="fp32", **options), name, (1, 128))
+    assert (hidden.dtype, hidden.block, hidden.scales.stride()) == (name, (1, 128), (1, 37))
+    assert_identical((hidden.values.cpu(), hidden.scales.cpu()), (want.values, want.scales))
+    exact = GATED["silu"](*(real(x) @ real(gate_up).T).chunk(2, 1)) @ real(down).T
+    assert relative_error(qk.gemm(hidden, down, out_dtype="fp32"), exact) < 4e-2
+
+
+def test_an_8_bit_output_with_given_scales_or_none(device, poisoned):
+    a, b = whole_numbers(2, 5, 32, device=device)
+    assert_identical(qk.gemm(a, b, out_dtype="e4m3"), cast(a @ b.T, "e4m3"))
+    out = torch.empty(5, 5, dtype=torch.int8, device=device)
+    assert qk.gemm(a, b, out=out, out_scale=0.125).values is out
+    assert_identical(out, cast(a @ b.T * 8, "int8"))
+    scales = 2.0 ** torch.arange(5.0, device=device)[:, None]
+    per_row = qk.gemm(a, b, out_dtype="e5m2", out_block=(1, 0), out_scale=scales)
+    assert per_row.scales is scales and per_row.block == (1, 0)
+    assert_identical(per_row.values, cast(a @ b.T / scales, "e5m2"))
 
 
 def test_int32_and_fp64(device):
@@ -146,7 +198,14 @@ def test_a_gradient_is_refused():
         ({"accumulate": True}, ValueError, "out is missing"),
         ({"out": torch.ones(2, 4), "out_dtype": "bf16"}, ValueError, "out is torch.float32"),
         ({"out": torch.ones(4, 2)}, ValueError, r"out has shape \[4, 2\]"),
-        ({"out_dtype": "e4m3"}, ValueError, "out_dtype is 'e4m3'.*int32"),
+        ({"out_dtype": "hif8"}, ValueError, "out_dtype is 'hif8'.*int32"),
+        ({"activation": "relu"}, ValueError, "activation is 'relu'.*silu"),
+        ({"activation": "silu", "gate": True}, ValueError, "gate is True"),
+        ({"activation": "silu", "gate": "first", "b": torch.ones(5, 8)}, ValueError, "an odd N"),
+        ({"out_scale": 2.0}, ValueError, "out_scale is given, but the output is torch.float32"),
+        ({"out_dtype": "int8"}, ValueError, "int8 with no scale"),
+        ({"out_dtype": "e4m3", "out_block": (1, 0)}, NotImplementedError, "blocks of 1 x 128"),
+        ({"out_dtype": "e4m3", "out_block": "row"}, ValueError, "out_block is 'row'"),
         ({"allow_tf32": "yes"}, ValueError, "allow_tf32 is 'yes'"),
         ({"b": torch.ones(1, 4, 8), "group_offsets": indices(0, 3)}, ValueError, "group_offsets"),
     ],

@@ -91,10 +91,11 @@ def attention(draw):
 def gemm(draw):
     groups, m, n, k = draw.size(), draw.tokens(), draw.size(8, 24), draw.size(16, 40)
     b, form = draw.tensor(groups, n, k), draw.choice(["batch", "offsets", "counts"])
+    options = draw.choice([{}, {"activation": "silu", "out_dtype": "e4m3", "out_block": (1, 128)}])
     if form == "offsets":
-        return qk.gemm(draw.tensor(m, k), b, group_offsets=draw.starts(m, groups))
+        return qk.gemm(draw.tensor(m, k), b, group_offsets=draw.starts(m, groups), **options)
     counts = draw.starts(m, groups)[1:] if form == "counts" else None
-    return qk.gemm(draw.tensor(groups, m, k), b, row_counts=counts)
+    return qk.gemm(draw.tensor(groups, m, k), b, row_counts=counts, **options)
 
 
 def norm(draw):

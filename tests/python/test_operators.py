@@ -60,6 +60,13 @@ def experts(x):
     return qk.gemm(tokens, weights, group_offsets=offsets, out=out, accumulate=True)
 
 
+def gated_mlp(x):
+    options = {"activation": "silu", "gate": "first", "out_dtype": "e4m3", "out_block": (1, 128)}
+    hidden = qk.gemm(x[:, :, 0], x[0, :32, 1], **options)
+    down = qk.quantize(x[1, :8, 1, :16], "e4m3")
+    return hidden, qk.gemm(hidden, down, out_dtype="int8", out_scale=16.0)
+
+
 # Each takes bf16 [2, tokens, heads, 64].
 PROGRAMS = {
     "attend": attend,
@@ -68,6 +75,7 @@ PROGRAMS = {
     "decode": decode,
     "gemm": lambda x: qk.gemm(x[:, :, 0], x[0, :, 1], out_dtype="fp32"),
     "experts": experts,
+    "gated MLP": gated_mlp,
     "packed": round_trip_packed,
     "given scale": lambda x: qk.quantize(x, "e4m3fnuz", scale=0.5, activation="silu", up=x),
     "strided scales": lambda x: qk.quantize(

@@ -92,6 +92,7 @@ TEST_P(QuantizeRefusals, Quantize) {
   refuses([](Args& a) { a = {.input = a.input, .output = a.output.values, .scales_given = true}; },
           invalid, {"scales_given", "output.scales"});
   refuses([](Args& a) { a.activation = Activation{7}; }, invalid, {"activation is 7"});
+  refuses([](Args& a) { a.activation = Activation::clamped_swiglu; }, unsupported, {"only gemm"});
   refuses([](Args& a) { a.up = a.input; }, invalid, {"up is given", "activation"});
   refuses(
       [&](Args& a) {

@@ -99,17 +99,24 @@ void draw_gemm(Call& call) {
     return args.allow_tf32 != 0 ? fp32 : call.type(role);
   };
   const bool has_one_b = is_flat && !has_offsets;
-  const DType out = call.type("a") == fp64 ? fp64 : fp32;
+  const DType real = call.type("a") == fp64 ? fp64 : fp32;
+  const DType out = real == fp32 && call.maybe() ? Call::built_or(e4m3, fp32) : real;
+  call.enumeration(args.activation, 5, real == fp32 && n % 2 == 0 && call.maybe());
+  call.enumeration(args.gate, 3, args.activation != QK_ACTIVATION_NONE);
+  if (args.activation == QK_ACTIVATION_CLAMPED_SWIGLU) args.gate = QK_GATE_INTERLEAVED;
   call.operand(args.a, read, stored("a"), without_batch(is_flat, {groups, m, k}),
                block(is_flat, 1));
   call.operand(args.b, read, stored("b"), without_batch(has_one_b, {groups, n, k}),
                block(has_one_b, call.instance.scale_mode == "groupwise" ? 1 : 128));
-  call.operand(args.out, written, out, without_batch(is_flat, {groups, m, n}));
-  call.tensor(args.bias, read, call.maybe(out), {n});
+  call.operand(args.out, written, out,
+               without_batch(is_flat, {groups, m, args.gate != 0 ? n / 2 : n}),
+               out == e4m3 && call.maybe() ? without_batch(is_flat, {1, 1, 128}) : Dims{});
+  args.scales_given = args.out.scales.dtype != 0 && call.maybe();
+  call.tensor(args.bias, read, call.maybe(real), {n});
   starts(call, args.group_offsets, only_if(has_offsets, index_type), groups, m);
   call.indices(args.row_counts, only_if(!is_flat, call.maybe(index_type)), {groups},
                [&](std::int64_t group) { return call.sizes.rows / (group + 1); });
-  args.accumulate = call.maybe();
+  args.accumulate = out == real && args.activation == QK_ACTIVATION_NONE && call.maybe();
   args.batch_invariant = call.maybe();
 }
 

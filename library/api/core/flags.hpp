@@ -16,6 +16,8 @@ std::string flag_for(std::string_view flag, const T& value) {
     return value ? formatted(" {}", flag) : "";
   } else if constexpr (std::is_arithmetic_v<T>) {
     return value != 0 ? formatted(" {} {}", flag, value) : "";
+  } else if constexpr (std::is_enum_v<T>) {
+    return value != T{} ? formatted(" {} {}", flag, to_string(value)) : "";
   } else {
     return flag_for(flag, value.is_present);
   }

@@ -97,35 +97,84 @@ ScaleFormat scaling_of(const OperandArgument& operand) {
   return {DType::fp32, rows, columns};
 }
 
-void check_out(const OperandArgument& out, const Argument& a, const Argument& b,
-               GemmQuantScale mode) {
-  const std::array shape{a.size(0), rows_of(a), rows_of(b)};
-  const auto needed = std::span(shape).last(a.rank());
-  if (!std::ranges::equal(out.values.shape(), needed)) {
-    out.values.require_shape(needed, formatted("{} times {}", a.described(), b.described()));
+void check_activation(const qk_gemm_args& args, const Argument& b) {
+  if (args.activation < QK_ACTIVATION_NONE || args.activation > QK_ACTIVATION_CLAMPED_SWIGLU) {
+    fail(Status::invalid, "activation is {}; use a QK_ACTIVATION_* value", args.activation);
   }
-  out.values.require_adjacent_last_axis();
-  if (a.dtype() == DType::fp64) {
-    out.values.require_type({DType::fp64});
-  } else if (a.dtype() == DType::int8 && mode == GemmQuantScale::NO_SCALE) {
-    out.values.require_type(DType::int32, accepted::gemm::real_out);
-  } else {
-    out.values.require_type(accepted::gemm::real_out);
+  if (args.gate < QK_GATE_NONE || args.gate > QK_GATE_INTERLEAVED) {
+    fail(Status::invalid, "gate is {}; use a QK_GATE_* value", args.gate);
   }
-  out.values.require_built_type();
-  if (out.scales.is_present()) {
-    fail(Status::unsupported, "out has scales; leave them out, and quantize the result");
+  if (args.gate == QK_GATE_NONE) {
+    if (args.activation != QK_ACTIVATION_CLAMPED_SWIGLU) return;
+    fail(Status::invalid,
+         "activation is clamped_swiglu, but gate is none; choose first or interleaved");
+  }
+  if (args.activation == QK_ACTIVATION_NONE) {
+    fail(Status::invalid, "gate is set, but activation is none; choose one, such as silu");
+  }
+  if (rows_of(b) % 2 != 0) {
+    fail(Status::invalid, "gate is set, but {} has an odd N; give it as many up rows as gate rows",
+         b.described());
   }
 }
 
-void check_bias(const Argument& bias, const Argument& out, std::int64_t groups) {
+void check_out(const Argument& out, const Argument& a, const Argument& b, GemmQuantScale mode,
+               bool is_gated) {
+  const std::array shape{a.size(0), rows_of(a), rows_of(b) / (is_gated ? 2 : 1)};
+  const auto needed = std::span(shape).last(a.rank());
+  if (!std::ranges::equal(out.shape(), needed)) {
+    out.require_shape(needed, formatted("{} times {}{}", a.described(), b.described(),
+                                        is_gated ? " with a gate" : ""));
+  }
+  out.require_adjacent_last_axis();
+  if (a.dtype() == DType::fp64) {
+    out.require_type({DType::fp64});
+  } else if (a.dtype() == DType::int8 && mode == GemmQuantScale::NO_SCALE) {
+    out.require_type(DType::int32, accepted::gemm::rounded_out);
+  } else {
+    out.require_type(accepted::gemm::rounded_out);
+  }
+  out.require_built_type();
+}
+
+void check_epilogue(const qk_gemm_args& args, const Argument& out) {
+  const bool is_activated = args.activation != QK_ACTIVATION_NONE;
+  if (is_activated && (out.dtype() == DType::fp64 || out.dtype() == DType::int32)) {
+    fail(Status::unsupported, "activation is set, but out is {}; activations are computed in fp32",
+         out.dtype());
+  }
+  if (args.accumulate != 0 && (is_activated || out.is_quantized())) {
+    fail(Status::unsupported, "accumulate is set, but {}; add in a separate step",
+         is_activated ? "so is activation" : "out has 8 bits");
+  }
+}
+
+ScaleFormat out_scaling_of(const OperandArgument& out, bool scales_given) {
+  out.scales.require_present_if(scales_given, "scales_given");
+  out.require_scales_if_integer();
+  const ScaleFormat scaling = scaling_of(out);
+  if (!out.scales.is_present() || scales_given) return scaling;
+  const bool joins_groups = is_stack(out.values) && out.block[0] != 1;
+  if (scaling.rows != 1 || scaling.columns != gemm_scale_block || joins_groups) {
+    fail(
+        Status::unsupported,
+        "out.block is {}, but computed scales need blocks of 1 x {}; use those, or give the scales",
+        listed(out.block), gemm_scale_block);
+  }
+  return scaling;
+}
+
+void check_bias(const Argument& bias, const Argument& out, std::int64_t groups, std::int64_t n) {
   if (!bias.is_present()) return;
   if (bias.rank() == 2) {
-    bias.require_shape(std::array{groups, columns_of(out)}, "[G, N]");
+    bias.require_shape(std::array{groups, n}, "[G, N]");
   } else {
-    bias.require_shape(std::array{columns_of(out)}, "[N]");
+    bias.require_shape(std::array{n}, "[N]");
   }
-  if (format_of(out.dtype()).is_half) {
+  if (out.is_quantized()) {
+    bias.require_type({DType::fp32, DType::fp16, DType::bf16});
+    bias.require_built_type();
+  } else if (format_of(out.dtype()).is_half) {
     bias.require_type({out.dtype(), DType::fp32});
   } else {
     bias.require_type({out.dtype()});
@@ -172,6 +221,7 @@ struct Gemm {
   using Problem = GemmProblem;
 
   static Problem validate(const Args& args, MemoryUse& memory) {
+    require_zero("reserved", args.reserved);
     const auto scale_types = {DType::fp32, DType::fp16, DType::bf16};
     const OperandArgument a("a", args.a, nullptr, scale_types);
     const OperandArgument b("b", args.b, nullptr, scale_types);
@@ -197,10 +247,15 @@ struct Gemm {
            "K is {}, and past {} an int8 sum might overflow; split K and use accumulate", depth,
            max_int8_k);
     }
-    check_out(out, a.values, b.values, mode);
-    check_bias(bias, out.values, groups);
+    check_activation(args, b.values);
+    check_out(out.values, a.values, b.values, mode, args.gate != QK_GATE_NONE);
+    check_epilogue(args, out.values);
+    const bool scales_given = args.scales_given != 0;
+    const ScaleFormat out_scaling = out_scaling_of(out, scales_given);
+    check_bias(bias, out.values, groups, rows_of(b.values));
     memory.reads({a.values, a.scales, b.values, b.scales, bias, offsets, counts});
     memory.writes({out.values});
+    scales_given ? memory.reads({out.scales}) : memory.writes({out.scales});
 
     const Argument& group_rows = offsets.is_present() ? offsets : counts;
     // A row stride's alignment can decide the instance, so one row must be treated like many.
@@ -220,6 +275,10 @@ struct Gemm {
             .bias = bias_rows(bias),
             .a_scales = matrix_scales(a, a_scaling),
             .b_scales = matrix_scales(b, b_scaling),
+            .out_scales = matrix_scales(out, out_scaling),
+            .out_largest = out.values.is_quantized() ? largest_value(out.values.dtype()) : 0,
+            .activation = static_cast<Activation>(args.activation),
+            .gate = static_cast<GateLayout>(args.gate),
             .group_rows = group_rows.data(),
             .group_rows_type = group_rows.dtype(),
             .has_group_offsets = offsets.is_present(),
@@ -227,7 +286,8 @@ struct Gemm {
             .accumulate = args.accumulate != 0,
             .fast_accumulate = args.fast_accumulate != 0,
             .batch_invariant = batch_invariant,
-            .allow_tf32 = args.allow_tf32 != 0};
+            .allow_tf32 = args.allow_tf32 != 0,
+            .scales_given = scales_given};
   }
 
   static std::string profile_options(const Args& /*args*/, const Problem& problem) {

@@ -12,6 +12,10 @@ namespace quantkernels::api::quantize {
 namespace {
 
 RealSource source_of(qk_activation activation, const Argument& input, const Argument& up) {
+  if (activation == QK_ACTIVATION_CLAMPED_SWIGLU) {
+    fail(Status::unsupported,
+         "activation is clamped_swiglu, which only gemm has; choose silu, gelu or gelu_tanh");
+  }
   if (activation < QK_ACTIVATION_NONE || activation > QK_ACTIVATION_GELU_TANH) {
     fail(Status::invalid, "activation is {}; use a QK_ACTIVATION_* value", activation);
   }

@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <tuple>
 #include <type_traits>
 
+#include "cpu/gemm/nonlinear_epilogue.hpp"
 #include "cpu/gemm/output.hpp"
 #include "cpu/gemm/schedule.hpp"
 #include "cpu/gemm/stream.hpp"
@@ -38,11 +40,16 @@ class Worker {
       limit.columns = std::max(limit.columns, 1024);
     }
     const Schedule schedule(problem, limit, threads);
+    const TileShape shape = schedule.shape();
+    const bool is_nonlinear = problem.has_nonlinear_epilogue();
     const Tile no_tile{};
     Arena measure;
-    const Worker measured(problem, readers, no_tile, schedule.shape(), measure);
+    if (is_nonlinear) std::ignore = NonlinearEpilogue(problem, no_tile, shape, measure);
+    const Worker measured(problem, readers, no_tile, shape, measure);
     schedule.for_each_tile(measure.used(), [&](const Tile& tile, Arena arena) HWY_ATTR {
-      Worker(problem, readers, tile, schedule.shape(), arena).compute();
+      if (is_nonlinear) return compute_nonlinear(problem, readers, tile, shape, arena);
+      const Worker worker(problem, readers, tile, shape, arena);
+      worker.output_.write(worker.sums());
     });
   }
 
@@ -73,7 +80,22 @@ class Worker {
     totals_ = arena.take<double>(problem.k > partial_k ? shape.rows * stride : 0);
   }
 
-  void compute() const {
+  static void compute_nonlinear(const GemmProblem& problem, Readers readers, const Tile& tile,
+                                TileShape shape, Arena arena) {
+    if constexpr (!std::is_same_v<Sum, double>) {
+      const NonlinearEpilogue epilogue(problem, tile, shape, arena);
+      for (int run = 0; run < epilogue.runs(); ++run) {
+        Tile of_b = tile;
+        of_b.first_column = problem.first_b_row(tile.first_column, tile.columns, run);
+        Arena reused = arena;
+        const Worker worker(problem, readers, of_b, shape, reused);
+        worker.output_.write_rounded(worker.sums(), epilogue.linear(run));
+      }
+      epilogue.write();
+    }
+  }
+
+  Rows<Sum> sums() const {
     if (problem_.k <= partial_k) {
       accumulate(0, problem_.k);
     } else {
@@ -85,7 +107,7 @@ class Worker {
       }
       std::copy_n(totals_, count, acc_.data);
     }
-    output_.write(acc_);
+    return acc_;
   }
 
   void accumulate(int first, int end) const {

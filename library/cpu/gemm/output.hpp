@@ -30,8 +30,43 @@ class Epilogue {
       if (problem_.out_type == dtype_of<Sum>) return write_unrounded(sums);
     }
     if constexpr (!std::is_same_v<Sum, double>) {
-      with_built_type<float, Fp16, Bf16>(problem_.out_type,
-                                         [&]<class Out>() HWY_ATTR { write_rounded<Out>(sums); });
+      with_built_type<float, Fp16, Bf16>(problem_.out_type, [&]<class Out>() HWY_ATTR {
+        write_rounded(sums, Rows<Out>{out_row<Out>(0), problem_.out.row_stride});
+      });
+    }
+  }
+
+  template <class Out>
+  void write_rounded(Rows<Sum> sums, Rows<Out> to) const {
+    const DType bias_type = problem_.bias_type == DType::none ? DType::fp32 : problem_.bias_type;
+    with_built_type<float, Fp16, Bf16>(bias_type,
+                                       [&]<class Bias>() HWY_ATTR { read_bias<Bias>(fp32_bias_); });
+    const bool is_scaled = problem_.k > 0 && !scales_vary_along_k(problem_.scale_mode);
+    const int columns = tile_.columns;
+    const bool accumulate = problem_.accumulate;
+    std::fill_n(b_scales_, round_up(columns, lanes), 1.0F);
+    for (int column = 0; is_scaled && column < columns; ++column) {
+      b_scales_[column] = problem_.b_scales.at(tile_.group, tile_.first_column + column);
+    }
+
+    for (int row = 0; row < tile_.rows; ++row) {
+      const Floats a_scale =
+          floats(is_scaled ? problem_.a_scales.at(tile_.group, tile_.first_row + row) : 1.0F);
+      const auto values_at = [&](int column) HWY_ATTR {
+        return hn::MulAdd(convert_lanes<float>(load_vector(sums[row] + column)),
+                          hn::Mul(a_scale, load(b_scales_ + column)), load(fp32_bias_ + column));
+      };
+      Out* const out = to[row];
+      int column = 0;
+      for (; column + lanes <= columns; column += lanes) {
+        const Floats values = values_at(column);
+        store(accumulate ? hn::Add(values, load(out + column)) : values, out + column);
+      }
+      if (const int rest = columns - column; rest > 0) {
+        Floats values = values_at(column);
+        if (accumulate) values = hn::Add(values, load_first(out + column, rest));
+        store_first(values, out + column, rest);
+      }
     }
   }
 
@@ -61,42 +96,6 @@ class Epilogue {
       for (int column = 0; column < columns; ++column) {
         const Wrapping value = static_cast<Wrapping>(sums[row][column]) + bias_[column];
         out[column] = static_cast<Sum>(accumulate ? value + out[column] : value);
-      }
-    }
-  }
-
-  template <class Out>
-  void write_rounded(Rows<Sum> sums) const {
-    if (problem_.bias_type == DType::fp32) {
-      read_bias<float>(fp32_bias_);
-    } else {
-      read_bias<Out>(fp32_bias_);
-    }
-    const bool is_scaled = problem_.k > 0 && !scales_vary_along_k(problem_.scale_mode);
-    const int columns = tile_.columns;
-    const bool accumulate = problem_.accumulate;
-    std::fill_n(b_scales_, round_up(columns, lanes), 1.0F);
-    for (int column = 0; is_scaled && column < columns; ++column) {
-      b_scales_[column] = problem_.b_scales.at(tile_.group, tile_.first_column + column);
-    }
-
-    for (int row = 0; row < tile_.rows; ++row) {
-      const Floats a_scale =
-          floats(is_scaled ? problem_.a_scales.at(tile_.group, tile_.first_row + row) : 1.0F);
-      const auto values_at = [&](int column) HWY_ATTR {
-        return hn::MulAdd(convert_lanes<float>(load_vector(sums[row] + column)),
-                          hn::Mul(a_scale, load(b_scales_ + column)), load(fp32_bias_ + column));
-      };
-      Out* const out = out_row<Out>(row);
-      int column = 0;
-      for (; column + lanes <= columns; column += lanes) {
-        const Floats values = values_at(column);
-        store(accumulate ? hn::Add(values, load(out + column)) : values, out + column);
-      }
-      if (const int rest = columns - column; rest > 0) {
-        Floats values = values_at(column);
-        if (accumulate) values = hn::Add(values, load_first(out + column, rest));
-        store_first(values, out + column, rest);
       }
     }
   }

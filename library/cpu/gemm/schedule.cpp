@@ -73,15 +73,18 @@ int useful_workers(const GemmProblem& problem, int threads) {
 /// Large tiles read the operands less often, and small ones keep more threads busy.
 TileShape choose_shape(const GemmProblem& problem, TileShape limit, int workers) {
   const int group_rows = most_rows(problem);
-  const int widest = std::min(limit.columns, round_up(problem.n, TileShape::column_step));
+  // No block of out's scales may span two tiles.
+  const int step = problem.out_scales.data != nullptr ? gemm_scale_block : TileShape::column_step;
+  const int widest = round_up(std::min(limit.columns, problem.out_columns()), step);
   TileShape best = limit;
   double least_time = std::numeric_limits<double>::infinity();
   for (int most = limit.rows; most >= TileShape::row_step; most /= 2) {
     const int even_rows = ceil_div(group_rows, ceil_div(group_rows, most));
     const int rows = round_up(even_rows, TileShape::row_step);
     const std::int64_t tile_rows = count_tile_rows(problem, rows);
-    for (int columns = widest; columns > 0; columns -= TileShape::column_step) {
-      const std::int64_t waves = ceil_div(tile_rows * ceil_div(problem.n, columns), workers);
+    for (int columns = widest; columns > 0; columns -= step) {
+      const std::int64_t waves =
+          ceil_div(tile_rows * ceil_div(problem.out_columns(), columns), workers);
       const double time = tile_work(std::min(rows, group_rows), columns) * waves;
       if (time < least_time) {
         best = {rows, columns};
@@ -115,7 +118,7 @@ Schedule::Schedule(const GemmProblem& problem, TileShape limit, int threads)
     : problem_(problem), threads_(threads), workers_(useful_workers(problem, threads)) {
   check_rows(problem);
   shape_ = choose_shape(problem, limit, workers_);
-  tiles_ = count_tile_rows(problem, shape_.rows) * ceil_div(problem.n, shape_.columns);
+  tiles_ = count_tile_rows(problem, shape_.rows) * ceil_div(problem.out_columns(), shape_.columns);
   workers_ = static_cast<int>(std::min<std::int64_t>(workers_, tiles_));
   std::int64_t end = 0;
   for (int group = 0; problem.groups_differ() && group < problem.groups; ++group) {
@@ -125,7 +128,7 @@ Schedule::Schedule(const GemmProblem& problem, TileShape limit, int threads)
 }
 
 Tile Schedule::tile(std::int64_t index) const {
-  const int across = ceil_div(problem_.n, shape_.columns);
+  const int across = ceil_div(problem_.out_columns(), shape_.columns);
   const int first_column = static_cast<int>(index % across) * shape_.columns;
   std::int64_t tile_row = index / across;
   int group = 0;
@@ -144,7 +147,7 @@ Tile Schedule::tile(std::int64_t index) const {
           .first_row = first_row,
           .rows = std::min(shape_.rows, rows.end - first_row),
           .first_column = first_column,
-          .columns = std::min(shape_.columns, problem_.n - first_column),
+          .columns = std::min(shape_.columns, problem_.out_columns() - first_column),
           .rows_in_group = rows.size()};
 }
 

@@ -113,7 +113,7 @@ void report_bad_groups(const GemmProblem& problem, const Launch& call) {
        .error = IndexError::group,
        .may_fall = has_counts},
       MarkedResult{problem.out.data, problem.out_type}
-          .add_axis(problem.n, 1)
+          .add_axis(problem.out_columns(), 1)
           .add_axis(problem.m, problem.out.row_stride)
           .add_axis(has_counts ? problem.groups : 1, problem.out.group_stride),
       call);

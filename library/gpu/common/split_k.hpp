@@ -83,15 +83,24 @@ __global__ void __launch_bounds__(split_reduction_threads)
   });
 }
 
-template <class Sum>
-std::size_t partial_sums_bytes(const GemmProblem& problem, int splits) {
-  return splits > 1 ? sizeof(Sum) * splits * problem.groups * problem.m * problem.n : 0;
+/// Whether the main kernel writes bare sums to the workspace, and leaves the epilogue to another.
+inline bool defers_epilogue(const GemmProblem& problem, int splits) {
+  return splits > 1 || problem.has_nonlinear_epilogue();
 }
 
-/// The problem that writes bare sums to the workspace, and leaves the epilogue to the reduction.
+template <class Sum>
+std::size_t partial_sums_bytes(const GemmProblem& problem, int splits) {
+  const int matrices = problem.has_group_offsets ? 1 : problem.groups;
+  return defers_epilogue(problem, splits) ? sizeof(Sum) * splits * matrices * problem.m * problem.n
+                                          : 0;
+}
+
+/// The problem that writes those sums.
 template <class Sum>
 GemmProblem partial_sums_of(GemmProblem problem, const Launch& call) {
-  problem.out = {call.workspace, std::int64_t{problem.m} * problem.n, problem.n, 1};
+  const std::int64_t group_stride =
+      problem.has_group_offsets ? 0 : std::int64_t{problem.m} * problem.n;
+  problem.out = {call.workspace, group_stride, problem.n, 1};
   problem.out_type = dtype_of<Sum>;
   problem.bias_type = DType::none;
   problem.accumulate = false;

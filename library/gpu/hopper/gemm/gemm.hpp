@@ -56,6 +56,9 @@ class Gemm {
     if (is_fast && !problem.fast_accumulate) {
       return refuse("fast_accumulate is off, and this instance keeps FP8 sums in 14 bits");
     }
+    if (problem.has_nonlinear_epilogue()) {
+      return refuse("out is activated or has 8 bits, and this instance has no such epilogue");
+    }
     if (!problem.a_scales.are_usual() || !problem.b_scales.are_usual()) {
       return refuse(
           "{}'s scales have 16 bits or change within 128 of K, and this instance takes neither",

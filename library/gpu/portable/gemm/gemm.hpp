@@ -13,6 +13,7 @@
 #include "gpu/common/offset_check.hpp"
 #include "gpu/common/split_k.hpp"
 #include "gpu/portable/gemm/kernel.hpp"
+#include "gpu/portable/gemm/nonlinear_epilogue.hpp"
 #include "problem/gemm.hpp"
 
 namespace quantkernels::gpu::portable::gemm {
@@ -92,7 +93,8 @@ class TiledGemm {
     const double partial_sums = 1.0 * splits * problem.groups * rows * problem.n * sizeof(Sum);
     // The two overlap, but not fully.
     const double multiplying = std::hypot(products, operands / dram_rate);
-    const double reducing = splits > 1 ? reduction_time + partial_sums / dram_rate : 0;
+    const double reducing =
+        defers_epilogue(problem, splits) ? reduction_time + partial_sums / dram_rate : 0;
     return model.launch_time + start_time + multiplying + reducing;
   }
 
@@ -103,24 +105,30 @@ class TiledGemm {
   /// Two limits on the partial sums, neither of which shrinks as a problem grows.
   static std::size_t max_workspace_bytes(const Problem& problem, const DeviceProperties& device) {
     const int splits = most_splits(problem);
-    if (splits == 1) return 0;
+    const std::size_t unsplit = partial_sums_bytes<Sum>(problem, 1);
+    if (splits == 1) return unsplit;
     const double by_size = 1.0 * splits * problem.groups * problem.m * problem.n;
     const double by_device =
         resident_blocks(device) * std::min(problem.m, Shape::rows) * Shape::columns;
-    return static_cast<std::size_t>(std::min(by_size, by_device)) * sizeof(Sum);
+    return std::max(unsplit, static_cast<std::size_t>(std::min(by_size, by_device)) * sizeof(Sum));
   }
 
   static void run(const Problem& problem, const Launch& call) {
     using Schedule = Shape::Schedule;
     const auto [splits, k_per_split] = split(problem, call.device);
-    Parameters<Schedule> parameters{splits > 1 ? partial_sums_of<Sum>(problem, call) : problem,
-                                    Schedule(problem, splits, k_per_split), 0};
+    Parameters<Schedule> parameters{
+        defers_epilogue(problem, splits) ? partial_sums_of<Sum>(problem, call) : problem,
+        Schedule(problem, splits, k_per_split), 0};
     const Grid grid{.threads = Shape::threads,
                     .shared_bytes = sizeof(typename Shape::Shared),
                     .uses_pdl = true};
     launch_in_parts<Target, gemm_kernel<Shape>>(parameters.schedule.blocks(), grid, call,
                                                 parameters);
-    if (splits > 1) reduce_splits<Target, Sum>(problem, splits, call);
+    if (!problem.has_nonlinear_epilogue()) {
+      if (splits > 1) reduce_splits<Target, Sum>(problem, splits, call);
+    } else if constexpr (!std::is_same_v<Sum, double>) {
+      run_nonlinear_epilogue<Target, Sum>(problem, splits, call);
+    }
     report_bad_groups<Target>(problem, call);
   }
 

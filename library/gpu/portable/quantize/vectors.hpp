@@ -7,8 +7,8 @@
 #include "gpu/arch/convert.hpp"
 #include "gpu/arch/maximum.hpp"
 #include "gpu/arch/memory.hpp"
+#include "gpu/common/activate.hpp"
 #include "gpu/portable/quantize/hif8.hpp"
-#include "numerics/activations.hpp"
 #include "problem/quantize.hpp"
 
 namespace quantkernels::gpu::portable::quantize {
@@ -100,22 +100,6 @@ QK_DEVICE RealVector<T> largest_magnitudes(const RealVector<T> (&vectors)[count]
   QK_UNROLL
   for (int index = 1; index < count; ++index) largest.raise_to(vectors[index].magnitudes());
   return largest;
-}
-
-template <Activation activation, int count>
-QK_DEVICE void activate_with(float (&values)[count]) {
-  QK_UNROLL
-  for (float& value : values) value = Activations<ScalarMath>::apply<activation>(value);
-}
-
-template <int count>
-QK_DEVICE void activate(Activation activation, float (&values)[count]) {
-  switch (activation) {
-    case Activation::none: break;
-    case Activation::silu: activate_with<Activation::silu>(values); break;
-    case Activation::gelu: activate_with<Activation::gelu>(values); break;
-    case Activation::gelu_tanh: activate_with<Activation::gelu_tanh>(values); break;
-  }
 }
 
 template <class Format>
