@@ -28,7 +28,9 @@ function(qk_compile_for_gpu library gpu_target)
   if(RACECHECK)
     target_compile_definitions(${library} PRIVATE QK_EVERY_LANE_ARRIVES)
   endif()
+  # The driver unpacks only the kernels' files that a program uses.
   target_compile_options(${library} PRIVATE
-    "--generate-code=arch=compute_${number},code=sm_${number}" --expt-relaxed-constexpr)
+    "--generate-code=arch=compute_${number},code=sm_${number}" --expt-relaxed-constexpr
+    -Xfatbin=--compress-all)
   target_link_libraries(${library} PRIVATE qk_gpu_runtime)
 endfunction()
