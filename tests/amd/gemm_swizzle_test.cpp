@@ -1,4 +1,5 @@
 // The portable GEMM's permutations, against the rules that the vendors give for their hardware.
+#include "gpu/common/chiplet_order.hpp"
 #include "gpu/portable/gemm/swizzle.hpp"
 
 #include <gtest/gtest.h>

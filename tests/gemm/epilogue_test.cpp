@@ -198,6 +198,18 @@ TEST_P(GemmEpilogue, BadOffsetsMarkOnlyOut) {
   for (std::int64_t at = 0; at < out.size(); ++at) ASSERT_TRUE(std::isnan(out.get(at))) << at;
 }
 
+TEST_P(GemmEpilogue, BadOffsetsMarkTheScalesOfInt8) {
+  if (device().kind != DeviceKind::gpu) skip("the CPU refuses them before any epilogue");
+  const GemmCase problem{
+      .n = 200, .offsets = {3, 7, 30}, .out_type = DType::int8, .out_block = ScaleBlock{1, 128}};
+  GemmTensors tensors = subject().tensors(problem, subject().inputs(problem));
+  tensors.offsets = DeviceTensor(device(), reference::tensor_of({3, 50, 9}));
+  subject().run(tensors.args());
+  const HostTensor scales = tensors.read_computed_scales();
+  ASSERT_EQ(scales.size(), 2 * problem.m);
+  for (std::int64_t at = 0; at < scales.size(); ++at) ASSERT_TRUE(std::isnan(scales.get(at))) << at;
+}
+
 QK_TEST_EVERY_DEVICE(GemmEpilogue);
 
 }  // namespace

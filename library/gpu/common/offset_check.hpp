@@ -106,16 +106,27 @@ template <class Target>
 void report_bad_groups(const GemmProblem& problem, const Launch& call) {
   if (!problem.groups_differ()) return;
   const bool has_counts = problem.has_row_counts;
+  const OffsetRules rules{.offsets = {problem.group_rows, 1, 0, problem.group_rows_type},
+                          .count = problem.groups + (has_counts ? 0 : 1),
+                          .limit = problem.m,
+                          .error = IndexError::group,
+                          .may_fall = has_counts};
+  const int matrices = has_counts ? problem.groups : 1;
+  report_bad_offsets<Target>(rules,
+                             MarkedResult{problem.out.data, problem.out_type}
+                                 .add_axis(problem.out_columns(), 1)
+                                 .add_axis(problem.m, problem.out.row_stride)
+                                 .add_axis(matrices, problem.out.group_stride),
+                             call);
+  // int8 has no NaN, but its scales do.
+  const MatrixScales& scales = problem.out_scales;
+  if (scales.data == nullptr || problem.scales_given) return;
   report_bad_offsets<Target>(
-      {.offsets = {problem.group_rows, 1, 0, problem.group_rows_type},
-       .count = problem.groups + (has_counts ? 0 : 1),
-       .limit = problem.m,
-       .error = IndexError::group,
-       .may_fall = has_counts},
-      MarkedResult{problem.out.data, problem.out_type}
-          .add_axis(problem.out_columns(), 1)
-          .add_axis(problem.m, problem.out.row_stride)
-          .add_axis(has_counts ? problem.groups : 1, problem.out.group_stride),
+      rules,
+      MarkedResult{scales.data, DType::fp32}
+          .add_axis(ceil_div(problem.out_columns(), gemm_scale_block), scales.k_stride)
+          .add_axis(problem.m, scales.row_stride)
+          .add_axis(matrices, scales.group_stride),
       call);
 }
 

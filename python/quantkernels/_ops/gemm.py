@@ -104,7 +104,7 @@ def gemm(
 
     Returns:
         [M, N] or [G, M, N], which is a Quantized with `out_block` or `out_scale`. Rows in no group
-        are left as they are in `out`, or else are 0.
+        are left as they are in `out`, or else are 0; their computed scales are 1.
     """
     call = Call("gemm")
     a_parts, b_parts = call.operand("a", a), call.operand("b", b)

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "gpu/arch/launch.hpp"
+#include "gpu/common/gemm_nonlinear_epilogue.hpp"
 #include "gpu/common/offset_check.hpp"
 #include "gpu/common/split_k.hpp"
 #include "gpu/hopper/async/tensor_map.hpp"
@@ -56,9 +57,6 @@ class Gemm {
     if (is_fast && !problem.fast_accumulate) {
       return refuse("fast_accumulate is off, and this instance keeps FP8 sums in 14 bits");
     }
-    if (problem.has_nonlinear_epilogue()) {
-      return refuse("out is activated or has 8 bits, and this instance has no such epilogue");
-    }
     if (!problem.a_scales.are_usual() || !problem.b_scales.are_usual()) {
       return refuse(
           "{}'s scales have 16 bits or change within 128 of K, and this instance takes neither",
@@ -90,16 +88,17 @@ class Gemm {
   static std::size_t max_workspace_bytes(const Problem& problem, const DeviceProperties& device) {
     const double sums = std::min(1.0 * max_splits * problem.groups * problem.m * problem.n,
                                  1.0 * device.compute_units * Shape::rows * Shape::columns);
-    return sizeof(Sum) * static_cast<std::size_t>(sums);
+    return std::max(sizeof(Sum) * static_cast<std::size_t>(sums),
+                    partial_sums_bytes<Sum>(problem, 1));
   }
 
   static void run(const Problem& problem, const Launch& call) {
     const Schedule schedule = Plan<Shape>(problem, call.device).schedule();
-    if (schedule.splits == 1) {
+    if (!defers_epilogue(problem, schedule.splits)) {
       launch(problem, schedule, call);
     } else {
       launch(partial_sums_of<Sum>(problem, call), schedule, call);
-      reduce_splits<Target, Sum>(problem, schedule.splits, call);
+      run_deferred_epilogue<Target, Sum>(problem, schedule.splits, call);
     }
     report_bad_groups<Target>(problem, call);
   }

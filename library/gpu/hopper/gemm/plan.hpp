@@ -142,8 +142,10 @@ class Plan {
 
     const double results = 1.0 * groups_ * typical_rows_ * problem_.n;
     const double operand_rows = groups_ * (1.0 * typical_rows_ + problem_.n);
+    const int result_bytes =
+        problem_.has_nonlinear_epilogue() ? sizeof(float) : size_of(problem_.out_type);
     const double memory_time =
-        (operand_rows * schedule.k_blocks * k_block_bytes + results * size_of(problem_.out_type)) /
+        (operand_rows * schedule.k_blocks * k_block_bytes + results * result_bytes) /
         (dram_efficiency * device_.dram_rate()) *
         (height_ > schedule.cluster.rows ? 1 + reread_penalty : 1);
 
@@ -155,7 +157,7 @@ class Plan {
             (split_time + results * sizeof(float) / (reduction_efficiency * device_.l2_rate()));
     return start_time + overlapped(compute_time, l2_time, memory_time) + load_penalty * l2_time +
            rows * Shape::columns / (stored_results * model.clock) +
-           (schedule.splits > 1 ? split_k_time : 0);
+           (schedule.splits > 1 || problem_.has_nonlinear_epilogue() ? split_k_time : 0);
   }
 
   const GemmProblem& problem_;

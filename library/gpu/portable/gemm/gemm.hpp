@@ -10,10 +10,10 @@
 #include "base/integers.hpp"
 #include "gpu/arch/launch.hpp"
 #include "gpu/arch/matrix.hpp"
+#include "gpu/common/gemm_nonlinear_epilogue.hpp"
 #include "gpu/common/offset_check.hpp"
 #include "gpu/common/split_k.hpp"
 #include "gpu/portable/gemm/kernel.hpp"
-#include "gpu/portable/gemm/nonlinear_epilogue.hpp"
 #include "problem/gemm.hpp"
 
 namespace quantkernels::gpu::portable::gemm {
@@ -124,11 +124,7 @@ class TiledGemm {
                     .uses_pdl = true};
     launch_in_parts<Target, gemm_kernel<Shape>>(parameters.schedule.blocks(), grid, call,
                                                 parameters);
-    if (!problem.has_nonlinear_epilogue()) {
-      if (splits > 1) reduce_splits<Target, Sum>(problem, splits, call);
-    } else if constexpr (!std::is_same_v<Sum, double>) {
-      run_nonlinear_epilogue<Target, Sum>(problem, splits, call);
-    }
+    if (defers_epilogue(problem, splits)) run_deferred_epilogue<Target, Sum>(problem, splits, call);
     report_bad_groups<Target>(problem, call);
   }
 

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "gpu/common/gemm_tiles.hpp"
 #include "gpu/portable/gemm/copy.hpp"
-#include "gpu/portable/gemm/schedule.hpp"
 #include "gpu/portable/wave_tile.hpp"
 #include "problem/gemm.hpp"
 

@@ -1,14 +1,14 @@
-// Which part of a GEMM each block of the portable kernel takes.
+// Which part of a GEMM each block takes, in a kernel that has one block for each tile.
 #pragma once
 
 #include <cstdint>
 
 #include "base/integers.hpp"
 #include "gpu/arch/thread.hpp"
-#include "gpu/portable/gemm/swizzle.hpp"
+#include "gpu/common/chiplet_order.hpp"
 #include "problem/gemm.hpp"
 
-namespace quantkernels::gpu::portable::gemm {
+namespace quantkernels::gpu::inline common {
 
 struct WorkTile {
   int group;
@@ -97,4 +97,4 @@ class TileSchedule {
   std::int64_t slots_;
 };
 
-}  // namespace quantkernels::gpu::portable::gemm
+}  // namespace quantkernels::gpu::inline common

@@ -4,16 +4,17 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "formats/chosen_type.hpp"
 #include "formats/scales.hpp"
 #include "gpu/arch/maximum.hpp"
 #include "gpu/common/activate.hpp"
+#include "gpu/common/gemm_tiles.hpp"
 #include "gpu/common/split_k.hpp"
-#include "gpu/portable/gemm/schedule.hpp"
 #include "problem/gemm.hpp"
 
-namespace quantkernels::gpu::portable::gemm {
+namespace quantkernels::gpu::inline common {
 
 /// A block takes a tile of out that is one block of scales wide, and each 32 lanes a row of it.
 struct NonlinearEpilogue {
@@ -169,7 +170,6 @@ __global__ void __launch_bounds__(NonlinearEpilogue::threads)
   }
 }
 
-/// Follows the kernel that ran `partial_sums_of` the problem.
 template <class Target, class Sum>
 void run_nonlinear_epilogue(const GemmProblem& problem, int splits, const Launch& call) {
   GemmProblem of_out = problem;
@@ -180,4 +180,14 @@ void run_nonlinear_epilogue(const GemmProblem& problem, int splits, const Launch
       epilogue.schedule.blocks(), NonlinearEpilogue::threads, call, epilogue);
 }
 
-}  // namespace quantkernels::gpu::portable::gemm
+/// Follows the kernel that ran `partial_sums_of` a problem that `defers_epilogue`.
+template <class Target, class Sum>
+void run_deferred_epilogue(const GemmProblem& problem, int splits, const Launch& call) {
+  if (!problem.has_nonlinear_epilogue()) {
+    reduce_splits<Target, Sum>(problem, splits, call);
+  } else if constexpr (!std::is_same_v<Sum, double>) {
+    run_nonlinear_epilogue<Target, Sum>(problem, splits, call);
+  }
+}
+
+}  // namespace quantkernels::gpu::inline common
