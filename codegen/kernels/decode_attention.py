@@ -6,7 +6,7 @@ from codegen.kernels.lowering import (
     instruction_for,
     with_and_without_matrix_units,
 )
-from codegen.kernels.rules import one_of, takes
+from codegen.kernels.rules import ONE_CACHE_TYPE, one_of, takes
 from codegen.model import Instance, Kernel, Rule
 
 
@@ -15,10 +15,6 @@ def instructions(instance: Instance) -> dict[str, Instruction]:
     cache = instance.type_of("value")
     element = "fp16" if cache.is_quantized else cache.name
     return {"Instruction": instruction_for(instance, element, element, 16)}
-
-
-def cache_has_one_type(instance: Instance) -> bool:
-    return instance.type_of("input").is_half or "value" not in instance.types
 
 
 def target_has_stages(instance: Instance) -> bool:
@@ -34,7 +30,7 @@ DECODE = Kernel(
     tile_name="d{head_size}_16x{keys}_decode",
     rules=(
         takes("input", "e4m3", "e4m3fnuz", "int8", "fp16", "bf16"),
-        Rule("k and v have one type", cache_has_one_type),
+        ONE_CACHE_TYPE,
         fnuz_is_native("value"),
         one_of("head_size", 64, 128, 256, 512, 576),
         one_of("keys", 16, 32),

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from codegen.dtypes import DTYPES
-from codegen.kernels.rules import HAS_WGMMA, one_of, takes
+from codegen.kernels.rules import HAS_WGMMA, ONE_CACHE_TYPE, one_of, takes
 from codegen.matrix import Product, multiplies
 from codegen.model import Instance, Kernel, Rule
 
@@ -114,7 +114,8 @@ INT8 = replace(
 
 
 def mla_products(instance: Instance) -> list[Product]:
-    name = instance.types["input"].name
+    cache = instance.type_of("value")
+    name = cache.name if cache.is_half else "fp16"
     return [multiplies(name, name, 64, n, 16) for n in (instance.tile["keys"], 256)]
 
 
@@ -127,11 +128,12 @@ MLA = Kernel(
     tile_name="d{head_size}_{queries}x{keys}_mla",
     rules=(
         HAS_WGMMA,
-        takes("input", "fp16", "bf16"),
-        ONE_TYPE,
+        takes("input", "e4m3", "int8", "fp16", "bf16"),
+        takes("value", "e4m3", "int8", "fp16", "bf16"),
+        ONE_CACHE_TYPE,
         one_of("head_size", 576),
         one_of("queries", 64),
-        one_of("keys", 32, 64),
+        one_of("keys", 64),
         one_of("stages", 2, 3, 4),
     ),
     matrix_products=mla_products,

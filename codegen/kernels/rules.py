@@ -3,6 +3,10 @@
 from codegen.model import Instance, Rule
 
 HAS_WGMMA = Rule("the target has wgmma", lambda instance: instance.target.has_wgmma)
+ONE_CACHE_TYPE = Rule(
+    "k and v have one type",
+    lambda instance: instance.type_of("input").is_half or "value" not in instance.types,
+)
 
 
 def scale_key(instance: Instance) -> str:

@@ -20,8 +20,7 @@ inline int typical_keys(const AttentionProblem& problem, int count, int end) {
 
 /// The time of a kernel whose arithmetic takes `time`, and overlaps one read of the KV cache.
 inline double beside_cache_reads(double time, const AttentionProblem& problem,
-                                 const DeviceProperties& device) {
-  constexpr double dram_efficiency = 0.92;
+                                 const DeviceProperties& device, double dram_efficiency = 0.92) {
   const TypicalSizes sizes = problem.typical();
   const int columns =
       problem.head_size + (problem.head_size > max_head_size ? 0 : problem.value_size);

@@ -1,6 +1,7 @@
 // Split-KV with packed rows: shares that begin and end anywhere in a sequence's keys.
 #include <array>
 #include <cstdint>
+#include <vector>
 
 #include "attention/each_feature.hpp"
 
@@ -41,6 +42,39 @@ TEST_P(AttentionFeature, UnevenBatchesOfLongCaches) {
   }
 }
 
+// Both batches have one bound, so only the device can tell which schedule suits them.
+TEST_P(AttentionServing, EvenAndUnevenLengthsUnderOneBound) {
+  if (is_on_cpu()) skip("the CPU has no shares");
+  skip_if_simulated(subject().context.device);
+  for (const std::int64_t others : {5900, 30}) {
+    std::vector<std::int64_t> lengths(17, others);
+    lengths[5] = 6000;
+    check({.queries = 6,
+           .key_lengths = lengths,
+           .heads = 12,
+           .kv_heads = 4,
+           .page_size = 16,
+           .mask = Mask::bottom_right,
+           .k = {.spread = 2}});
+  }
+}
+
+// Each block takes several tiles in turn, and fetches one's queries during the last's epilogue.
+TEST_P(AttentionServing, ManyShortSequencesOfAnyQueryCount) {
+  if (is_on_cpu()) skip("the CPU fetches nothing ahead");
+  skip_if_simulated(subject().context.device);
+  reference::Random random(7);
+  AttentionCase problem{.heads = 8, .kv_heads = 2, .page_size = 16, .mask = Mask::bottom_right};
+  for (int sequence = 0; sequence < 200; ++sequence) {
+    problem.query_lengths.push_back(random.between(0, 50));
+    problem.key_lengths.push_back(random.between(0, 150));
+  }
+  if (subject().scaling == Scaling::block) {
+    problem.q_scaling = problem.k_scaling = problem.v_scaling = Scaling::token;
+  }
+  check(problem);
+}
+
 TEST_P(AttentionServing, PrefillNeedsNoWorkspace) {
   const AttentionCase problem{.queries = 20, .keys = 3000, .heads = 4, .mask = Mask::bottom_right};
   if (!takes(problem)) return;
@@ -70,6 +104,7 @@ TEST_P(AttentionServing, LongPartitionsWithAScalePerToken) {
 TEST_P(AttentionServing, MlaWithManyHeadsAndALongCache) {
   if (is_on_cpu() || !subject().may_be_latent()) skip("this is for a GPU's MLA kernels");
   skip_if_simulated(subject().context.device);
+  const Scaling finest = subject().scaling == Scaling::block ? Scaling::token : subject().scaling;
   for (const auto& [queries, heads, keys] :
        {std::array{1, 128, 1500}, {2, 40, 900}, {17, 1, 17000}}) {
     check({.queries = queries,
@@ -81,6 +116,8 @@ TEST_P(AttentionServing, MlaWithManyHeadsAndALongCache) {
            .page_size = 64,
            .mask = Mask::bottom_right,
            .batch_invariant = queries == 17,
+           .k_scaling = finest,
+           .v_scaling = finest,
            .k = {.spread = 2}});
   }
 }

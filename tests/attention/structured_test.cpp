@@ -1,5 +1,6 @@
-// Logits with few levels, whose rounding errors do not average away as those of random data do.
+// Logits with structure, which shows what random data averages away or never reaches.
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "attention/each_feature.hpp"
@@ -38,6 +39,28 @@ TEST_P(AttentionFeature, TwoLevelsOfLogitsKeepTheFp8BoundForAnyData) {
           << "a gap of " << gap << " and a period of " << period;
     }
   }
+}
+
+// A kernel that scales a tile of keys as a whole must carry its running max from one scale to the
+// next.
+TEST_P(AttentionFeature, KeyScalesThatRiseAndFallFromTileToTile) {
+  constexpr std::array factors{1.0F, 16.0F, 0.25F, 8.0F, 1.0F, 0.125F};
+  constexpr std::int64_t run = 64;
+  const AttentionCase problem{.queries = 17,
+                              .keys = run * std::ssize(factors),
+                              .heads = 1,
+                              .batch_invariant = true,
+                              .k_scaling = Scaling::token,
+                              .k = {.spread = 0.5F}};
+  if (subject().scaling != Scaling::block || subject().is_fast)
+    skip("this is for scales per token");
+  if (!takes(problem)) return;
+  AttentionInputs inputs = subject().inputs(problem);
+  for (std::int64_t key = 0; key < problem.keys; ++key) {
+    const float scale = inputs.k.scales.at({0, key, 0, 0});
+    inputs.k.scales.set_at({0, key, 0, 0}, scale * factors[key / run]);
+  }
+  subject().verify(inputs, subject().run(problem, inputs));
 }
 
 }  // namespace

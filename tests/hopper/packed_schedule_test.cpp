@@ -9,27 +9,17 @@
 #include <utility>
 #include <vector>
 
+#include "packed_problem.hpp"
+
 namespace quantkernels::gpu::hopper::attention {
 namespace {
 
-struct Shape {
-  static constexpr int queries = 128;
-  static constexpr int keys = 128;
-  static constexpr int tile_steps = 90;
-};
 using Packed = PackedSchedule<Shape>;
 
-AttentionProblem problem_of(int batches, int queries, int keys, int heads, int kv_heads) {
-  AttentionProblem problem{};
-  problem.batches = batches;
-  problem.queries = queries;
-  problem.keys = keys;
-  problem.heads = heads;
-  problem.kv_heads = kv_heads;
-  problem.kv_lengths.type = DType::int32;
-  problem.window_left = unbounded_window;
-  problem.most_queries = max_attention_extent;
-  return problem;
+Packed schedule_of(const AttentionProblem& problem, int multiprocessors = 132, bool splits = true) {
+  Packed schedule(problem, multiprocessors);
+  schedule.deal(problem, splits);
+  return schedule;
 }
 
 struct TakenPart {
@@ -78,7 +68,7 @@ TEST(PackedSchedule, ConsecutiveTeamsTakeEachStepOnce) {
     const AttentionProblem problem = problem_of(up_to(up_to(40)), up_to(up_to(300)),
                                                 up_to(up_to(40000)), kv_heads * up_to(8), kv_heads);
     const int multiprocessors = 4 + up_to(140);
-    const Packed schedule(problem, multiprocessors, trial % 4 != 0);
+    const Packed schedule = schedule_of(problem, multiprocessors, trial % 4 != 0);
     EXPECT_LE(schedule.blocks(), multiprocessors);
     std::vector<Passes> batch;
     int passes = 0;
@@ -100,11 +90,12 @@ TEST(PackedSchedule, PassesCoverEachTileOnce) {
   for (int queries = 1; queries < 400; queries += 7) {
     for (const int kv_heads : {1, 3, 8}) {
       const AttentionProblem problem = problem_of(2, queries, 1000, 5 * kv_heads, kv_heads);
-      const Packed schedule(problem, 132, true);
+      const Packed schedule = schedule_of(problem);
       std::multiset<std::pair<int, int>> got;
       for (int pass = 0; pass < schedule.passes_of(problem, queries, 1000).count; ++pass) {
         for (int member = 0; member < schedule.team.value(); ++member) {
-          const PackedTile tile = schedule.tile_of(queries, kv_heads, pass, member);
+          const PackedTile tile =
+              schedule.tile_of(queries, kv_heads, pass, member, schedule.team.value());
           if (tile.kv_head >= 0) got.emplace(tile.kv_head, tile.first_row);
         }
       }
@@ -120,7 +111,7 @@ TEST(PackedSchedule, PassesCoverEachTileOnce) {
 TEST(PackedSchedule, AnEvenBatchThatNearlyFillsTheGpuIsCutEvenly) {
   for (const auto& [batches, parts_each] : {std::pair{64, 2}, {128, 1}, {256, 1}}) {
     const AttentionProblem problem = problem_of(batches, 4, 4096, 16, 1);
-    const Packed schedule(problem, 132, true);
+    const Packed schedule = schedule_of(problem);
     const std::vector batch(batches, schedule.passes_of(problem, 4, 4096));
     for (const auto& [pass, parts] : deal(schedule, batch))
       EXPECT_EQ(std::ssize(parts), parts_each);

@@ -124,6 +124,20 @@ def test_latent_values_stay_a_view_of_the_keys(device, dtype, is_compiled):
     assert_close(got, packed_reference(q, keys, [rows[..., :512] for rows in keys]), 4e-2)
 
 
+@pytest.mark.parametrize("has_own_scales", [False, True])
+@pytest.mark.parametrize("block", [None, (1, 0, 1, 0), (1, 1, 1, 0)], ids=str)
+@pytest.mark.parametrize("dtype", ["e4m3", "int8"])
+def test_latent_cache_with_scales(device, dtype, block, has_own_scales):
+    where, cache = paged(device, 576)
+    sizes = 0.25 ** torch.rand((*cache.shape[:3], 1), device=device)
+    k = qk.quantize(cache * sizes, dtype, block=block)
+    scales = 3 * k.scales.flip(0) if has_own_scales else k.scales
+    v = qk.Quantized(k.values[..., :512], scales, k.block)
+    q = randn(sum(QUERIES), 64, 576, device=device)
+    got = qk.attention(q, k, v, causal=True, return_lse=True, **where)
+    assert_close(got, packed_reference(q, gathered(k, where), gathered(v, where)), 6e-3)
+
+
 def test_int8_queries_and_keys(device):
     q, k, v = dense(device)
     q, k = (qk.quantize(x, "int8", block=TOKEN_BLOCK) for x in (q, k))

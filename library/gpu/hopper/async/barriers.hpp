@@ -35,17 +35,12 @@ QK_DEVICE void sync_consumers() {
                : "memory");
 }
 
-/// Waits for the thread's own warpgroup, and tells whether any of its threads passed true.
-QK_DEVICE bool sync_warpgroup(bool vote = false) {
-  std::uint32_t any = 0;
+/// Waits for the thread's own warpgroup.
+QK_DEVICE void sync_warpgroup() {
   asm volatile(
-      "{ .reg .pred vote; setp.ne.u32 vote, %1, 0;\n"
-      "bar.red.or.pred vote, %2, %3, vote; selp.u32 %0, 1, 0, vote; }"
-      : "=r"(any)
-      : "r"(vote ? 1 : 0), "r"(first_warpgroup_barrier + thread_index() / warpgroup_size),
-        "n"(warpgroup_size)
+      "bar.sync %0, %1;" ::"r"(first_warpgroup_barrier + unhoisted_thread_index() / warpgroup_size),
+      "n"(warpgroup_size)
       : "memory");
-  return any != 0;
 }
 
 /// One lane arrives at a barrier for its whole warp. A race checker does not follow that.
@@ -59,6 +54,19 @@ inline constexpr int arrivals_per_warp = 1;
 QK_DEVICE void copy_word(float& to, const float* from) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(&to)), "l"(from)
                : "memory");
+}
+
+/// Starts a copy to a shared address. Unless the source `exists`, it reads nothing and writes
+/// zeros.
+template <int bytes>
+QK_DEVICE void copy_async(std::uint32_t to, const void* from, bool exists) {
+  if constexpr (bytes == 16) {
+    copy_16_bytes_async(__cvta_shared_to_generic(to), from, exists);
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(from), "n"(bytes),
+                 "r"(exists ? bytes : 0)
+                 : "memory");
+  }
 }
 
 /// An mbarrier. A phase ends when its arrivals, and any bytes that they announced, have come.

@@ -31,7 +31,7 @@ QK_DEVICE CachePolicy cache_policy(bool is_streamed) {
 
 /// `arrival` must expect the tile's bytes. A map with fewer rows fills them from `row`, which must
 /// begin at a multiple of 128 bytes.
-template <class Tile>
+template <bool is_streamed = false, class Tile>
 QK_DEVICE void tma_load(Tile& tile, const CUtensorMap& map, Corner corner, Barrier& arrival,
                         int row = 0) {
   static_assert(Tile::rows <= 256, "TMA's limit");
@@ -39,24 +39,9 @@ QK_DEVICE void tma_load(Tile& tile, const CUtensorMap& map, Corner corner, Barri
     const std::uint32_t to = shared_address(&tile) + Tile::offset_of(row, column);
     asm volatile(
         "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(to),
+        ".L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(to),
         "l"(&map), "r"(corner.column + column), "r"(corner.row), "r"(corner.second),
-        "r"(corner.third), "r"(arrival.address())
-        : "memory");
-  }
-}
-
-/// The same, for a tensor that L2 should treat in another way.
-template <class Tile>
-QK_DEVICE void tma_load(Tile& tile, const CUtensorMap& map, Corner corner, Barrier& arrival,
-                        int row, CachePolicy policy) {
-  QK_UNROLL for (int column = 0; column < Tile::columns; column += Tile::panel_columns) {
-    asm volatile(
-        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        ".L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(
-            shared_address(&tile) + Tile::offset_of(row, column)),
-        "l"(&map), "r"(corner.column + column), "r"(corner.row), "r"(corner.second),
-        "r"(corner.third), "r"(arrival.address()), "l"(policy.bits)
+        "r"(corner.third), "r"(arrival.address()), "l"(cache_policy(is_streamed).bits)
         : "memory");
   }
 }

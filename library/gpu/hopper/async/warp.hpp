@@ -38,6 +38,14 @@ QK_DEVICE T& shared_storage() {
   return *static_cast<T*>(__cvta_shared_to_generic(address));
 }
 
+/// Keeps the compiler from computing what follows from a shared address ahead of a loop.
+template <class T>
+QK_DEVICE const T& unhoisted(const T& shared) {
+  std::uint32_t address = shared_address(&shared);
+  asm volatile("" : "+r"(address));
+  return *static_cast<const T*>(__cvta_shared_to_generic(address));
+}
+
 /// A warpgroup hands registers back to the block's pool.
 template <int registers>
 QK_DEVICE void shrink_registers() {

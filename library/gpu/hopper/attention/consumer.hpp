@@ -64,22 +64,23 @@ class Consumer {
     Probabilities probabilities = probabilities_of(softmax, key_tiles - 1);
 #pragma unroll 1
     for (int tile = key_tiles - 2; tile >= 0; --tile) {
+      // With key scales, the registers have no room for this beside the scores.
+      if constexpr (Queries::applies_key_scales) flushed.flush_if_due(softmax, tile + 1, work);
       QkProduct<Shape> qk;
       PvProduct pv;
       ping_pong_.wait();
       const TileMetadata metadata = start_scores(qk);
       softmax.start_pv(pv, probabilities, next_values());
-      ping_pong_.pass();
-      mma_wait<1>(qk);
-      auto&& scores = as_floats(qk);
+      auto&& scores = pass_and_wait<1>(qk);
       const auto prepared = softmax.prepare(scores, finish_scores(scores, tile, metadata));
       // This branch also keeps the assembler from waiting for PV before `prepare`.
-      flushed.flush_if_due(softmax, tile + 1, work);
+      if constexpr (!Queries::applies_key_scales) flushed.flush_if_due(softmax, tile + 1, work);
       finish_pv(softmax, pv);
       probabilities = softmax.update(scores, prepared);
     }
     PvProduct pv;
     softmax.start_pv(pv, probabilities, next_values());
+    queries_.fetch_next();
     const auto epilogue = queries_.epilogue();
     finish_pv(softmax, pv);
     flushed.restore(softmax, key_tiles);
@@ -97,6 +98,7 @@ class Consumer {
       finish_pv(softmax, pv);
       if (tile > 0) flushed.flush_if_due(softmax, tile, work);
     }
+    queries_.fetch_next();
     flushed.restore(softmax, key_tiles);
     queries_.store(queries_.epilogue(), softmax);
   }
@@ -105,9 +107,7 @@ class Consumer {
     QkProduct<Shape> qk;
     ping_pong_.wait();
     const TileMetadata metadata = start_scores(qk);
-    ping_pong_.pass();
-    mma_wait<0>(qk);
-    auto&& scores = as_floats(qk);
+    auto&& scores = pass_and_wait<0>(qk);
     return softmax.update(scores, softmax.prepare(scores, finish_scores(scores, tile, metadata)));
   }
 
@@ -117,11 +117,28 @@ class Consumer {
     return shared_.metadata[stage][index_];
   }
 
+  /// Ends the warpgroup's turn, and returns the scores with any scale for each key applied.
+  template <int pending>
+  QK_DEVICE decltype(auto) pass_and_wait(QkProduct<Shape>& qk) {
+    if constexpr (!Shape::is_int8) ping_pong_.pass();
+    if constexpr (Queries::applies_key_scales) {
+      const auto& key_scales = shared_.key_scales[keys_.stage()];
+      const auto first = key_scales.load(0);
+      mma_wait<pending>(qk);
+      Scores scores = as_floats(qk);
+      first.apply(scores, 0);
+      key_scales.load(1).apply(scores, 1);
+      // int8's MMAs are so short that both warpgroups would otherwise take exponentials at once.
+      if constexpr (Shape::is_int8) ping_pong_.pass();
+      return scores;
+    } else {
+      mma_wait<pending>(qk);
+      return qk;
+    }
+  }
+
   /// Returns the scales that are left to apply.
   QK_DEVICE TileScales finish_scores(Scores& scores, int tile, TileMetadata metadata) {
-    if constexpr (Shape::has_widener) {
-      shared_.key_scales[keys_.stage()].apply_if(queries_.has_fine_scales(), scores);
-    }
     keys_.release();
     if (tile == 0) queries_.release();
     return {queries_.transform(scores, tile, metadata), metadata.value_scale};

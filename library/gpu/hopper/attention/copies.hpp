@@ -34,12 +34,7 @@ class TileCopies {
       const int count = min(left, warp_size - next_lane_);
       if (static_cast<unsigned>(lane_index() - next_lane_) < static_cast<unsigned>(count)) {
         const int row = static_cast<int>(key_ % unsigned{tile_keys});
-        const Corner corner{0, place_.token, kv_head, place_.batch};
-        if constexpr (is_streamed) {
-          tma_load(tile, map, corner, arrival, row, cache_policy(true));
-        } else {
-          tma_load(tile, map, corner, arrival, row);
-        }
+        tma_load<is_streamed>(tile, map, {0, place_.token, kv_head, place_.batch}, arrival, row);
       }
       __syncwarp();
       left -= count;

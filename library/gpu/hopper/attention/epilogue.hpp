@@ -12,14 +12,34 @@ namespace quantkernels::gpu::hopper::attention {
 /// A thread stores this many adjacent columns at once.
 inline constexpr int store_width = 4;
 
-template <class Output>
-QK_DEVICE void store_columns(Output* to, float a, float b, float c, float d) {
-  if constexpr (sizeof(Output) == 4) {
-    *reinterpret_cast<float4*>(to) = {a, b, c, d};
-  } else if constexpr (is_half<Output>) {
-    *reinterpret_cast<uint2*>(to) = {pack<Output>(a, b), pack<Output>(c, d)};
+/// Under a branch, the assembler would predicate the conversions that make the words. It then takes
+/// their registers to be in use all through the kernel.
+template <int count>
+QK_DEVICE void store_if(bool exists, void* to, const Words<count>& words) {
+#define QK_STORE_IF(what, ...)                                           \
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global" what \
+               "; }" ::"r"(exists ? 1 : 0),                              \
+               "l"(to), __VA_ARGS__)
+  const auto& at = words.at;
+  if constexpr (count == 1) {
+    QK_STORE_IF(".u32 [%1], %2", "r"(at[0]));
+  } else if constexpr (count == 2) {
+    QK_STORE_IF(".v2.u32 [%1], {%2, %3}", "r"(at[0]), "r"(at[1]));
   } else {
-    *reinterpret_cast<std::uint32_t*>(to) = pack<Output>(a, b, c, d);
+    QK_STORE_IF(".v4.u32 [%1], {%2, %3, %4, %5}", "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]));
+  }
+#undef QK_STORE_IF
+}
+
+template <class Output>
+QK_DEVICE auto words_of(float a, float b, float c, float d) {
+  if constexpr (sizeof(Output) == 4) {
+    return Words<4>{
+        {__float_as_uint(a), __float_as_uint(b), __float_as_uint(c), __float_as_uint(d)}};
+  } else if constexpr (is_half<Output>) {
+    return Words<2>{{pack<Output>(a, b), pack<Output>(c, d)}};
+  } else {
+    return Words<1>{{pack<Output>(a, b, c, d)}};
   }
 }
 
@@ -47,7 +67,7 @@ class Epilogue {
         fault_(is_valid ? 0.0F : NAN),
         // Of every 16 columns a thread stores four, so that a quad fills whole 32-byte sectors.
         column_(first_column +
-                4 * (Shape::is_fp8 ? quad_lane() : quad_lane() / 2 + quad_lane() % 2 * 2)) {
+                4 * (Shape::is_fp8 ? rows.thread % 4 : rows.thread % 4 / 2 + rows.thread % 2 * 2)) {
     const AttentionProblem& problem = rows.problem;
     QK_UNROLL for (int row = 0; row < thread_rows; ++row) {
       if (problem.sinks.is_present) sinks_[row] = log2_e * problem.sinks.at(0, rows(row).head);
@@ -121,15 +141,16 @@ class Epilogue {
   template <class Output>
   QK_DEVICE static void store_four(Output* to, bool exists, float a, float b, float c, float d) {
     if constexpr (Shape::is_fp8) {
-      if (exists) store_columns(to, a, c, b, d);  // The order in which `transpose` left them.
+      store_if(exists, to,
+               words_of<Output>(a, c, b, d));  // The order in which `transpose` left them.
     } else if constexpr (is_half<Output>) {
-      uint2 words{pack<Output>(a, b), pack<Output>(c, d)};
-      trade(words.x, words.y);
-      if (exists) *reinterpret_cast<uint2*>(to) = words;
+      Words<2> words = words_of<Output>(a, b, c, d);
+      trade(words.at[0], words.at[1]);
+      store_if(exists, to, words);
     } else {
       trade(a, c);
       trade(b, d);
-      if (exists) store_columns(to, a, b, c, d);
+      store_if(exists, to, words_of<Output>(a, b, c, d));
     }
   }
 

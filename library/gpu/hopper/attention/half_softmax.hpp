@@ -12,7 +12,8 @@ namespace quantkernels::gpu::hopper::attention {
 /// PV accumulates in place, with P relative to a large logit of each row.
 ///
 /// Finding a tile's max would take a quarter of the time. So P is computed from the reference max
-/// that each row has, and computed again in the rare case that it comes out too large.
+/// that each row has, and computed again in the rare case that it comes out too large. That max
+/// is a score, so a row's score scale must be the same in every tile.
 template <class Shape>
 class HalfSoftmax {
   using Value = typename Shape::Value;
@@ -62,7 +63,7 @@ class HalfSoftmax {
     if (!has_max_ || in_any_lane(overflows(sums[0]) | overflows(sums[1]))) [[unlikely]] {
       sums = fill_from_new_max(probabilities, scores, tile.scales.score, sums);
     }
-    state_.sum = per_row([&](int row) { return state_.sum[row] + sums[row]; });
+    state_.sum = state_.sum + sums;
     return probabilities;
   }
 
@@ -75,7 +76,9 @@ class HalfSoftmax {
   QK_DEVICE void finish_pv(PvProduct& /*pv*/) { mma_wait<0>(state_.output); }
 
   /// In place of `update`, takes over the max and sum that another warpgroup has found.
-  QK_DEVICE void follow(PerRow max, PerRow sum) {
+  QK_DEVICE void follow(PerRow max, PerRow sum, float value_scale) {
+    if constexpr (Shape::widens_values) change_value_scale(value_scale);
+    has_max_ = true;
     if (in_any_lane(max[0] != state_.max[0] | max[1] != state_.max[1])) [[unlikely]]
       state_.rescale(max);
     state_.sum = sum;
@@ -124,7 +127,7 @@ class HalfSoftmax {
         first = __uint_as_float(word << 16U);
         second = __uint_as_float(word & 0xFFFF0000U);
       }
-      sums[row] = j == 0 ? first + second : sums[row] + first + second;
+      sums[row] = j == 0 ? first + second : sums[row] + (first + second);
       return word;
     });
     return sums;

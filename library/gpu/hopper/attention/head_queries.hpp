@@ -28,6 +28,7 @@ template <class Shape>
 class HeadQueries {
  public:
   static constexpr bool has_modifiers = Shape::has_modifiers;
+  static constexpr bool applies_key_scales = false;
 
   QK_DEVICE HeadQueries(const Parameters& parameters, SharedStorage<Shape>& shared, int consumer)
       : parameters_(parameters),
@@ -46,6 +47,7 @@ class HeadQueries {
     return shared_.queries[cursor_.stage()][consumer_];
   }
   QK_DEVICE void release() { cursor_.release(); }
+  QK_DEVICE static void fetch_next() {}
 
   QK_DEVICE PerRow transform(Accumulator<Shape::keys>& scores, int tile,
                              TileMetadata metadata) const {

@@ -1,7 +1,6 @@
 // Scales that differ from key to key, on their way from the widener to the consumers.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 
 #include "gpu/hopper/attention/softmax.hpp"
@@ -16,28 +15,31 @@ struct alignas(16) KeyScales {
     at[(key & ~14) | (key & 6) << 1 | (key & 8) >> 2] = scale;
   }
 
-  QK_DEVICE void apply_if(bool are_fine, Accumulator<keys>& scores) const {
-    if (!are_fine) return;
-    constexpr int vectors = keys / 16;
-    constexpr int together = std::min(vectors, 4);
-    const std::uint32_t own = shared_address(at) + 16 * quad_lane();
-    QK_UNROLL for (int first = 0; first < vectors; first += together) {
-      float scales[4 * together];
-      QK_UNROLL for (int i = 0; i < together; ++i) {
-        float* to = &scales[4 * i];
-        asm volatile("ld.volatile.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
-                     : "=f"(to[0]), "=f"(to[1]), "=f"(to[2]), "=f"(to[3])
-                     : "r"(own + 64 * (first + i))
-                     : "memory");
-      }
-      // Unless they are volatile and precede a branch, the assembler runs the loads one by one.
-      if (!in_any_lane(are_fine)) return;
-      QK_UNROLL for (int j = 0; j < 4 * together; ++j) {
+  /// Half of a lane's.
+  struct Half {
+    float at[keys / 8];
+
+    QK_DEVICE void apply(Accumulator<keys>& scores, int half) const {
+      QK_UNROLL for (int j = 0; j < keys / 8; ++j) {
         QK_UNROLL for (int row = 0; row < thread_rows; ++row) {
-          scores(row, 4 * first + j) *= scales[j];
+          scores(row, half * keys / 8 + j) *= at[j];
         }
       }
     }
+  };
+
+  /// Volatile, so that the assembler leaves the loads as early as they stand.
+  QK_DEVICE Half load(int half) const {
+    const std::uint32_t own = shared_address(at) + 16 * quad_lane();
+    Half scales;
+    QK_UNROLL for (int first = 0; first < keys / 8; first += 4) {
+      float* to = &scales.at[first];
+      asm volatile("ld.volatile.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
+                   : "=f"(to[0]), "=f"(to[1]), "=f"(to[2]), "=f"(to[3])
+                   : "r"(own + 2 * half * keys + 16 * first)
+                   : "memory");
+    }
+    return scales;
   }
 
   float at[keys];

@@ -3,47 +3,54 @@
 
 #include "gpu/common/sequence_check.hpp"
 #include "gpu/hopper/attention/mla_consumers.hpp"
+#include "gpu/hopper/attention/mla_widener.hpp"
 #include "gpu/hopper/attention/packed_host.hpp"
 #include "gpu/hopper/attention/value_loader.hpp"
 
 namespace quantkernels::gpu::hopper::attention {
 
-template <class InputType, int key_count, int stage_count>
-struct MlaShape {
-  using Input = InputType;
-  using Value = InputType;
-  using KeyCache = InputType;
-  using ValueCache = InputType;
-  static constexpr int head_size = max_mla_head_size;
-  static constexpr int value_size = max_head_size / 2;  ///< Of each consumer
-  static constexpr int queries = warpgroup_rows;
-  static constexpr int keys = key_count;
-  static constexpr int stages = stage_count;
+template <class Shape>
+QK_DEVICE void produce(const PackedParameters<Shape>& parameters, MlaStorage<Shape>& shared,
+                       int warp) {
+  if constexpr (Shape::widens_keys) {
+    MlaWidener widener(parameters, shared);
+    shared.queue.for_each([&](const Work& work, int key_tiles) { widener.widen(work, key_tiles); });
+  } else if (warp == Shape::Loader::first) {
+    ValueLoader loader(parameters, parameters.k, shared.cache, shared.cache_pipeline,
+                       shared.ragged_arrival);
+    shared.queue.for_each(
+        [&](const Work& work, int key_tiles) { loader.template load<true>(work, key_tiles); });
+  } else if (warp == Shape::Scheduler::first) {
+    PackedFinder(parameters, shared.queue).publish_each();
+  }
+}
 
-  static constexpr bool is_packed = true;
-  static constexpr bool takes_chunks = true;
-  static constexpr bool has_widener = false;
-  static constexpr bool widens_keys = false;
-  static constexpr bool widens_values = false;
-  static constexpr bool is_fp8 = false;
-  static constexpr bool scores_in_halves = false;
-  static constexpr bool accumulates_in_place = true;
-  static constexpr bool overlaps_mmas = false;
-  static constexpr int spare_registers = 0;
+template <bool has_modifiers, class Shape>
+QK_DEVICE void lead(const PackedParameters<Shape>& parameters, MlaStorage<Shape>& shared) {
+  MlaConsumer<Shape, has_modifiers> consumer(parameters, shared);
+  shared.queue.for_each(
+      [&](const PackedWork& work, int key_tiles) { consumer.lead(work, key_tiles); });
+}
 
-  using Loader = Role<0, 1>;
-  using Leader = Role<warpgroup_warps, warpgroup_warps>;
-  using Follower = Role<2 * warpgroup_warps, warpgroup_warps>;
-  static constexpr int threads = 3 * warpgroup_size;
-
-  using QueryTile = SharedTile<Input, queries, head_size>;
-  using KeyTile = SharedTile<Input, keys, head_size>;
-  using ValueTile = KeyTile;
-  using ArrivingKeys = KeyTile;
-  using ArrivingValues = KeyTile;
-
-  static constexpr int tile_steps = keys * 7 / 4;
-};
+template <class Shape>
+QK_DEVICE void follow(const PackedParameters<Shape>& parameters, MlaStorage<Shape>& shared,
+                      int warp) {
+  const bool schedules = Shape::widens_keys && warp == Shape::Scheduler::first;
+  PackedFinder finder(parameters, shared.queue);
+  if (schedules) {
+    finder.begin();
+    finder.publish_next();
+  }
+  if (warp == Shape::Follower::first + 1) {
+    report_bad_sequences<warp_size>(parameters.problem, parameters.index_error, block_index(),
+                                    parameters.workspace.blocks());
+  }
+  MlaConsumer<Shape> consumer(parameters, shared);
+  shared.queue.for_each([&](const PackedWork& work, int key_tiles) {
+    if (schedules) finder.publish_next();
+    consumer.follow(work, key_tiles);
+  });
+}
 
 template <class Shape>
 __global__ __launch_bounds__(Shape::threads, 1) void mla_kernel(
@@ -51,46 +58,32 @@ __global__ __launch_bounds__(Shape::threads, 1) void mla_kernel(
   auto& shared = shared_storage<MlaStorage<Shape>>();
   const int warp = warp_index();
   if (warp == Shape::Loader::first && is_elected()) {
-    prefetch(parameters.k);
+    if constexpr (Shape::uses_tma) prefetch(parameters.k);
     shared.initialize();
   }
   block_barrier();
   pdl_wait_and_release();
 
   if (warp < Shape::Leader::first) {
-    shrink_registers<40>();
-    if (warp == Shape::Loader::first) {
-      ValueLoader loader(parameters, parameters.k, shared.cache, shared.cache_pipeline,
-                         shared.ragged_arrival);
-      PackedFinder(parameters).publish_each(shared.queue, [&](const Work& work) {
-        loader.template load<true>(work, uniform(work.key_tiles));
-      });
-    } else if (warp == 1) {
-      report_bad_sequences<warp_size>(parameters.problem, parameters.index_error, block_index(),
-                                      parameters.schedule.blocks());
+    shrink_registers<Shape::producer_registers>();
+    produce(parameters, shared, warp);
+  } else if (warp < Shape::Follower::first) {
+    grow_registers<Shape::leader_registers>();
+    if (parameters.problem.has_score_modifiers()) [[unlikely]] {
+      lead<true>(parameters, shared);
+    } else {
+      lead<false>(parameters, shared);
     }
-    return;
-  }
-  grow_registers<232>();
-  const auto lead = [&](auto consumer) {
-    shared.queue.for_each(
-        [&](const PackedWork& work, int key_tiles) { consumer.lead(work, key_tiles); });
-  };
-  if (warp >= Shape::Follower::first) {
-    MlaConsumer<Shape> consumer(parameters, shared);
-    shared.queue.for_each(
-        [&](const PackedWork& work, int key_tiles) { consumer.follow(work, key_tiles); });
-  } else if (parameters.problem.has_score_modifiers()) [[unlikely]] {
-    lead(MlaConsumer<Shape, true>(parameters, shared));
   } else {
-    lead(MlaConsumer<Shape>(parameters, shared));
+    grow_registers<Shape::follower_registers>();
+    follow(parameters, shared, warp);
   }
 }
 
 template <class Config>
 struct MlaKernel {
   using Target = typename Config::Target;
-  using Shape = MlaShape<typename Config::Input, Config::keys, Config::stages>;
+  using Shape = MlaShape<typename Config::Value, Config::keys, Config::stages>;
   using Storage = MlaStorage<Shape>;
   static constexpr int output_size = max_head_size;
   static constexpr auto entry = mla_kernel<Shape>;

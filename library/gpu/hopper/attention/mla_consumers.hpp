@@ -4,73 +4,18 @@
 
 #include "gpu/hopper/attention/copies.hpp"
 #include "gpu/hopper/attention/flush.hpp"
-#include "gpu/hopper/attention/half_softmax.hpp"
+#include "gpu/hopper/attention/mla_shape.hpp"
 #include "gpu/hopper/attention/packed_queries.hpp"
 #include "gpu/hopper/attention/qk_product.hpp"
 
 namespace quantkernels::gpu::hopper::attention {
-
-/// Each of the leader's threads writes to the follower's thread that has the same rows.
-template <class Shape>
-struct Handover {
-  using Probabilities = typename HalfSoftmax<Shape>::Probabilities;
-  static constexpr int vectors = Probabilities::word_count / 4;
-
-  QK_DEVICE void write(const Probabilities& probabilities, PerRow max, PerRow sum) {
-    const int thread = thread_index() % warpgroup_size;
-    QK_UNROLL for (int i = 0; i < vectors; ++i) {
-      const std::uint32_t* from = &probabilities.words[4 * i];
-      words[i][thread] = {{from[0], from[1], from[2], from[3]}};
-    }
-    rows[thread] = {max[0], max[1], sum[0], sum[1]};
-  }
-
-  QK_DEVICE Probabilities read(HalfSoftmax<Shape>& softmax) const {
-    const int thread = thread_index() % warpgroup_size;
-    Probabilities probabilities;
-    QK_UNROLL for (int i = 0; i < vectors; ++i) {
-      const Words<4> from = words[i][thread];
-      QK_UNROLL for (int j = 0; j < 4; ++j) probabilities.words[4 * i + j] = from.at[j];
-    }
-    const float4 found = rows[thread];
-    softmax.follow({found.x, found.y}, {found.z, found.w});
-    return probabilities;
-  }
-
-  Words<4> words[vectors][warpgroup_size];
-  float4 rows[warpgroup_size];
-};
-
-template <class Shape>
-struct MlaStorage {
-  using Loader = typename Shape::Loader;
-  using Leader = typename Shape::Leader;
-  using Follower = typename Shape::Follower;
-
-  typename Shape::QueryTile queries;
-  typename Shape::KeyTile cache[Shape::stages];
-  Handover<Shape> handover;
-
-  WorkQueue<PackedWork, 2, Loader, Together<Leader, Follower>> queue;
-  Pipeline<Shape::stages, Loader, Together<Leader, Follower>> cache_pipeline;
-  Pipeline<1, Leader, Follower> handover_pipeline;
-  Barrier ragged_arrival;
-
-  QK_DEVICE void initialize() {
-    queue.pipeline.initialize();
-    cache_pipeline.initialize();
-    handover_pipeline.initialize();
-    ragged_arrival.initialize(Loader::arrivals);
-    fence_async_proxy();
-  }
-};
 
 template <class Shape, bool has_modifiers = false>
 class MlaConsumer {
  public:
   QK_DEVICE MlaConsumer(const PackedParameters<Shape>& parameters, MlaStorage<Shape>& shared)
       : shared_(shared),
-        queries_(parameters, shared.queries, 0),
+        queries_(parameters, shared.queue, shared.queries, 0),
         cache_(shared.cache_pipeline),
         handover_(shared.handover_pipeline) {}
 
@@ -78,17 +23,19 @@ class MlaConsumer {
     queries_.begin(work);
     const KeyRange unmasked{uniform(work.blocks[0].unmasked.begin - work.first_key),
                             uniform(work.blocks[0].unmasked.end - work.first_key)};
-    attend(work, key_tiles, 0, [&](Softmax& softmax, const Tile& keys, int tile) {
-      typename Softmax::Logits scores;
-      start_qk<Shape>(scores, queries_.tile(), keys);
-      mma_wait<0>(scores);
-      const PerRow scales =
-          queries_.transform(scores, tile, {1, 1, holds_tile<Shape>(unmasked, tile * Shape::keys)});
-      auto probabilities = softmax.update(scores, softmax.prepare(scores, {scales, 1}));
-      // A sum of NaN also tells the follower of an invalid sequence.
-      const PerRow sum = queries_.is_valid() ? softmax.state().sum : PerRow{NAN, NAN};
+    attend<true>(work, key_tiles, [&](Softmax& softmax, int stage, int tile) {
+      Scores scores;
+      start_qk<Shape>(scores, unhoisted(queries_.tile()), shared_.cache[stage]);
+      const CacheScales scales = scales_of(stage);
       handover_.wait_until_empty();
-      shared_.handover.write(probabilities, softmax.state().max, sum);
+      mma_wait<0>(scores);
+      if constexpr (Shape::widens_keys) {
+        scores.for_each([&](float& score, int, int) { score *= scales.key; });
+      }
+      const PerRow left =
+          queries_.transform(scores, tile, {1, 1, holds_tile<Shape>(unmasked, tile * Shape::keys)});
+      auto probabilities = softmax.update(scores, softmax.prepare(scores, {left, scales.value}));
+      shared_.handover.write(probabilities, softmax.state().max, softmax.state().sum);
       handover_.fill().arrive_as_warp();
       return probabilities;
     });
@@ -96,9 +43,10 @@ class MlaConsumer {
 
   QK_DEVICE void follow(const PackedWork& work, int key_tiles) {
     queries_.begin_without_queries(work);
-    attend(work, key_tiles, Shape::value_size, [&](Softmax& softmax, const Tile&, int /*tile*/) {
+    attend<false>(work, key_tiles, [&](Softmax& softmax, int stage, int /*tile*/) {
+      const float value_scale = scales_of(stage).value;
       handover_.wait_until_full();
-      auto probabilities = shared_.handover.read(softmax);
+      auto probabilities = shared_.handover.read(softmax, value_scale);
       handover_.release();
       return probabilities;
     });
@@ -106,26 +54,33 @@ class MlaConsumer {
 
  private:
   using Softmax = HalfSoftmax<Shape>;
-  using Tile = typename Shape::KeyTile;
+  using Scores = typename Softmax::Logits;
 
   /// Each tile of the cache serves as both K and V.
-  template <class FindProbabilities>
-  QK_DEVICE void attend(const Work& work, int key_tiles, int first_column,
-                        FindProbabilities find_probabilities) {
+  template <bool leads, class FindProbabilities>
+  QK_DEVICE void attend(const Work& work, int key_tiles, FindProbabilities find_probabilities) {
+    constexpr int first_column = leads ? 0 : Shape::value_size;
     Softmax softmax(false);
     Flushed<Shape, Softmax> flushed;
 #pragma unroll 1
     for (int tile = key_tiles - 1; tile >= 0; --tile) {
-      const Tile& cache = shared_.cache[cache_.wait_until_full()];
-      auto probabilities = find_probabilities(softmax, cache, tile);
+      const int stage = cache_.wait_until_full();
+      // In the widener, this fence would wait for the next tile's loads.
+      if constexpr (Shape::widens_keys) fence_async_proxy();
+      auto probabilities = find_probabilities(softmax, stage, tile);
       typename Softmax::PvProduct pv;
-      softmax.start_pv(pv, probabilities, cache, first_column);
+      softmax.start_pv(pv, probabilities, shared_.cache[stage], first_column);
       softmax.finish_pv(pv);
       cache_.release();
       if (tile > 0) flushed.flush_if_due(softmax, tile, work);
     }
+    if constexpr (leads) queries_.fetch_next();
     flushed.restore(softmax, key_tiles);
     queries_.store(queries_.epilogue(first_column), softmax);
+  }
+
+  QK_DEVICE CacheScales scales_of(int stage) const {
+    return Shape::widens_keys ? shared_.scales[stage] : CacheScales{1, 1};
   }
 
   MlaStorage<Shape>& shared_;

@@ -5,7 +5,6 @@
 #include "gpu/common/split_kv_merge.hpp"
 #include "gpu/hopper/attention/packed_finder.hpp"
 #include "gpu/hopper/attention/tensors.hpp"
-#include "planning/attention_cost.hpp"
 
 namespace quantkernels::gpu::hopper::attention {
 
@@ -38,27 +37,14 @@ class PackedHost {
   }
 
   static double cost(const Problem& problem, const DeviceProperties& device) {
-    constexpr double start_time = 7;
-    // Beyond the schedule's estimate, which leaves out what the loads hide.
-    constexpr double pass_time = Shape::has_widener ? 4 : 2.5;
-    if (problem.is_empty()) return device.model.launch_time + start_time;
-    const TypicalSizes sizes = problem.typical();
-    const Schedule schedule = schedule_of(problem, device);
-    const Passes passes = schedule.passes_of(problem, sizes.queries, sizes.keys);
-    const double count = 1.0 * sizes.batches * passes.count;
-    const int teams = std::max(device.compute_units / schedule.team.value(), 1);
-    const double steps = schedule.splits
-                             ? std::max<double>(count * passes.steps / teams, Schedule::least_share)
-                             : std::ceil(count / teams) * passes.steps;
-    const double merge_steps = schedule.splits ? Schedule::merge_steps : 0;
-    return device.model.launch_time + start_time + merge_steps / steps_per_microsecond +
-           beside_cache_reads(steps / steps_per_microsecond + std::ceil(count / teams) * pass_time,
-                              problem, device);
+    constexpr double start_time = 3;
+    return device.model.launch_time + start_time +
+           (problem.is_empty() ? 0 : Plan(problem, device, true).time);
   }
 
   static std::size_t workspace_bytes(const Problem& problem, const DeviceProperties& device) {
     if (problem.is_empty() || check(problem, device)) return 0;
-    return bytes_for(problem, schedule_of(problem, device));
+    return bytes_for(problem, Plan(problem, device, true));
   }
 
   static std::size_t max_workspace_bytes(const Problem& problem, const DeviceProperties& device) {
@@ -73,31 +59,27 @@ class PackedHost {
   static bool needs_workspace(const Problem& /*problem*/) { return false; }
 
   static void run(const Problem& problem, const Launch& call) {
-    Schedule schedule = schedule_of(problem, call.device);
-    if (bytes_for(problem, schedule) > call.workspace_bytes) {
-      schedule = Schedule(problem, call.device.compute_units, false);
-    }
-    const PackedParameters<Shape> parameters{
-        cache_parameters<Shape>(problem, call),
-        schedule,
-        {call.workspace, schedule.blocks(), problem.value_size},
-        size_of(problem.input_type),
-        problem.has_fine_scales()};
-    const Grid grid{.blocks = schedule.blocks(),
+    Plan plan(problem, call.device, true);
+    if (bytes_for(problem, plan) > call.workspace_bytes) plan = Plan(problem, call.device, false);
+    const PackedParameters<Shape> parameters{cache_parameters<Shape>(problem, call),
+                                             plan,
+                                             {call.workspace, plan.blocks(), problem.value_size},
+                                             problem.has_fine_scales()};
+    const Grid grid{.blocks = plan.blocks(),
                     .threads = Shape::threads,
                     .shared_bytes = sizeof(typename Kernel::Storage),
                     .uses_pdl = true};
     launch<Target, Kernel::entry>(grid, call, parameters);
-    if (schedule.splits) {
+    if (plan.splits()) {
       merge_partitions<Target, Kernel::output_size, 256, 4, 2>(problem, parameters.workspace,
-                                                               schedule.group, call);
+                                                               plan.stream_k.group, call);
     }
   }
 
  private:
   using Shape = typename Kernel::Shape;
   using Target = typename Kernel::Target;
-  using Schedule = PackedSchedule<Shape>;
+  using Plan = PackedPlan<Shape>;
   static_assert(sizeof(typename Kernel::Storage) <= Target::shared_bytes,
                 "the tiles must fit in shared memory");
 
@@ -110,16 +92,12 @@ class PackedHost {
     const double rows = 1.0 * std::max(problem.queries, problem.typical().queries) * problem.heads;
     const double steps = 1.0 * problem.keys / Shape::keys * Shape::tile_steps;
     return rows <= 0x1p30 && steps <= 0x1p29 &&
-           problem.batches * rows * (steps + Schedule::least_share) <= 0x1p55;
+           problem.batches * rows * (steps + PackedSchedule<Shape>::least_share) <= 0x1p55;
   }
 
-  static Schedule schedule_of(const Problem& problem, const DeviceProperties& device) {
-    return {problem, device.compute_units, true};
-  }
-
-  static std::size_t bytes_for(const Problem& problem, const Schedule& schedule) {
-    if (!schedule.splits) return 0;
-    return SplitKvWorkspace::bytes(schedule.blocks(), schedule.partial_rows(), problem.value_size);
+  static std::size_t bytes_for(const Problem& problem, const Plan& plan) {
+    if (!plan.splits()) return 0;
+    return SplitKvWorkspace::bytes(plan.blocks(), plan.partial_rows(), problem.value_size);
   }
 };
 

@@ -29,29 +29,23 @@ inline constexpr int steps_per_microsecond = 64;
 template <class Shape>
 class PackedSchedule {
  public:
-  /// For starting and ending a partition.
+  /// For starting and ending a partition, less what the next one's loads hide.
   static constexpr int overhead_steps = 3 * steps_per_microsecond;
-  /// What splitting adds to a call.
-  static constexpr int merge_steps = 6 * steps_per_microsecond;
   /// A share is worth at least one tile of keys.
   static constexpr int least_share = overhead_steps + Shape::tile_steps;
 
-  PackedSchedule(const AttentionProblem& problem, int multiprocessors, bool may_split)
-      : group(problem.heads / problem.kv_heads), team(team_size(problem, multiprocessors)) {
+  PackedSchedule(const AttentionProblem& problem, int multiprocessors)
+      : group(problem.heads / problem.kv_heads),
+        team(team_size(problem, multiprocessors)),
+        most_teams(std::max(multiprocessors / team.value(), 1)) {}
+
+  /// Settles the number of teams.
+  void deal(const AttentionProblem& problem, bool splits_keys) {
     const Passes most = passes_of(problem, problem.queries, problem.busiest_keys());
     const std::int64_t passes = std::int64_t{problem.batches} * most.count;
-    const int all_teams = std::max(multiprocessors / team.value(), 1);
-    const std::int64_t share =
-        std::max<std::int64_t>(ceil_div(passes * most.steps, all_teams), least_share);
-    // Lengths on the device may leave all the work in one pass.
-    const bool is_uneven = problem.has_lengths() && problem.batches > 1;
-    const std::int64_t unsplit = ceil_div(passes, all_teams) * most.steps;
-    const bool is_pointless =
-        is_uneven ? most.steps <= least_share + merge_steps : unsplit <= share + merge_steps;
-    splits = may_split && !problem.batch_invariant && all_teams > 1 && !is_pointless;
-    teams = splits ? aligned_teams(passes, most.steps, all_teams)
-                   : static_cast<int>(std::min<std::int64_t>(all_teams, passes));
-    slot_rows = std::min(problem.queries * group.value(), +Shape::queries);
+    splits = splits_keys;
+    teams = splits ? aligned_teams(passes, most.steps, most_teams)
+                   : static_cast<int>(std::min<std::int64_t>(most_teams, passes));
   }
 
   QK_HOST_DEVICE int blocks() const { return teams * team.value(); }
@@ -59,31 +53,41 @@ class PackedSchedule {
   QK_HOST_DEVICE int least_size() const { return splits ? least_share : 1; }
   QK_HOST_DEVICE int slack() const { return splits ? overhead_steps : INT_MAX; }
 
-  std::int64_t partial_rows() const { return splits ? 2 * blocks() * slot_rows : 0; }
-
   QK_HOST_DEVICE int row_tiles_of(int queries) const {
     return ceil_div(static_cast<unsigned>(queries * group.value()), unsigned{Shape::queries});
   }
 
   /// Under a mask the tiles differ in length, and the middle one stands for all.
-  QK_HOST_DEVICE Passes passes_of(const AttentionProblem& problem, int queries, int keys) const {
+  QK_HOST_DEVICE int key_tiles_of(const AttentionProblem& problem, int queries, int keys) const {
     const Sequence sequence = problem.sequence_like(queries, keys);
     const int span = std::min(queries, group.divide(Shape::queries - 1).quotient + 1);
     const int first = (queries - span) / 2;
     const KeyRange visible = problem.visible_keys(sequence, first, first + span - 1);
-    const int key_tiles =
-        ceil_div(static_cast<unsigned>(visible.end - visible.begin), unsigned{Shape::keys});
+    const auto count = static_cast<unsigned>(visible.end - visible.begin);
+    return std::max<int>(ceil_div(count, unsigned{Shape::keys}), 1);
+  }
+
+  QK_HOST_DEVICE Passes passes_of(const AttentionProblem& problem, int queries, int keys) const {
     return {team.divide(row_tiles_of(queries) * problem.kv_heads + team.value() - 1).quotient,
-            std::max(key_tiles, 1) * Shape::tile_steps + overhead_steps};
+            key_tiles_of(problem, queries, keys) * Shape::tile_steps + overhead_steps};
+  }
+
+  /// Where a step lies among a tile's `key_tiles`: at the same fraction as in the pass.
+  QK_HOST_DEVICE static int key_tile_at(int step, const PassPart& part, int key_tiles) {
+    const float per_step =
+        static_cast<float>(key_tiles) / static_cast<float>(part.steps - overhead_steps);
+    const float tile = static_cast<float>(std::max(step - overhead_steps, 0)) * per_step;
+    return step == part.steps ? key_tiles : std::min(static_cast<int>(rintf(tile)), key_tiles);
   }
 
   /// Passes take tiles from the two ends in turn, which pairs a causal mask's long and short ones.
   /// A member with nothing to do in the last pass gets a KV head of −1.
-  QK_HOST_DEVICE PackedTile tile_of(int queries, int kv_heads, int pass, int member) const {
+  QK_HOST_DEVICE PackedTile tile_of(int queries, int kv_heads, int pass, int member,
+                                    int members) const {
     const int row_tiles = row_tiles_of(queries);
     const int tiles = row_tiles * kv_heads;
-    if (pass * team.value() + member >= tiles) return {-1, 0};
-    const int from_end = pass / 2 * team.value() + member;
+    if (pass * members + member >= tiles) return {-1, 0};
+    const int from_end = pass / 2 * members + member;
     const unsigned tile = pass % 2 == 0 ? from_end : tiles - 1 - from_end;
     return {static_cast<int>(tile / row_tiles),
             static_cast<int>(tile % row_tiles) * Shape::queries};
@@ -91,9 +95,9 @@ class PackedSchedule {
 
   DivisorOf<int> group;  ///< The heads of a GQA group
   DivisorOf<int> team;   ///< Its blocks
-  int teams;
-  bool splits;
-  int slot_rows;  ///< Of a partition, in the workspace
+  int most_teams;
+  int teams = 0;
+  bool splits = false;
 
  private:
   /// A few teams fewer may give each whole passes, or an equal part of one, and so less to merge.

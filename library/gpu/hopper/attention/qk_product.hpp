@@ -77,11 +77,7 @@ QK_DEVICE Accumulator<keys>& as_floats(Accumulator<keys>& product) {
 template <int keys>
 QK_DEVICE Accumulator<keys> as_floats(Accumulator<keys, int>& product) {
   Accumulator<keys> scores;
-  // Exact up to 2^22, and twice as fast as the conversion instruction.
-  constexpr float bias = 0x1.8p23F;
-  product.for_each([&](int sum, int row, int j) {
-    scores(row, j) = __int_as_float(sum + __float_as_int(bias)) - bias;
-  });
+  product.for_each([&](int sum, int row, int j) { scores(row, j) = static_cast<float>(sum); });
   return scores;
 }
 

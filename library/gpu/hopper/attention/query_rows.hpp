@@ -13,6 +13,7 @@ struct QueryRows {
   const Work& work;
   const QueryBlock& block;
   const DivisorOf<int>& group;
+  int thread = is_packed ? unhoisted_thread_index() : thread_index();
 
   QK_DEVICE bool exists(int row) const { return index(row) < count(); }
 
@@ -50,7 +51,7 @@ struct QueryRows {
   }
 
   /// Among the sequence's rows of this head or GQA group.
-  QK_DEVICE int index(int row) const { return block.first_row + row_of_thread(row); }
+  QK_DEVICE int index(int row) const { return block.first_row + row_of_thread(row, thread); }
   QK_DEVICE int count() const { return work.sequence.queries * (is_packed ? group.value() : 1); }
 };
 

@@ -45,6 +45,7 @@ struct TileShape {
   static constexpr bool has_widener = widens_keys || is_int8;
   static constexpr bool widens_values = has_widener && is_quantized<ValueCacheType>;
   static constexpr bool is_packed = tile.form == Form::packed || has_widener;
+  static constexpr bool uses_tma = true;
   static constexpr bool takes_chunks = is_packed || has_modifiers;
 
   using KeyCache = KeyCacheType;
@@ -65,6 +66,8 @@ struct TileShape {
   /// They widen K and V, or transpose an FP8 V.
   using Converters = std::conditional_t<has_widener, Role<warpgroup_warps, warpgroup_warps>,
                                         Role<2, is_fp8 ? 2 : 0>>;
+  /// It finds the work, unless the key warp must.
+  using Scheduler = Role<2, is_packed && !is_fp8 ? 1 : 0>;
   using Consumers = Role<(has_widener ? 2 : 1) * warpgroup_warps, consumers * warpgroup_warps>;
   static constexpr int threads = (Consumers::first + Consumers::warps) * warp_size;
 
@@ -80,9 +83,13 @@ struct TileShape {
   static constexpr int spare_registers = consumer_registers - 24 - keys / 2 -
                                          keys * int{sizeof(Value)} / 8 -
                                          (accumulates_in_place ? value_size / 2 : value_size);
-  static constexpr bool overlaps_mmas = !has_modifiers && !scores_in_halves && spare_registers >= 0;
-  /// Even with one MMA at a time, two warpgroups would fall into step. Three do not.
-  static constexpr bool uses_ping_pong = overlaps_mmas || consumers == 2;
+  /// Packed FP8 has too few left for its rows, and short sequences would pay for the spills.
+  static constexpr bool overlaps_mmas =
+      !has_modifiers && !scores_in_halves && !(is_packed && is_fp8) && spare_registers >= 0;
+  /// Even with one MMA at a time, two warpgroups would fall into step. Three do not, and packed
+  /// FP8 is faster left to itself.
+  static constexpr bool uses_ping_pong =
+      overlaps_mmas || (consumers == 2 && !(is_packed && is_fp8));
 
   /// Past 64 columns, a tile is made of whole panels of 128 bytes.
   template <class Element, int rows, int columns>

@@ -52,7 +52,9 @@ struct SharedStorage {
   Maybe<Shape::has_widener, KeyScales<Shape::keys>[stages]> key_scales;
   alignas(16) Maybe<Shape::widens_values, Words<4>[2]> largest_value_scales;
 
-  WorkQueue<WorkItem, Shape::work_stages, KeyWarp, Together<ValueWarp, Converters, Consumers>>
+  // Of the key warp and any scheduler, one writes and the other reads.
+  WorkQueue<WorkItem, Shape::work_stages, KeyWarp,
+            Together<typename Shape::Scheduler, ValueWarp, Converters, Consumers>>
       queue;
   Pipeline<Shape::query_stages, typename KeyWarp::template ByLane<1>, Consumers> query_pipeline;
   Pipeline<stages, KeyProducers, Consumers> key_pipeline;

@@ -16,6 +16,9 @@ struct PerRow {
 
   QK_DEVICE float& operator[](int row) { return values[row]; }
   QK_DEVICE float operator[](int row) const { return values[row]; }
+  QK_DEVICE PerRow operator+(PerRow other) const {
+    return {values[0] + other[0], values[1] + other[1]};
+  }
   QK_DEVICE PerRow operator*(PerRow other) const {
     return {values[0] * other[0], values[1] * other[1]};
   }

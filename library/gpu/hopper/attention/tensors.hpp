@@ -2,6 +2,7 @@
 #pragma once
 
 #include <numeric>
+#include <tuple>
 
 #include "gpu/hopper/async/tensor_map.hpp"
 #include "gpu/hopper/attention/epilogue.hpp"
@@ -33,6 +34,22 @@ int keys_per_copy(const AttentionProblem& problem) {
   return problem.is_paged() ? std::gcd(problem.key_tokens, Shape::keys) : Shape::keys;
 }
 
+/// One widened tile serves as both K and V.
+inline Refusal check_codes_of_mla(const AttentionProblem& problem) {
+  if (problem.head_size % 16 != 0) {
+    return refuse("k has a head size of {}, and this instance needs a multiple of 16",
+                  problem.head_size);
+  }
+  const auto place = [](const HeadScales& scales) {
+    return std::tie(scales.data, scales.batch_stride, scales.block_stride, scales.head_stride,
+                    scales.token_shift, scales.block_offsets.data);
+  };
+  if (problem.has_fine_scales() && place(problem.k_scales) != place(problem.v_scales)) {
+    return refuse("v's scales are not k's own, which this instance needs under BLOCKSCALE");
+  }
+  return {};
+}
+
 template <class Shape>
 Refusal check_cache(const AttentionProblem& problem) {
   if (problem.key_tokens == 0 || (problem.is_paged() && problem.pages == 0)) {
@@ -42,6 +59,7 @@ Refusal check_cache(const AttentionProblem& problem) {
   const TmaTensor v = cache_source(problem, "v", problem.v, problem.value_size);
   if (const Refusal refusal = k.check(sizeof(typename Shape::KeyCache))) return refusal;
   if (const Refusal refusal = v.check(sizeof(typename Shape::ValueCache))) return refusal;
+  if constexpr (!Shape::uses_tma) return check_codes_of_mla(problem);
   const int keys = keys_per_copy<Shape>(problem);
   if (keys * std::min(Shape::ArrivingKeys::row_bytes, Shape::ArrivingValues::row_bytes) % 128 !=
       0) {
@@ -81,12 +99,15 @@ CacheParameters cache_parameters(const AttentionProblem& problem, const Launch& 
   const int keys = keys_per_copy<Shape>(problem);
   const TmaTensor k = cache_source(problem, "k", problem.k, problem.head_size);
   const TmaTensor v = cache_source(problem, "v", problem.v, problem.value_size);
-  return {.k = make_tensor_map<typename Shape::ArrivingKeys>(k, keys),
-          .v = make_tensor_map<typename Shape::ArrivingValues>(v, keys),
-          .problem = problem,
-          .keys_per_copy = keys,
-          .copies_per_tile = Shape::keys / keys,
-          .index_error = call.index_error};
+  CacheParameters parameters{.problem = problem,
+                             .keys_per_copy = keys,
+                             .copies_per_tile = Shape::keys / keys,
+                             .index_error = call.index_error};
+  if constexpr (Shape::uses_tma) {
+    parameters.k = make_tensor_map<typename Shape::ArrivingKeys>(k, keys);
+    parameters.v = make_tensor_map<typename Shape::ArrivingValues>(v, keys);
+  }
+  return parameters;
 }
 
 }  // namespace quantkernels::gpu::hopper::attention

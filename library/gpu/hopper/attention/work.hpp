@@ -36,6 +36,7 @@ struct Work {
 struct PackedWork : Work {
   /// Whose pages it checks. A tile's partitions together check all the sequence's live ones.
   KeyRange checked_keys;
+  bool has_bad_page[2];  ///< Each consumer's finding
   Partials place;
 };
 

@@ -47,7 +47,9 @@ class Decode {
   }
 
   static double cost(const Problem& problem, const DeviceProperties& device) {
-    constexpr double start_time = 7;
+    constexpr double start_time = 4.5;
+    constexpr double merge_row_time = 0.4;  // Every block has its own copy of a tile's rows.
+    constexpr double row_tile_time = 2;
     constexpr double l2_efficiency = 0.74;
     constexpr double matrix_efficiency = 0.19;
     constexpr double vector_efficiency = 0.197;
@@ -64,9 +66,10 @@ class Decode {
     const double row_tiles = 1.0 * typical.batches * problem.kv_heads *
                              ceil_div(group_of(problem) * queries, Shape::rows);
     const KeyRange live = problem.live_keys(problem.sequence_like(queries, typical.keys));
-    const double steps = live.end - live.begin + Shape::keys;
-    return model.launch_time + start_time +
-           beside_cache_reads(row_tiles * steps * key_time / device.compute_units, problem, device);
+    const double tile_time = row_tile_time + (live.end - live.begin) * key_time;
+    const double rows = std::min<double>(1.0 * group_of(problem) * queries, Shape::rows);
+    return model.launch_time + start_time + rows * merge_row_time +
+           beside_cache_reads(row_tiles * tile_time / device.compute_units, problem, device);
   }
 
   static std::size_t workspace_bytes(const Problem& problem, const DeviceProperties& device) {

@@ -58,13 +58,6 @@ QK_DEVICE void attend(const Parameters& parameters, const Partition& partition) 
 template <class Shape>
 __global__ void __launch_bounds__(Shape::threads, 1) decode_kernel(const Parameters parameters) {
   let_next_kernel_start();
-  if (Shape::wave() == 0) {
-    // The last blocks have the least to do.
-    const std::int64_t blocks = parameters.schedule.blocks;
-    report_bad_sequences<Shape::wave_size>(parameters.problem, parameters.index_error,
-                                           blocks - 1 - (parameters.first_block + block_index()),
-                                           blocks);
-  }
   BlockPartitions<Shape> partitions(parameters);
   const bool keeps_records = parameters.schedule.splits() && thread_index() == 0;
   if (keeps_records) parameters.workspace.partials(partitions.block()) = {};
@@ -72,6 +65,13 @@ __global__ void __launch_bounds__(Shape::threads, 1) decode_kernel(const Paramet
     if (keeps_records && partition.place.rank > 0)
       parameters.workspace.partials(partitions.block()) = partition.place;
     attend<Shape>(parameters, partition);
+  }
+  if (Shape::wave() == 0) {
+    // The last blocks have the least to do.
+    const std::int64_t blocks = parameters.schedule.blocks;
+    report_bad_sequences<Shape::wave_size>(parameters.problem, parameters.index_error,
+                                           blocks - 1 - (parameters.first_block + block_index()),
+                                           blocks);
   }
 }
 
