@@ -96,7 +96,7 @@ class Problem:
         table, lengths = inputs[:2]
         q, k, v = (
             x if x.element_size() > 1 else qk.Quantized(x, scales, self.types.block)
-            for x, scales in zip(self._values(inputs), inputs[5:], strict=True)
+            for x, scales in self._operands(inputs)
         )
         return (qk.attention(q, k, v, causal=True, page_table=table, kv_lengths=lengths),)
 
@@ -106,7 +106,7 @@ class Problem:
         pages = inputs[0][-1, : math.ceil(length / self.page_size)].long()
 
         def real(operand: int, rows: Tensor | slice) -> Tensor:
-            x, scales = self._values(inputs)[operand], inputs[5 + operand]
+            x, scales = self._operands(inputs)[operand]
             codes = x.view(torch.uint8)[rows].view(x.dtype).float()
             return (codes * (scales if scales.numel() == 1 else scales[rows])).flatten(0, 1)[None]
 
@@ -114,6 +114,9 @@ class Problem:
         measure = measure_against(operands, causal=True)
         return lambda out: measure((out[0][-1:],)) if out[0].isfinite().all() else math.inf
 
-    def _values(self, inputs: Tensors) -> Tensors:
-        q, k, v = inputs[2:5]
-        return q, k, k[..., :LATENT_VALUE_SIZE] if self.is_mla else v
+    def _operands(self, inputs: Tensors) -> list[tuple[Tensor, Tensor]]:
+        """The values and scales of q, k and v."""
+        q, k, v, q_scales, k_scales, v_scales = inputs[2:]
+        if self.is_mla:
+            v, v_scales = k[..., :LATENT_VALUE_SIZE], k_scales
+        return [(q, q_scales), (k, k_scales), (v, v_scales)]

@@ -6,7 +6,7 @@ from pathlib import Path
 from benchmarks.default_choice import Draw
 from benchmarks.operations.decode import LATENT_KEY_SIZE
 from benchmarks.recorded import read_rows
-from benchmarks.serving.problem import ALL_TYPES, BF16, FP8, FP8_CACHE, Problem
+from benchmarks.serving.problem import ALL_TYPES, BF16, FP8, FP8_CACHE, INT8_CACHE, Problem
 
 # A larger problem would only repeat a smaller one's steady state.
 MOST_CACHED_ROWS = 2**22
@@ -37,7 +37,9 @@ def recorded(card: str) -> Iterator[tuple[str, Problem, float]]:
         batch, queries, keys, heads, *kv_heads = map(int, row["shape"].split("x"))
         sizes, time = (queries, (keys,) * batch, heads), float(row["microseconds"])
         if row["operation"] == "MLA":
-            yield "MLA over FlashMLA", Problem(BF16, *sizes, 1, LATENT_KEY_SIZE, 64), time
+            for types in BF16, FP8_CACHE, INT8_CACHE:
+                name = f"MLA in {types.name} over FlashMLA's bf16"
+                yield name, Problem(types, *sizes, 1, LATENT_KEY_SIZE, 64), time
             continue
         for types in [FP8] if row["operation"] == "FP8" else [BF16, FP8_CACHE]:
             name = f"{types.name} over FlashAttention-3's {row['operation']}"

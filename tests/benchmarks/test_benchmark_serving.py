@@ -6,12 +6,13 @@ import pytest
 import torch
 
 from benchmarks.serving import shapes
-from benchmarks.serving.problem import ALL_TYPES, BF16, FP8, Problem
+from benchmarks.serving.problem import ALL_TYPES, BF16, FP8, FP8_CACHE, INT8_CACHE, Problem
 
 SMALL = [Problem(types, 5, (70, 37), 4, 2) for types in ALL_TYPES]
+SMALL_MLA = [Problem(types, 2, (70,), 4, 1, 576, 64) for types in (BF16, FP8_CACHE, INT8_CACHE)]
 
 
-@pytest.mark.parametrize("problem", [*SMALL, Problem(BF16, 2, (70,), 4, 1, 576, 64)], ids=str)
+@pytest.mark.parametrize("problem", SMALL + SMALL_MLA, ids=str)
 def test_the_check_tells_right_from_wrong(problem):
     inputs = problem.inputs(torch.device("cpu"))
     measure, (out,) = problem.reference(inputs), problem.attend(inputs)
@@ -33,4 +34,4 @@ def test_the_sweep_follows_its_seed_and_has_each_type_equally_often():
 
 def test_both_cards_were_recorded_on_the_same_problems():
     h100, h200 = ({row[:2] for row in shapes.recorded(card)} for card in ("H100", "H200"))
-    assert h100 == h200 and len(h100) == 77
+    assert h100 == h200 and len(h100) == 87
