@@ -33,14 +33,6 @@ Tensor place_like(const Tensor& like, const HostTensor& contents, TensorSet& ten
                       like.dtype(), like.shape());
 }
 
-/// The enumerator with this name. They count from 0.
-template <class Enum>
-Enum named(const std::string& name) {
-  int value = 0;
-  while (to_string(static_cast<Enum>(value)) != name) ++value;
-  return static_cast<Enum>(value);
-}
-
 class Gemm : public Operation {
  public:
   void declare(Options& options) override {

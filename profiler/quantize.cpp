@@ -70,12 +70,7 @@ class Quantize : public Conversion {
   }
 
  private:
-  Activation activation() const {
-    for (const Activation one : {Activation::silu, Activation::gelu, Activation::gelu_tanh}) {
-      if (to_string(one) == activation_) return one;
-    }
-    return Activation::none;
-  }
+  Activation activation() const { return named<Activation>(activation_); }
 
   void expect(const HostTensor& real, const Blocking& blocking) {
     const HostTensor scales = computed_scales(real, blocking, format_, 0, pow2_);

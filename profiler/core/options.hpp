@@ -51,4 +51,12 @@ class Options {
   CLI::App* command_;
 };
 
+/// The enumerator that a checked `word` names. They must count from 0.
+template <class Enum>
+Enum named(const std::string& name) {
+  int value = 0;
+  while (to_string(static_cast<Enum>(value)) != name) ++value;
+  return static_cast<Enum>(value);
+}
+
 }  // namespace quantkernels::profiler

@@ -173,9 +173,7 @@ TEST_P(Gemm, OffsetsAndCountsOutOfRange) {
     const GemmInputs inputs = subject().inputs(clamped);
     GemmTensors tensors = subject().tensors(clamped, inputs);
     DeviceTensor& indices = clamped.offsets.empty() ? tensors.counts : tensors.offsets;
-    HostTensor list(clamped.index_type, {std::ssize(bad)});
-    for (std::int64_t at = 0; at < list.size(); ++at) list.set_integer(at, bad[at]);
-    indices = DeviceTensor(device(), list);
+    indices = DeviceTensor(device(), index_list(clamped.index_type, bad));
     if (device().kind == DeviceKind::gpu) {
       const IndexErrorWord word(device());
       const GemmTensors valid = subject().tensors(clamped, inputs);

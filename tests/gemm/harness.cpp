@@ -28,13 +28,6 @@ Layout bias_layout(const Dims& shape, MatrixPlacement placement) {
   return layout;
 }
 
-HostTensor index_list(DType type, const std::vector<std::int32_t>& indices) {
-  if (indices.empty()) return {};
-  HostTensor list(type, {std::ssize(indices)});
-  for (std::int64_t at = 0; at < list.size(); ++at) list.set_integer(at, indices[at]);
-  return list;
-}
-
 void print_block(std::ostream& stream, const std::optional<ScaleBlock>& block) {
   if (!block) {
     stream << "none";

@@ -125,6 +125,15 @@ struct GemmSubject {
   bool check(const GemmCase& problem, const GemmInputs& inputs) const;
 };
 
+/// Absent if there are none.
+template <class Index>
+HostTensor index_list(DType type, const std::vector<Index>& indices) {
+  if (indices.empty()) return {};
+  HostTensor list(type, {std::ssize(indices)});
+  for (std::int64_t at = 0; at < list.size(); ++at) list.set_integer(at, indices[at]);
+  return list;
+}
+
 void expect_correct(const GemmCase& problem, const GemmInputs& inputs, const HostTensor& out,
                     const HostTensor& computed_scales = {});
 

@@ -10,25 +10,22 @@
 #include "base/integers.hpp"
 #include "base/messages.hpp"
 #include "cpu/processor.hpp"
+#include "problem/attention_tensors.hpp"
 
 namespace quantkernels::cpu::gemm {
 namespace {
 
 void check_rows(const GemmProblem& problem) {
-  const auto entry = [&](int index) -> std::int64_t {
-    return problem.group_rows_type == DType::int64
-               ? static_cast<const std::int64_t*>(problem.group_rows)[index]
-               : static_cast<const std::int32_t*>(problem.group_rows)[index];
-  };
+  const Indices entries{problem.group_rows, 1, 0, problem.group_rows_type};
   for (int group = 0; problem.has_row_counts && group < problem.groups; ++group) {
-    if (const std::int64_t count = entry(group); count < 0 || count > problem.m) {
+    if (const std::int64_t count = entries.at(group); count < 0 || count > problem.m) {
       fail(Status::invalid, "row_counts[{}] is {}; use 0 to {}, the rows of each matrix in a",
            group, count, problem.m);
     }
   }
   for (int group = 0; problem.has_group_offsets && group <= problem.groups; ++group) {
-    const std::int64_t least = group == 0 ? 0 : entry(group - 1);
-    if (const std::int64_t offset = entry(group); offset < least || offset > problem.m) {
+    const std::int64_t least = group == 0 ? 0 : entries.at(group - 1);
+    if (const std::int64_t offset = entries.at(group); offset < least || offset > problem.m) {
       fail(Status::invalid,
            "group_offsets[{}] is {}; use {} to {}, as offsets never decrease or pass the rows of a",
            group, offset, least, problem.m);
