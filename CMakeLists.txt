@@ -5,7 +5,7 @@ project(quantkernels
   LANGUAGES C CXX)
 
 set(DTYPES "" CACHE STRING "Such as fp8;bf16; empty builds all")
-set(GPU_TARGETS "" CACHE STRING "Such as sm_90 or gfx942, or none; empty finds this machine's")
+set(GPU_TARGETS "" CACHE STRING "Such as sm_90 or gfx942, native or none; empty chooses")
 set(INSTANCE_FILTER "" CACHE STRING "Globs over instance names; empty builds all")
 set(INSTANCE_TABLES "${PROJECT_SOURCE_DIR}/instances" CACHE PATH "The folder of instance tables")
 set(SANITIZER "" CACHE STRING "For tests: address (with undefined behaviour) or thread")
@@ -34,6 +34,7 @@ endif()
 
 if(NOT INSTANCES_ONLY)
   enable_testing()
+  add_subdirectory(benchmarks/gemm_cost)
   add_subdirectory(benchmarks/host_cost)
   add_subdirectory(reference)
   add_subdirectory(profiler)

@@ -1,16 +1,29 @@
 # NVIDIA: nvcc, and a static runtime so that the library loads where there is no driver.
 
+# CMake would test nvcc on all of CUDAARCHS, which may hold architectures that nvcc has dropped.
+set(preset_architectures "$ENV{CUDAARCHS}")
+unset(ENV{CUDAARCHS})
+
 include(CheckLanguage)
 check_language(CUDA)
 if(NOT CMAKE_CUDA_COMPILER)
   unset(CMAKE_CUDA_COMPILER CACHE)
-  message(FATAL_ERROR "GPU_TARGETS=${QK_GPU_TARGETS} needs nvcc from CUDA 12.8 or later. Put it on "
-    "the PATH, name it with -DCMAKE_CUDA_COMPILER=..., or configure with -DGPU_TARGETS=none.")
+  message(FATAL_ERROR "${QK_GPU_TARGETS} (from ${QK_GPU_ORIGIN}) needs nvcc from CUDA 12.8 or later. "
+    "Put it on the PATH, name it with -DCMAKE_CUDA_COMPILER=..., or configure with "
+    "-DGPU_TARGETS=none.")
 endif()
 
 set(CMAKE_CUDA_ARCHITECTURES OFF)
 enable_language(CUDA)
+set(ENV{CUDAARCHS} "${preset_architectures}")
 find_package(CUDAToolkit 12.8 REQUIRED)
+foreach(target IN LISTS QK_GPU_TARGETS)
+  if(CUDAToolkit_VERSION VERSION_LESS "${QK_LEAST_CUDA_${target}}")
+    message(FATAL_ERROR "${target} (from ${QK_GPU_ORIGIN}) needs CUDA ${QK_LEAST_CUDA_${target}} or "
+      "later, but this is ${CUDAToolkit_VERSION}. Use a newer toolkit, or an earlier target of the "
+      "same major version, whose code runs on it too.")
+  endif()
+endforeach()
 
 # CMake learned nvcc's C++20 flag in 3.25.2, and Debian 12 has 3.25.1.
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)

@@ -12,11 +12,10 @@ set(QK_GENERATED_DIR "${PROJECT_BINARY_DIR}/generated")
 if(DL_KERNELS)
   set(dl_kernels_argument --dl-kernels)
 endif()
-if(CMAKE_CROSSCOMPILING AND GPU_TARGETS STREQUAL "")
-  set(GPU_TARGETS none)  # This machine's GPUs say nothing about the other's.
-endif()
+include("${CMAKE_CURRENT_LIST_DIR}/GpuChoice.cmake")
+qk_gpu_choice_arguments(gpu_choice_arguments)
 execute_process(
-  COMMAND "${Python3_EXECUTABLE}" -B -m codegen ${dl_kernels_argument}
+  COMMAND "${Python3_EXECUTABLE}" -B -m codegen ${dl_kernels_argument} ${gpu_choice_arguments}
     "--output=${QK_GENERATED_DIR}" "--tables=${INSTANCE_TABLES}"
     "--processor=${CMAKE_SYSTEM_PROCESSOR}" "--dtypes=${DTYPES}"
     "--gpu-targets=${GPU_TARGETS}" "--filter=${INSTANCE_FILTER}"
@@ -28,6 +27,7 @@ execute_process(
 if(generator_failed)
   message(FATAL_ERROR " ${generator_complaint}")
 elseif(generator_complaint)
+  string(REPLACE "\n" "\n " generator_complaint "${generator_complaint}")
   message(WARNING " ${generator_complaint}")
 endif()
 
@@ -37,6 +37,9 @@ file(GLOB_RECURSE generator_inputs CONFIGURE_DEPENDS
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${generator_inputs})
 
 include("${QK_GENERATED_DIR}/build.cmake")
+if(CK_ENABLE_DL_KERNELS)
+  set(DL_KERNELS ON)  # A target without matrix units may have turned it on.
+endif()
 if(INSTANCES_ONLY)
   set(CK_ENABLE_INSTANCES_ONLY ON)
   file(REMOVE "${PROJECT_BINARY_DIR}/CTestTestfile.cmake")  # Or ctest would run stale tests.
@@ -50,6 +53,7 @@ foreach(header IN LISTS public_headers ITEMS "${QK_GENERATED_DIR}/matrix_table.h
   configure_file("${header}" include/quantkernels/ COPYONLY)
 endforeach()
 
+qk_report_gpu_choice()
 message(STATUS "DTYPES: ${QK_DTYPES}")
 string(REPLACE "\n" ";" generator_summary "${generator_summary}")
 foreach(line IN LISTS generator_summary)

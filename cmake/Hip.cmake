@@ -1,14 +1,17 @@
 # AMD: CMake's HIP language, with a ROCm installation or with Debian's clang and HIP runtime.
 
-find_path(QK_ROCM_ROOT lib/cmake/hip-lang/hip-lang-config.cmake
-  HINTS ENV ROCM_PATH PATHS /opt/rocm NO_DEFAULT_PATH)
+qk_find_hip()
+if(NOT QK_HIP_FOUND)
+  message(FATAL_ERROR "${QK_GPU_TARGETS} (from ${QK_GPU_ORIGIN}) needs ROCm 6 or later with its HIP "
+    "headers (set ROCM_PATH), or Debian's clang-22, lld-22, clang-tools-22 and libamdhip64-dev. "
+    "Or configure with -DGPU_TARGETS=none.")
+endif()
+
 if(QK_ROCM_ROOT)
-  # Nothing comes from elsewhere, as the system may also have the headers of another HIP.
-  set(only_in_rocm HINTS "${QK_ROCM_ROOT}" NO_DEFAULT_PATH)
-  find_program(CMAKE_HIP_COMPILER clang++ ${only_in_rocm} PATH_SUFFIXES llvm/bin lib/llvm/bin bin)
   set(CMAKE_HIP_COMPILER_ROCM_ROOT "${QK_ROCM_ROOT}")
+  set(oldest_runtime 6.0)
 else()
-  find_program(CMAKE_HIP_COMPILER clang++-22)
+  set(oldest_runtime 6.3)  # The first to load clang 22's code objects.
   # Debian has no hip-lang package and no device libraries that match its clang. The kernels use
   # clang's builtins alone, and the macro only satisfies the runtime's headers.
   set(CMAKE_HIP_COMPILER_ROCM_ROOT "${PROJECT_BINARY_DIR}/rocm")
@@ -16,11 +19,19 @@ else()
     CONTENT "")
   string(APPEND CMAKE_HIP_FLAGS " --rocm-path=/usr -nogpulib -D__AMDGCN_WAVEFRONT_SIZE=32")
 endif()
-find_library(QK_HIP_LIBRARY amdhip64 ${only_in_rocm} PATH_SUFFIXES lib)
-find_path(QK_HIP_INCLUDE_DIR hip/hip_runtime_api.h ${only_in_rocm} PATH_SUFFIXES include)
-if(NOT CMAKE_HIP_COMPILER OR NOT QK_HIP_LIBRARY OR NOT QK_HIP_INCLUDE_DIR)
-  message(FATAL_ERROR "GPU_TARGETS=${QK_GPU_TARGETS} needs ROCm 6 or later with its HIP "
-    "headers (set ROCM_PATH), or Debian's clang-22, lld-22, clang-tools-22 and libamdhip64-dev.")
+
+file(READ "${QK_HIP_INCLUDE_DIR}/hip/hip_version.h" version_header)
+string(REGEX MATCH "HIP_VERSION_MAJOR +([0-9]+).*HIP_VERSION_MINOR +([0-9]+)" _ "${version_header}")
+set(QK_HIP_VERSION "${CMAKE_MATCH_1}.${CMAKE_MATCH_2}")
+if(QK_HIP_VERSION VERSION_LESS oldest_runtime)
+  message(WARNING "HIP ${QK_HIP_VERSION} is for compiling only: it cannot load these kernels on a "
+    "GPU. To run them, install ROCm 6 or later, set ROCM_PATH, and configure a new build folder.")
+endif()
+
+# The loader does not search ROCm's folder, and installing drops the build's RUNPATH.
+cmake_path(GET QK_HIP_LIBRARY PARENT_PATH runtime_folder)
+if(NOT runtime_folder MATCHES "^(/usr)?/lib(64|/${CMAKE_LIBRARY_ARCHITECTURE})?$")
+  list(APPEND CMAKE_INSTALL_RPATH "${runtime_folder}")
 endif()
 
 list(GET QK_GPU_TARGETS 0 CMAKE_HIP_ARCHITECTURES)

@@ -9,22 +9,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from codegen import cover
-from codegen.detect import installed_gpus
 from codegen.dtypes import FLAGS
 from codegen.errors import GeneratorError
+from codegen.gpu_choice import Choice, Host, Variable, choose_gpus
 from codegen.model import Instance
 from codegen.operations import OPERATIONS
-from codegen.options import (
-    GPU_TARGETS,
-    Options,
-    parse_dtypes,
-    parse_filters,
-    parse_gpu_targets,
-    words,
-)
+from codegen.options import Options, parse_dtypes, parse_filters, words
 from codegen.render import render_build, write_changed
 from codegen.tables import expand_tables
-from codegen.targets import Target, cpu_targets
+from codegen.targets import cpu_targets
 
 
 def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
@@ -39,27 +32,38 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--filter", default="", help="as INSTANCE_FILTER")
     parser.add_argument("--processor", default=platform.machine(), help="such as aarch64")
     parser.add_argument("--tables", type=Path, default=Path(__file__).parents[1] / "instances")
+    found = parser.add_argument_group("what CMake finds, for an empty GPU_TARGETS")
+    for option, meaning in ("--variable", "a CMake variable"), ("--preset", "the environment's"):
+        found.add_argument(option, action="append", default=[], metavar="NAME=VALUE", help=meaning)
+    found.add_argument("--gpu-compilers", default="nvidia,amd", help="whose are installed")
+    found.add_argument("--gpu-compiler-optional", action="store_true", help="else use the CPU")
+    found.add_argument("--cross-compiling", action="store_true", help="ignore this machine")
     return parser.parse_args(arguments)
 
 
-def detected_gpu_targets() -> tuple[Target, ...]:
-    found = installed_gpus()
-    for name in sorted(set(found) - set(GPU_TARGETS)):
-        print(f"This machine's {name} is not among {' '.join(GPU_TARGETS)}.", file=sys.stderr)
-    return tuple(target for name, target in GPU_TARGETS.items() if name in found)
+def read_gpu_choice(arguments: argparse.Namespace) -> Choice:
+    variables = [
+        Variable(name, value, in_environment)
+        for in_environment, settings in ((False, arguments.variable), (True, arguments.preset))
+        for name, _, value in (setting.partition("=") for setting in settings)
+    ]
+    host = Host(
+        words(arguments.gpu_compilers), arguments.cross_compiling, arguments.gpu_compiler_optional
+    )
+    return choose_gpus(arguments.gpu_targets, variables, host)
 
 
 def read_options(arguments: argparse.Namespace) -> Options:
     dtypes = parse_dtypes(arguments.dtypes)
-    names_gpus = bool(words(arguments.gpu_targets))
+    gpus = read_gpu_choice(arguments)
     return Options(
         dtypes=dtypes or FLAGS,
         all_dtypes=not dtypes,
         cpu_targets=cpu_targets(arguments.processor),
-        gpu_targets=(
-            parse_gpu_targets(arguments.gpu_targets) if names_gpus else detected_gpu_targets()
-        ),
-        dl_kernels=arguments.dl_kernels,
+        gpu_targets=gpus.targets,
+        gpu_origin=gpus.origin,
+        why_cpu_alone=gpus.why_none,
+        dl_kernels=arguments.dl_kernels or gpus.needs_dl_kernels,
         filters=parse_filters(arguments.filter),
     )
 

@@ -78,9 +78,21 @@ def _operand(use: str) -> Kind:
     return Kind("Operand @{}", slots, f'operand("@", Use::{use})', "OperandParts", "*@")
 
 
-def choice(enum: Enum, header: str, default: str | None) -> Kind:
-    """Python names a value by its enumerator, and the first one by `default`."""
-    words = (default, *list(enum.constants)[1:])
+def extended(operand: Kind) -> Kind:
+    """An operand that is read, and may have 8-bit scales, zero points and a tensor scale."""
+    return replace(
+        operand,
+        slots=f"{operand.slots}, str? @_scale_dtype, Tensor? @_zero_points, Tensor? @_tensor_scale",
+        take=f"extended_{operand.take}",
+        annotation="ExtendedParts",
+    )
+
+
+def choice(enum: Enum, header: str, default: str | None, last: str | None = None) -> Kind:
+    """Python names a value by its enumerator, and the first one by `default`. The operation takes
+    none after `last`."""
+    names = list(enum.constants)
+    words = (default, *names[1 : None if last is None else names.index(last) + 1])
     fill = f'None if @ == {default!r} else read_choice(f"{{call.operation}}: @", @, {words})'
     kind = _scalar(enum.cpp, "int?", "str | None", fill.replace("== None", "is None"))
     return replace(kind, to_c={"@": f"static_cast<{enum.c}>(@)"}, header=header, enum=enum)
@@ -98,6 +110,15 @@ OPTIONAL_FLOAT = _optional_number("float")
 OPTIONAL_DOUBLE = _optional_number("double")
 INT = _scalar("int", "int", "int")
 DTYPE = Kind("DType @{}", "str @", "dtype()", "str", to_c={"@": "static_cast<qk_dtype>(@)"})
+DROPOUT = Kind(
+    member="Dropout @{}",
+    slots="float probability, Tensor? mask, SymInt seed, SymInt offset, Tensor? device_seed, "
+    "Tensor? device_offset",
+    take="dropout()",
+    annotation="tuple[float, Tensor | None, int, int, Tensor | None, Tensor | None]",
+    fill="*@",
+    header="dropout",
+)
 
 # Use, in python/native/call.hpp, says which inputs are copied first.
 INPUT = _input("read")
@@ -126,4 +147,11 @@ OUTPUT_OPERAND = Kind(
     'operand("@", Use::write)',
     "OutputParts",
     "*@",
+)
+EXTENDED_OUTPUT = replace(
+    OUTPUT_OPERAND,
+    slots=f"{OUTPUT_OPERAND.slots}, str? @_scale_dtype, Tensor? @_zero_points, "
+    "Tensor! new_@_zero_points, Tensor? @_tensor_scale, Tensor! new_@_tensor_scale",
+    take='extended_output("@")',
+    annotation="ExtendedOutputParts",
 )

@@ -13,13 +13,18 @@ WORD = "cover"
 def traits(instance: Instance) -> set[Hashable]:
     """What some instance of each operation and target must have."""
     kernel = instance.kernel.name
+    if instance.target.is_variant:
+        return {kernel}
     if instance.kernel.is_dl and COMBINATIONS[instance.target.name]:
         return {kernel}  # The target that has no matrix units covers the rest of it.
     return {
         instance.source,
         instance.scale_mode,
         *((kernel, product) for product in instance.matrix_products),
-        *((role, dtype.name) for role, dtype in instance.types.items()),
+        *(
+            (role, dtype.name, instance.kernel.is_groupwise)
+            for role, dtype in instance.types.items()
+        ),
     }
 
 

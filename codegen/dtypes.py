@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-FLAGS = ("int8", "fp8", "bf8", "hif8", "fp16", "bf16", "fp32", "fp64")
+FLAGS = ("int4", "fp4", "int8", "fp8", "bf8", "hif8", "fp16", "bf16", "fp32", "fp64")
 """In the order that config.h lists them."""
 
 
@@ -12,7 +12,7 @@ FLAGS = ("int8", "fp8", "bf8", "hif8", "fp16", "bf16", "fp32", "fp64")
 class DType:
     name: str
     bits: int
-    kind: Literal["wide", "half", "fp8", "tapered", "integer", "index", "mask"]
+    kind: Literal["wide", "half", "fp8", "fp4", "tapered", "integer", "exponent", "index", "mask"]
     """FormatKind in templates/dtype_table.hpp.jinja describes each."""
     cpp: str
     """The C++ type that stores it."""
@@ -32,7 +32,7 @@ class DType:
     @property
     def is_quantized(self) -> bool:
         """Whether its values are codes, which may have scales."""
-        return self.kind in ("fp8", "tapered", "integer")
+        return self.kind in ("fp8", "fp4", "tapered", "integer")
 
     @property
     def is_fp8(self) -> bool:
@@ -57,13 +57,20 @@ FORMATS = (
     DType("int32", 32, "index", "std::int32_t", "int32", "", "Int"),
     DType("int64", 64, "index", "std::int64_t", "int64", "", "Int"),
     DType("boolean", 8, "mask", "bool", "bool", "", "Bool"),
+    DType("int4", 4, "integer", "Int4", "uint8", "int4", nan_byte=0),
+    DType("e2m1", 4, "fp4", "E2M1", "uint8", "fp4", nan_byte=0),
+    DType("e8m0", 8, "exponent", "E8M0", "float8_e8m0fnu", "", nan_byte=0xFF),
 )
 
 DTYPES = {dtype.name: dtype for dtype in FORMATS if dtype.flag}
 """The types that an instance may have."""
 HALF = tuple(dtype.name for dtype in FORMATS if dtype.is_half)
 REAL = ("fp32", *HALF)
-QUANTIZED = tuple(dtype.name for dtype in FORMATS if dtype.is_quantized)
+QUANTIZED = tuple(dtype.name for dtype in FORMATS if dtype.is_quantized and dtype.bits == 8)
+"""The 8-bit formats, which most operations take."""
+FOUR_BIT = tuple(dtype.name for dtype in FORMATS if dtype.bits == 4)
+SCALES = (*REAL, "e4m3", "e8m0")
+"""The types of scales, where an operation takes more than fp32. They gate no instance."""
 
 
 def required_flags(types: Iterable[DType]) -> tuple[str, ...]:

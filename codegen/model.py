@@ -32,6 +32,8 @@ class Kernel:
     """The tile's part of an instance's name, as a format string over `tile_fields`."""
     rules: tuple[Rule, ...] = ()
     is_dl: bool = False
+    is_groupwise: bool = False
+    """Whether it takes library/problem/groupwise.hpp's problems, and so has their key."""
     matrix_products: Callable[["Instance"], Iterable[Product]] | None = None
     """The matrix instructions that an instance issues, asked once `rules` hold. The instance is
     legal only if its target has them all, and the capability query reports them as used."""
@@ -108,7 +110,10 @@ class Operation:
             return self.pairs.requirement
         is_scaled = instance.scale_mode and instance.scale_mode.operands
         if is_scaled and not any(dtype.is_quantized for dtype in instance.types.values()):
-            return "only 8-bit types take scales"
+            return "only 8-bit and 4-bit types take scales"
+        is_four_bit = any(dtype.bits == 4 for dtype in instance.types.values())
+        if is_four_bit and self.scale_modes and instance.scale_mode != self.scale_modes[-1]:
+            return f"4-bit types take the scale mode {self.scale_modes[-1].key} alone"
         return None
 
 

@@ -1,14 +1,14 @@
 """Reads the configure options as people type them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from codegen import cover
 from codegen.dtypes import DTYPES, FLAGS, macro
 from codegen.errors import GeneratorError
 from codegen.model import Instance
-from codegen.targets import SERVED_BY, Target, of_families
+from codegen.targets import SERVED_BY, Target, fewest_that_serve, of_families
 
 GPU_TARGETS = {target.name: target for target in of_families("nvidia", "amd")}
 
@@ -24,6 +24,9 @@ class Options:
     filters: tuple[str, ...]
     covering: frozenset[str] = frozenset()
     """The instances that the word "cover" among the filters stands for."""
+    gpu_origin: str = "GPU_TARGETS"
+    why_cpu_alone: str = ""
+    """Empty if there are GPU targets, or none were wanted."""
 
     @property
     def targets(self) -> tuple[Target, ...]:
@@ -76,21 +79,34 @@ def parse_dtypes(text: str) -> tuple[str, ...]:
     return tuple(flag for flag in FLAGS if flag in named)
 
 
-def target_name(word: str) -> str:
-    """Accepts the vendors' other spellings: sm90, sm_90a and gfx942:sramecc+:xnack-."""
-    name = re.sub(r"^sm_?(\d+)a?$", r"sm_\1", word.partition(":")[0])
-    return SERVED_BY.get(name, name)
+def asks_for_ptx(word: str) -> bool:
+    return word.endswith(("+ptx", "-virtual")) or word.startswith("compute_")
 
 
-def parse_gpu_targets(text: str) -> tuple[Target, ...]:
-    named = [target_name(word) for word in words(text)]
+def target_names(word: str) -> list[str]:
+    """Reads the spellings of nvcc (sm_90a), CMake (90-real), PyTorch (9.0+PTX, Hopper) and ROCm
+    (gfx942:sramecc+:xnack-). The names that it gives may be of no target."""
+    name = re.sub(r"(:.*|\+ptx|-real|-virtual)$", "", word)
+    if generation := [each for each in of_families("nvidia") if each.architecture == name]:
+        return [each.name for each in fewest_that_serve(generation)]
+    name = re.sub(r"^(?:sm_?|compute_)?(\d+)\.?(\d)[af]?$", r"sm_\1\2", name)
+    return [SERVED_BY.get(name, name)]
+
+
+def parse_gpu_targets(text: str, native: Sequence[str] = ()) -> tuple[Target, ...]:
+    """`native` is what that word stands for."""
+    named = [
+        name
+        for word in words(text)
+        for name in (native if word == "native" else target_names(word))
+    ]
     if set(named) == {"none"}:
         return ()
     for name in named:
         if name not in GPU_TARGETS:
             raise GeneratorError(
-                f"GPU_TARGETS cannot hold {name!r}; choose from {' '.join(GPU_TARGETS)}, "
-                "or give none by itself"
+                f"GPU_TARGETS cannot hold {name!r}; choose from {' '.join(GPU_TARGETS)} "
+                "native, or give none by itself"
             )
     targets = tuple(target for name, target in GPU_TARGETS.items() if name in named)
     if len({target.family for target in targets}) > 1:

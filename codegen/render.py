@@ -13,7 +13,7 @@ from codegen.matrix import COMBINATIONS, WARPGROUP, find_combination
 from codegen.model import Instance
 from codegen.operations import OPERATIONS
 from codegen.options import Options
-from codegen.render_matrix import cpp_row, describe_shapes, describe_types, row_notes
+from codegen.render_matrix import by_scales, cpp_row, describe_shapes, describe_types, row_notes
 from codegen.render_operations import by_header, c_values, schema, spell
 from codegen.targets import TARGETS
 
@@ -29,6 +29,8 @@ TEMPLATES = jinja2.Environment(
 def cpp_key(instance: Instance) -> str:
     """The instance's InstanceKey."""
     types = [f"DType::{dtype.name}" for dtype in instance.types.values()]
+    if instance.kernel.is_groupwise:
+        return f"InstanceKey({{{', '.join(types)}}}, ScaleFormats{{{{{{DType::none, 1, 1}}}}}})"
     scale_mode = f", {instance.scale_mode.cpp}" if instance.scale_mode else ""
     return f"InstanceKey({{{', '.join(types)}}}{scale_mode})"
 
@@ -54,12 +56,14 @@ def wgmma_headers() -> dict[str, str]:
     def registers(first: int, end: int) -> str:
         return "{" + ", ".join(f"%{number}" for number in range(first, end)) + "}"
 
-    return {
+    headers = {
         f"wgmma/n{width}.hpp": render(
             "wgmma.hpp", width=width, instructions=rows, registers=registers
         )
         for width, rows in by_width.items()
     }
+    includes = "".join(f'#include "generated/{path}"\n' for path in headers)
+    return headers | {"wgmma/all.hpp": f"// Generated from codegen/matrix.py.\n{includes}"}
 
 
 @cache
@@ -159,6 +163,7 @@ def render_build(legal: Sequence[Instance], options: Options) -> dict[str, str]:
             "matrix_table.hpp",
             table=COMBINATIONS,
             cpp_row=cpp_row,
+            by_scales=by_scales,
             describe_types=describe_types,
             describe_shapes=describe_shapes,
         ),

@@ -1,22 +1,31 @@
 """What the matrix templates need: C++ rows, compile-time messages, and who uses each row."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from itertools import groupby
+from collections.abc import Callable, Iterable, Sequence
 
 from codegen.matrix import COMBINATIONS, Combination, find_combination
 from codegen.model import Instance
 
 
 def cpp_row(row: Combination) -> str:
-    """The maximum sizes, the exact sizes and the four types."""
+    """The maximum sizes, the exact sizes, the four types and any scales."""
     sizes = (*row.shape, 0, 0, 0) if row.is_limit else (0, 0, 0, *row.shape)
     types = (f"matrix_type::{name}" for name in (row.a, row.b, row.sums, row.sums))
-    return ", ".join((*map(str, sizes), *types))
+    scales = (f"matrix_type::{row.scales.type}", str(row.scales.block)) if row.scales else ()
+    return ", ".join((*map(str, sizes), *types, *scales))
 
 
 def either(names: Iterable[str]) -> str:
     return "|".join(dict.fromkeys(names))
+
+
+def by_scales(describe: Callable[[Sequence[Combination]], str], rows: Sequence[Combination]) -> str:
+    """Describes the unscaled rows, and then those with each kind of scales."""
+    return "; ".join(
+        (f"with {scales}, " if scales else "")
+        + describe([row for row in rows if row.scales == scales])
+        for scales in dict.fromkeys(row.scales for row in rows)
+    )
 
 
 def describe_types(rows: Sequence[Combination]) -> str:
@@ -41,8 +50,11 @@ def describe_widths(widths: Sequence[int]) -> str:
 
 def describe_shapes(rows: Sequence[Combination]) -> str:
     """Such as "fp16|bf16: 16x8x16 64x{8,16,...,256}x16; fp64: 8x8x4"."""
+    by_type = defaultdict(list)
+    for row in rows:  # FP8 has fewer shapes beside e2m1, so those pairs count as e2m1's.
+        by_type[row.b if row.b == "e2m1" else row.a].append(row)
     types_by_shapes = defaultdict(list)
-    for a, alike in groupby(rows, key=lambda row: row.a):
+    for a, alike in by_type.items():
         widths = defaultdict(set)
         for row in alike:
             m, n, k = row.shape

@@ -40,11 +40,15 @@ else()
   target_sources(quantkernels PRIVATE gpu/arch/no_runtime.cpp)
 endif()
 
+if(QK_WGMMA_TARGETS)
+  target_sources(quantkernels PRIVATE gpu/hopper/gemm/plan.cpp)
+endif()
+
 # Most of a host file's time goes into its headers, so they are compiled together. The runtime
 # stays apart, with its vendor's macros, and so does the registry, which changes with every table.
 set_target_properties(quantkernels qk_tuning_file PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 set_source_files_properties(gpu/arch/runtime.cpp "${QK_GENERATED_DIR}/registry.cpp"
-  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  gpu/hopper/gemm/plan.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # One object library of instances per target.
 foreach(target IN LISTS QK_CPU_TARGETS QK_GPU_TARGETS)

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <sstream>
-#include <utility>
 
 #include "attention_options.hpp"
+#include "attention_work.hpp"
 #include "core/operation.hpp"
 
 namespace quantkernels::profiler {
@@ -15,44 +15,6 @@ using reference::AttentionCase;
 // The multiply-adds that the reference may spend on a sample: about half a second of one core.
 constexpr std::int64_t sample_budget = 1'000'000'000;
 constexpr std::int64_t fewest_sampled_rows = 16;
-
-/// The unmasked part of one head of a sequence.
-struct Visible {
-  double pairs;  ///< An area between diagonals, so that a square causal problem counts half.
-  double keys;
-};
-
-Visible visible_in_chunks(const AttentionArgs& args, std::int64_t queries, std::int64_t keys) {
-  const reference::AttentionInputs mask{.causal = args.causal,
-                                        .alignment = args.mask_alignment,
-                                        .window = args.window,
-                                        .chunk_size = args.chunk_size};
-  const reference::SequenceTokens sequence{0, {0, queries}, {0, keys}};
-  Visible all{};
-  for (std::int64_t query = 0, end = 0; query < queries; ++query) {
-    const reference::Tokens seen = mask.visible_keys(sequence, query);
-    all.pairs += seen.size();
-    all.keys += seen.end - std::max(seen.begin, std::exchange(end, seen.end));
-  }
-  return all;
-}
-
-Visible visible_part(const AttentionArgs& args, double queries, double keys) {
-  const auto area_before = [&](double shift) {
-    const auto integral = [&](double end) {
-      const double rising = std::clamp(end, 0.0, keys);
-      return rising * rising / 2 + std::max(end - keys, 0.0) * keys;
-    };
-    return integral(queries + shift) - integral(shift);
-  };
-  const Window window = args.window.value_or(Window{});
-  const double diagonal = args.mask_alignment == MaskAlignment::top_left ? 0 : keys - queries;
-  const double right = args.causal ? 0 : window.right;
-  const double first = window.left < 0 ? -queries : std::max(diagonal - window.left, -queries);
-  const double last = right < 0 ? keys : std::min(diagonal + right, keys);
-  const double span = std::clamp(last + queries, 0.0, keys) - std::clamp(first, 0.0, keys);
-  return {area_before(last) - area_before(first - 1), queries == 0 ? 0 : span};
-}
 
 /// The same shape, with each batch or page stored heads first.
 Tensor heads_first(const Tensor& dense) {
@@ -107,17 +69,7 @@ class Attention : public Operation {
   /// The traffic is the part of k and v that some query attends to.
   Work work() const override {
     const AttentionArgs args = reference::describe(problem_);
-    const bool is_even = problem_.query_lengths.empty() && problem_.key_lengths.empty();
-    const double copies = is_even ? problem_.batches : 1;
-    Visible all{};
-    for (std::int64_t index = 0; index < (is_even ? 1 : problem_.sequences()); ++index) {
-      const std::int64_t queries = problem_.queries_of(index);
-      const std::int64_t keys = problem_.keys_of(index);
-      const Visible own = args.chunk_size != 0 ? visible_in_chunks(args, queries, keys)
-                                               : visible_part(args, queries, keys);
-      all.pairs += copies * own.pairs;
-      all.keys += copies * own.keys;
-    }
+    const Visible all = visible_part(problem_);
     const double key_bytes = 1.0 * problem_.head_size * size_of(args.k.values.dtype());
     const double value_bytes = 1.0 * problem_.value_size * size_of(args.v.values.dtype());
     Work work =
@@ -172,7 +124,7 @@ class Attention : public Operation {
     return Call(args);
   }
 
-  AttentionOptions options_;
+  AttentionOptions options_{DType::e4m3};
   bool is_fast_ = false;
 
   AttentionCase problem_;

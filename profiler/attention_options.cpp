@@ -107,6 +107,7 @@ void AttentionOptions::declare_logits(Options& options) {
   options.size("--window-right", window_right_, "Keys after the diagonal. Default: all");
   options.size("--chunk-size", given_.chunk_size, "Chunked attention; 0 is none");
   options.size("--softcap", softcap_, "The soft cap on the logits; 0 is none");
+  options.size("--dropout-percent", given_.dropout_percent, "Of the probabilities");
   options.word("--bias", given_.bias_axes, {"k", "bk", "qk", "bqk", "hqk", "bhqk"},
                "Add a bias that varies along these of batch, head, query and key");
   options.type("--bias-type", given_.bias_type, accepted::attention::bias, "Of the bias");

@@ -13,6 +13,8 @@ namespace quantkernels::profiler {
 
 class AttentionOptions {
  public:
+  explicit AttentionOptions(DType usual_type) { given_.type = usual_type; }
+
   void declare(Options& options);
   /// Throws std::invalid_argument if the options contradict each other.
   reference::AttentionCase problem() const;
@@ -29,7 +31,6 @@ class AttentionOptions {
   reference::AttentionCase given_{.queries = 1024,
                                   .heads = 8,
                                   .head_size = 128,
-                                  .type = DType::e4m3,
                                   .out_type = DType::none,
                                   .has_lse = false,
                                   .q = {.headroom_octaves = 1},

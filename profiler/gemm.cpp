@@ -43,11 +43,12 @@ class Gemm : public Operation {
     options.type("--type", a_type_, accepted::gemm::a, "Of a");
     options.type("--b-type", b_type_, accepted::gemm::b, "Default: --type");
     options.word("--scale", scale_, {"no_scale", "pertensor", "rowwise", "blockscale", "groupwise"},
-                 "Default: pertensor for an 8-bit b, or else no_scale");
-    options.word("--scale-block", scale_block_, {"32", "64", "128"},
+                 "Default: groupwise for a 4-bit b, pertensor for an 8-bit one, or else no_scale");
+    options.word("--scale-block", scale_block_, {"16", "32", "64", "128"},
                  "How much of K shares a block's scale");
-    options.type("--scale-type", scale_type_, {DType::fp32, DType::fp16, DType::bf16},
-                 "Of a's and b's scales");
+    options.type("--scale-type", scale_type_, accepted::gemm::scales, "Of a's and b's scales");
+    options.flag("--zero-points", has_zero_points_, "Give an int4 or int8 b zero points");
+    options.flag("--k-order", has_k_order_, "Permute a's columns, as GPTQ's activation order does");
     options.type("--out-type", out_type_, accepted::gemm::out,
                  "Default: --type; for an 8-bit type bf16, or fp32 in a build without it");
     options.flag("--offsets", has_offsets_, "MoE: divide a's rows unevenly among the groups");
@@ -73,6 +74,7 @@ class Gemm : public Operation {
   void complete() override {
     const bool has_bf16 = build_info().dtypes.find("bf16") != std::string_view::npos;
     if (b_type_ == DType::none) b_type_ = a_type_;
+    if (scale_.empty() && is_four_bit(b_type_)) scale_ = "groupwise";
     if (scale_.empty()) scale_ = format_of(b_type_).is_quantized ? "pertensor" : "no_scale";
     if (out_type_ == DType::none && !format_of(a_type_).is_quantized) out_type_ = a_type_;
     if (out_type_ == DType::none) out_type_ = has_bf16 ? DType::bf16 : DType::fp32;
@@ -92,7 +94,8 @@ class Gemm : public Operation {
          << flag(transposes_b_, " transposed") << " " << scale_;
     if (std::stoi(scale_block_) != gemm_scale_block) text << " per " << scale_block_;
     if (scale_type_ != DType::fp32) text << " in " << to_string(scale_type_);
-    text << flag(has_row_major_scales_, " row-major") << " to " << to_string(out_type_)
+    text << flag(has_row_major_scales_, " row-major") << flag(has_zero_points_, " with zero points")
+         << flag(has_k_order_, " reordered") << " to " << to_string(out_type_)
          << flag(has_bias_, ", bias") << flag(accumulates_, ", accumulating")
          << flag(is_fast_, ", fast sums") << flag(is_invariant_, ", batch invariant")
          << flag(allows_tf32_, ", tf32") << flag(are_scales_given_, ", given scale");
@@ -109,7 +112,7 @@ class Gemm : public Operation {
     const double groups_used = std::ssize(sizes) - std::ranges::count(sizes, 0);
     const double b_rows = (shares_b_ ? std::min(groups_used, 1.0) : groups_used) * n_;
     Work work = Work::flops(2 * rows * n_ * k_);
-    work.traffic = (rows * size_of(a_type_) + b_rows * size_of(b_type_)) * k_ +
+    work.traffic = rows * storage_bytes(a_type_, k_) + b_rows * storage_bytes(b_type_, k_) +
                    rows * out_columns() * size_of(out_type_) * (accumulates_ ? 2 : 1);
     return work;
   }
@@ -117,14 +120,13 @@ class Gemm : public Operation {
   void prepare(Coverage coverage) override {
     const GemmArgs args = described();
     const auto draw = [](const Operand& like, std::uint64_t seed) {
-      if (like.values.dtype() == DType::none) return HostOperand();
-      return reference::random_gemm_operand(like.values.dtype(), like.values.shape(), like.block,
-                                            seed, {.headroom_octaves = 1}, like.scales.dtype());
+      return reference::random_gemm_operand(like, seed, {.headroom_octaves = 1});
     };
     inputs_ = {.a = draw(args.a, 1),
                .b = draw(args.b, 2),
                .bias = draw(args.bias, 3).values,
                .addend = draw(accumulates_ ? args.out : Operand(), 4).values,
+               .k_order = reference::random_k_order(args.k_order, 6),
                .fast_accumulate = is_fast_,
                .allow_tf32 = allows_tf32_,
                .activation = args.activation,
@@ -151,6 +153,8 @@ class Gemm : public Operation {
          {std::pair{&args.a, &inputs_.a}, {&args.b, &inputs_.b}}) {
       operand->values = place_like(operand->values, contents->values, tensors);
       operand->scales = place_like(operand->scales, contents->scales, tensors);
+      operand->extension = {
+          place_like(operand->extension.zero_points(), contents->zero_points, tensors), {}};
     }
     args.out.values =
         accumulates_ ? tensors.updated(inputs_.addend) : tensors.output(args.out.values);
@@ -159,6 +163,7 @@ class Gemm : public Operation {
     args.bias = tensors.input(inputs_.bias);
     args.group_offsets = tensors.input(reference::tensor_of(inputs_.group_offsets));
     args.row_counts = tensors.input(reference::tensor_of(inputs_.row_counts));
+    args.k_order = tensors.input(inputs_.k_order);
     return Call(args);
   }
 
@@ -193,10 +198,11 @@ class Gemm : public Operation {
     const Dims shape = is_stack ? Dims{groups_, rows, k_} : Dims{rows, k_};
     const Tensor values =
         is_transposed ? column_major(nullptr, type, shape) : Tensor(nullptr, type, shape);
-    if (scale_ == "no_scale" || size_of(type) > size_of(b_type_)) return values;
+    if (scale_ == "no_scale" || (type != b_type_ && !format_of(type).is_quantized)) return values;
     if (scale_ == "pertensor") block_rows = 0;
+    const int least = is_four_bit(b_type_) && type != b_type_ ? 32 : 0;  // a has no blocks of 16.
     const std::int64_t depth =
-        scale_ == "pertensor" || scale_ == "rowwise" ? 0 : std::stoi(scale_block_);
+        scale_ == "pertensor" || scale_ == "rowwise" ? 0 : std::max(std::stoi(scale_block_), least);
     const Dims block = is_stack ? Dims{1, block_rows, depth} : Dims{block_rows, depth};
     const Dims counts = scales_shape(shape, block);
     const bool is_column_major = block_rows == 1 && depth != 0 && !has_row_major_scales_;
@@ -204,6 +210,15 @@ class Gemm : public Operation {
             is_column_major ? column_major(nullptr, scale_type_, counts)
                             : Tensor(nullptr, scale_type_, counts),
             block};
+  }
+
+  Operand weights() const {
+    Operand b = input(b_type_, has_offsets_ || (is_batch() && !shares_b_), n_, transposes_b_,
+                      scale_ == "blockscale" ? gemm_scale_block : 1);
+    if (has_zero_points_) {
+      b.extension = {{nullptr, DType::int8, b.scales.shape(), b.scales.strides()}, {}};
+    }
+    return b;
   }
 
   Operand output() const {
@@ -222,8 +237,7 @@ class Gemm : public Operation {
     };
     return {
         .a = input(a_type_, is_batch(), m_, transposes_a_, 1),
-        .b = input(b_type_, has_offsets_ || (is_batch() && !shares_b_), n_, transposes_b_,
-                   scale_ == "blockscale" ? gemm_scale_block : 1),
+        .b = weights(),
         .out = output(),
         .bias = list_if(has_bias_, format_of(out_type_).is_quantized ? DType::fp32 : out_type_, n_),
         .group_offsets = list_if(has_offsets_, DType::int32, std::min(groups_, INT64_MAX - 1) + 1),
@@ -234,7 +248,8 @@ class Gemm : public Operation {
         .allow_tf32 = allows_tf32_,
         .activation = named<Activation>(activation_),
         .gate = named<GateLayout>(gate_),
-        .scales_given = are_scales_given_};
+        .scales_given = are_scales_given_,
+        .k_order = list_if(has_k_order_, DType::int32, k_)};
   }
 
   std::int64_t m_ = 1024;
@@ -250,6 +265,8 @@ class Gemm : public Operation {
   std::string activation_ = "none";
   std::string gate_ = "none";
   bool are_scales_given_ = false;
+  bool has_zero_points_ = false;
+  bool has_k_order_ = false;
   bool has_offsets_ = false;
   bool has_counts_ = false;
   bool shares_b_ = false;

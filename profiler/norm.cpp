@@ -38,6 +38,7 @@ class Norm : public Operation {
     options.sizes("--block", case_.block, "One size for each axis; 0 is all. Default: no scales");
     options.flag("--scales-given", case_.scales_given, "Read the scales instead of computing them");
     options.flag("--pow2", case_.pow2, "Round each scale up to a power of two");
+    options.size("--hadamard", case_.hadamard, "Rotate each 32, 64 or 128 columns before the cast");
     options.flag("--amax", case_.has_amax, "Store the output's largest magnitude");
   }
 

@@ -8,7 +8,7 @@ namespace {
 class QuantMax : public Conversion {
  public:
   void declare(Options& options) override {
-    declare_types(options, "--type", "--out-type");
+    declare_types(options, "--type", "--out-type", accepted::quant_max::output);
     declare_cast(options);
     options.flag("--accumulate-amax", accumulates_, "Fold amax into the value already there");
   }

@@ -17,6 +17,10 @@ class Quantize : public Conversion {
     options.word("--activation", activation_, {"none", "silu", "gelu", "gelu_tanh"},
                  "Applied to the input first");
     options.flag("--up", has_up_, "Multiply the activation by a second tensor");
+    options.size("--hadamard", hadamard_, "Rotate each 32, 64 or 128 columns before the cast");
+    options.word("--scale-rounding", groupwise_.scale_rounding, {"up", "floor"}, "Of e8m0 scales");
+    options.flag("--tensor-scale-given", tensor_scale_given_,
+                 "Read the tensor scale instead of computing it");
   }
 
   void complete() override {
@@ -33,8 +37,9 @@ class Quantize : public Conversion {
 
   std::string summary() const override {
     return summary_of(real_, format_) + (scales_given_ ? ", scales given" : "") +
-           (pow2_ ? ", pow2" : "") + (activation_ != "none" ? ", " + activation_ : "") +
-           (has_up_ ? " times up" : "");
+           (tensor_scale_given_ ? ", tensor scale given" : "") + (pow2_ ? ", pow2" : "") +
+           (activation_ != "none" ? ", " + activation_ : "") + (has_up_ ? " times up" : "") +
+           (hadamard_ != 0 ? ", Hadamard " + std::to_string(hadamard_) : "");
   }
 
   Call describe() const override { return Call(described()); }
@@ -43,8 +48,10 @@ class Quantize : public Conversion {
   void prepare(Coverage coverage) override {
     input_ = reference::random_tensor(real_, shape_, 1);
     if (has_up_) up_ = reference::random_tensor(real_, shape_, 2);
-    if (coverage == Coverage::none && !scales_given_) return;
-    const HostTensor real = defined_activation(activation(), input_, up_);
+    if (coverage == Coverage::none && !scales_given_ && !tensor_scale_given_) return;
+    if (is_groupwise()) return expect(groupwise_operand(input_));
+    const HostTensor real =
+        defined_rotation(defined_activation(activation(), input_, up_), hadamard_);
     expect(real, blocking_);
     if (copy_blocking_.has_scales()) {
       expect(with_last_axes_swapped(real), copy_blocking_);
@@ -59,12 +66,15 @@ class Quantize : public Conversion {
     args.up = tensors.input(up_);
     args.cu_seqlens = tensors.input(cu_seqlens());
     std::size_t next_given = 0;
+    const auto placed = [&](const Tensor& like, bool is_given) {
+      if (like.dtype() == DType::none) return like;
+      return is_given ? tensors.input(given_[next_given++]) : tensors.output(like);
+    };
     for (Operand* output : {&args.output, &args.transposed}) {
-      if (output->values.dtype() == DType::none) continue;
-      output->values = tensors.output(output->values);
-      if (output->scales.dtype() == DType::none) continue;
-      output->scales =
-          scales_given_ ? tensors.input(given_[next_given++]) : tensors.output(output->scales);
+      output->values = placed(output->values, false);
+      output->scales = placed(output->scales, scales_given_);
+      output->extension = {placed(output->extension.zero_points(), scales_given_),
+                           placed(output->extension.tensor_scale(), reads_tensor_scale())};
     }
     return Call(args);
   }
@@ -78,6 +88,16 @@ class Quantize : public Conversion {
     if (blocking.has_scales()) (scales_given_ ? given_ : want_).push_back(scales);
   }
 
+  void expect(const HostOperand& operand) {
+    want_.push_back(operand.values);
+    for (const HostTensor* part : {&operand.scales, &operand.zero_points, &operand.tensor_scale}) {
+      const bool is_given = part == &operand.tensor_scale ? reads_tensor_scale() : scales_given_;
+      if (part->is_present()) (is_given ? given_ : want_).push_back(*part);
+    }
+  }
+
+  bool reads_tensor_scale() const { return scales_given_ || tensor_scale_given_; }
+
   QuantizeArgs described() const {
     return {.input = real_tensor(),
             .output = operand(shape_, blocking_),
@@ -88,15 +108,20 @@ class Quantize : public Conversion {
             .activation = activation(),
             .up = has_up_ ? real_tensor() : Tensor(),
             .transposed = is_transposed_ ? operand(swapped_shape(), copy_blocking_) : Operand(),
-            .cu_seqlens = tensor_like(cu_seqlens())};
+            .cu_seqlens = tensor_like(cu_seqlens()),
+            .hadamard = hadamard_,
+            .scale_rounding = named<ScaleRounding>(groupwise_.scale_rounding),
+            .tensor_scale_given = tensor_scale_given_};
   }
 
   Dims copy_block_;
   Blocking copy_blocking_;
   bool scales_given_ = false;
+  bool tensor_scale_given_ = false;
   bool pow2_ = false;
   std::string activation_ = "none";
   bool has_up_ = false;
+  std::int64_t hadamard_ = 0;
 
   HostTensor up_;
   std::vector<HostTensor> given_;
@@ -118,24 +143,29 @@ class Dequantize : public Conversion {
 
   void prepare(Coverage coverage) override {
     const HostTensor real = reference::random_tensor(real_, shape_, 1);
-    scales_ = computed_scales(real, blocking_, format_, 0, false);
-    input_ = quantized(real, blocking_, scales_, format_, cast());
-    if (coverage != Coverage::none) want_ = {dequantized(input_, blocking_, scales_, real_)};
+    if (is_groupwise()) {
+      operand_ = groupwise_operand(real);
+      if (coverage != Coverage::none) want_ = {dequantized(operand_, real_)};
+      return;
+    }
+    const HostTensor scales = computed_scales(real, blocking_, format_, 0, false);
+    operand_ = {quantized(real, blocking_, scales, format_, cast()), scales, blocking_.block};
+    if (coverage != Coverage::none)
+      want_ = {dequantized(operand_.values, blocking_, scales, real_)};
   }
 
   Call place(TensorSet& tensors) const override {
-    return Call(
-        DequantizeArgs{.input = {tensors.input(input_), tensors.input(scales_), blocking_.block},
-                       .output = tensors.output(real_tensor()),
-                       .cu_seqlens = tensors.input(cu_seqlens())});
+    return Call(DequantizeArgs{.input = tensors.input(operand_),
+                               .output = tensors.output(real_tensor()),
+                               .cu_seqlens = tensors.input(cu_seqlens())});
   }
 
  private:
-  HostTensor scales_;
+  HostOperand operand_;
 };
 
-const Registration<Quantize> quantize("quantize", "Real values to 8 bits, with scales");
-const Registration<Dequantize> dequantize("dequantize", "8 bits and scales to real values");
+const Registration<Quantize> quantize("quantize", "Real values to 8 or 4 bits, with scales");
+const Registration<Dequantize> dequantize("dequantize", "8 or 4 bits and scales to real values");
 
 }  // namespace
 }  // namespace quantkernels::profiler

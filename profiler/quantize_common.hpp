@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "core/operation.hpp"
+#include "groupwise.hpp"
 #include "reference/quantize.hpp"
 #include "reference/random.hpp"
 
@@ -45,9 +46,9 @@ inline reference::Accuracy compare_bits(std::span<const HostTensor> outputs,
     if (outputs[which] == want[which] || !accuracy.fault.empty()) continue;
     const auto bytes = want[which].bytes();
     const auto offset = std::ranges::mismatch(bytes, outputs[which].bytes()).in1 - bytes.begin();
-    accuracy.fault = "the " + std::string(to_string(want[which].dtype())) +
-                     " output differs at element " +
-                     std::to_string(offset / size_of(want[which].dtype()));
+    const DType type = want[which].dtype();
+    accuracy.fault = "the " + std::string(to_string(type)) + " output differs at element " +
+                     std::to_string(offset * 8 / format_of(type).bits);
   }
   return accuracy;
 }
@@ -77,17 +78,19 @@ class Conversion : public Operation {
  protected:
   static constexpr std::int64_t max_sequences = 1 << 24;
 
-  void declare_types(Options& options, const char* real_option, const char* format_option) {
+  void declare_types(Options& options, const char* real_option, const char* format_option,
+                     std::initializer_list<DType> formats = accepted::quantize::output) {
     options.sizes("--shape", shape_, "Of the tensor");
     options.type(real_option, real_, accepted::quantize::input,
                  "Default: bf16, or fp32 in a build without it");
-    options.type(format_option, format_, accepted::quantize::output, "The 8-bit type");
+    options.type(format_option, format_, formats, "Of the codes");
   }
 
   void declare_blocks(Options& options) {
     options.sizes("--block", blocking_.block,
                   "One size for each axis; 0 is all. Default: no scales");
     options.size("--sequences", sequences_, "Varlen: this many equal sequences along axis 0");
+    groupwise_.declare(options);
   }
 
   void declare_cast(Options& options) {
@@ -101,6 +104,7 @@ class Conversion : public Operation {
     std::ostringstream text;
     text << joined(shape_) << " " << to_string(from) << " to " << to_string(to);
     if (blocking_.has_scales()) text << ", blocks of " << joined(blocking_.block);
+    text << groupwise_.summary();
     if (sequences_ > 0) text << ", " << sequences_ << " sequences";
     text << (rounding_ == "hybrid" ? ", hybrid" : "") << (is_transposed_ ? ", transposed too" : "");
     return text.str();
@@ -108,14 +112,24 @@ class Conversion : public Operation {
 
   /// Each input once and each output once, without the scales.
   Work traffic(int real_tensors) const {
-    const int bytes = real_tensors * size_of(real_) + (is_transposed_ ? 2 : 1);
+    const double bytes = real_tensors * size_of(real_) + (is_transposed_         ? 2
+                                                          : is_four_bit(format_) ? 0.5
+                                                                                 : 1);
     return Work::bytes(static_cast<double>(shape_.product()) * bytes);
   }
 
   Operand operand(const Dims& shape, const Blocking& blocking) const {
     const Tensor codes(nullptr, format_, shape);
-    if (!blocking.has_scales()) return codes;
-    return {codes, {nullptr, DType::fp32, blocking.scales_shape(shape)}, blocking.block};
+    if (!blocking.has_scales()) return groupwise_.extended(codes);
+    return groupwise_.extended(
+        {codes, {nullptr, DType::fp32, blocking.scales_shape(shape)}, blocking.block});
+  }
+
+  bool is_groupwise() const { return groupwise_.apply_to(format_); }
+
+  HostOperand groupwise_operand(const HostTensor& real) const {
+    const reference::Recipe recipe = groupwise_.recipe(format_, shape_, blocking_.block);
+    return quantized(real, recipe, computed_tensor_scale(real, recipe));
   }
 
   Dims swapped_shape() const {
@@ -135,6 +149,7 @@ class Conversion : public Operation {
 
   Dims shape_{4096, 4096};
   Blocking blocking_;
+  GroupwiseOptions groupwise_;
   std::int64_t sequences_ = 0;
   DType real_ = DType::none;
   DType format_ = DType::e4m3;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "quantkernels/append_kv.hpp"
-#include "reference/head_rows.hpp"
+#include "reference/trial.hpp"
 
 namespace quantkernels::reference {
 

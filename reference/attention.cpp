@@ -71,8 +71,7 @@ void compute(const AttentionInputs& inputs, Run& run, std::int64_t first_row) {
   const std::int64_t count = std::min(rows_per_task, std::ssize(run.rows) - first_row);
   const std::span rows = std::span(run.rows).subspan(first_row, count);
   const std::int64_t kv_head = run.head / (inputs.heads() / inputs.kv_heads());
-  const double scale =
-      inputs.softmax_scale ? *inputs.softmax_scale : 1 / std::sqrt(inputs.head_size());
+  const double scale = inputs.scale();
   const double sink = inputs.sinks.is_present() ? inputs.sinks.get(run.head) : -infinity;
 
   std::vector<Query> queries;
@@ -105,7 +104,11 @@ void compute(const AttentionInputs& inputs, Run& run, std::int64_t first_row) {
     for (std::int64_t row = 0; row < count; ++row) {
       const Query& query = queries[row];
       if (!query.seen.contains(token) || !rows[row].sees_keys) continue;
-      add_multiple(rows[row].out, query.scores[token - query.seen.begin], value);
+      const double kept =
+          inputs.dropout.probability == 0
+              ? 1
+              : inputs.dropout_factor({run.sequence.index, run.head, query.index, token});
+      add_multiple(rows[row].out, kept * query.scores[token - query.seen.begin], value);
     }
   }
 }

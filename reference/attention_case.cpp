@@ -112,6 +112,9 @@ void describe_logits(const AttentionCase& problem, const Dims& bias_shape, Atten
   args.chunk_size = problem.chunk_size;
   args.softmax_scale = problem.softmax_scale;
   args.softcap = problem.softcap;
+  args.dropout = {.probability = static_cast<double>(problem.dropout_percent) / 100,
+                  .seed = ~problem.seed,
+                  .offset = problem.seed << 32U | 5U};
   args.bias = bias_of(problem, bias_shape);
   if (problem.alibi != Scaling::none) {
     const bool is_shared = problem.alibi == Scaling::head;
@@ -247,6 +250,7 @@ std::ostream& operator<<(std::ostream& stream, const AttentionCase& problem) {
   fields.add("top left", problem.is_top_left);
   fields.add("softmax_scale", problem.softmax_scale);
   fields.add("softcap", problem.softcap);
+  fields.add("dropout percent", problem.dropout_percent);
   fields.add("bias along", problem.bias_axes);
   fields.add("bias in", problem.bias_axes.empty() ? DType::none : problem.bias_type);
   fields.add("-inf in the bias", problem.bias_hides);

@@ -62,6 +62,7 @@ struct AttentionCase {
   Scaling alibi = Scaling::none;  ///< This and the next are by head, or by batch and head.
   Scaling k_mean = Scaling::none;
   bool has_sinks = false;
+  std::int64_t dropout_percent = 0;
   bool batch_invariant = false;
 
   DType type = DType::none;        ///< Q's

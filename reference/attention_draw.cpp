@@ -216,6 +216,7 @@ AttentionInputs draw_inputs(const AttentionCase& problem) {
                          .window = args.window,
                          .chunk_size = args.chunk_size,
                          .softcap = args.softcap,
+                         .dropout = args.dropout,
                          .cu_seqlens_q = blank(args.cu_seqlens_q),
                          .cu_seqlens_k = blank(args.cu_seqlens_k),
                          .q_lengths = blank(args.q_lengths),

@@ -1,7 +1,10 @@
 #include "reference/attention_inputs.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
+
+#include "reference/philox.hpp"
 
 namespace quantkernels::reference {
 namespace {
@@ -184,7 +187,20 @@ AttentionArgs AttentionInputs::options(
           .batch_invariant = batch_invariant,
           .q_lengths = place(q_lengths),
           .left_padding = place(left_padding),
-          .chunk_size = chunk_size};
+          .chunk_size = chunk_size,
+          .dropout = dropout};
+}
+
+double AttentionInputs::scale() const {
+  return softmax_scale ? *softmax_scale : 1 / std::sqrt(head_size());
+}
+
+double AttentionInputs::dropout_factor(const Dims& position) const {
+  if (dropout.probability == 0) return 1;
+  const bool is_kept =
+      attention_dropout_bits(dropout.seed, dropout.offset, position[0], position[1], position[2],
+                             position[3]) >= std::round(dropout.probability * 65536);
+  return is_kept ? 1 / (1 - dropout.probability) : 0;
 }
 
 Operand first_columns(const Operand& k, std::int64_t size) {

@@ -40,6 +40,7 @@ struct AttentionInputs {
   std::optional<Window> window{};
   std::int64_t chunk_size = 0;
   float softcap = 0;
+  Dropout dropout{};  ///< Without its tensors
   HostTensor bias{};
   HostTensor alibi_slopes{};
   HostTensor sinks{};
@@ -66,6 +67,7 @@ struct AttentionInputs {
   std::int64_t kv_heads() const;
   std::int64_t head_size() const;
   std::int64_t value_size() const;
+  double scale() const;
   Dims out_shape() const;
   Dims lse_shape() const;
 
@@ -77,6 +79,8 @@ struct AttentionInputs {
   Tokens visible_keys(const SequenceTokens& sequence, std::int64_t query) const;
   /// What is added to the logit at [batch, head, query, key].
   double bias_at(const Dims& position) const;
+  /// What dropout multiplies the probability at such a position by.
+  double dropout_factor(const Dims& position) const;
   /// A key's number among all the tokens of k, across its batches or pages.
   std::int64_t slot_of(const SequenceTokens& sequence, std::int64_t key) const;
 

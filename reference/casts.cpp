@@ -37,12 +37,19 @@ double hif8_size(int code) {
                     (exponent.starts_with('1') ? -distance : distance) - std::ssize(mantissa));
 }
 
-bool has_negative_zero(DType format) { return format == DType::e4m3 || format == DType::e5m2; }
+bool has_negative_zero(DType format) {
+  return format == DType::e4m3 || format == DType::e5m2 || format == DType::e2m1;
+}
+
+int sign_bit(DType format) { return is_four_bit(format) ? 0x8 : 0x80; }
 
 }  // namespace
 
 double code_value(DType format, std::uint8_t code) {
   if (format == DType::int8) return static_cast<std::int8_t>(code);
+  if (format == DType::int4) return code < 8 ? code : code - 16;
+  if (format == DType::e2m1) return (code < 8 ? 1 : -1) * binary_size(code % 8, 1, 1);
+  if (format == DType::e8m0) return code == 255 ? nan : std::ldexp(1, code - 127);
   if (code == 0x80 && !has_negative_zero(format)) return nan;
   const double sign = code >= 0x80 ? -1 : 1;
   const int size = code % 0x80;
@@ -59,7 +66,8 @@ double code_value(DType format, std::uint8_t code) {
 Cast::Cast(DType format, bool is_hybrid, bool nan_to_zero)
     : format_(format), is_hybrid_(is_hybrid), nan_to_zero_(nan_to_zero) {
   std::map<double, std::uint8_t> sorted;
-  for (std::uint8_t code = 0; code < 0x80; ++code) {
+  const auto first_negative = static_cast<std::uint8_t>(sign_bit(format));
+  for (std::uint8_t code = 0; code < first_negative; ++code) {
     if (const double size = code_value(format, code); std::isfinite(size)) sorted[size] = code;
   }
   for (const auto& [size, code] : sorted) {
@@ -69,16 +77,19 @@ Cast::Cast(DType format, bool is_hybrid, bool nan_to_zero)
 }
 
 std::uint8_t Cast::operator()(float value) const {
+  const bool is_integer = format_ == DType::int8 || format_ == DType::int4;
   if (std::isnan(value)) {
-    return nan_to_zero_ || format_ == DType::int8 ? 0 : has_negative_zero(format_) ? 0x7F : 0x80;
+    if (nan_to_zero_ || is_integer || format_ == DType::e2m1) return 0;
+    return has_negative_zero(format_) ? 0x7F : 0x80;
   }
-  if (format_ == DType::int8) {
-    return static_cast<std::uint8_t>(std::lrint(std::clamp(value, -128.0F, 127.0F)));
+  if (is_integer) {
+    const auto code = std::lrint(std::clamp<double>(value, -largest() - 1, largest()));
+    return static_cast<std::uint8_t>(code < 0 ? code + 2L * sign_bit(format_) : code);
   }
   std::size_t index = std::ranges::upper_bound(sizes_, std::abs(value)) - sizes_.begin() - 1;
   if (index + 1 < sizes_.size() && rounds_up(value, index)) ++index;
   const bool is_signed = std::signbit(value) && (index > 0 || has_negative_zero(format_));
-  return codes_[index] + (is_signed ? 0x80 : 0);
+  return codes_[index] + (is_signed ? sign_bit(format_) : 0);
 }
 
 bool Cast::rounds_up(float value, std::size_t below) const {

@@ -1,5 +1,5 @@
-// The 8-bit formats from their written definitions, sharing no code with the library: a table of
-// values, and casts that search it in float64.
+// The 8-bit and 4-bit formats from their written definitions, sharing no code with the library: a
+// table of values, and casts that search it in float64.
 #pragma once
 
 #include <cstdint>

@@ -1,6 +1,7 @@
 #include "reference/gemm.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <optional>
@@ -41,6 +42,10 @@ double dot(const double* a, const double* b, std::int64_t size) {
   return low + high;
 }
 
+double length(const double* vector, std::int64_t size) {
+  return std::sqrt(dot(vector, vector, size));
+}
+
 void round_to_type(DType dtype, std::span<double> values) {
   if (dtype == DType::fp64) return;
   if (dtype == DType::int32) {
@@ -50,12 +55,6 @@ void round_to_type(DType dtype, std::span<double> values) {
   HostTensor rounded(dtype, {std::ssize(values)});
   rounded.write(0, std::vector<float>(values.begin(), values.end()));
   rounded.read(0, values);
-}
-
-double gated(Activation activation, double gate, double up) {
-  if (activation != Activation::clamped_swiglu) return activation_of(activation, gate) * up;
-  gate = std::min(gate, 7.0);
-  return (std::clamp(up, -7.0, 7.0) + 1) * gate / (1 + std::exp(-1.702 * gate));
 }
 
 /// An 8-bit out, and what rounding and saturation explain of its distance from a value.
@@ -120,15 +119,26 @@ std::vector<std::int64_t> GemmInputs::groups_of_rows() const {
   return groups;
 }
 
-HostOperand random_gemm_operand(DType dtype, const Dims& shape, const Dims& block,
-                                std::uint64_t seed, Distribution distribution, DType scale_type) {
-  if ((dtype == DType::int8 && block.size() == 0) || dtype == DType::int32) {
+HostOperand random_gemm_operand(const Operand& like, std::uint64_t seed,
+                                Distribution distribution) {
+  const DType dtype = like.values.dtype();
+  if (dtype == DType::none) return {};
+  if ((dtype == DType::int8 && like.block.size() == 0) || dtype == DType::int32) {
     distribution.mean *= 32;
     distribution.spread *= 32;
   }
-  HostOperand operand = random_operand(dtype, shape, block, seed, distribution);
+  // More would leave most codes 0.
+  if (is_four_bit(dtype))
+    distribution.headroom_octaves = std::min(distribution.headroom_octaves, 1.0F);
+  HostOperand operand = random_operand(dtype, like.values.shape(), like.block, seed, distribution);
   if (operand.scales.is_present()) {
-    operand.scales = tensor_of(scale_type, operand.scales.shape(), floats_of(operand.scales));
+    operand.scales = tensor_of(like.scales.dtype(), like.scales.shape(), floats_of(operand.scales));
+  }
+  if (const Tensor points = like.extension.zero_points(); points.dtype() != DType::none) {
+    operand.zero_points = random_tensor(DType::int8, points.shape(), ~seed, {.spread = 3});
+  }
+  if (const Tensor whole = like.extension.tensor_scale(); whole.dtype() != DType::none) {
+    operand.tensor_scale = random_tensor(DType::fp32, whole.shape(), ~seed, {0.7F, 0.1F});
   }
   if (dtype != DType::fp64) return operand;
   Random random(seed);
@@ -136,6 +146,19 @@ HostOperand random_gemm_operand(DType dtype, const Dims& shape, const Dims& bloc
     operand.values.set(index, operand.values.get(index) * (1 + 0x1p-20 * random.fraction()));
   }
   return operand;
+}
+
+HostTensor random_k_order(const Tensor& like, std::uint64_t seed) {
+  if (like.dtype() == DType::none) return {};
+  HostTensor order(like.dtype(), like.shape());
+  const std::int64_t k = like.shape()[like.rank() - 1];
+  Random random(seed);
+  for (std::int64_t index = 0; index < order.size(); ++index) {
+    const std::int64_t other = index - random.between(0, index % k);
+    order.set_integer(index, std::llround(order.get(other)));
+    order.set_integer(other, index % k);
+  }
+  return order;
 }
 
 double gemm_bound(const GemmInputs& inputs, DType out_type) {
@@ -146,6 +169,8 @@ double gemm_bound(const GemmInputs& inputs, DType out_type) {
       case DType::fp64: return 1e-13;
       case DType::fp32: return inputs.allow_tf32 ? 1e-3 * past(8192) : 1e-5;
       case DType::int8: return 1e-5;
+      case DType::int4:
+      case DType::e2m1: return size_of(inputs.a.values.dtype()) == 1 ? 1e-3 : 4e-3;
       case DType::fp16:
       case DType::bf16: return 1e-4 * past(8192);
       // fast_accumulate promises no bound. This one tells its drift from a fault.
@@ -180,6 +205,7 @@ GemmReference::GemmReference(const GemmInputs& inputs, std::int64_t budget)
     columns_.push_back(is_interleaved ? 2 * column + 1 : inputs.out_columns() + column);
   }
   values_.resize(rows_.size() * columns_.size());
+  ceilings_.resize(values_.size());
 
   for (std::size_t first = 0, count = 0; first < rows_.size(); first += count) {
     const auto shares_b = [&](std::size_t index) {
@@ -195,13 +221,25 @@ GemmReference::GemmReference(const GemmInputs& inputs, std::int64_t budget)
   columns_ = sampled;
 }
 
+/// In the order in which b's columns meet them.
+void GemmReference::read_a(std::int64_t row, std::span<double> values) const {
+  inputs_->a.read_row(row, values);
+  const HostTensor& order = inputs_->k_order;
+  if (!order.is_present()) return;
+  const std::vector<double> given(values.begin(), values.end());
+  order.read(order.shape().size() == 2 ? groups_of_rows_[row] * inputs_->k() : 0, values);
+  for (double& value : values) value = given.at(std::llround(value));
+}
+
 void GemmReference::multiply_rows(std::size_t first, std::size_t count) {
   const std::int64_t depth = inputs_->k();
   const std::int64_t columns = std::ssize(columns_);
   if (depth == 0) return;
   std::vector<double> a(count * depth);
+  std::vector<double> a_lengths(count);
   for (std::size_t row = 0; row < count; ++row) {
-    inputs_->a.read_row(rows_[first + row], std::span(a).subspan(row * depth, depth));
+    read_a(rows_[first + row], std::span(a).subspan(row * depth, depth));
+    a_lengths[row] = length(&a[row * depth], depth);
   }
   const std::int64_t b_start =
       is_stack(inputs_->b) ? groups_of_rows_[rows_[first]] * inputs_->n() : 0;
@@ -210,14 +248,17 @@ void GemmReference::multiply_rows(std::size_t first, std::size_t count) {
   for (std::int64_t start = 0; start < columns; start += columns_per_step) {
     const std::int64_t width = std::min(columns_per_step, columns - start);
     std::vector<double> b(width * depth);
+    std::array<double, columns_per_step> b_lengths{};
     for (std::int64_t column = 0; column < width; ++column) {
       inputs_->b.read_row(b_start + columns_[start + column],
                           std::span(b).subspan(column * depth, depth));
+      b_lengths[column] = length(&b[column * depth], depth);
     }
     for (std::size_t row = 0; row < count; ++row) {
       for (std::int64_t column = 0; column < width; ++column) {
-        values_[(first + row) * columns + start + column] =
-            dot(&a[row * depth], &b[column * depth], depth);
+        const std::size_t at = (first + row) * columns + start + column;
+        values_[at] = dot(&a[row * depth], &b[column * depth], depth);
+        ceilings_[at] = a_lengths[row] * b_lengths[column];
       }
     }
   }
@@ -257,8 +298,15 @@ Accuracy GemmReference::compare_exactly(const HostTensor& out) const {
   return measure(out, true, {});
 }
 
+Accuracy GemmReference::compare_closely(const HostTensor& out, double drift) const {
+  const bool is_plain = inputs_->gate == GateLayout::none && size_of(out.dtype()) > 1;
+  if (!is_plain || out.dtype() == DType::int32) return compare(out);
+  return measure(out, false, {}, drift);
+}
+
 Accuracy GemmReference::measure(const HostTensor& out, bool is_exact,
-                                const HostTensor& computed_scales) const {
+                                const HostTensor& computed_scales,
+                                std::optional<double> drift) const {
   std::optional<QuantizedOut> quantized;
   if (size_of(out.dtype()) == 1) quantized.emplace(*inputs_, out, computed_scales);
   ErrorMeasure errors;
@@ -285,9 +333,25 @@ Accuracy GemmReference::measure(const HostTensor& out, bool is_exact,
                     value, want[column]);
     }
   }
+  if (drift) check_drift(out, *drift, errors);
   check_idle_rows(out, inputs_->addend, errors);
   if (computed_scales.is_present()) check_idle_rows(computed_scales, {}, errors);
   return errors.result(is_exact ? 0 : gemm_bound(*inputs_, out.dtype()));
+}
+
+void GemmReference::check_drift(const HostTensor& out, double drift, ErrorMeasure& errors) const {
+  for (std::size_t at = 0; at < values_.size(); ++at) {
+    const std::int64_t row = rows_[at / columns_.size()];
+    const std::int64_t column = columns_[at % columns_.size()];
+    const double want = values_[at];
+    const double slack = drift * inputs_->k() * (ceilings_[at] + std::abs(want));
+    std::array ends{want - slack, want + slack};
+    round_to_type(out.dtype(), ends);
+    const double got = out.get(row * inputs_->out_columns() + column);
+    if (got < ends[0] || got > ends[1]) {
+      errors.report("row " + std::to_string(row) + ", column " + std::to_string(column), got, want);
+    }
+  }
 }
 
 void GemmReference::check_idle_rows(const HostTensor& out, const HostTensor& addend,

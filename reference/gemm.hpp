@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <vector>
 
 #include "quantkernels/gemm.hpp"
@@ -20,6 +21,7 @@ struct GemmInputs {
   HostTensor addend{};  ///< With `accumulate`, what out holds before the call.
   std::vector<std::int32_t> group_offsets{};
   std::vector<std::int32_t> row_counts{};
+  HostTensor k_order{};
   bool fast_accumulate = false;
   bool allow_tf32 = false;
   Activation activation = Activation::none;
@@ -37,10 +39,13 @@ struct GemmInputs {
   std::vector<std::int64_t> groups_of_rows() const;
 };
 
-/// As `random_operand`, but int8 without scales uses its range, and fp64 its whole mantissa.
-HostOperand random_gemm_operand(DType dtype, const Dims& shape, const Dims& block,
-                                std::uint64_t seed, Distribution distribution = {},
-                                DType scale_type = DType::fp32);
+/// As `random_operand`, with the types, shapes and parts of `like`, whose data is not read. int8
+/// without scales uses its range, and fp64 its whole mantissa.
+HostOperand random_gemm_operand(const Operand& like, std::uint64_t seed,
+                                Distribution distribution = {});
+
+/// A permutation along the last axis; absent if `like` is.
+HostTensor random_k_order(const Tensor& like, std::uint64_t seed);
 
 double gemm_bound(const GemmInputs& inputs, DType out_type);
 
@@ -55,12 +60,19 @@ class GemmReference {
   Accuracy compare(const HostTensor& out, const HostTensor& computed_scales = {}) const;
   /// For data whose sums are exact in any order: each output must be its value, rounded once.
   Accuracy compare_exactly(const HostTensor& out) const;
+  /// For such data, on hardware that loses up to `drift` of the running sum with each product. As
+  /// `compare`, and each output must be the rounding of a value that near to its own. Outputs that
+  /// are gated or have 8 bits get `compare` alone.
+  Accuracy compare_closely(const HostTensor& out, double drift) const;
 
  private:
+  void read_a(std::int64_t row, std::span<double> values) const;
   void multiply_rows(std::size_t first, std::size_t count);
   void add_bias_and_addend();
   void activate();
-  Accuracy measure(const HostTensor& out, bool is_exact, const HostTensor& computed_scales) const;
+  Accuracy measure(const HostTensor& out, bool is_exact, const HostTensor& computed_scales,
+                   std::optional<double> drift = {}) const;
+  void check_drift(const HostTensor& out, double drift, ErrorMeasure& errors) const;
   void check_idle_rows(const HostTensor& out, const HostTensor& addend, ErrorMeasure& errors) const;
 
   const GemmInputs* inputs_;
@@ -68,6 +80,7 @@ class GemmReference {
   std::vector<std::int64_t> rows_;
   std::vector<std::int64_t> columns_;  // Of out; until `activate`, rows of b.
   std::vector<double> values_;         // [rows_, columns_]
+  std::vector<double> ceilings_;       // Likewise: |a| |b|, which no partial sum exceeds.
 };
 
 }  // namespace quantkernels::reference

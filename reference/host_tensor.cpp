@@ -90,6 +90,25 @@ void narrow(std::span<const float> values, std::byte* elements) {
   }
 }
 
+void read_nibbles(DType format, const std::byte* bytes, std::int64_t first,
+                  std::span<double> values) {
+  std::array<double, 16> table{};
+  for (int code = 0; code < 16; ++code) table[code] = code_value(format, code);
+  for (std::int64_t index = first; double& value : values) {
+    value = table[std::to_integer<int>(bytes[index / 2] >> index % 2 * 4) % 16];
+    ++index;
+  }
+}
+
+template <class Code>
+void write_nibbles(std::span<const float> values, std::byte* bytes, std::int64_t first) {
+  for (std::int64_t index = first; const float value : values) {
+    const std::int64_t shift = index % 2 * 4;
+    std::byte& pair = bytes[index++ / 2];
+    pair = (pair & std::byte{0xF0} >> shift) | std::byte{Code::from(value).bits} << shift;
+  }
+}
+
 [[noreturn]] void refuse(DType dtype) {
   throw std::invalid_argument("the reference cannot convert " + std::string(to_string(dtype)));
 }
@@ -97,7 +116,7 @@ void narrow(std::span<const float> values, std::byte* elements) {
 }  // namespace
 
 HostTensor::HostTensor(DType dtype, const Dims& shape)
-    : dtype_(dtype), shape_(shape), bytes_(shape.product() * size_of(dtype)) {}
+    : dtype_(dtype), shape_(shape), bytes_(storage_bytes(dtype, shape.product())) {}
 
 std::int64_t HostTensor::index_of(const Dims& position) const {
   std::int64_t index = 0;
@@ -125,6 +144,9 @@ void HostTensor::read(std::int64_t first, std::span<double> values) const {
     case DType::e4m3fnuz: look_up_byte<DType::e4m3fnuz>(elements, values); break;
     case DType::e5m2fnuz: look_up_byte<DType::e5m2fnuz>(elements, values); break;
     case DType::int8: look_up_byte<DType::int8>(elements, values); break;
+    case DType::e8m0: look_up_byte<DType::e8m0>(elements, values); break;
+    case DType::int4:
+    case DType::e2m1: read_nibbles(dtype_, bytes_.data(), first, values); break;
     case DType::int32: widen<std::int32_t>(elements, values); break;
     case DType::int64: widen<std::int64_t>(elements, values); break;
     case DType::boolean: widen<std::uint8_t>(elements, values); break;
@@ -150,6 +172,9 @@ void HostTensor::write(std::int64_t first, std::span<const float> values) {
     case DType::e4m3fnuz: narrow<E4M3Fnuz>(values, elements); break;
     case DType::e5m2fnuz: narrow<E5M2Fnuz>(values, elements); break;
     case DType::int8: narrow<std::int8_t>(values, elements); break;
+    case DType::e8m0: narrow<E8M0>(values, elements); break;
+    case DType::int4: write_nibbles<Int4>(values, bytes_.data(), first); break;
+    case DType::e2m1: write_nibbles<E2M1>(values, bytes_.data(), first); break;
     case DType::int32: store<std::int32_t>(values, elements); break;
     case DType::int64: store<std::int64_t>(values, elements); break;
     case DType::boolean: store<std::uint8_t>(values, elements); break;
@@ -172,7 +197,8 @@ void HostTensor::set_integer(std::int64_t index, std::int64_t value) {
 void HostTensor::fill(float value) {
   if (bytes_.empty()) return;
   set(0, value);
-  for (std::size_t done = size_of(dtype_); done < bytes_.size(); done *= 2) {
+  if (is_four_bit(dtype_)) set(1, value);
+  for (std::size_t done = storage_bytes(dtype_, 1); done < bytes_.size(); done *= 2) {
     std::memcpy(&bytes_[done], bytes_.data(), std::min(done, bytes_.size() - done));
   }
 }
@@ -217,10 +243,20 @@ void HostOperand::read_row(std::int64_t row, std::span<double> real) const {
   if (!scales.is_present()) return;
   const std::int64_t last_block = block[block.size() - 1];
   const std::int64_t step = last_block == 0 ? width : last_block;
+  const double whole = tensor_scale.is_present() ? tensor_scale.get(tensor_scale_index(row)) : 1;
   for (std::int64_t first = 0; first < width; first += step) {
-    const double scale = scales.get(scale_index(row * width + first));
-    for (double& value : real.subspan(first, std::min(step, width - first))) value *= scale;
+    const std::int64_t index = scale_index(row * width + first);
+    const double scale = scales.get(index) * whole;
+    const double zero_point = zero_points.is_present() ? zero_points.get(index) : 0;
+    for (double& value : real.subspan(first, std::min(step, width - first))) {
+      value = (value - zero_point) * scale;
+    }
   }
+}
+
+std::int64_t HostOperand::tensor_scale_index(std::int64_t row) const {
+  const Dims& shape = values.shape();
+  return tensor_scale.size() == 1 ? 0 : row / shape[shape.size() - 2];
 }
 
 }  // namespace quantkernels::reference

@@ -54,14 +54,17 @@ HostTensor tensor_of(DType dtype, const Dims& shape, const std::vector<float>& v
 /// Absent if there are none.
 HostTensor tensor_of(const std::vector<std::int32_t>& indices);
 
-/// Stands for value × scale, as an Operand does. With scales, `block` has one size per axis.
+/// Stands for what an Operand does. With scales, `block` has one size per axis.
 struct HostOperand {
   HostTensor values{};
   HostTensor scales{};
   Dims block{};
+  HostTensor zero_points{};
+  HostTensor tensor_scale{};
 
   /// Where in `scales` the scale of one element of `values` is.
   std::int64_t scale_index(std::int64_t index) const;
+  std::int64_t tensor_scale_index(std::int64_t row) const;
   /// The real values of one whole row of the last axis.
   void read_row(std::int64_t row, std::span<double> real) const;
 };

@@ -3,11 +3,10 @@
 #include "quantkernels/formats.hpp"
 #include "reference/excess_error.hpp"
 #include "reference/philox.hpp"
+#include "reference/trial.hpp"
 
 namespace quantkernels::reference {
 namespace {
-
-using Row = std::vector<double>;
 
 /// `term` of each column, averaged with more precision than an fp64 kernel has.
 template <class Term>
@@ -55,7 +54,9 @@ class Part {
     for (std::size_t at = 0; at < width_; ++at)
       y[at] = (z[at] - mean) * rstd * weight_[at] + bias_[at];
     if (of_.is_dropout_after) drop(y, row);
-    for (std::size_t at = 0; at < width_; ++at) amax = raised(amax, y[at] *= smoothing_[at]);
+    for (std::size_t at = 0; at < width_; ++at) y[at] *= smoothing_[at];
+    if (of_.hadamard != 0) y = hadamard_rotated(y, of_.hadamard);
+    for (const double value : y) amax = raised(amax, value);
 
     measure("sum", row, z, Row(width_, 1));
     measure("mean", row, {mean}, {1 / rstd});

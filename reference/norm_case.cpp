@@ -112,6 +112,7 @@ std::string NormCase::describe() const {
   text << ", to " << to_string(format) << (block.size() > 0 ? " in blocks of " : "");
   join(block);
   text << (scales_given ? ", given" : "") << (pow2 ? ", pow2" : "");
+  if (hadamard != 0) text << ", Hadamard " << hadamard;
   return text.str();
 }
 
@@ -182,7 +183,8 @@ NormArgs NormCase::forward_args(const NamedViews& views) const {
           .dropout_after = is_dropout_after,
           .scales_given = scales_given,
           .pow2 = pow2,
-          .max_value = max_value};
+          .max_value = max_value,
+          .hadamard = hadamard};
 }
 
 NormBackwardArgs NormCase::backward_args(const NamedViews& views) const {

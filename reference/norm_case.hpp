@@ -45,6 +45,7 @@ struct NormCase {
   bool pow2 = false;
   float max_value = 0;
   bool has_amax = false;
+  std::int64_t hadamard = 0;
 
   std::vector<std::string> left_out{};  ///< Gradients that are not asked for
   float input_mean = 0.25F;

@@ -25,12 +25,25 @@ inline Words philox(Words counter, std::array<std::uint32_t, 2> key) {
   return counter;
 }
 
+inline std::uint32_t half(std::uint64_t bits, unsigned which) {
+  return static_cast<std::uint32_t>(bits >> 32 * which);
+}
+
+/// The 16 bits that decide one of attention's probabilities.
+inline std::uint32_t attention_dropout_bits(std::uint64_t seed, std::uint64_t offset,
+                                            std::uint64_t batch, std::uint64_t head,
+                                            std::uint64_t query, std::uint64_t key) {
+  const std::uint64_t stream = seed + 0x9E3779B97F4A7C15U * ((batch << 32U) + head);
+  const Words draw = philox(
+      {half(key / 32 * 4 + key % 8 / 2, 0), half(query, 0), half(offset, 0), half(offset, 1)},
+      {half(stream, 0), half(stream, 1)});
+  const std::uint32_t word = draw[key % 32 / 8];
+  return key % 2 == 0 ? word % 65536 : word / 65536;
+}
+
 /// 1 for each column of the row that is kept, and 0 for the others.
 inline std::vector<double> seeded_mask(std::uint64_t seed, std::uint64_t offset, double probability,
                                        std::int64_t row, std::int64_t width) {
-  const auto half = [](std::uint64_t bits, unsigned which) {
-    return static_cast<std::uint32_t>(bits >> 32 * which);
-  };
   const double threshold = std::round(probability * 65536);
   std::vector<double> mask(width);
   Words draw{};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -100,6 +101,12 @@ double activation_of(Activation activation, double x) {
   }
 }
 
+double gated(Activation activation, double gate, double up) {
+  if (activation != Activation::clamped_swiglu) return activation_of(activation, gate) * up;
+  gate = std::min(gate, 7.0);
+  return (std::clamp(up, -7.0, 7.0) + 1) * gate / (1 + std::exp(-1.702 * gate));
+}
+
 HostTensor activated(Activation activation, const HostTensor& gate, const HostTensor& up) {
   std::vector<float> values = floats_of(gate);
   const std::vector<float> factors = floats_of(up);
@@ -108,6 +115,27 @@ HostTensor activated(Activation activation, const HostTensor& gate, const HostTe
                                        (up.is_present() ? factors[index] : 1));
   }
   return tensor_of(DType::fp32, gate.shape(), values);
+}
+
+HostTensor defined_rotation(const HostTensor& real, std::int64_t order) {
+  if (order == 0) return real;
+  const auto size = static_cast<std::size_t>(order);
+  const auto factor = [&](std::size_t index) {
+    const std::size_t column = index % size;
+    const int sign = std::popcount(column & column / 2) % 2 == 0 ? 1 : -1;
+    return static_cast<float>(sign / std::sqrt(order));
+  };
+  std::vector<float> values = floats_of(real);
+  for (std::size_t distance = 1; distance < size; distance *= 2) {
+    for (std::size_t low = 0; low < values.size(); ++low) {
+      if ((low & distance) != 0) continue;
+      const float a = values[low];
+      const float b = values[low + distance] * (distance == 1 ? factor(low + 1) : 1);
+      values[low] = distance == 1 ? std::fma(a, factor(low), b) : a + b;
+      values[low + distance] = distance == 1 ? std::fma(a, factor(low), -b) : a - b;
+    }
+  }
+  return tensor_of(DType::fp32, real.shape(), values);
 }
 
 HostTensor computed_scales(const HostTensor& real, const Blocking& blocking, DType format,

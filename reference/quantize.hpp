@@ -25,9 +25,15 @@ HostTensor with_last_axes_swapped(const HostTensor& tensor);
 
 /// SiLU or a GELU; x itself for the others.
 double activation_of(Activation activation, double x);
+/// activation(gate) × up, or gpt-oss's clamped form.
+double gated(Activation activation, double gate, double up);
 
 /// activation(gate) × up in float64, rounded to fp32. `up` may be absent.
 HostTensor activated(Activation activation, const HostTensor& gate, const HostTensor& up);
+
+/// The Hadamard rotation by the fp32 steps that every kernel matches bit for bit; none for order 0.
+/// Their distance from float64 is tested in tests/quantize/rotation_test.cpp.
+HostTensor defined_rotation(const HostTensor& real, std::int64_t order);
 
 /// `max_value` 0 is the format's default.
 HostTensor computed_scales(const HostTensor& real, const Blocking& blocking, DType format,

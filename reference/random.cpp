@@ -31,7 +31,7 @@ std::vector<float> draw_normals() {
 std::vector<float> draw_scales(HostTensor& scales, DType dtype, Random& random,
                                const Distribution& of) {
   const float largest = std::abs(of.mean) + largest_normal * of.spread;
-  const float largest_stored = size_of(dtype) == 1 ? largest_value(dtype) : E4M3::largest;
+  const float largest_stored = largest_value(dtype) > 0 ? largest_value(dtype) : E4M3::largest;
   const double tight_scale = largest > 0 ? largest / largest_stored : 1;
   std::vector<float> gains;
   for (std::int64_t index = 0; index < scales.size(); ++index) {

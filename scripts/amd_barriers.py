@@ -7,27 +7,24 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 
-# As llvm-objdump prints it: the text, the address, and a branch's offset within the kernel.
-INSTRUCTION = re.compile(r"(?m)^\s*(\S.*?)\s*// ([0-9A-F]+):.*?(?:<\S+?(?:\+0x([0-9a-f]+))?>)?$")
-BARRIER = re.compile(r"s_barrier(_signal)?\b")
+from scripts.amd_listing import BARRIER, NO_FALLTHROUGH, read_listing
+
 LDS_ACCESS = re.compile(r"ds_(?!b?permute|swizzle)")
 LDS_WAIT = re.compile(r"s_waitcnt .*lgkmcnt\(0\)|s_wait_(\w+_)?dscnt 0x(0|\w+00)$")
-BRANCH = re.compile(r"s_c?branch")
-NO_FALLTHROUGH = re.compile(r"s_branch|s_endpgm|s_setpc")
 
 
 def unguarded_barriers(disassembly: str) -> list[int]:
     """Their addresses, over every path through one kernel."""
-    listing = [(int(at, 16), text, to) for text, at, to in INSTRUCTION.findall(disassembly)]
+    listing = read_listing(disassembly)
     text_at = {address: text for address, text, _ in listing}
     long_jumps = [address for address, text in text_at.items() if text.startswith("s_setpc")]
     sources = defaultdict(list)
-    for index, (address, text, offset) in enumerate(listing):
-        if BRANCH.match(text):
-            sources[listing[0][0] + int(offset or "0", 16)].append(address)
+    for index, (address, text, target) in enumerate(listing):
+        if target is not None:
+            sources[target].append(address)
         if index + 1 < len(listing):
             # A long jump's target is computed, so it may be any block that nothing falls into.
-            sources[listing[index + 1][0]] += (
+            sources[listing[index + 1].address] += (
                 long_jumps if NO_FALLTHROUGH.match(text) else [address]
             )
     return [

@@ -24,7 +24,7 @@ def stub_source(include: Path) -> str:
     text = "".join(header.read_text(encoding="utf-8") for header in headers)
     text = re.sub(r"/\*.*?\*/", "", text, flags=re.S)
     functions = re.findall(r"^QK_API [^;]*", text, re.M)
-    constants = re.findall(r"\b(QK_\w+)(?= = | \(?-?\d)", text)
+    constants = re.findall(r"\b(QK_\w+)(?= =\s| \(?-?\d)", text)
     # No function's type holds a constant, so each gets a variable whose type does.
     return "\n".join(
         [f"#include <quantkernels/{header.name}>" for header in headers]

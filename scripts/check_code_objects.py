@@ -4,7 +4,8 @@
 In each compiled file, the kernels must issue exactly the sets of matrix instructions that the
 generator gives its instances. No tuned kernel of an untimed target may use scratch memory, and
 static shared memory must fit. Dynamic shared memory is not in the code; each kernel checks its own
-with a static_assert. On AMD, every path to a barrier must wait for its LDS accesses.
+with a static_assert. On AMD, every path to a barrier must wait for its LDS accesses, decode has no
+flat loads, and the tuned main loops' counts are printed and must keep to their budgets.
 """
 
 import argparse
@@ -21,6 +22,9 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from codegen.targets import TARGETS, Target
+from scripts.amd_barriers import unguarded_barriers
+from scripts.amd_budgets import BUDGETS
+from scripts.amd_loops import main_loop
 from scripts.code_objects import AmdReader, Kernel, NvidiaReader
 
 # Where a GPU has timed the kernels, the time says whether a spill matters.
@@ -36,6 +40,7 @@ class Unit:
     path: Path
     target: Target
     instructions: set[frozenset[str]] = field(default_factory=set)  # Each instance's
+    instances: list[str] = field(default_factory=list)
 
 
 def units_of(build: Path) -> list[Unit]:
@@ -52,6 +57,7 @@ def units_of(build: Path) -> list[Unit]:
         if target.family != "cpu":
             unit = units.setdefault(name, Unit(objects[name], target))
             unit.instructions.add(frozenset(instance["instructions"]))
+            unit.instances.append(instance["name"])
     return list(units.values())
 
 
@@ -63,11 +69,13 @@ def kernel_faults(kernel: Kernel, target: Target) -> Iterator[str]:
         yield f"has {kernel.shared_bytes} bytes of shared memory, of {target.shared_bytes}"
     if kernel.is_serialized:
         yield "waits for each wgmma in turn; see the assembler's note C7510 or C7512"
-    for address in kernel.unguarded_barriers:
+    for address in unguarded_barriers(kernel.disassembly):
         yield f"can reach the barrier at {address:#x} with an LDS access outstanding"
     if kernel.wave_size != target.wave_size:
         yield f"has waves of {kernel.wave_size}, and not {target.wave_size}"
     if target.family == "amd":
+        if "decode_kernel<" in kernel.name and "flat_load" in kernel.disassembly:
+            yield "has flat loads, which hold up its waits for LDS"
         for marker, prefix in DOT_PRODUCTS.items():
             if marker in kernel.name and not any(op.startswith(prefix) for op in kernel.opcodes):
                 yield f"has no {prefix} instruction"
@@ -83,6 +91,20 @@ def faults(unit: Unit, kernels: Sequence[Kernel], wanted: set[frozenset[str]]) -
         yield f"has a kernel with {sorted(opcodes)}, which no instance declares"
     for kernel in kernels:
         yield from (f"{kernel.name} {fault}" for fault in kernel_faults(kernel, unit.target))
+
+
+def report_loops(unit: Unit, kernels: Sequence[Kernel]) -> Iterator[str]:
+    """Prints the counts, and yields the faults."""
+    for instance in sorted(BUDGETS.keys() & unit.instances):
+        budget = BUDGETS[instance]
+        found = [kernel for kernel in kernels if budget.matches(kernel.name)]
+        if not found:
+            yield f"{instance} has no kernel that its budget's pattern matches"
+        for kernel in found:
+            loop = main_loop(kernel.disassembly)
+            counts = (f"{count:g} {name}" for name, count in budget.counts(loop).items())
+            print(f"{instance}: {', '.join(counts)}")
+            yield from (f"{instance} {fault}" for fault in budget.faults(loop))
 
 
 def main() -> None:
@@ -110,6 +132,7 @@ def main() -> None:
             for instructions in unit.instructions
         }
         complaints += [f"{unit.path.name}: {fault}" for fault in faults(unit, kernels, wanted)]
+        complaints += report_loops(unit, kernels)
         for kernel in kernels:
             targets_of[kernel.symbol].add(unit.target.name)
     # The linker would merge their stubs, and a launch would find only one target's code.

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from codegen.targets import Target
-from scripts.amd_barriers import unguarded_barriers
 
 MATRIX_OPCODE = re.compile(r"v_mfma_|v_wmma_|[HIQD]G?MMA\.")
 
@@ -24,7 +23,8 @@ class Kernel:
     wave_size: int
     is_serialized: bool = False
     """Each wgmma ends its own batch, as when the assembler is short of registers."""
-    unguarded_barriers: tuple[int, ...] = ()
+    disassembly: str = ""
+    """On AMD."""
 
     @property
     def matrix_opcodes(self) -> set[str]:
@@ -95,7 +95,7 @@ class AmdReader:
                 scratch_bytes=used_scratch_bytes(note, bodies[symbol]),
                 shared_bytes=number("group_segment_fixed_size", note),
                 wave_size=number("wavefront_size", note),
-                unguarded_barriers=tuple(unguarded_barriers(bodies[symbol])),
+                disassembly=bodies[symbol],
             )
             for (symbol, note), name in zip(note_of.items(), names, strict=True)
         ]

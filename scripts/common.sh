@@ -6,7 +6,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 build_dir=$(realpath -m "${BUILD_DIR:-build}")
 # shellcheck disable=SC2034 # The scripts use it.
-amd_targets="gfx90a gfx942 gfx950 gfx1030 gfx1100 gfx1201"
+mapfile -t target_variables <cmake/target-variables.txt
 
 # Installs those of the given Debian packages that are missing.
 install_packages() {
@@ -61,33 +61,27 @@ python_with_packages() {
   return 1
 }
 
-nvidia_targets() {
+# Usage: targets_of <vendor>
+targets_of() {
   "$(python_with_packages)" -Bc \
-    'from codegen.targets import GROUPS; print(*(each.name for each in GROUPS["nvidia"]))'
+    'import sys, codegen.targets as t; print(*(each.name for each in t.GROUPS[sys.argv[1]]))' "$1"
 }
 
-has_compiler_for() {
-  case $1 in
-    sm_*) command -v "${CUDACXX:-nvcc}" >/dev/null ;;
-    gfx*) [[ -d ${ROCM_PATH:-/opt/rocm} ]] ||
-      { command -v clang++-22 >/dev/null && [[ -d /usr/include/hip ]]; } ;;
-  esac
+# A container presets lists of targets, but tests are for this machine's GPU.
+ignore_preset_targets() {
+  unset "${target_variables[@]}"
 }
 
-# Configures the build folder with these CMake options; those of earlier runs are forgotten.
+# Configures the build folder with these CMake options; those of earlier runs are forgotten. A GPU
+# that was found without its compiler gives a build for the CPU, and CMake says so.
 configure() {
-  local python gpu defaults=()
+  local python
   python=$(python_with_packages)
   PATH=$PATH:/usr/local/cuda/bin
-  gpu=$("$python" -Bc 'from codegen.detect import installed_gpus; print(*installed_gpus()[:1])')
-  if [[ -n $gpu && $* != *GPU_TARGETS* && $* != *_COMPILER* ]] && ! has_compiler_for "$gpu"; then
-    echo "This machine has a $gpu GPU but not its compiler (see docs/building.md), so the build" \
-      "is for the CPU alone." >&2
-    defaults=(-DGPU_TARGETS=none)
-  fi
   cmake -S . -B "$build_dir" -G Ninja -DPython3_EXECUTABLE="$python" \
-    -U DTYPES -U GPU_TARGETS -U DL_KERNELS -U INSTANCES_ONLY -U INSTANCE_FILTER \
-    -U GPU_SIMULATOR -U SANITIZER -U RACECHECK "${defaults[@]}" "$@"
+    -U DTYPES -U DL_KERNELS -U INSTANCES_ONLY -U INSTANCE_FILTER -U GPU_SIMULATOR -U SANITIZER \
+    -U RACECHECK "${target_variables[@]/#/-U}" -U 'QK_PRESET_*' \
+    -DQK_GPU_COMPILER_OPTIONAL=ON "$@"
 }
 
 # One job a core: Ninja's default of two more gains nothing and costs memory.

@@ -16,7 +16,7 @@ class DeviceMemory {
   explicit DeviceMemory(qk::Device device) : device_(device) {}
 
   qk::Tensor allocate(qk::DType dtype, const qk::Dims& shape) {
-    return {allocate_bytes(shape.product() * qk::size_of(dtype)), dtype, shape};
+    return {allocate_bytes(qk::storage_bytes(dtype, shape.product())), dtype, shape};
   }
 
   /// Rounds the values to T on the way.

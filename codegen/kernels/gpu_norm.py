@@ -41,16 +41,19 @@ TILE_RULES = (
 )
 
 
-def gpu_kernels(header: str, cpp: str) -> tuple[Kernel, Kernel]:
+def gpu_kernels(header: str, cpp: str, *, rotates: bool = False) -> tuple[Kernel, ...]:
     def kernel(name: str, *rules: Rule) -> Kernel:
         return Kernel(
             name=name,
             header=f"gpu/portable/{header}",
-            cpp=f"{cpp}{name.capitalize()}",
+            cpp=f"{cpp}{name.title().replace('_', '')}",
             families=("nvidia", "amd"),
             tile_fields=TILE_FIELDS,
             tile_name=f"{{wg_tile_m}}x{{wg_tile_n}}_sg{{sg_tile_n}}_chunk{{chunk_size}}_{name}",
             rules=(*TILE_RULES, *rules),
         )
 
-    return kernel("vectors", takes("input", "fp32", "fp16", "bf16")), kernel("general")
+    no_fp64 = takes("input", "fp32", "fp16", "bf16")
+    plain = kernel("vectors", no_fp64), kernel("general")
+    rotated = kernel("rotated_vectors", no_fp64), kernel("rotated_general", no_fp64)
+    return plain + rotated if rotates else plain

@@ -17,6 +17,18 @@ def spans(name: str, cpp: str) -> Kernel:
     )
 
 
+def rotated(name: str, cpp: str) -> Kernel:
+    return Kernel(
+        name=name,
+        header="gpu/portable/quantize/rotated.hpp",
+        cpp=cpp,
+        families=("nvidia", "amd"),
+        tile_fields=("threads",),
+        tile_name=f"{{threads}}_{name}",
+        rules=(one_of("threads", 64, 128, 256, 512, 1024),),
+    )
+
+
 def tiles(name: str, cpp: str) -> Kernel:
     return Kernel(
         name=name,
@@ -39,6 +51,8 @@ def tiles(name: str, cpp: str) -> Kernel:
 QUANTIZE = (
     spans("spans", "QuantizeSpans"),
     spans("gated", "QuantizeGatedSpans"),
+    rotated("rotated", "QuantizeRotated"),
+    rotated("gated_rotated", "QuantizeGatedRotated"),
     tiles("tiles", "QuantizeTiles"),
     tiles("gated_tiles", "QuantizeGatedTiles"),
     gpu_kernel("quantize/general.hpp", "QuantizeGeneral", "general"),

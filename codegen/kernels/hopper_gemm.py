@@ -7,36 +7,50 @@ from codegen.matrix import Product, multiplies
 from codegen.model import Instance, Kernel, Rule
 
 FP8 = ("e4m3", "e5m2")
-NARROWEST = 32  # It has a single warpgroup.
+UPRIGHT_STEP = 32
+MIXED_STEP = 16
+WIDEST_UPRIGHT_MMA = 192
 
 
-def own_columns(instance: Instance) -> int:
-    """The width of each warpgroup's part of the tile. They lie side by side if there are too few
-    rows, or no registers for so wide a product."""
+def row_step(instance: Instance) -> int:
+    """wgmma has only every other size for int8."""
+    return 16 if instance.types["a"].name == "int8" else 8
+
+
+def sums_in_place(instance: Instance) -> bool:
     is_fast = instance.kernel.name == "hopper_fast"
-    promotes = scales_depth(instance) or (instance.types["a"].is_fp8 and not is_fast)
-    columns = instance.tile["columns"]
-    if columns == NARROWEST:
-        return columns
-    return columns // 2 if instance.tile["rows"] == 64 or (promotes and columns > 192) else columns
+    return not scales_depth(instance) and (is_fast or not instance.types["a"].is_fp8)
+
+
+def transposed_products(instance: Instance) -> list[Product]:
+    a, b = instance.types["a"], instance.types["b"]
+    least = 16 if sums_in_place(instance) else row_step(instance)
+    sizes = range(least, instance.tile["rows"] + 1, row_step(instance))
+    return [multiplies(b.name, a.name, 64, size, 256 // a.bits) for size in sizes]
+
+
+def upright_products(instance: Instance) -> list[Product]:
+    a, b = instance.types["a"], instance.types["b"]
+    sizes = range(64, min(instance.tile["columns"], WIDEST_UPRIGHT_MMA) + 1, UPRIGHT_STEP)
+    halves = range(WIDEST_UPRIGHT_MMA + UPRIGHT_STEP, instance.tile["columns"] + 1, UPRIGHT_STEP)
+    return [multiplies(a.name, b.name, 64, n, 32) for n in {*sizes, *(n // 2 for n in halves)}]
+
+
+def mixed_products(instance: Instance) -> list[Product]:
+    a = instance.types["a"].name
+    sizes = range(MIXED_STEP, instance.tile["rows"] + 1, MIXED_STEP)
+    return [multiplies(a, a, 64, size, 16) for size in sizes]
 
 
 def widths_match(instance: Instance) -> bool:
     return instance.types["a"].bits == instance.types["b"].bits
 
 
-def narrowest_has_64_rows(instance: Instance) -> bool:
-    return instance.tile["columns"] != NARROWEST or instance.tile["rows"] == 64
-
-
-def one_scale_covers_half(instance: Instance) -> bool:
-    return scale_key(instance) != "blockscale" or 128 % own_columns(instance) == 0
-
-
-def matrix_products(instance: Instance) -> list[Product]:
-    a, b = instance.types["a"], instance.types["b"]
-    return [multiplies(a.name, b.name, 64, own_columns(instance), 256 // a.bits)]
-
+TYPE_RULES = (
+    HAS_WGMMA,
+    takes("a", *FP8, "int8", "fp16", "bf16"),
+    Rule("a and b have the same width", widths_match),
+)
 
 HOPPER = Kernel(
     name="hopper",
@@ -46,20 +60,47 @@ HOPPER = Kernel(
     tile_fields=("rows", "columns"),
     tile_name="{rows}x{columns}",
     rules=(
-        HAS_WGMMA,
-        takes("a", *FP8, "int8", "fp16", "bf16"),
-        Rule("a and b have the same width", widths_match),
-        one_of("rows", 64, 128),
-        one_of("columns", NARROWEST, 64, 128, 192, 256),
-        Rule(f"a tile of {NARROWEST} columns has 64 rows", narrowest_has_64_rows),
-        Rule("one block scale of b covers a warpgroup's columns", one_scale_covers_half),
+        *TYPE_RULES,
+        one_of("rows", *range(16, 257, 16)),
+        one_of("columns", 64, 128, 256),
     ),
-    matrix_products=matrix_products,
-    derived=lambda instance: {"own_columns": own_columns(instance)},
+    matrix_products=transposed_products,
+    derived=lambda instance: {"step": row_step(instance)},
+)
+
+MIXED = replace(
+    HOPPER,
+    name="hopper_mixed",
+    header="gpu/hopper/gemm/mixed_gemm.hpp",
+    cpp="MixedGemm",
+    rules=(
+        HAS_WGMMA,
+        takes("a", "fp16", "bf16"),
+        takes("b", "int4", "e2m1", "e4m3", "int8"),
+        one_of("rows", *range(16, 257, 16)),
+        one_of("columns", 64, 128),
+    ),
+    matrix_products=mixed_products,
+    derived=lambda _: {"step": MIXED_STEP},
 )
 
 KERNELS = (
     HOPPER,
+    MIXED,
+    replace(MIXED, name="hopper_folded", cpp="FoldedGemm", tile_name="{rows}x{columns}_folded"),
+    replace(
+        HOPPER,
+        name="hopper_upright",
+        cpp="UprightGemm",
+        rules=(
+            *TYPE_RULES,
+            one_of("rows", 128),
+            one_of("columns", *range(64, 257, UPRIGHT_STEP)),
+            Rule("the scales are in blocks", lambda instance: scale_key(instance) == "blockscale"),
+        ),
+        matrix_products=upright_products,
+        derived=lambda _: {"step": UPRIGHT_STEP},
+    ),
     replace(
         HOPPER,
         name="hopper_fast",

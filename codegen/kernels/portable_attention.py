@@ -1,5 +1,7 @@
 """library/gpu/portable/attention/"""
 
+from dataclasses import replace
+
 from codegen.dtypes import DTYPES
 from codegen.kernels.lowering import (
     Instruction,
@@ -72,9 +74,19 @@ SIMT = Kernel(
     ),
 )
 
-KERNELS = (
-    *with_and_without_matrix_units(
-        PORTABLE, instructions, dl_name="dl", dl_tile_name="d{head_size}_{queries}x{keys}_dl"
-    ),
-    SIMT,
+PLAIN = with_and_without_matrix_units(
+    PORTABLE, instructions, dl_name="dl", dl_tile_name="d{head_size}_{queries}x{keys}_dl"
 )
+
+
+def with_dropout(kernel: Kernel, name: str) -> Kernel:
+    return replace(
+        kernel,
+        name=name,
+        tile_name=f"{kernel.tile_name}_dropout",
+        rules=(takes("input", "fp16", "bf16"), takes("value", "fp16", "bf16"), *kernel.rules),
+        derived=lambda instance: {**instructions(instance), "drops": 1},
+    )
+
+
+KERNELS = (*PLAIN, with_dropout(PLAIN[0], "dropout"), with_dropout(PLAIN[1], "dropout_dl"), SIMT)

@@ -57,9 +57,10 @@ def steps_suit_instructions(instance: Instance) -> bool:
     return least <= instance.tile["depth"] * bits // 8 <= most
 
 
-def copies_have_a_stage(instance: Instance) -> bool:
-    return instance.tile["stages"] >= 2 or instance.target.family == "amd"
-
+HAS_A_STAGE_FOR_COPIES = Rule(
+    "tile.stages is at least 2 on NVIDIA",
+    lambda instance: instance.tile["stages"] >= 2 or instance.target.family == "amd",
+)
 
 GEMM = Kernel(
     name="portable",
@@ -70,12 +71,13 @@ GEMM = Kernel(
     tile_name="{rows}x{columns}x{depth}_portable",
     rules=(
         Rule("a is not hif8", lambda instance: instance.types["a"].name != "hif8"),
+        Rule("b is as wide as a", lambda each: each.types["b"].bits == each.types["a"].bits),
         fnuz_is_native("a"),
         one_of("depth", 8, 16, 32, 64, 128),
         one_of("waves_down", 1, 2, 4),
         one_of("waves_across", 1, 2, 4, 8),
         one_of("stages", 1, 2, 3, 4, 5, 6),
-        Rule("tile.stages is at least 2 on NVIDIA", copies_have_a_stage),
+        HAS_A_STAGE_FOR_COPIES,
         Rule("each wave has 16, 32, 64 or 128 of tile.rows and of tile.columns", waves_share_tile),
         Rule("a block has a thread for each row and column, and at most 512", threads_span_tile),
         Rule(

@@ -1,11 +1,17 @@
-"""Attention forward."""
+"""Attention, forward and backward."""
 
 from itertools import product
 
 from codegen import arguments as kind
 from codegen.arguments import Argument, Enum, Kind, Signature
 from codegen.dtypes import HALF, REAL
-from codegen.kernels import cpu_attention, decode_attention, hopper_attention, portable_attention
+from codegen.kernels import (
+    attention_backward,
+    cpu_attention,
+    decode_attention,
+    hopper_attention,
+    portable_attention,
+)
 from codegen.model import Operation, Pairs, ScaleMode, Scales
 
 CODES = ("e4m3", "e4m3fnuz", "int8")
@@ -52,6 +58,7 @@ ARGUMENTS = (
     Argument("q_lengths", kind.OPTIONAL_INPUT),
     Argument("left_padding", kind.OPTIONAL_INPUT),
     Argument("chunk_size", kind.SIZE),
+    Argument("dropout", kind.DROPOUT),
 )
 
 # The input is Q. K has the narrower of its type and V's. Scales are given for Q, V and K.
@@ -80,4 +87,26 @@ ATTENTION = Operation(
         *hopper_attention.KERNELS,
         *decode_attention.KERNELS,
     ),
+)
+
+REPEATED = (
+    "cu_seqlens_q cu_seqlens_k q_lengths kv_lengths left_padding max_seqlen_q max_seqlen_k causal "
+    "mask_alignment window chunk_size softmax_scale softcap bias alibi_slopes sinks dropout"
+)
+
+ATTENTION_BACKWARD = Operation(
+    name="attention_backward",
+    signature=Signature(
+        (
+            *(Argument(name, kind.ROWS) for name in ("q", "k", "v", "out")),
+            Argument("lse", kind.INPUT),
+            Argument("grad_out", kind.ROWS),
+            Argument("grad_lse", kind.OPTIONAL_INPUT),
+            *(Argument(f"grad_{name}", kind.OUTPUT) for name in ("q", "k", "v", "sinks", "bias")),
+            *(each for name in REPEATED.split() for each in ARGUMENTS if each.name == name),
+        )
+    ),
+    roles=("input",),
+    accepts={"input": REAL},
+    kernels=attention_backward.KERNELS,
 )

@@ -4,8 +4,8 @@ from itertools import product
 
 from codegen import arguments as kind
 from codegen.arguments import Argument, Enum, Signature
-from codegen.dtypes import HALF, REAL
-from codegen.kernels import cpu_gemm, hopper_gemm, portable_gemm
+from codegen.dtypes import FOUR_BIT, HALF, REAL, SCALES
+from codegen.kernels import cpu_gemm, hopper_gemm, mixed_gemm, mx_gemm, portable_gemm
 from codegen.model import Operation, Pairs, ScaleMode, Scales
 from codegen.operations.quantize import ACTIVATION
 
@@ -21,8 +21,8 @@ GATE_LAYOUT = Enum(
 )
 
 ARGUMENTS = (
-    Argument("a", kind.OPERAND_MATRIX),
-    Argument("b", kind.OPERAND_MATRIX),
+    Argument("a", kind.extended(kind.OPERAND_MATRIX)),
+    Argument("b", kind.extended(kind.OPERAND_MATRIX)),
     Argument("out", kind.OUTPUT_OPERAND),
     Argument("bias", kind.OPTIONAL_INPUT),
     Argument("group_offsets", kind.ROWS),
@@ -34,20 +34,28 @@ ARGUMENTS = (
     Argument("activation", kind.choice(ACTIVATION, "quantize", None), flag="--activation"),
     Argument("gate", kind.choice(GATE_LAYOUT, "gemm", None), flag="--gate"),
     Argument("scales_given", kind.FLAG, flag="--scales-given"),
+    Argument("k_order", kind.OPTIONAL_ROWS, flag="--k-order"),
 )
 
 GEMM = Operation(
     name="gemm",
     signature=Signature(ARGUMENTS),
     roles=("a", "b"),
-    accepts={"a": TYPES, "b": TYPES, "out": (*ROUNDED, "fp64", "int32"), "rounded_out": ROUNDED},
+    accepts={
+        "a": TYPES,
+        "b": TYPES + FOUR_BIT,
+        "scales": SCALES,
+        "out": (*ROUNDED, "fp64", "int32"),
+        "rounded_out": ROUNDED,
+    },
     pairs=Pairs(
-        "a and b are alike, or a has 16 bits and b is e4m3 or int8",
+        "a and b are alike, or the wider a and the narrower b have 16 bits, e4m3, int8 or 4 bits",
         (
             *product(OCP, OCP),
             *product(FNUZ, FNUZ),
             *((name, name) for name in UNMIXED),
             *product(HALF, ("e4m3", "int8")),
+            *product((*HALF, "e4m3", "e4m3fnuz", "int8"), FOUR_BIT),
         ),
     ),
     scale_modes=(
@@ -57,5 +65,11 @@ GEMM = Operation(
         ScaleMode("blockscale", "GemmQuantScale::BLOCKSCALE", (Scales(1, 32), Scales(128, 32))),
         ScaleMode("groupwise", "GemmQuantScale::GROUPWISE", (Scales(1, 32), Scales(1, 32))),
     ),
-    kernels=(*cpu_gemm.KERNELS, *portable_gemm.KERNELS, *hopper_gemm.KERNELS),
+    kernels=(
+        *cpu_gemm.KERNELS,
+        *portable_gemm.KERNELS,
+        *mixed_gemm.KERNELS,
+        *mx_gemm.KERNELS,
+        *hopper_gemm.KERNELS,
+    ),
 )

@@ -1,7 +1,7 @@
 """Layer norm and RMS norm. The kind, the fusions and the output's type are run-time arguments."""
 
 from codegen import arguments as kind
-from codegen.arguments import Argument, Enum, Kind, Signature
+from codegen.arguments import Argument, Enum, Signature
 from codegen.dtypes import REAL
 from codegen.kernels.gpu_norm import gpu_kernels
 from codegen.kernels.untiled import cpu_kernel
@@ -11,15 +11,6 @@ NORM_KIND = kind.choice(
     Enum("NormKind", "qk_norm_kind", {"layer": "QK_NORM_LAYER", "rms": "QK_NORM_RMS"}),
     "norm",
     "layer",
-)
-DROPOUT = Kind(
-    member="Dropout @{}",
-    slots="float probability, Tensor? mask, SymInt seed, SymInt offset, Tensor? device_seed, "
-    "Tensor? device_offset",
-    take="dropout()",
-    annotation="tuple[float, Tensor | None, int, int, Tensor | None, Tensor | None]",
-    fill="*@",
-    header="dropout",
 )
 
 NORM = Operation(
@@ -40,18 +31,22 @@ NORM = Operation(
             Argument("amax", kind.OUTPUT, "amax_out"),
             Argument("eps", kind.OPTIONAL_DOUBLE),
             Argument("zero_centered_weight", kind.FLAG),
-            Argument("dropout", DROPOUT),
+            Argument("dropout", kind.DROPOUT),
             Argument("dropout_after", kind.FLAG),
             Argument("scales_given", kind.FLAG),
             Argument("pow2", kind.FLAG),
             Argument("max_value", kind.POSITIVE),
             Argument("accumulate_amax", kind.FLAG),
+            Argument("hadamard", kind.SIZE, flag="--hadamard"),
         ),
         in_place=("residual", "sum"),
     ),
     roles=("input",),
     accepts={"input": (*REAL, "fp64"), "codes": ("e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz", "int8")},
-    kernels=(cpu_kernel("norm/norm.hpp", "Norm"), *gpu_kernels("norm/norm.hpp", "Norm")),
+    kernels=(
+        cpu_kernel("norm/norm.hpp", "Norm"),
+        *gpu_kernels("norm/norm.hpp", "Norm", rotates=True),
+    ),
 )
 
 NORM_BACKWARD = Operation(
@@ -72,7 +67,7 @@ NORM_BACKWARD = Operation(
             Argument("grad_weight", kind.OUTPUT),
             Argument("grad_bias", kind.OUTPUT),
             Argument("zero_centered_weight", kind.FLAG),
-            Argument("dropout", DROPOUT),
+            Argument("dropout", kind.DROPOUT),
             Argument("dropout_after", kind.FLAG),
         ),
         header="norm",

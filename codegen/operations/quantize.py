@@ -1,9 +1,9 @@
-"""Casts to and from the 8-bit formats, and delayed scaling."""
+"""Casts to and from the 8-bit and 4-bit formats, and delayed scaling."""
 
 from codegen import arguments as kind
 from codegen.arguments import Argument, Enum, Signature
-from codegen.dtypes import QUANTIZED, REAL
-from codegen.kernels import cpu_quantize, gpu_quantize
+from codegen.dtypes import FOUR_BIT, QUANTIZED, REAL, SCALES
+from codegen.kernels import cpu_quantize, gpu_quantize, groupwise
 from codegen.model import Operation
 
 ROUNDING = Enum(
@@ -11,6 +11,11 @@ ROUNDING = Enum(
     "qk_rounding",
     {"by_format": "QK_ROUNDING_DEFAULT"}
     | {name: f"QK_ROUNDING_{name.upper()}" for name in ("nearest_even", "nearest_away", "hybrid")},
+)
+SCALE_ROUNDING = Enum(
+    "ScaleRounding",
+    "qk_scale_rounding",
+    {name: f"QK_SCALE_ROUNDING_{name.upper()}" for name in ("up", "floor")},
 )
 ACTIVATION = Enum(
     "Activation",
@@ -26,36 +31,44 @@ QUANTIZE = Operation(
     signature=Signature(
         (
             Argument("input", kind.INPUT, "x"),
-            Argument("output", kind.OUTPUT_OPERAND),
+            Argument("output", kind.EXTENDED_OUTPUT),
             Argument("scales_given", kind.FLAG),
             Argument("rounding", kind.choice(ROUNDING, "quantize", None)),
             Argument("nan_to_zero", kind.FLAG),
             Argument("pow2", kind.FLAG),
             Argument("max_value", kind.POSITIVE),
-            Argument("activation", kind.choice(ACTIVATION, "quantize", None)),
+            Argument("activation", kind.choice(ACTIVATION, "quantize", None, last="gelu_tanh")),
             Argument("up", kind.OPTIONAL_INPUT),
             Argument("transposed", kind.OUTPUT_OPERAND),
             Argument("cu_seqlens", kind.ROWS),
+            Argument("hadamard", kind.SIZE, flag="--hadamard"),
+            Argument("scale_rounding", kind.choice(SCALE_ROUNDING, "quantize", "up")),
+            Argument("tensor_scale_given", kind.FLAG),
         )
     ),
     roles=("input", "output"),
-    accepts={"input": REAL, "output": QUANTIZED},
-    kernels=(cpu_quantize.QUANTIZE, *gpu_quantize.QUANTIZE),
+    accepts={
+        "input": REAL,
+        "output": QUANTIZED + FOUR_BIT,
+        "scales": SCALES,
+        "groupwise": groupwise.FORMATS,
+    },
+    kernels=(cpu_quantize.QUANTIZE, *gpu_quantize.QUANTIZE, *groupwise.QUANTIZE),
 )
 
 DEQUANTIZE = Operation(
     name="dequantize",
     signature=Signature(
         (
-            Argument("input", kind.OPERAND, "q"),
+            Argument("input", kind.extended(kind.OPERAND), "q"),
             Argument("output", kind.OUTPUT),
             Argument("cu_seqlens", kind.ROWS),
         ),
         header="quantize",
     ),
     roles=("input", "output"),
-    accepts={"input": QUANTIZED, "output": REAL},
-    kernels=(cpu_quantize.DEQUANTIZE, *gpu_quantize.DEQUANTIZE),
+    accepts={"input": QUANTIZED + FOUR_BIT, "output": REAL},
+    kernels=(cpu_quantize.DEQUANTIZE, *gpu_quantize.DEQUANTIZE, *groupwise.DEQUANTIZE),
 )
 
 QUANT_MAX = Operation(
@@ -75,7 +88,7 @@ QUANT_MAX = Operation(
         header="delayed_scaling",
     ),
     roles=("input", "output"),
-    accepts=QUANTIZE.accepts,
+    accepts={"input": REAL, "output": QUANTIZED},
     kernels=(cpu_quantize.QUANT_MAX, *gpu_quantize.QUANT_MAX),
 )
 

@@ -3,6 +3,7 @@
 #define QUANTKERNELS_ATTENTION_H
 
 #include "quantkernels/core.h"
+#include "quantkernels/dropout.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -69,6 +70,9 @@ typedef struct qk_attention_args {
   qk_tensor q_lengths; /* [batch]: each sequence uses its first rows of q, and writes no others */
   qk_tensor left_padding; /* [batch]: each sequence's first keys that are masked */
   int64_t chunk_size;     /* If positive, a query sees only the chunk of keys that it lies in. */
+
+  qk_dropout
+      dropout; /* Of the probabilities, by its seed; it takes no mask. lse is not affected. */
 } qk_attention_args;
 
 QK_API qk_status qk_attention(const qk_attention_args* args, const qk_context* context);

@@ -31,6 +31,8 @@ enum class IndexError : qk_index_error {
   slot = QK_INDEX_ERROR_SLOT,
   position = QK_INDEX_ERROR_POSITION,
   group = QK_INDEX_ERROR_GROUP,
+  k_order = QK_INDEX_ERROR_K_ORDER,
+  expert = QK_INDEX_ERROR_EXPERT,
 };
 
 /// Where and how a call runs; see `qk_context`.

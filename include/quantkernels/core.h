@@ -42,13 +42,18 @@ enum {
   QK_DTYPE_INT8 = 10,
   QK_DTYPE_INT32 = 11,
   QK_DTYPE_INT64 = 12,
-  QK_DTYPE_BOOLEAN = 13 /* A byte, which is true unless it is 0 */
+  QK_DTYPE_BOOLEAN = 13, /* A byte, which is true unless it is 0 */
+  QK_DTYPE_INT4 = 14,    /* -8 to 7, in two's complement */
+  QK_DTYPE_E2M1 = 15,    /* FP4: a sign, and 0, 0.5, 1, 1.5, 2, 3, 4 or 6 */
+  QK_DTYPE_E8M0 = 16     /* For scales: byte b is 2^(b - 127), and 255 is NaN. */
 };
 
 #define QK_MAX_RANK 8
 
 /* A borrowed view of memory on the context's device. Strides count elements and are not negative.
- * `data` is aligned to one element. It may be null when the tensor is empty, and when planning. */
+ * `data` is aligned to one element. It may be null when the tensor is empty, and when planning.
+ * 4-bit elements share a byte along the last axis, with the even index in the low nibble. That axis
+ * has an even size and stride 1, and the other strides are even. */
 typedef struct qk_tensor {
   void* data;
   qk_dtype dtype;
@@ -70,13 +75,14 @@ static inline qk_tensor qk_dense_tensor(const void* data, qk_dtype dtype, int32_
   return tensor;
 }
 
-/* Extra fields of a 4-bit or prepacked operand. It then stands for (value - zero point) x
- * scale x tensor scale. No operation takes any of these yet: each refuses them by name. */
+/* More of an operand, which then stands for (value - zero point) x scale x tensor scale.
+ * quantize's output, dequantize's input and gemm's b may have it. */
 typedef struct qk_operand_extension {
   size_t struct_size;
-  qk_tensor zero_points;  /* Optional, in the shape of the scales */
-  qk_tensor tensor_scale; /* Optional fp32: one for each matrix */
-  uint64_t layout;        /* 0 where the strides describe the values; else a prepacked layout */
+  qk_tensor zero_points; /* Optional int8, in the shape of the scales; for int4 and int8 values */
+  qk_tensor
+      tensor_scale; /* Optional fp32: a lone one, or the values' shape less the last two axes */
+  uint64_t layout;  /* 0: the strides describe the values. No other layout exists. */
 } qk_operand_extension;
 
 /* Stands for value x scale. One scale covers `block[axis]` values along each axis, or the whole
@@ -110,7 +116,9 @@ enum {
   QK_INDEX_ERROR_PAGE = 2,     /* page_table */
   QK_INDEX_ERROR_SLOT = 3,     /* append_kv's slots */
   QK_INDEX_ERROR_POSITION = 4, /* append_kv's positions */
-  QK_INDEX_ERROR_GROUP = 5     /* gemm's group_offsets or row_counts */
+  QK_INDEX_ERROR_GROUP = 5,    /* gemm's group_offsets or row_counts */
+  QK_INDEX_ERROR_K_ORDER = 6,  /* gemm's k_order */
+  QK_INDEX_ERROR_EXPERT = 7    /* moe's expert_ids */
 };
 
 /* Where and how a call runs. A null context is the CPU with every default. */

@@ -11,8 +11,15 @@ namespace quantkernels {
 
 constexpr std::string_view to_string(DType dtype) { return detail::format_of(dtype).name; }
 
-/// Bytes per element; 0 for `none` and for a value that names no type.
+/// Bytes per element; 0 for a 4-bit type, for `none` and for a value that names no type.
 constexpr int size_of(DType dtype) { return detail::format_of(dtype).bits / 8; }
+
+constexpr bool is_four_bit(DType dtype) { return detail::format_of(dtype).bits == 4; }
+
+/// The bytes that so many adjacent elements take, of any type.
+constexpr std::int64_t storage_bytes(DType dtype, std::int64_t elements) {
+  return is_four_bit(dtype) ? (elements + 1) / 2 : elements * size_of(dtype);
+}
 
 /// The inverse of `to_string`.
 constexpr std::optional<DType> dtype_named(std::string_view name) {

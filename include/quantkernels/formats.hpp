@@ -53,6 +53,14 @@ struct Magnitude {
   }
 };
 
+/// The nearest integer within the limits, ties to even, in the result's low bits. NaN gives 0.
+QK_HOST_DEVICE inline std::uint32_t round_to_integer(float value, float least, float most) {
+  if ((bit_cast<std::uint32_t>(value) & ~fp32_sign) > fp32_infinity) return 0;
+  // At this magnitude fp32 holds only integers.
+  constexpr float anchor = 0x1.8p23F;
+  return bit_cast<std::uint32_t>((value < least ? least : value > most ? most : value) + anchor);
+}
+
 /// Which codes of an FP8 format are not numbers.
 enum class Specials {
   nan_only,  ///< The largest magnitude is NaN.
@@ -218,19 +226,73 @@ struct HiF8 {
   }
 };
 
+/// One int4 code, in the low nibble. A tensor holds two in each byte.
+struct Int4 {
+  static constexpr DType dtype = DType::int4;
+  static constexpr float largest = 7.0F;
+  std::uint8_t bits;
+
+  /// Rounds to nearest even, saturates at -8 and 7, and takes NaN as 0.
+  QK_HOST_DEVICE static Int4 from(float value) {
+    return {static_cast<std::uint8_t>(detail::round_to_integer(value, -8.0F, largest) & 0xFU)};
+  }
+
+  QK_HOST_DEVICE explicit operator float() const {
+    return static_cast<float>((bits & 7) - (bits & 8));
+  }
+};
+
+/// One FP4 code, in the low nibble. A tensor holds two in each byte.
+struct E2M1 {
+  static constexpr DType dtype = DType::e2m1;
+  static constexpr float largest = 6.0F;
+  std::uint8_t bits;
+
+  /// Rounds to nearest even, saturates, and takes NaN as 0.
+  QK_HOST_DEVICE static E2M1 from(float value) {
+    const auto wide = detail::bit_cast<std::uint32_t>(value);
+    const std::uint32_t size = wide & ~detail::fp32_sign;
+    if (size > detail::fp32_infinity) return {0};
+    const std::uint32_t code = detail::Magnitude<1, 1>::encode(size);
+    return {static_cast<std::uint8_t>((wide >> 28U & 8U) | (code < 7 ? code : 7))};
+  }
+
+  QK_HOST_DEVICE explicit operator float() const {
+    return detail::bit_cast<float>((bits & 8U) << 28U | detail::Magnitude<1, 1>::decode(bits & 7U));
+  }
+};
+
+/// A scale that is a power of two, from 2^-127 to 2^127, or NaN.
+struct E8M0 {
+  static constexpr DType dtype = DType::e8m0;
+  static constexpr std::uint8_t nan_code = 0xFF;
+  std::uint8_t bits;
+
+  /// Rounds the magnitude up, so that the scale never clips, and saturates. Infinity gives NaN.
+  QK_HOST_DEVICE static E8M0 from(float value) {
+    const std::uint32_t size = detail::bit_cast<std::uint32_t>(value) & ~detail::fp32_sign;
+    if (size >= detail::fp32_infinity) return {nan_code};
+    const std::uint32_t code = size <= least_bits ? 0 : (size + 0x7FFFFFU) >> 23U;
+    return {static_cast<std::uint8_t>(code < nan_code ? code : nan_code - 1)};
+  }
+
+  QK_HOST_DEVICE explicit operator float() const {
+    const bool is_normal = bits != 0 && bits != nan_code;
+    return detail::bit_cast<float>(std::uint32_t{bits} << 23U | (is_normal ? 0U : +least_bits));
+  }
+
+ private:
+  /// 2^-127 in fp32, where it is subnormal. The same bit makes an infinity a NaN.
+  static constexpr std::uint32_t least_bits = 0x400000U;
+};
+
 /// The default cast to any type. int8 rounds to nearest even, saturates, and takes NaN as 0.
 template <class T>
 QK_HOST_DEVICE inline T round_to(float value) {
   if constexpr (dtype_of<T> == DType::fp32) {
     return value;
   } else if constexpr (dtype_of<T> == DType::int8) {
-    if ((detail::bit_cast<std::uint32_t>(value) & ~detail::fp32_sign) > detail::fp32_infinity) {
-      return 0;
-    }
-    // At this magnitude fp32 holds only integers, so the sum's last byte is the rounded value.
-    constexpr float anchor = 0x1.8p23F;
-    const float clamped = value < -128.0F ? -128.0F : value > 127.0F ? 127.0F : value;
-    return static_cast<T>(detail::bit_cast<std::uint32_t>(clamped + anchor));
+    return static_cast<T>(detail::round_to_integer(value, -128.0F, 127.0F));
   } else {
     return T::from(value);
   }
@@ -240,7 +302,7 @@ QK_HOST_DEVICE inline T round_to(float value) {
 template <class T>
 inline constexpr std::string_view name_of = to_string(dtype_of<T>);
 
-/// An 8-bit type's largest finite value; 0 for any other type.
+/// An 8-bit or 4-bit format's largest finite value; 0 for any other type.
 constexpr float largest_value(DType dtype) {
   switch (dtype) {
     case DType::e4m3: return E4M3::largest;
@@ -249,6 +311,8 @@ constexpr float largest_value(DType dtype) {
     case DType::e5m2fnuz: return E5M2Fnuz::largest;
     case DType::hif8: return HiF8::largest;
     case DType::int8: return 127.0F;
+    case DType::int4: return Int4::largest;
+    case DType::e2m1: return E2M1::largest;
     default: return 0.0F;
   }
 }

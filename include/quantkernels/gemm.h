@@ -16,7 +16,7 @@ enum {
   QK_GEMM_PERTENSOR = 1,  /* One scale per matrix */
   QK_GEMM_ROWWISE = 2,    /* Scales constant along K, such as one per row of a and of b */
   QK_GEMM_BLOCKSCALE = 3, /* Scales change along K, as in blocks {1, 128} by {128, 128} */
-  QK_GEMM_GROUPWISE = 4   /* The same, with under 128 rows of b to a block, as in {1, 128} */
+  QK_GEMM_GROUPWISE = 4   /* The same, with under 128 rows of b to a block, or a 4-bit b */
 };
 
 #define QK_GEMM_SCALE_BLOCK 128
@@ -47,6 +47,9 @@ typedef struct qk_gemm_args {
   qk_gate_layout gate;
   int32_t scales_given; /* Reads out's scales, instead of computing one for each block {1, 128}. */
   int32_t reserved;     /* Zero */
+  /* Optional int32 or int64 [K] or [G, K], for a 16-bit a with an 8-bit or 4-bit b: b's column j
+   * meets a's column k_order[j]. This is GPTQ's activation order. */
+  qk_tensor k_order;
 } qk_gemm_args;
 
 QK_API qk_status qk_gemm(const qk_gemm_args* args, const qk_context* context);

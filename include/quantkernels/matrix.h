@@ -27,7 +27,11 @@ enum {
   QK_MATRIX_TYPE_E5M2 = 15,
   QK_MATRIX_TYPE_E4M3FNUZ = 16,
   QK_MATRIX_TYPE_E5M2FNUZ = 17,
-  QK_MATRIX_TYPE_HIF8 = 18
+  QK_MATRIX_TYPE_HIF8 = 18,
+  QK_MATRIX_TYPE_SINT4 = 19,
+  QK_MATRIX_TYPE_UINT4 = 20,
+  QK_MATRIX_TYPE_E2M1 = 21,
+  QK_MATRIX_TYPE_E8M0 = 22
 };
 
 /* "matrix_type::bf16", or "unknown" for a value that names no type. Lives as long as the library.
@@ -53,9 +57,14 @@ typedef struct qk_matrix_combination {
   const char* instruction; /* "v_mfma_f32_16x16x16_bf16" */
   const char*
       used_by; /* Operations with instances in this build that issue it, separated by ';'. */
+  /* A block-scaled instruction takes a scale for each scale_block of K, in each row of A and each
+   * column of B. Both are 0 for any other. */
+  uint32_t scale_block;
+  qk_matrix_type scale_type;
 } qk_matrix_combination;
 
-/* Receives each row. Among rows of the same types, the largest shape comes first. */
+/* Receives each row. Among rows of the same types, the unscaled come first. Among those of the same
+ * scales, the largest shape does. */
 typedef void (*qk_matrix_visitor)(const qk_matrix_combination* combination, void* user_data);
 
 /* The rows of a target such as "sm_90", "gfx942" or "amx", whatever this build or machine has.

@@ -28,7 +28,8 @@ inline void collect_matrix_combination(const qk_matrix_combination* row, void* l
   const auto type = [](qk_matrix_type value) { return static_cast<matrix_type>(value); };
   static_cast<std::vector<MatrixCombination>*>(list)->push_back(
       {{row->max_msize, row->max_nsize, row->max_ksize, row->msize, row->nsize, row->ksize,
-        type(row->atype), type(row->btype), type(row->ctype), type(row->dtype)},
+        type(row->atype), type(row->btype), type(row->ctype), type(row->dtype),
+        type(row->scale_type), row->scale_block},
        row->target,
        row->instruction,
        row->used_by});

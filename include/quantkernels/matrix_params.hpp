@@ -2,12 +2,32 @@
 #pragma once
 
 #include <cstddef>
+#include <type_traits>
 
 #include "quantkernels/matrix_table.hpp"
 #include "quantkernels/matrix_type.hpp"
 
 namespace quantkernels {
+
+/// Stands for an A or a B that has one `Scale` for each `block` of K.
+template <class Element, class Scale, std::size_t block>
+struct BlockScaled {};
+
 namespace detail {
+
+template <class T>
+struct MatrixOperand {
+  static constexpr matrix_type type = matrix_type_of<T>;
+  static constexpr bool has_scales_of(const MatrixShapeAndTypes& row) { return !row.is_scaled(); }
+};
+
+template <class Element, class Scale, std::size_t block>
+struct MatrixOperand<BlockScaled<Element, Scale, block>> {
+  static constexpr matrix_type type = matrix_type_of<Element>;
+  static constexpr bool has_scales_of(const MatrixShapeAndTypes& row) {
+    return row.scale_type == matrix_type_of<Scale> && row.scale_block == block;
+  }
+};
 
 /// All 0 when there is none.
 struct MatrixShape {
@@ -20,11 +40,13 @@ struct MatrixShape {
 template <class A, class B, class C, class D>
 constexpr MatrixShape largest_matrix_shape(matrix_target target, std::size_t m, std::size_t n,
                                            std::size_t k) {
+  using Left = MatrixOperand<std::remove_cv_t<A>>;
+  using Right = MatrixOperand<std::remove_cv_t<B>>;
   const MatrixTargetRows& rows = matrix_targets[static_cast<int>(target)];
   for (int index = rows.begin; index < rows.end; ++index) {
     const MatrixShapeAndTypes& row = matrix_rows[index];
-    if (row.has_types(matrix_type_of<A>, matrix_type_of<B>, matrix_type_of<C>, matrix_type_of<D>) &&
-        row.has_shape(m, n, k)) {
+    if (row.has_types(Left::type, Right::type, matrix_type_of<C>, matrix_type_of<D>) &&
+        Left::has_scales_of(row) && Right::has_scales_of(row) && row.has_shape(m, n, k)) {
       // One of each dimension's maximum and exact size is 0.
       return {m != 0 ? m : row.max_msize + row.msize, n != 0 ? n : row.max_nsize + row.nsize,
               k != 0 ? k : row.max_ksize + row.ksize};

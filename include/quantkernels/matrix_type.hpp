@@ -29,10 +29,17 @@ enum class matrix_type : qk_matrix_type {
   e4m3fnuz = QK_MATRIX_TYPE_E4M3FNUZ,
   e5m2fnuz = QK_MATRIX_TYPE_E5M2FNUZ,
   hif8 = QK_MATRIX_TYPE_HIF8,
+  sint4 = QK_MATRIX_TYPE_SINT4,
+  uint4 = QK_MATRIX_TYPE_UINT4,
+  e2m1 = QK_MATRIX_TYPE_E2M1,
+  e8m0 = QK_MATRIX_TYPE_E8M0,
 };
 
 /// Stands for tf32 in a query. Its values are stored as float.
 struct Tf32 {};
+
+/// Stands for unsigned 4-bit integers in a query.
+struct UInt4 {};
 
 namespace detail {
 
@@ -55,7 +62,11 @@ inline constexpr std::string_view matrix_type_names[] = {"unknown",
                                                          "matrix_type::e5m2",
                                                          "matrix_type::e4m3fnuz",
                                                          "matrix_type::e5m2fnuz",
-                                                         "matrix_type::hif8"};
+                                                         "matrix_type::hif8",
+                                                         "matrix_type::sint4",
+                                                         "matrix_type::uint4",
+                                                         "matrix_type::e2m1",
+                                                         "matrix_type::e8m0"};
 
 constexpr matrix_type matrix_type_for(DType dtype) {
   switch (dtype) {
@@ -71,6 +82,9 @@ constexpr matrix_type matrix_type_for(DType dtype) {
     case DType::int8: return matrix_type::sint8;
     case DType::int32: return matrix_type::sint32;
     case DType::int64: return matrix_type::sint64;
+    case DType::int4: return matrix_type::sint4;
+    case DType::e2m1: return matrix_type::e2m1;
+    case DType::e8m0: return matrix_type::e8m0;
     case DType::boolean:
     case DType::none: break;
   }
@@ -81,6 +95,8 @@ template <class T>
 constexpr matrix_type deduce_matrix_type() {
   if constexpr (std::is_same_v<T, Tf32>) {
     return matrix_type::tf32;
+  } else if constexpr (std::is_same_v<T, UInt4>) {
+    return matrix_type::uint4;
   } else if constexpr (std::is_integral_v<T>) {
     static_assert(!std::is_same_v<T, bool> && !std::is_same_v<T, char> && sizeof(T) <= 8,
                   "matrix_type_of: use an integer of a stated sign and 8 to 64 bits, such as "
@@ -107,7 +123,7 @@ constexpr std::string_view short_name(matrix_type type) {
   return name.substr(name.rfind(':') + 1);
 }
 
-/// For the integers, `Tf32`, and every type that has a `dtype_of`.
+/// For the integers, `Tf32`, `UInt4`, and every type that has a `dtype_of`.
 template <class T>
 inline constexpr matrix_type matrix_type_of = detail::deduce_matrix_type<std::remove_cv_t<T>>();
 
@@ -124,6 +140,12 @@ struct MatrixShapeAndTypes {
   matrix_type btype;
   matrix_type ctype;
   matrix_type dtype;
+  /// A block-scaled instruction takes a scale for each `scale_block` of K, in each row of A and
+  /// each column of B. Both are 0 for any other.
+  matrix_type scale_type = static_cast<matrix_type>(0);
+  std::size_t scale_block = 0;
+
+  constexpr bool is_scaled() const { return scale_block != 0; }
 
   constexpr bool has_types(matrix_type a, matrix_type b, matrix_type c, matrix_type d) const {
     return atype == a && btype == b && ctype == c && dtype == d;

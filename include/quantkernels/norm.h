@@ -50,6 +50,9 @@ typedef struct qk_norm_args {
   int32_t pow2;            /* As for qk_quantize */
   float max_value;         /* As for qk_quantize */
   int32_t accumulate_amax; /* Keeps the larger of this amax and the value already there. */
+  /* As for qk_quantize: rotates y before an 8-bit output's scales and cast, and before amax. The
+   * sum and the statistics are not rotated. Not for fp64. */
+  int64_t hadamard;
 } qk_norm_args;
 
 QK_API qk_status qk_norm(const qk_norm_args* args, const qk_context* context);

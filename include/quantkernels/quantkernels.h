@@ -4,6 +4,7 @@
 
 #include "quantkernels/append_kv.h"
 #include "quantkernels/attention.h"
+#include "quantkernels/attention_backward.h"
 #include "quantkernels/core.h"
 #include "quantkernels/delayed_scaling.h"
 #include "quantkernels/device.h"
@@ -12,6 +13,7 @@
 #include "quantkernels/log.h"
 #include "quantkernels/matrix.h"
 #include "quantkernels/merge_attention.h"
+#include "quantkernels/moe.h"
 #include "quantkernels/norm.h"
 #include "quantkernels/quantize.h"
 #include "quantkernels/quantize_heads.h"

@@ -3,6 +3,7 @@
 
 #include "quantkernels/append_kv.hpp"
 #include "quantkernels/attention.hpp"
+#include "quantkernels/attention_backward.hpp"
 #include "quantkernels/call.hpp"
 #include "quantkernels/delayed_scaling.hpp"
 #include "quantkernels/device.hpp"
@@ -16,6 +17,7 @@
 #include "quantkernels/matrix_params.hpp"
 #include "quantkernels/matrix_type.hpp"
 #include "quantkernels/merge_attention.hpp"
+#include "quantkernels/moe.hpp"
 #include "quantkernels/norm.hpp"
 #include "quantkernels/quantize.hpp"
 #include "quantkernels/quantize_heads.hpp"

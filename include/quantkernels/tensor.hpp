@@ -110,13 +110,36 @@ class Tensor {
   qk_tensor view_{};
 };
 
+/// An operand's zero points and tensor scale, both optional; see `qk_operand_extension`.
+class OperandExtension {
+ public:
+  OperandExtension() = default;
+  OperandExtension(const Tensor& zero_points, const Tensor& tensor_scale)
+      : fields_{sizeof(fields_), zero_points.to_c(), tensor_scale.to_c(), 0} {}
+
+  Tensor zero_points() const { return Tensor(fields_.zero_points); }
+  Tensor tensor_scale() const { return Tensor(fields_.tensor_scale); }
+
+  /// Points into this object; null if both are absent.
+  const qk_operand_extension* to_c() const {
+    const bool is_empty =
+        fields_.zero_points.dtype == QK_DTYPE_NONE && fields_.tensor_scale.dtype == QK_DTYPE_NONE;
+    return is_empty ? nullptr : &fields_;
+  }
+
+ private:
+  qk_operand_extension fields_{};
+};
+
 /// Stands for value × scale; see `qk_operand`. An empty block means one scale for the tensor.
 struct Operand {
   Tensor values{};
   Tensor scales{};
   Dims block{};
   Tensor block_offsets{};  ///< Optional, in a varlen batch: each sequence's first row of scales
+  OperandExtension extension{};
 
+  /// The result borrows the extension.
   qk_operand to_c() const {
     if (block.size() != 0 && block.size() != values.rank()) {
       throw Error(Status::invalid, "an operand of " + std::to_string(values.rank()) +
@@ -127,12 +150,13 @@ struct Operand {
     operand.values = values.to_c();
     operand.scales = scales.to_c();
     operand.block_offsets = block_offsets.to_c();
+    operand.extension = extension.to_c();
     std::copy(block.begin(), block.end(), std::begin(operand.block));
     return operand;
   }
 };
 
-inline Tensor::operator Operand() const { return {*this, {}, {}, {}}; }
+inline Tensor::operator Operand() const { return {*this, {}, {}, {}, {}}; }
 
 /// The shape of the scales that cover `shape` in blocks of `block`.
 inline Dims scales_shape(const Dims& shape, const Dims& block) {

@@ -14,13 +14,13 @@ namespace {
 #if defined(__x86_64__)
 /// Linux ends a process that uses the tile registers without having asked.
 bool obtain_amx() {
-  constexpr unsigned tiles_and_int8 = 3U << 24U;
+  constexpr unsigned bf16_tiles_and_int8 = 1U << 22U | 3U << 24U;
   constexpr long request_permission = 0x1023;  // ARCH_REQ_XCOMP_PERM, which old headers lack.
   constexpr long tile_data = 18;               // XFEATURE_XTILEDATA
   unsigned unused = 0;
   unsigned features = 0;
   return __get_cpuid_count(7, 0, &unused, &unused, &unused, &features) != 0 &&
-         (features & tiles_and_int8) == tiles_and_int8 &&
+         (features & bf16_tiles_and_int8) == bf16_tiles_and_int8 &&
          syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
 }
 #endif
@@ -35,6 +35,10 @@ std::vector<std::string> runnable_targets() {
                       __builtin_cpu_supports("avx512bw");
   const bool vnni = avx512 && __builtin_cpu_supports("avx512vnni");
   if (vnni && obtain_amx()) return {"amx", "vnni", "avx512", "avx2", "generic"};
+  // Intel's bf16 dot product is no faster than its two FMAs.
+  if (vnni && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd")) {
+    return {"avx512bf16", "vnni", "avx512", "avx2", "generic"};
+  }
   if (vnni) return {"vnni", "avx512", "avx2", "generic"};
   if (avx512) return {"avx512", "avx2", "generic"};
   if (avx2) return {"avx2", "generic"};

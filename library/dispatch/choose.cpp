@@ -67,14 +67,16 @@ void require_flags(const InstanceKey& key) {
 void require_built(const Request& request) {
   require_flags(request.key);
   if (request.device.is_gpu && !lists(targets::known_gpus, request.device.targets.front())) {
-    fail(Status::unsupported, "{} is {}, but the library has kernels only for {}; use the CPU",
-         request.device.name, request.device.targets.front(), targets::known_gpus);
+    fail(Status::unsupported, "{} is {}, but the library has kernels only for {}; use the CPU{}",
+         request.device.name, request.device.targets.front(), targets::known_gpus,
+         advice_on_mixed_gpus(request.device));
   }
   if (!is_built_for(request.device)) {
     fail(Status::not_built,
          "{0} is {1}, which is not in this build (GPU_TARGETS=\"{2}\"); reconfigure with {1} "
-         "added to GPU_TARGETS",
-         request.device.name, request.device.targets.front(), QK_GPU_TARGETS);
+         "added to GPU_TARGETS{3}",
+         request.device.name, request.device.targets.front(), QK_GPU_TARGETS,
+         advice_on_mixed_gpus(request.device));
   }
 }
 

@@ -59,6 +59,19 @@ bool is_built_for(const DeviceProperties& device) {
   return !device.is_gpu || lists(QK_GPU_TARGETS, device.targets.front());
 }
 
+std::string advice_on_mixed_gpus(const DeviceProperties& device) {
+  if (!device.is_gpu || std::string_view(QK_GPU_RUNTIME) != "hip") return {};
+  for (int index = 0; index < gpu::inventory().count; ++index) {
+    const DeviceProperties& other = gpu_properties(index);
+    if (other.targets.front() == device.targets.front()) continue;
+    return formatted(
+        ". GPU {} is {} and GPU {} is {}, and HIP may load no kernels while it sees both; set "
+        "HIP_VISIBLE_DEVICES to the GPUs of one target",
+        device.index, device.targets.front(), index, other.targets.front());
+  }
+  return {};
+}
+
 NativeFormats native_formats(const DeviceProperties& device) {
   for (const auto& [name, begin, end] : detail::matrix_targets) {
     if (name != device.targets.front()) continue;

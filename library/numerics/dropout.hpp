@@ -58,7 +58,29 @@ struct DropoutStream {
            kept_pair(bits.w) << 6U;
   }
 
+  static constexpr int word_keys = 32;
+
+  /// Attention's mask. Bit i says whether a query keeps key 32 × word + i. Each head of each
+  /// sequence has a Philox key of its own. One draw covers two adjacent keys of every eight, which
+  /// are those that a lane holds of an MMA's row.
+  QK_HOST_DEVICE constexpr std::uint32_t kept_keys(int batch, int head, int query, int word) const {
+    constexpr std::uint64_t golden_ratio = 0x9E3779B97F4A7C15U;
+    const std::uint64_t key = seed + golden_ratio * joined(batch, head);
+    std::uint32_t kept = 0;
+    for (int pair = 0; pair < 4; ++pair) {
+      const Philox bits = Philox::draw(joined(query, 4 * word + pair), offset, key);
+      kept |= (kept_pair(bits.x) | kept_pair(bits.y) << 8U | kept_pair(bits.z) << 16U |
+               kept_pair(bits.w) << 24U)
+              << 2 * pair;
+    }
+    return kept;
+  }
+
  private:
+  QK_HOST_DEVICE static constexpr std::uint64_t joined(std::uint32_t high, std::uint32_t low) {
+    return std::uint64_t{high} << 32U | low;
+  }
+
   QK_HOST_DEVICE constexpr std::uint32_t kept_pair(std::uint32_t word) const {
     return ((word & 0xFFFFU) >= threshold ? 1U : 0U) | (word >> 16U >= threshold ? 2U : 0U);
   }

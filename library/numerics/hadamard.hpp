@@ -1,5 +1,9 @@
-// The rotation that spreads a head's outliers over its columns: fixed signs, then the normalised
+// The rotation that spreads a row's outliers over its columns: fixed signs, then the normalised
 // Walsh-Hadamard transform of each `order` adjacent columns.
+//
+// quantize and the norms fix its fp32 steps, so that every back end rounds alike. With f the
+// factors, columns a and b that are 1 apart become fma(a, fa, b × fb) and fma(a, fa, −b × fb). Then
+// those that are 2, 4, … apart become a + b and a − b.
 #pragma once
 
 #include <algorithm>
@@ -11,6 +15,9 @@ namespace quantkernels::inline numerics {
 
 struct Hadamard {
   static constexpr int largest_order = 256;
+  /// The orders of quantize and the norms.
+  static constexpr int smallest_cast_order = 32;
+  static constexpr int largest_cast_order = 128;
 
   /// Of the largest power of two that divides the size.
   static Hadamard for_size(int size) {
@@ -20,13 +27,17 @@ struct Hadamard {
 
   QK_HOST_DEVICE bool rotates() const { return order > 1; }
 
-  /// What a column is multiplied by first. The signs are Rudin and Shapiro's, whose flat spectrum
-  /// keeps an offset that all columns share from gathering in one.
-  QK_HOST_DEVICE float factor(int column) const {
-    unsigned pairs = column & (order - 1);
-    pairs &= pairs >> 1U;
+  /// For a column below the order. The signs are Rudin and Shapiro's, whose flat spectrum keeps an
+  /// offset that all columns share from gathering in one.
+  QK_HOST_DEVICE static constexpr bool negates(unsigned column) {
+    unsigned pairs = column & column >> 1U;
     pairs ^= pairs >> 4U;
-    return (0x6996U >> (pairs & 0xFU) & 1U) != 0 ? -gain : gain;
+    return (0x6996U >> (pairs & 0xFU) & 1U) != 0;
+  }
+
+  /// What a column is multiplied by first.
+  QK_HOST_DEVICE float factor(int column) const {
+    return negates(column & (order - 1)) ? -gain : gain;
   }
 
   int order = 1;

@@ -161,6 +161,10 @@ struct Tiling {
     return rows.blocks_per_tile * columns.blocks_per_tile;
   }
 
+  QK_HOST_DEVICE std::int64_t first_column(std::int64_t index) const {
+    return columns.range(columns.tiles.divide(index).remainder).first;
+  }
+
   /// A kernel that refuses varlen batches says so, and saves their code.
   template <bool may_be_varlen = true>
   QK_HOST_DEVICE Tile tile(std::int64_t index) const {

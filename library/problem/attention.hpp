@@ -9,6 +9,7 @@
 #include "base/kernel.hpp"
 #include "formats/traits.hpp"
 #include "problem/attention_tensors.hpp"
+#include "problem/seeded_dropout.hpp"
 
 namespace quantkernels::inline problem {
 
@@ -106,6 +107,7 @@ struct AttentionProblem {
 
   bool batch_invariant;
   bool fast_accumulate;
+  SeededDropout dropout;
 
   QK_HOST_DEVICE int kv_head(int head) const { return head / (heads / kv_heads); }
   QK_HOST_DEVICE bool is_paged() const { return page_table.is_present(); }
@@ -116,6 +118,11 @@ struct AttentionProblem {
   }
   QK_HOST_DEVICE bool has_key_lengths() const {
     return cu_seqlens_k.is_present() || kv_lengths.is_present() || left_padding.is_present();
+  }
+  /// Whether nothing else decides a sequence's live keys, beside the window.
+  bool has_only_kv_lengths() const {
+    return kv_lengths.is_present() && !has_query_lengths() && !cu_seqlens_k.is_present() &&
+           !left_padding.is_present() && !has_chunks;
   }
   QK_HOST_DEVICE bool has_score_modifiers() const {
     return softcap != 0 || bias.is_present() || alibi_slopes.is_present;
@@ -161,6 +168,16 @@ struct AttentionProblem {
       if (is_top_left) found.diagonal = found.padding;
     }
     if (!found.is_valid) found.keys = found.padding = 0;
+    return found;
+  }
+
+  /// The same in far fewer instructions, if it `has_only_kv_lengths`.
+  QK_HOST_DEVICE Sequence sequence_by_kv_length(int index) const {
+    const std::int64_t length = kv_lengths.at(index);
+    const bool is_valid = length >= 0 && length <= keys;
+    Sequence found = sequence_like(queries, is_valid ? static_cast<int>(length) : 0);
+    found.index = found.q_scale_row = found.k_scale_row = found.v_scale_row = index;
+    found.is_valid = is_valid;
     return found;
   }
 
@@ -311,6 +328,11 @@ struct AttentionProblem {
     if (head_size <= most_head_size && value_size <= most_value_size) return {};
     return refuse("q and v have head sizes {} and {}, and this instance takes at most {} and {}",
                   head_size, value_size, most_head_size, most_value_size);
+  }
+
+  Refusal check_no_dropout() const {
+    return dropout.is_on() ? refuse("dropout is set, which this instance does not take")
+                           : Refusal{};
   }
 
   InstanceKey key() const {

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "base/kernel.hpp"
+#include "problem/indices.hpp"
 #include "quantkernels/formats.hpp"
 #include "quantkernels/gemm.hpp"
 
@@ -32,6 +33,11 @@ struct Matrices {
   QK_HOST_DEVICE T* at(int group, int row, int column) const {
     return static_cast<T*>(data) + group * group_stride + row * row_stride + column * column_stride;
   }
+  /// The byte that holds an even column of a 4-bit operand.
+  QK_HOST_DEVICE const std::uint8_t* nibbles_at(int group, int row, int column) const {
+    return static_cast<const std::uint8_t*>(data) +
+           (group * group_stride + row * row_stride + column) / 2;
+  }
   QK_HOST_DEVICE bool is_transposed() const { return column_stride != 1; }
 };
 
@@ -45,7 +51,7 @@ struct MatrixScales {
   std::int64_t k_stride = 0;
   int row_shift = 0;          ///< A scale covers 2^row_shift rows,
   int k_shift = usual_shift;  ///< and 2^k_shift of K.
-  DType type = DType::fp32;   ///< Or fp16, or bf16.
+  DType type = DType::fp32;   ///< Or fp16, bf16, e4m3 or e8m0; int8 for zero points
 
   /// Whether `address` with a k-block of 128 finds each scale, as the tuned main loops need.
   QK_HOST_DEVICE bool are_usual() const { return type == DType::fp32 && k_shift == usual_shift; }
@@ -63,9 +69,15 @@ struct MatrixScales {
   float at(int group, int row, int k = 0) const {
     if (data == nullptr) return 1.0F;
     const std::int64_t place = index(group, row, k >> k_shift);
-    if (type == DType::fp32) return static_cast<const float*>(data)[place];
-    return type == DType::bf16 ? static_cast<float>(static_cast<const Bf16*>(data)[place])
-                               : static_cast<float>(static_cast<const Fp16*>(data)[place]);
+    const auto read = [&]<class T>(T) { return static_cast<float>(static_cast<T*>(data)[place]); };
+    switch (type) {
+      case DType::fp32: return read(float{});
+      case DType::bf16: return read(Bf16{});
+      case DType::fp16: return read(Fp16{});
+      case DType::e4m3: return read(E4M3{});
+      case DType::e8m0: return read(E8M0{});
+      default: return read(std::int8_t{});
+    }
   }
 };
 
@@ -100,9 +112,7 @@ struct GemmProblem {
   Activation activation;
   GateLayout gate;
 
-  /// The offsets or the counts, contiguous. Null in a plan, so ask the flags below.
-  const void* group_rows;
-  DType group_rows_type;  ///< int32 or int64
+  Indices group_rows;  ///< The offsets or the counts
   bool has_group_offsets;
   bool has_row_counts;
 
@@ -112,6 +122,11 @@ struct GemmProblem {
   bool allow_tf32;
   bool scales_given;
 
+  // These are only for a b that is narrower than a.
+  MatrixScales b_zero_points;    ///< With the blocks of `b_scales`
+  MatrixScales b_tensor_scales;  ///< fp32, by group alone
+  Indices k_order;               ///< By group, and b's column. Then a has 16 bits.
+
   QK_HOST_DEVICE bool groups_differ() const { return has_group_offsets || has_row_counts; }
 
   /// Whether a × bᵀ + bias is activated or quantised. Then nothing accumulates.
@@ -119,6 +134,7 @@ struct GemmProblem {
     return activation != Activation::none || detail::format_of(out_type).is_quantized;
   }
 
+  QK_HOST_DEVICE bool has_zero_points() const { return b_zero_points.type == DType::int8; }
   QK_HOST_DEVICE bool is_gated() const { return gate != GateLayout::none; }
   QK_HOST_DEVICE int out_columns() const { return is_gated() ? n / 2 : n; }
 
@@ -129,7 +145,8 @@ struct GemmProblem {
                                            : first_column + run * (n / 2);
   }
 
-  /// How much of K is summed before the scales change: 32, 64 or 128.
+  /// How much of K is summed before the scales change: 32, 64 or 128, or for a narrower b also
+  /// 16.
   QK_HOST_DEVICE int scale_block_k() const {
     return 1 << (a_scales.k_shift < b_scales.k_shift ? a_scales.k_shift : b_scales.k_shift);
   }
@@ -137,10 +154,8 @@ struct GemmProblem {
   /// The rows of a and out that a group computes. Offsets and counts that are out of range are
   /// clamped, and a GPU reports them afterwards. So an int64's low half is enough.
   QK_HOST_DEVICE RowRange rows_of(int group) const {
-    const auto entry = [&](unsigned index, int least) {
-      const int row = static_cast<const std::int32_t*>(
-          group_rows)[group_rows_type == DType::int64 ? 2 * index : index];
-      return row < least ? least : row < m ? row : m;
+    const auto entry = [&](int index, int least) {
+      return clamped(static_cast<int>(group_rows.low_half(index, 0)), least, m);
     };
     if (has_row_counts) return {0, entry(group, 0)};
     if (!has_group_offsets) return {0, m};

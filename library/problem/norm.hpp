@@ -9,8 +9,9 @@
 
 #include "base/kernel.hpp"
 #include "formats/scales.hpp"
-#include "numerics/dropout.hpp"
+#include "numerics/hadamard.hpp"
 #include "problem/norm_tensors.hpp"
+#include "problem/seeded_dropout.hpp"
 #include "quantkernels/norm.h"
 
 namespace quantkernels::inline problem {
@@ -20,21 +21,9 @@ using NormReal = std::conditional_t<std::is_same_v<Input, double>, double, float
 
 enum class DropoutPlace { none, before, after };
 
-/// A dropped element becomes 0 whatever it held; a kept one is multiplied by `keep_scale`.
-struct NormDropout {
+struct NormDropout : SeededDropout {
   DropoutPlace place = DropoutPlace::none;
-  double keep_scale = 1;
-  DropoutStream host_stream{};
-  const std::uint64_t* device_seed = nullptr;
-  const std::uint64_t* device_offset = nullptr;
   RowTensor mask;  ///< Bytes, of which 0 drops. If present, it replaces the Philox stream.
-
-  /// Reads the device's memory.
-  QK_HOST_DEVICE DropoutStream stream() const {
-    return {host_stream.seed + (device_seed != nullptr ? *device_seed : 0),
-            host_stream.offset + (device_offset != nullptr ? *device_offset : 0),
-            host_stream.threshold};
-  }
 };
 
 /// What the two directions have in common.
@@ -62,7 +51,7 @@ enum class NormScales {
 
 /// z = dropout(input + input_bias) + residual
 /// y = dropout((z − mean) × rstd × (weight + weight_offset) + bias) × smoothing
-/// An 8-bit output is cast(fp32(y) × (1 / scale)), exactly as quantize does it.
+/// An 8-bit output is cast(rotate(fp32(y)) × (1 / scale)), exactly as quantize does it.
 struct NormProblem : NormRows {
   static constexpr const char* operation = "norm";
   static constexpr int scale_block = QK_NORM_SCALE_BLOCK;
@@ -84,6 +73,8 @@ struct NormProblem : NormRows {
   bool has_amax = false;
   bool accumulates_amax = false;
   float* amax = nullptr;  ///< The largest MagnitudeBits of fp32(y); any NaN will do for a NaN.
+
+  Hadamard hadamard;  ///< Only for an 8-bit output, and not for fp64. It precedes amax.
 
   bool is_quantized() const { return output_type != type; }
 

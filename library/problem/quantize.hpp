@@ -7,6 +7,7 @@
 
 #include "base/kernel.hpp"
 #include "formats/scales.hpp"
+#include "numerics/hadamard.hpp"
 #include "problem/quantize_layout.hpp"
 #include "quantkernels/quantize.hpp"
 
@@ -46,6 +47,8 @@ struct Quantization {
   DType input_type = DType::none;
   DType output_type = DType::none;
   RealSource source;
+  /// Of the source, along the columns. Those are then the call's last axis, or several of its rows.
+  Hadamard hadamard;
   CastOptions cast;
   ScaleRule rule{};
   /// With a transposed copy, both layouts have the same axes in the same order.

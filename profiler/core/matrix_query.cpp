@@ -30,6 +30,14 @@ std::string size_text(std::size_t maximum, std::size_t exact) {
   return maximum != 0 ? fmt::format("<={}", maximum) : std::to_string(exact);
 }
 
+std::string_view scale_type_text(const MatrixCombination& row) {
+  return row.is_scaled() ? short_name(row.scale_type) : "";
+}
+
+std::string scales_text(const MatrixCombination& row) {
+  return row.is_scaled() ? fmt::format("{}/{}", scale_type_text(row), row.scale_block) : "";
+}
+
 void print_aligned(const Table& table, bool only_used) {
   if (table.rows.empty()) return print_line(table.title + ": no matrix instructions");
   print_line(fmt::format("{}: {} combinations, of which this build uses {}\n", table.title,
@@ -39,15 +47,15 @@ void print_aligned(const Table& table, bool only_used) {
   for (const MatrixCombination& row : table.rows) width = std::max(width, row.instruction.size());
 
   static constexpr std::string_view columns =
-      "{:>4} {:>4} {:>4}  {:8}  {:8}  {:6}  {:6}  {:{}}  {}";
-  print_line(
-      fmt::format(columns, "M", "N", "K", "A", "B", "C", "D", "instruction", width, "used by"));
+      "{:>4} {:>4} {:>4}  {:8}  {:8}  {:6}  {:6}  {:7}  {:{}}  {}";
+  print_line(fmt::format(columns, "M", "N", "K", "A", "B", "C", "D", "scales", "instruction", width,
+                         "used by"));
   for (const MatrixCombination& row : table.rows) {
     if (only_used && !row.is_used()) continue;
     print_line(fmt::format(columns, size_text(row.max_msize, row.msize),
                            size_text(row.max_nsize, row.nsize), size_text(row.max_ksize, row.ksize),
                            short_name(row.atype), short_name(row.btype), short_name(row.ctype),
-                           short_name(row.dtype), row.instruction, width,
+                           short_name(row.dtype), scales_text(row), row.instruction, width,
                            row.is_used() ? row.used_by : "-"));
   }
 }
@@ -55,14 +63,15 @@ void print_aligned(const Table& table, bool only_used) {
 void print_csv(const std::vector<Table>& tables, bool only_used) {
   print_line(
       "target,max_msize,max_nsize,max_ksize,msize,nsize,ksize,atype,btype,ctype,dtype,instruction,"
-      "used_by");
+      "used_by,scale_type,scale_block");
   for (const Table& table : tables) {
     for (const MatrixCombination& row : table.rows) {
       if (only_used && !row.is_used()) continue;
-      print_line(fmt::format("{},{},{},{},{},{},{},{},{},{},{},{},{}", row.target, row.max_msize,
-                             row.max_nsize, row.max_ksize, row.msize, row.nsize, row.ksize,
-                             short_name(row.atype), short_name(row.btype), short_name(row.ctype),
-                             short_name(row.dtype), row.instruction, row.used_by));
+      print_line(fmt::format("{},{},{},{},{},{},{},{},{},{},{},{},{},{},{}", row.target,
+                             row.max_msize, row.max_nsize, row.max_ksize, row.msize, row.nsize,
+                             row.ksize, short_name(row.atype), short_name(row.btype),
+                             short_name(row.ctype), short_name(row.dtype), row.instruction,
+                             row.used_by, scale_type_text(row), row.scale_block));
     }
   }
 }

@@ -5,7 +5,9 @@
 namespace quantkernels::profiler {
 namespace {
 
-std::size_t bytes_of(DType dtype, const Dims& shape) { return shape.product() * size_of(dtype); }
+std::size_t bytes_of(DType dtype, const Dims& shape) {
+  return storage_bytes(dtype, shape.product());
+}
 
 }  // namespace
 
@@ -21,7 +23,11 @@ Tensor TensorSet::input(const HostTensor& contents) {
 }
 
 Operand TensorSet::input(const HostOperand& contents) {
-  return {input(contents.values), input(contents.scales), contents.block};
+  return {input(contents.values),
+          input(contents.scales),
+          contents.block,
+          {},
+          {input(contents.zero_points), input(contents.tensor_scale)}};
 }
 
 Tensor TensorSet::output(const Tensor& like) {

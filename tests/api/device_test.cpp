@@ -58,8 +58,8 @@ TEST_P(Devices, NameTheFormatsThatTheyMultiply) {
   const DeviceInfo info = device_info(device());
   std::pair want{none, none};
   if (info.target == "gfx942") want = {e4m3fnuz, e5m2fnuz};
-  for (const char* target : {"sm_89", "sm_90", "sm_120", "gfx950", "gfx1201"}) {
-    if (info.target == target) want = {e4m3, e5m2};
+  for (const char* prefix : {"sm_89", "sm_90", "sm_1", "gfx950", "gfx12"}) {
+    if (info.target.starts_with(prefix)) want = {e4m3, e5m2};
   }
   EXPECT_EQ(std::pair(info.native_fp8, info.native_bf8), want);
 }

@@ -1,6 +1,7 @@
 // The capability query. Expected shapes are the vendors', not read back from the table.
 #include <gtest/gtest.h>
 
+#include <array>
 #include <cstdint>
 #include <set>
 #include <string>
@@ -41,6 +42,8 @@ static_assert(is_named<std::uint32_t>("uint32") && is_named<std::uint64_t>("uint
 static_assert(is_named<E4M3>("e4m3") && is_named<E5M2>("e5m2") && is_named<HiF8>("hif8"));
 static_assert(is_named<E4M3Fnuz>("e4m3fnuz") && is_named<E5M2Fnuz>("e5m2fnuz"));
 static_assert(is_named<long long>("sint64") && is_named<const float>("fp32"));
+static_assert(is_named<Int4>("sint4") && is_named<UInt4>("uint4"));
+static_assert(is_named<E2M1>("e2m1") && is_named<E8M0>("e8m0"));
 static_assert(is_named<UsersHalf>("fp16"));
 
 template <class Params>
@@ -62,6 +65,19 @@ static_assert(!matrix_supports<sm_90, Fp16, Fp16, Fp16, float>);
 static_assert(!matrix_supports<gfx942, uint8_t, uint8_t, int32_t>);
 static_assert(!matrix_supports<gfx1030, Fp16, Fp16, float>);
 
+using MxFp4 = BlockScaled<E2M1, E8M0, 32>;
+using MxFp8 = BlockScaled<E4M3, E8M0, 32>;
+using NvFp4 = BlockScaled<E2M1, E4M3, 16>;
+static_assert(is_shape<matrix_params<sm_80, Int4, UInt4, int32_t>>(16, 8, 64));
+static_assert(is_shape<matrix_params<sm_120, E2M1, E2M1, float>>(16, 8, 32));
+static_assert(is_shape<matrix_params<sm_120, NvFp4, NvFp4, float>>(16, 8, 64));
+static_assert(is_shape<matrix_params<sm_120, MxFp8, MxFp4, float>>(16, 8, 32));
+static_assert(is_shape<matrix_params<gfx950, MxFp8, MxFp4, float>>(32, 32, 64));
+static_assert(!matrix_supports<sm_120, E2M1, E2M1, float, float, 16, 8, 64>);
+static_assert(!matrix_supports<sm_120, MxFp4, NvFp4, float>);
+static_assert(!matrix_supports<gfx950, E4M3, MxFp4, float>);
+static_assert(!matrix_supports<sm_90, MxFp8, MxFp8, float>);
+
 using Texts = std::set<std::string>;
 
 Texts shapes(std::string_view target, matrix_type a, matrix_type b, matrix_type sums) {
@@ -72,8 +88,11 @@ Texts shapes(std::string_view target, matrix_type a, matrix_type b, matrix_type 
   Texts found;
   for (const MatrixCombination& row : matrix_combinations(target)) {
     if (!row.has_types(a, b, sums, sums)) continue;
+    const std::string scales = row.is_scaled() ? " " + std::string(short_name(row.scale_type)) +
+                                                     "/" + std::to_string(row.scale_block)
+                                               : "";
     found.insert(size(row.max_msize, row.msize) + "x" + size(row.max_nsize, row.nsize) + "x" +
-                 size(row.max_ksize, row.ksize));
+                 size(row.max_ksize, row.ksize) + scales);
   }
   return found;
 }
@@ -94,11 +113,35 @@ TEST(MatrixCombinations, AreTheVendors) {
   EXPECT_EQ(shapes("gfx90a", sint8, sint8, sint32), (Texts{"16x16x16", "32x32x8"}));
   EXPECT_EQ(shapes("gfx942", e4m3fnuz, e5m2fnuz, fp32), (Texts{"16x16x32", "32x32x16"}));
   EXPECT_EQ(shapes("gfx950", e4m3, e5m2, fp32),
-            (Texts{"16x16x32", "32x32x16", "16x16x128", "32x32x64"}));
+            (Texts{"16x16x32", "32x32x16", "16x16x128", "32x32x64", "16x16x128 e8m0/32",
+                   "32x32x64 e8m0/32"}));
   EXPECT_EQ(shapes("gfx1100", bf16, bf16, bf16), Texts{"16x16x16"});
   EXPECT_EQ(shapes("gfx1201", e5m2, e4m3, fp32), Texts{"16x16x16"});
   EXPECT_EQ(shapes("amx", uint8, sint8, sint32), Texts{"<=16x<=16x<=64"});
   EXPECT_EQ(shapes("amx", bf16, bf16, fp32), Texts{"<=16x<=16x<=32"});
+}
+
+TEST(MatrixCombinations, HaveFourBitAndScaledRows) {
+  using enum matrix_type;
+  EXPECT_EQ(shapes("sm_89", sint4, uint4, sint32), (Texts{"8x8x32", "16x8x32", "16x8x64"}));
+  EXPECT_EQ(shapes("sm_120", e2m1, e2m1, fp32),
+            (Texts{"16x8x32", "16x8x32 e8m0/32", "16x8x64 e8m0/32", "16x8x64 e4m3/16"}));
+  EXPECT_EQ(shapes("sm_120", e5m2, e2m1, fp16), Texts{"16x8x32"});
+  EXPECT_EQ(shapes("gfx950", e2m1, e4m3, fp32),
+            (Texts{"16x16x128", "32x32x64", "16x16x128 e8m0/32", "32x32x64 e8m0/32"}));
+  EXPECT_EQ(shapes("gfx1100", uint4, sint4, sint32), Texts{"16x16x16"});
+  EXPECT_EQ(shapes("gfx1201", sint4, sint4, sint32), (Texts{"16x16x16", "16x16x32"}));
+}
+
+// A program that knows nothing of scales takes the first row of its types.
+TEST(MatrixCombinations, TheFirstRowOfAnyTypesIsUnscaled) {
+  for (const char* target : {"sm_120", "gfx950"}) {
+    std::set<std::array<matrix_type, 3>> seen;
+    for (const MatrixCombination& row : matrix_combinations(target)) {
+      const bool is_first = seen.insert({row.atype, row.btype, row.ctype}).second;
+      EXPECT_FALSE(is_first && row.is_scaled()) << row.instruction;
+    }
+  }
 }
 
 TEST(MatrixCombinations, LeaveOutWhatATargetLacks) {
@@ -149,6 +192,7 @@ TEST(MatrixCombinations, TheCApiRefusesNulls) {
 
 TEST(MatrixCombinations, TheCApiKeepsItsLayoutAndNames) {
   EXPECT_EQ(offsetof(qk_matrix_combination, used_by), 88U);
+  EXPECT_EQ(offsetof(qk_matrix_combination, scale_type), 100U);
   std::size_t size = 0;
   const auto note = [](const qk_matrix_combination* row, void* seen) {
     *static_cast<std::size_t*>(seen) = row->struct_size;
@@ -156,7 +200,7 @@ TEST(MatrixCombinations, TheCApiKeepsItsLayoutAndNames) {
   EXPECT_EQ(qk_target_matrix_combinations("amx", note, &size), QK_OK);
   EXPECT_EQ(size, sizeof(qk_matrix_combination));
   EXPECT_STREQ(qk_matrix_type_name(QK_MATRIX_TYPE_HIF8), "matrix_type::hif8");
-  for (const qk_matrix_type type : {-1, 0, QK_MATRIX_TYPE_HIF8 + 1}) {
+  for (const qk_matrix_type type : {-1, 0, QK_MATRIX_TYPE_E8M0 + 1}) {
     EXPECT_STREQ(qk_matrix_type_name(type), "unknown");
   }
 }

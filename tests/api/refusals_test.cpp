@@ -143,9 +143,9 @@ TEST(Refusal, EachPartOfAnExtensionByName) {
   call.args.k.extension = &extension;
   expect(invalid, "k.extension.struct_size is 0");
   extension.zero_points = call.args.k.scales;
-  expect(unsupported, "k.extension.zero_points is set");
+  expect(unsupported, "k.zero_points is given");
   extension.tensor_scale = call.args.k.scales;
-  expect(unsupported, "k.extension.tensor_scale is set");
+  expect(unsupported, "k.tensor_scale is given");
   extension.layout = 1;
   expect(unsupported, "k.extension.layout is set");
   call.args.k.reserved[0] = 1;

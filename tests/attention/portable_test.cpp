@@ -28,6 +28,11 @@ class PortableAttention : public InstanceTest {
                                                   : Scaling::none;
   }
 
+  /// The largest tile takes no score modifiers, nor scales that change within it.
+  static bool is_plain() {
+    return instance().tile.at("queries") == 256 && instance().tile.at("keys") == 128;
+  }
+
   /// The logits differ widely, so that a wrong weight for one partition shows.
   static AttentionCase chunk_over_a_prefix() {
     return {.queries = 19,
@@ -55,6 +60,7 @@ class PortableAttention : public InstanceTest {
 
 // Tiles begin in the middle of a query, and in the last case a query fills more than one.
 TEST_P(PortableAttention, PackedRowsKeepTheirOwnHeadsOptions) {
+  if (is_plain()) skip("the instance takes no score modifiers");
   const std::int64_t rows = instance().tile.at("queries");
   for (const std::int64_t group : {std::int64_t{3}, std::int64_t{7}, rows + 5}) {
     subject().check({.query_lengths = {rows / group + 2, 0, 1},
@@ -83,6 +89,7 @@ TEST_P(PortableAttention, SplitUnderMasks) {
 }
 
 TEST_P(PortableAttention, SplitWithScoreModifiers) {
+  if (is_plain()) skip("the instance takes no score modifiers");
   check_split({[](AttentionCase& problem) {
                  problem.softcap = 4;
                  problem.alibi = problem.k_mean = Scaling::head;
@@ -110,6 +117,7 @@ TEST_P(PortableAttention, SplitIntoAnyOutput) {
 
 // Each tile takes its own number of partitions, and some take one or none.
 TEST_P(PortableAttention, SplitByLengthsOnTheDevice) {
+  if (is_plain() && finest() == Scaling::token) skip("the instance takes no scales this fine");
   const auto uneven = [](AttentionCase& problem) {
     problem.query_lengths = {2, 0, 24, 3, 1};
     problem.key_lengths = {530, 9, 1300, 100, 0};
@@ -139,6 +147,7 @@ TEST_P(PortableAttention, SplitByLengthsOnTheDevice) {
 
 // No block reads every page. Nor do the first rows see the last page, or the last rows the first.
 TEST_P(PortableAttention, SplitOverOneBadPageIsWhollyNan) {
+  if (is_plain() && finest() == Scaling::token) skip("the instance takes no scales this fine");
   const AttentionCase problem{.query_lengths = {70},
                               .key_lengths = {1620},
                               .heads = 4,

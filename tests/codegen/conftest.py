@@ -55,6 +55,7 @@ class Generator:
             lines.append("[[row]]")
             lines += [f"{name} = {value}" for name, value in (plain | change).items() if value]
         (self.tables / "attention.toml").write_text("\n".join(lines) + "\n")
+        (self.tables / "attention_backward.toml").write_text("row = []")  # Its names begin alike.
 
 
 @pytest.fixture

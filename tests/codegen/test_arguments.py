@@ -19,7 +19,16 @@ ROOT = Path(__file__).parents[2]
 # The members of 0.1.0's C++ structs, as "Type name", in order.
 RELEASED = json.loads(Path(__file__).with_name("released_arguments.json").read_text())
 # Later arguments that need no flag, since `profile_options` describes them or only the device can.
-WITHOUT_A_FLAG = {"chunk_size", "smoothing", "channel_factors", "q_lengths", "left_padding"}
+WITHOUT_A_FLAG = {
+    "chunk_size",
+    "dropout",
+    "smoothing",
+    "channel_factors",
+    "q_lengths",
+    "left_padding",
+    "scale_rounding",
+    "tensor_scale_given",
+}
 
 every_operation = pytest.mark.parametrize("operation", OPERATIONS, ids=lambda each: each.name)
 
@@ -66,7 +75,7 @@ def test_validation_reads_every_c_field(operation):
     (source,) = (
         path
         for path in ROOT.glob("library/api/*/*.cpp")
-        if f"QK_DEFINE_ENTRY_POINTS({operation.name}," in path.read_text()
+        if re.search(rf"QK_DEFINE_ENTRY_POINTS\w*\({operation.name},", path.read_text())
     )
     code = code_in(f"{source.parent.relative_to(ROOT)}/*.?pp")
     assert set(c_fields(operation)) - set(re.findall(r"\bargs\.(\w+)", code)) == set()

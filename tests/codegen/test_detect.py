@@ -33,6 +33,7 @@ def test_no_gpu(machine):
 
 def test_nvidia_gpus_of_two_kinds(machine):
     assert machine(r"printf '12.0\n9.0\n9.0\n'") == ("sm_90;sm_120", "")
+    assert machine("echo 10.3") == ("sm_100", "")
 
 
 def test_nvidia_smi_without_a_driver(machine):

@@ -9,9 +9,16 @@ from codegen.options import Options
 from codegen.tables import expand_table
 from codegen.targets import TARGETS
 
-FLAGS = ["int8", "fp8", "bf8", "hif8", "fp16", "bf16", "fp32", "fp64"]
-SUBSETS = [set(flags) for size in range(1, 9) for flags in itertools.combinations(FLAGS, size)]
-FLAG_OF = {"e4m3": "fp8", "e4m3fnuz": "fp8", "e5m2": "bf8", "e5m2fnuz": "bf8", "tf32": "fp32"}
+FLAGS = ["int4", "fp4", "int8", "fp8", "bf8", "hif8", "fp16", "bf16", "fp32", "fp64"]
+SUBSETS = [set(flags) for size in range(1, 11) for flags in itertools.combinations(FLAGS, size)]
+FLAG_OF = {
+    "e4m3": "fp8",
+    "e4m3fnuz": "fp8",
+    "e5m2": "bf8",
+    "e5m2fnuz": "bf8",
+    "tf32": "fp32",
+    "e2m1": "fp4",
+}
 EVERY_AMD_TARGET = "--gpu-targets=gfx90a gfx942 gfx950 gfx1030 gfx1100 gfx1201"
 
 
@@ -35,7 +42,7 @@ def test_every_dtypes_subset_builds_what_the_rule_says():
         for instance in expand_table(operation, tables)
         if not instance.broken_rule and instance.target.name in ("avx2", "sm_90", "gfx942")
     ]
-    assert len(SUBSETS) == 255
+    assert len(SUBSETS) == 1023
     assert legal
     for enabled in SUBSETS:
         options = Options(tuple(enabled), False, tuple(TARGETS.values()), (), True, ())

@@ -2,7 +2,7 @@
 
 import re
 
-from codegen.matrix import COMBINATIONS, find_combination, multiplies
+from codegen.matrix import COMBINATIONS, MX, NVFP4, find_combination, multiplies
 
 PORTABLE = {
     "kernel": '"portable"',
@@ -27,6 +27,13 @@ def test_a_limit_takes_smaller_sizes_and_an_exact_shape_does_not():
     assert find_combination("amx", multiplies("uint8", "int8", 3, 16, 64)).instruction == "tdpbusd"
     assert not find_combination("amx", multiplies("int8", "int8", 17, 16, 64))
     assert not find_combination("gfx942", multiplies("int8", "int8", 16, 16, 16))
+
+
+def test_a_scaled_instruction_is_found_only_by_its_scales():
+    shape = ("e2m1", "e2m1", 16, 16, 128)
+    assert "scale" not in find_combination("gfx950", multiplies(*shape)).instruction
+    assert "scale" in find_combination("gfx950", multiplies(*shape, MX)).instruction
+    assert not find_combination("gfx950", multiplies(*shape, NVFP4))
 
 
 def test_an_instance_needs_its_instruction_in_the_table(generator, monkeypatch):

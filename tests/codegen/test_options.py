@@ -21,7 +21,7 @@ def test_dtypes_spellings(generator, text):
 @pytest.mark.parametrize("text", ["", " ", ";"])
 def test_empty_dtypes_means_all(generator, text):
     dtypes = recorded(generator, "QK_DTYPES", f"--dtypes={text}")
-    assert dtypes == "int8;fp8;bf8;hif8;fp16;bf16;fp32;fp64"
+    assert dtypes == "int4;fp4;int8;fp8;bf8;hif8;fp16;bf16;fp32;fp64"
     assert "CK_ENABLE_ALL_DTYPES" in (generator.output / "build.cmake").read_text()
 
 
@@ -43,7 +43,11 @@ def test_gpu_targets_spellings(generator, text, targets, runtime):
 
 @pytest.mark.parametrize(
     ("processor", "targets"),
-    [("AMD64", "generic;avx2;avx512;vnni;amx"), ("aarch64", "neon"), ("riscv64", "generic")],
+    [
+        ("AMD64", "generic;avx2;avx512;vnni;avx512bf16;amx"),
+        ("aarch64", "neon"),
+        ("riscv64", "generic"),
+    ],
 )
 def test_cpu_targets_follow_the_processor(generator, processor, targets):
     assert recorded(generator, "QK_CPU_TARGETS", f"--processor={processor}") == targets
@@ -52,7 +56,7 @@ def test_cpu_targets_follow_the_processor(generator, processor, targets):
 @pytest.mark.parametrize(
     ("argument", "parts"),
     [
-        ("--dtypes=fp8;fp4", ["DTYPES", "'fp4'", "int8 fp8 bf8 hif8 fp16 bf16 fp32 fp64"]),
+        ("--dtypes=fp8;fp6", ["DTYPES", "'fp6'", "int4 fp4 int8 fp8 bf8 hif8 fp16 bf16 fp32 fp64"]),
         ("--dtypes=E5M2", ["e5m2 belongs to bf8"]),
         ("--gpu-targets=sm_75", ["GPU_TARGETS", "'sm_75'", "sm_90", "gfx942"]),
         ("--gpu-targets=none;sm_90", ["give none by itself"]),
@@ -91,6 +95,14 @@ def test_the_cover_has_each_row_type_mode_and_instruction_of_each_target(generat
         assert f'"{entry["name"]}"' in source.read_text()
 
 
+def test_the_cover_of_a_variant_has_each_kernel_once(generator):
+    def kernels(instance_filter):
+        entries = generator.write("--gpu-targets=gfx1151", f"--filter={instance_filter}")
+        return sorted((entry["operation"], entry["kernel"]) for entry in entries)
+
+    assert kernels("cover") == sorted(set(kernels("*_gfx1151")))
+
+
 def test_the_cover_combines_with_globs(generator):
     options = ["--gpu-targets=gfx942,gfx950"]
     parts = [set(generator.list(*options, f"--filter={part}")) for part in ("cover", "*_gfx942")]
@@ -113,7 +125,7 @@ def test_why_gives_each_reason(generator):
         "attention_e4m3_blockscale_192x128_avx2",
         "attention_bf16_192x128_avx2 is left out: DTYPES lacks bf16",
         "attention_bf16_blockscale_192x128_avx2 is left out: "
-        "breaks the rule that only 8-bit types take scales",
+        "breaks the rule that only 8-bit and 4-bit types take scales",
     ]
 
 

@@ -45,7 +45,10 @@ def test_a_table_saved_on_windows_reads_the_same(generator):
         ({"types": '{ input = ["fp8"] }'}, "types.input cannot be 'fp8'; choose from"),
         ({"types": '{ input = ["fp64"] }'}, "breaks the rule that types.input is one of"),
         ({"scales": "[1]"}, "scales cannot be 1; choose from no_scale, pertensor, blockscale"),
-        ({"types": '{ input = "bf16" }', "scales": '"pertensor"'}, "only 8-bit types take scales"),
+        (
+            {"types": '{ input = "bf16" }', "scales": '"pertensor"'},
+            "only 8-bit and 4-bit types take scales",
+        ),
         ({"tile": "{ queries = 192 }"}, "tile lacks the field 'keys'"),
         ({"tile": "{ queries = 0, keys = 128 }"}, "tile.queries is 0, but must be a positive"),
         ({"tile": "{ queries = true, keys = 128 }"}, "tile.queries is True"),

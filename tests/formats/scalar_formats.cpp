@@ -12,7 +12,8 @@ void with_format(std::string_view name, const Body& body) {
   const auto try_formats = [&](auto... formats) {
     ((name == name_of<decltype(formats)> ? body(formats) : void()), ...);
   };
-  try_formats(Fp16{}, Bf16{}, E4M3{}, E5M2{}, E4M3Fnuz{}, E5M2Fnuz{}, HiF8{});
+  try_formats(Fp16{}, Bf16{}, E4M3{}, E5M2{}, E4M3Fnuz{}, E5M2Fnuz{}, HiF8{}, Int4{}, E2M1{},
+              E8M0{});
 }
 
 }  // namespace

@@ -30,6 +30,28 @@ class Gemm : public testing::TestWithParam<GemmSubject> {
 
   static const GemmSubject& subject() { return GetParam(); }
   static Device device() { return subject().context.device; }
+
+  /// What the CPU does with a bad index,
+  static void expect_refusal(const GemmTensors& tensors, const char* name) {
+    try {
+      subject().run(tensors.args());
+      ADD_FAILURE() << "the call was not refused";
+    } catch (const Error& error) {
+      EXPECT_EQ(error.status(), Status::invalid);
+      EXPECT_PRED_FORMAT2(testing::IsSubstring, name, error.what());
+    }
+    EXPECT_TRUE(tensors.out.is_unchanged());
+  }
+
+  /// and what a GPU does.
+  static void expect_reported(const GemmTensors& tensors, IndexError error) {
+    const IndexErrorWord word(device());
+    word.watching(subject()).run(tensors.args());
+    EXPECT_EQ(word.read(), error);
+    const HostTensor out = tensors.out.read();
+    if (out.dtype() == DType::int32) return;
+    for (std::int64_t at = 0; at < out.size(); ++at) ASSERT_TRUE(std::isnan(out.get(at))) << at;
+  }
 };
 
 std::vector<GemmSubject> subjects() {
@@ -45,6 +67,9 @@ std::vector<GemmSubject> subjects() {
                                      {int8, int8, "blockscale"},
                                      {bf16, e4m3, "blockscale"},
                                      {fp16, int8, "rowwise"},
+                                     {bf16, int4, "groupwise"},
+                                     {fp16, e2m1, "groupwise"},
+                                     {int8, int4, "groupwise"},
                                      {fp16, fp16, "no_scale"},
                                      {bf16, bf16, "no_scale"},
                                      {fp32, fp32, "no_scale"},
@@ -77,6 +102,30 @@ TEST_P(Gemm, UnusualScalingsMeetTheBound) {
   }
 }
 
+TEST_P(Gemm, WeightScalingsMeetTheBound) {
+  if (!subject().has_narrower_b()) skip("only a narrower b has these");
+  for (const GemmScaling& scaling : subject().weight_scalings()) {
+    subject().check({.m = 70, .n = 135, .k = 400, .scaling = scaling, .values = normal});
+    subject().check({.m = 3, .n = 350, .k = 2880, .scaling = scaling, .values = normal});
+  }
+}
+
+TEST_P(Gemm, KOrderOutOfRange) {
+  if (!subject().has_narrower_b() || size_of(subject().a_type) == 1)
+    skip("the types take no order");
+  const GemmCase problem{.index_type = DType::int64, .k_order = GemmOrder::shuffled};
+  for (const std::int64_t bad : {std::int64_t{-1}, problem.k, std::int64_t{1} << 32}) {
+    GemmInputs inputs = subject().inputs(problem);
+    inputs.k_order.set_integer(77, bad);
+    const GemmTensors tensors = subject().tensors(problem, inputs);
+    if (device().kind == DeviceKind::cpu) {
+      expect_refusal(tensors, "k_order");
+    } else {
+      expect_reported(tensors, IndexError::k_order);
+    }
+  }
+}
+
 TEST_P(Gemm, NarrowOutputsMeetTheirBounds) {
   for (const DType type : subject().out_types()) {
     subject().check(
@@ -99,8 +148,7 @@ TEST_P(Gemm, LargeGridOfTiles) {
                    .has_column_major_scales = true});
 }
 
-// Hopper runs these in clusters of 1 × 4 and of 2 × 2 blocks, some of which lie outside the matrix.
-// hopper/gemm_plan_test.cpp holds the plan to that.
+// Hopper runs these in clusters, some of whose blocks lie outside the matrix.
 TEST_P(Gemm, OneRoundOfTilesThatShareOperands) {
   if (device().kind != DeviceKind::gpu || size_of(subject().a_type) > 2) {
     skip("only Hopper's GEMM has clusters");
@@ -174,26 +222,11 @@ TEST_P(Gemm, OffsetsAndCountsOutOfRange) {
     GemmTensors tensors = subject().tensors(clamped, inputs);
     DeviceTensor& indices = clamped.offsets.empty() ? tensors.counts : tensors.offsets;
     indices = DeviceTensor(device(), index_list(clamped.index_type, bad));
-    if (device().kind == DeviceKind::gpu) {
-      const IndexErrorWord word(device());
-      const GemmTensors valid = subject().tensors(clamped, inputs);
-      word.watching(subject()).run(valid.args());
-      EXPECT_EQ(word.read(), IndexError::none);
-      word.watching(subject()).run(tensors.args());
-      EXPECT_EQ(word.read(), IndexError::group);
-      const HostTensor out = tensors.out.read();
-      if (out.dtype() == DType::int32) return;
-      for (std::int64_t at = 0; at < out.size(); ++at) ASSERT_TRUE(std::isnan(out.get(at))) << at;
-      return;
-    }
-    try {
-      subject().run(tensors.args());
-      ADD_FAILURE() << "the call was not refused";
-    } catch (const Error& error) {
-      EXPECT_EQ(error.status(), Status::invalid);
-      EXPECT_PRED_FORMAT2(testing::IsSubstring, name, error.what());
-    }
-    EXPECT_TRUE(tensors.out.is_unchanged());
+    if (device().kind == DeviceKind::cpu) return expect_refusal(tensors, name);
+    const IndexErrorWord word(device());
+    word.watching(subject()).run(subject().tensors(clamped, inputs).args());
+    EXPECT_EQ(word.read(), IndexError::none);
+    expect_reported(tensors, IndexError::group);
   };
   try_with({.offsets = {0, 7, 30}}, {-5, 7, 30}, "group_offsets");
   try_with({.offsets = {3, 7, 40}}, {3, 7, INT32_MAX}, "group_offsets");
@@ -230,7 +263,7 @@ TEST_P(Gemm, OffsetsPastTwoToThe32) {
         skip(error.what());  // The device has too little memory.
       }
       subject().run(tensors.args());
-      expect_correct(problem, inputs, tensors.read());
+      expect_correct(device(), problem, inputs, tensors.read());
     }
   }
 }
@@ -291,6 +324,11 @@ TEST_P(Gemm, RandomProblems) {
     if (seed % 4 == 2) problem.counts = rows;
     if (seed % 4 == 3) std::ranges::sort(problem.offsets = rows);
     problem.shares_b = problem.offsets.empty() && random.coin();
+    if (subject().has_narrower_b() && random.coin()) {
+      problem.scaling = one_of(subject().weight_scalings());
+      if (size_of(subject().a_type) > 1)
+        problem.k_order = static_cast<GemmOrder>(random.between(0, 2));
+    }
     subject().check(problem);
   }
 }

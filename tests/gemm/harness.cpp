@@ -3,20 +3,24 @@
 #include <array>
 #include <ostream>
 
+#include "quantkernels/device.hpp"
 #include "reference/quantize.hpp"
 
 namespace quantkernels::test {
 namespace {
 
-Layout layout_of(const Dims& shape, MatrixPlacement placement, bool is_transposed = false) {
+Layout layout_of(const Dims& shape, MatrixPlacement placement, bool is_transposed = false,
+                 int per_byte = 1) {
   const int rank = shape.size();
   if (rank == 0) return {};
   Dims order;
   for (int axis = 0; axis < rank; ++axis) order.push_back(axis);
   if (is_transposed) std::swap(order[rank - 2], order[rank - 1]);
   switch (placement) {
-    case MatrixPlacement::padded: return {strides_for(shape, order, 16, 16), 16};
-    case MatrixPlacement::unaligned: return {strides_for(shape, order, 1, 2), 1};
+    case MatrixPlacement::padded:
+      return {strides_for(shape, order, 16L * per_byte, 16L * per_byte), 16L * per_byte};
+    case MatrixPlacement::unaligned:
+      return {strides_for(shape, order, per_byte, 2L * per_byte), per_byte};
     default: return {.strides = strides_for(shape, order), .is_tight = true};
   }
 }
@@ -34,13 +38,20 @@ void print_block(std::ostream& stream, const std::optional<ScaleBlock>& block) {
     return;
   }
   stream << block->rows << "x" << block->depth << " in " << block->type
-         << (block->spans_groups ? " for all groups" : "");
+         << (block->spans_groups ? " for all groups" : "")
+         << (block->has_zero_points ? " with zero points" : "")
+         << (block->has_tensor_scale ? " with a tensor scale" : "");
+}
+
+bool is_real_gfx11(Device device) {
+  return device_info(device).target.starts_with("gfx11") && !is_simulated(device);
 }
 
 }  // namespace
 
 std::ostream& operator<<(std::ostream& stream, const GemmCase& problem) {
   constexpr std::array biases{"", ", bias", ", bias per group"};
+  constexpr std::array orders{"", ", k_order", ", k_order per group"};
   constexpr std::array placements{"padded", "unaligned", "tight"};
   constexpr std::array values{"exact", "normal", "positive"};
   const auto name = [](const auto& names, auto value) { return names.at(std::size_t(value)); };
@@ -49,6 +60,7 @@ std::ostream& operator<<(std::ostream& stream, const GemmCase& problem) {
   if (problem.batch) stream << ", batch " << *problem.batch;
   if (!problem.offsets.empty()) stream << ", offsets " << testing::PrintToString(problem.offsets);
   if (!problem.counts.empty()) stream << ", counts " << testing::PrintToString(problem.counts);
+  stream << name(orders, problem.k_order);
   if (problem.index_type != DType::int32) stream << " in " << problem.index_type;
   if (problem.out_type != DType::none) stream << ", out " << problem.out_type;
   stream << name(biases, problem.bias);
@@ -81,12 +93,13 @@ GemmArgs GemmTensors::args() const {
   args.bias = bias.view();
   args.group_offsets = offsets.view();
   args.row_counts = counts.view();
+  args.k_order = k_order.view();
   return args;
 }
 
 HostTensor GemmTensors::read() const {
   EXPECT_TRUE(a.is_unchanged() && b.is_unchanged() && bias.is_unchanged() &&
-              offsets.is_unchanged() && counts.is_unchanged() &&
+              offsets.is_unchanged() && counts.is_unchanged() && k_order.is_unchanged() &&
               (!options.scales_given || out_scales.is_unchanged()))
       << "an input was written";
   return out.read();
@@ -94,6 +107,17 @@ HostTensor GemmTensors::read() const {
 
 HostTensor GemmTensors::read_computed_scales() const {
   return options.scales_given || options.out.block.size() == 0 ? HostTensor() : out_scales.read();
+}
+
+GemmSubject GemmSubject::of(const Instance& instance, const Context& context) {
+  return {.context = context,
+          .a_type = instance.types.at("a"),
+          .b_type = instance.types.at("b"),
+          .scale_mode = instance.scale_mode,
+          .fast_accumulate = instance.kernel == "hopper_fast",
+          .allow_tf32 = instance.kernel == "portable_tf32",
+          .has_fine_scales = instance.kernel == "hopper_folded",
+          .has_mx_scales = instance.kernel == "mx"};
 }
 
 GemmTensors GemmSubject::tensors(const GemmCase& problem, const GemmInputs& inputs) const {
@@ -104,7 +128,9 @@ GemmTensors GemmSubject::tensors(const GemmCase& problem, const GemmInputs& inpu
                                                : MatrixPlacement::unaligned;
   const auto place = [&](const HostOperand& operand, bool is_transposed) {
     return DeviceOperand(
-        device, operand, layout_of(operand.values.shape(), problem.placement, is_transposed),
+        device, operand,
+        layout_of(operand.values.shape(), problem.placement, is_transposed,
+                  is_four_bit(operand.values.dtype()) ? 2 : 1),
         layout_of(operand.scales.shape(), scales_placement, problem.has_column_major_scales));
   };
   const GemmArgs options = described(problem);
@@ -124,6 +150,7 @@ GemmTensors GemmSubject::tensors(const GemmCase& problem, const GemmInputs& inpu
       .bias = {device, inputs.bias, bias_layout(inputs.bias.shape(), problem.out_placement)},
       .offsets = {device, index_list(problem.index_type, inputs.group_offsets), {.is_tight = true}},
       .counts = {device, index_list(problem.index_type, inputs.row_counts), {.is_tight = true}},
+      .k_order = {device, inputs.k_order, bias_layout(inputs.k_order.shape(), problem.placement)},
       .options = options};
 }
 
@@ -150,7 +177,7 @@ bool GemmSubject::check(const GemmCase& problem, const GemmInputs& inputs) const
   }
   try {
     run(placed.args());
-    expect_correct(problem, inputs, placed.read(), placed.read_computed_scales());
+    expect_correct(context.device, problem, inputs, placed.read(), placed.read_computed_scales());
   } catch (const Error& error) {
     // Caught here, where the trace still names the problem.
     ADD_FAILURE() << error.what();
@@ -158,12 +185,13 @@ bool GemmSubject::check(const GemmCase& problem, const GemmInputs& inputs) const
   return true;
 }
 
-void expect_correct(const GemmCase& problem, const GemmInputs& inputs, const HostTensor& out,
-                    const HostTensor& computed_scales) {
+void expect_correct(Device device, const GemmCase& problem, const GemmInputs& inputs,
+                    const HostTensor& out, const HostTensor& computed_scales) {
   const reference::GemmReference reference(inputs);
   const bool is_exact = problem.values == GemmValues::exact;
-  const auto accuracy =
-      is_exact ? reference.compare_exactly(out) : reference.compare(out, computed_scales);
+  const auto accuracy = !is_exact               ? reference.compare(out, computed_scales)
+                        : is_real_gfx11(device) ? reference.compare_closely(out, gfx11_drift)
+                                                : reference.compare_exactly(out);
   EXPECT_TRUE(accuracy.passes()) << accuracy.describe();
   EXPECT_TRUE(is_exact || accuracy.bound_applies())
       << "the test has " << accuracy.outputs << " outputs, too few for the bound";

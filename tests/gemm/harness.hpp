@@ -22,6 +22,8 @@ struct ScaleBlock {
   std::int64_t depth = 0;
   bool spans_groups = false;
   DType type = DType::fp32;
+  bool has_zero_points = false;
+  bool has_tensor_scale = false;
 };
 
 /// An operand without a block has no scales.
@@ -46,16 +48,19 @@ enum class MatrixPlacement : std::uint8_t {
 
 enum class GemmBias : std::uint8_t { none, shared, per_group };
 
+enum class GemmOrder : std::uint8_t { natural, shuffled, shuffled_per_group };
+
 struct GemmCase {
   std::int64_t m = 40;
   std::int64_t n = 48;
-  std::int64_t k = 144;
+  std::int64_t k = 144;  ///< Rounded up to an even number for a 4-bit b.
   std::optional<std::int64_t> batch{};
   bool shares_b = false;  ///< In a batch.
   std::vector<std::int32_t> offsets{};
   std::vector<std::int32_t> counts{};  ///< Their number is the batch.
-  DType index_type = DType::int32;     ///< Of either.
-  DType out_type = DType::none;        ///< By default, the first of the subject's.
+  DType index_type = DType::int32;     ///< Of either, and of the order.
+  GemmOrder k_order = GemmOrder::natural;
+  DType out_type = DType::none;  ///< By default, the first of the subject's.
   GemmBias bias = GemmBias::none;
   DType bias_type = DType::none;  ///< By default out's, or fp32 for an 8-bit out.
   Activation activation = Activation::none;
@@ -91,6 +96,7 @@ struct GemmTensors {
   DeviceTensor bias;
   DeviceTensor offsets;
   DeviceTensor counts;
+  DeviceTensor k_order;
   GemmArgs options;  ///< All but the tensors.
 };
 
@@ -102,12 +108,21 @@ struct GemmSubject {
   std::string scale_mode = "no_scale";
   bool fast_accumulate = false;
   bool allow_tf32 = false;
+  /// For an instance that takes only the blocks that it folds into the weights.
+  bool has_fine_scales = false;
+  /// For an instance whose matrix instruction applies e8m0 scales.
+  bool has_mx_scales = false;
+
+  static GemmSubject of(const Instance& instance, const Context& context);
 
   /// Each list starts with the most usual, or the most exact.
   std::vector<GemmScaling> scalings() const;
   std::vector<DType> out_types() const;
-  /// Those with blocks of 32 or 64, or with 16-bit scales, which some instances refuse.
+  /// Those with blocks of 32 or 64, or with narrow scales, which some instances refuse.
   std::vector<GemmScaling> unusual_scalings() const;
+  /// Those that only a narrower b has: zero points, a tensor scale, and for 4 bits any block.
+  std::vector<GemmScaling> weight_scalings() const;
+  bool has_narrower_b() const { return storage_bytes(b_type, 2) < storage_bytes(a_type, 2); }
 
   /// Rows of a that no group computes are NaN, and so are the scales that only they have.
   GemmInputs inputs(const GemmCase& problem) const;
@@ -134,7 +149,12 @@ HostTensor index_list(DType type, const std::vector<Index>& indices) {
   return list;
 }
 
-void expect_correct(const GemmCase& problem, const GemmInputs& inputs, const HostTensor& out,
-                    const HostTensor& computed_scales = {});
+/// RDNA3's WMMA and dot products are inexact even on small whole numbers: a sum near 55 is off by
+/// up to 8e-6, or 2 ulp, after two products (ROCm/rocm-systems#12056). So each product may cost
+/// one ulp of the running sum.
+inline constexpr double gfx11_drift = 0x1p-23;
+
+void expect_correct(Device device, const GemmCase& problem, const GemmInputs& inputs,
+                    const HostTensor& out, const HostTensor& computed_scales = {});
 
 }  // namespace quantkernels::test

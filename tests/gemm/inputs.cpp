@@ -14,9 +14,15 @@ using reference::Random;
 /// Each element is one of eight choices.
 HostTensor drawn_from(const std::array<float, 8>& choices, DType dtype, const Dims& shape,
                       Random& random) {
+  HostTensor tensor(dtype, shape);
+  if (is_four_bit(dtype)) {
+    std::vector<float> values(tensor.size());
+    for (float& value : values) value = choices[random.bits() % 8];
+    tensor.write(0, values);
+    return tensor;
+  }
   HostTensor codes(dtype, {8});
   codes.write(0, choices);
-  HostTensor tensor(dtype, shape);
   const auto fill = [&]<class Word>(Word) {
     std::array<Word, 8> words{};
     std::memcpy(words.data(), codes.bytes().data(), sizeof(words));
@@ -41,16 +47,20 @@ HostOperand draw(const Operand& like, GemmValues values, Random& random) {
   if (dtype == DType::none) return {};
   if (values != GemmValues::exact) {
     const float mean = values == GemmValues::positive ? 3 : 0;
-    return reference::random_gemm_operand(dtype, like.values.shape(), like.block, random.bits(),
-                                          {.mean = mean, .headroom_octaves = 4},
-                                          like.scales.dtype());
+    return reference::random_gemm_operand(like, random.bits(),
+                                          {.mean = mean, .headroom_octaves = 4});
   }
-  HostOperand operand{drawn_from({-3, -2, -1, -1, 1, 1, 2, 3}, dtype, like.values.shape(), random)};
-  if (like.block.size() == 0) return operand;
-  operand.block = like.block;
-  operand.scales = drawn_from({0.125, 0.25, 0.5, 0.5, 2, 2, 4, 8}, like.scales.dtype(),
-                              like.scales.shape(), random);
-  return operand;
+  const auto drawn_like = [&](const Tensor& part, const std::array<float, 8>& choices) {
+    if (part.dtype() == DType::none) return HostTensor();
+    return drawn_from(choices, part.dtype(), part.shape(), random);
+  };
+  constexpr std::array<float, 8> codes{-3, -2, -1, -1, 1, 1, 2, 3};
+  constexpr std::array<float, 8> scales{0.125, 0.25, 0.5, 0.5, 2, 2, 4, 8};
+  return {.values = drawn_like(like.values, codes),
+          .scales = drawn_like(like.scales, scales),
+          .block = like.block,
+          .zero_points = drawn_like(like.extension.zero_points(), codes),
+          .tensor_scale = drawn_like(like.extension.tensor_scale(), scales)};
 }
 
 Operand described_operand(DType dtype, std::optional<std::int64_t> matrices, std::int64_t rows,
@@ -59,7 +69,14 @@ Operand described_operand(DType dtype, std::optional<std::int64_t> matrices, std
   if (!scaled) return values;
   const Dims block = matrices ? Dims{scaled->spans_groups ? 0 : 1, scaled->rows, scaled->depth}
                               : Dims{scaled->rows, scaled->depth};
-  return {values, {nullptr, scaled->type, scales_shape(values.shape(), block)}, block};
+  const Dims counts = scales_shape(values.shape(), block);
+  const Dims wholes = matrices && !scaled->spans_groups ? Dims{*matrices} : Dims{};
+  return {
+      .values = values,
+      .scales = {nullptr, scaled->type, counts},
+      .block = block,
+      .extension = {scaled->has_zero_points ? Tensor(nullptr, DType::int8, counts) : Tensor(),
+                    scaled->has_tensor_scale ? Tensor(nullptr, DType::fp32, wholes) : Tensor()}};
 }
 
 void spoil_idle_rows(GemmInputs& inputs) {
@@ -88,9 +105,23 @@ std::vector<GemmScaling> GemmSubject::scalings() const {
   constexpr ScaleBlock slice{0, 128};
   constexpr ScaleBlock group{1, 128};
   constexpr ScaleBlock square{128, 128};
-  const auto shared = [](ScaleBlock block) { return ScaleBlock{block.rows, block.depth, true}; };
+  const auto shared = [](ScaleBlock block) {
+    return ScaleBlock{block.rows, block.depth, true, block.type};
+  };
   std::vector<GemmScaling> all{{}};
-  if (scale_mode == "pertensor") {
+  if (has_fine_scales) {
+    const DType type = a_type == DType::fp16 ? DType::e4m3 : DType::e8m0;
+    all = {{none, ScaleBlock{1, 32, false, type}}, {none, ScaleBlock{32, 64, true, type}}};
+  } else if (has_mx_scales) {
+    const auto mx = [](int rows, int depth) { return ScaleBlock{rows, depth, false, DType::e8m0}; };
+    const int rows = scale_mode == "blockscale" ? 128 : 1;
+    all = {{mx(1, 32), mx(rows, 32)},
+           {none, mx(rows, 32)},
+           {row, mx(rows, 64)},
+           {whole, mx(rows, 128)},
+           {mx(128, 64), shared(mx(rows, 32))},
+           {mx(1, 0), mx(rows, 32)}};
+  } else if (scale_mode == "pertensor") {
     all = {{whole, whole}, {none, whole}, {whole, none}, {none, shared(whole)}};
   } else if (scale_mode == "rowwise") {
     all = {{row, row},   {none, row},  {row, whole},       {whole, row},
@@ -113,28 +144,52 @@ std::vector<GemmScaling> GemmSubject::unusual_scalings() const {
   };
   std::vector<GemmScaling> all;
   if (scale_mode == "pertensor") {
-    all = {{block(0, 0, fp16), block(0, 0, bf16)}};
+    all = {{block(0, 0, fp16), block(0, 0, bf16)}, {block(0, 0, e8m0), block(0, 0, e4m3)}};
   } else if (scale_mode == "rowwise") {
     all = {{block(64, 0), block(32, 0)},
            {block(1, 0, bf16), block(1, 0, fp16)},
-           {block(32, 0, fp16), block(64, 0, bf16)}};
+           {block(32, 0, fp16), block(64, 0, bf16)},
+           {block(1, 0, e4m3), block(1, 0, e8m0)}};
   } else if (scale_mode == "blockscale") {
     all = {{block(32, 128), block(128, 128)},
            {block(1, 128), block(128, 128, bf16)},
            {block(1, 32), block(128, 64)},
            {block(64, 64, fp16), block(128, 0)},
-           {block(1, 128, bf16), block(128, 32, fp16)}};
+           {block(1, 128, bf16), block(128, 32, fp16)},
+           {block(1, 128, e8m0), block(128, 128, e8m0)}};
   } else if (scale_mode == "groupwise") {
-    all = {{block(1, 128), block(32, 128)},
-           {block(1, 128, fp16), block(1, 128)},
-           {block(1, 64), block(64, 64, bf16)},
-           {block(1, 128), block(1, 32, fp16)}};
+    all = {{block(1, 128), block(32, 128)},          {block(1, 128, fp16), block(1, 128)},
+           {block(1, 64), block(64, 64, bf16)},      {block(1, 128), block(1, 32, fp16)},
+           {block(1, 32, e8m0), block(1, 32, e8m0)}, {block(1, 64, e4m3), block(1, 128, e4m3)}};
   }
   if (size_of(a_type) == 1) return all;
   std::erase_if(all, [&](const GemmScaling& scaling) {
     return scale_mode == "blockscale" && scaling.b->depth == 0;
   });
   for (GemmScaling& scaling : all) scaling.a.reset();
+  return all;
+}
+
+std::vector<GemmScaling> GemmSubject::weight_scalings() const {
+  using enum DType;
+  if (!has_narrower_b()) return {};
+  std::vector<GemmScaling> all = unusual_scalings();
+  all.push_back(scalings().front());
+  std::erase_if(all, [](const GemmScaling& scaling) { return !scaling.b; });
+  if (is_four_bit(b_type)) {
+    const auto of_a = [&](ScaleBlock block) {
+      return size_of(a_type) == 1 ? std::optional(block) : std::nullopt;
+    };
+    all.insert(all.end(), {{of_a({1, 0}), ScaleBlock{1, 16, false, e4m3}},
+                           {of_a({1, 32}), ScaleBlock{1, 16}},
+                           {of_a({0, 0}), ScaleBlock{32, 16, true, bf16}},
+                           {of_a({1, 128}), ScaleBlock{1, 0, false, fp16}},
+                           {std::nullopt, ScaleBlock{0, 0}}});
+  }
+  for (std::size_t index = 0; index < all.size(); ++index) {
+    all[index].b->has_zero_points = (b_type == int4 || b_type == int8) && index % 3 != 2;
+    all[index].b->has_tensor_scale = index % 3 != 1;
+  }
   return all;
 }
 
@@ -158,9 +213,13 @@ GemmArgs GemmSubject::described(const GemmCase& problem) const {
   const Tensor bias(
       nullptr, problem.bias_type != DType::none ? problem.bias_type : usual_bias_type,
       problem.bias == GemmBias::per_group ? Dims{groups.value_or(1), problem.n} : Dims{problem.n});
-  return {.a = described_operand(a_type, batch, problem.m, problem.k, scaling.a),
-          .b = described_operand(b_type, problem.shares_b ? std::nullopt : groups, problem.n,
-                                 problem.k, scaling.b),
+  const std::int64_t k = problem.k + (is_four_bit(b_type) ? problem.k % 2 : 0);
+  const Tensor k_order(
+      nullptr, problem.index_type,
+      problem.k_order == GemmOrder::shuffled_per_group ? Dims{groups.value_or(1), k} : Dims{k});
+  return {.a = described_operand(a_type, batch, problem.m, k, scaling.a),
+          .b = described_operand(b_type, problem.shares_b ? std::nullopt : groups, problem.n, k,
+                                 scaling.b),
           .out = described_operand(out_type, batch, problem.m, columns, problem.out_block),
           .bias = problem.bias == GemmBias::none ? Tensor() : bias,
           .group_offsets = indices(problem.offsets),
@@ -171,7 +230,8 @@ GemmArgs GemmSubject::described(const GemmCase& problem) const {
           .allow_tf32 = allow_tf32,
           .activation = problem.activation,
           .gate = problem.gate,
-          .scales_given = problem.scales_given};
+          .scales_given = problem.scales_given,
+          .k_order = problem.k_order == GemmOrder::natural ? Tensor() : k_order};
 }
 
 GemmInputs GemmSubject::inputs(const GemmCase& problem) const {
@@ -184,6 +244,7 @@ GemmInputs GemmSubject::inputs(const GemmCase& problem) const {
       .addend = draw(problem.accumulate ? like.out : Operand(), problem.values, random).values,
       .group_offsets = problem.offsets,
       .row_counts = problem.counts,
+      .k_order = reference::random_k_order(like.k_order, problem.seed),
       .fast_accumulate = fast_accumulate,
       .allow_tf32 = allow_tf32,
       .activation = problem.activation,

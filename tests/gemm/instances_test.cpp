@@ -17,16 +17,9 @@ using enum MatrixPlacement;
 class GemmInstance : public InstanceTest {
  protected:
   void SetUp() override {
-    subject = {.context = context(),
-               .a_type = instance().types.at("a"),
-               .b_type = instance().types.at("b"),
-               .scale_mode = instance().scale_mode};
+    subject = GemmSubject::of(instance(), context());
     rows = instance().tile.at("rows");
     columns = instance().tile.at("columns");
-    // Some instances run only on request.
-    if (!plan(subject.described(whole_tile()), context())) {
-      (subject.a_type == DType::fp32 ? subject.allow_tf32 : subject.fast_accumulate) = true;
-    }
   }
 
   GemmCase whole_tile() const { return {.m = rows, .n = columns, .k = 128}; }
@@ -109,6 +102,95 @@ TEST_P(GemmInstance, UnusualScalings) {
   check(problems);
 }
 
+TEST_P(GemmInstance, WeightScalings) {
+  if (!subject.has_narrower_b()) skip("only a narrower b has these");
+  std::vector<GemmCase> problems;
+  for (const GemmScaling& scaling : subject.weight_scalings()) {
+    const bool is_even = problems.size() % 4 == 0;
+    const int n = std::max<int>(scaling.b->rows + 3, 9);
+    problems.push_back({.m = 11,
+                        .n = n,
+                        .k = is_even ? 160 : 150,
+                        .offsets = {0, 3, 11},
+                        .scaling = scaling,
+                        .has_column_major_scales = is_even});
+    problems.push_back(
+        {.m = 1, .n = n, .k = n > 128 ? 140 : 608, .scaling = scaling, .placement = tight});
+  }
+  check(problems);
+}
+
+TEST_P(GemmInstance, KOrder) {
+  if (!subject.has_narrower_b() || size_of(subject.a_type) == 1) skip("the types take no order");
+  using enum GemmOrder;
+  check({{.m = 1, .n = 9, .k = 544, .k_order = shuffled, .placement = tight},
+         {.m = 19, .n = 9, .k = 38, .batch = 2, .k_order = shuffled, .transposes_a = true},
+         {.m = 13, .n = 9, .k = 32, .counts = {2, 0, 13}, .k_order = shuffled_per_group},
+         {.m = 23,
+          .n = 9,
+          .k = 46,
+          .offsets = {1, 3, 3, 22},
+          .index_type = DType::int64,
+          .k_order = shuffled_per_group,
+          .placement = unaligned}});
+}
+
+// a is the identity, so out shows each code at each place of a word. Integers meet every zero
+// point.
+TEST_P(GemmInstance, EveryWeightLessItsZeroPoint) {
+  const bool is_integer = subject.b_type == DType::int4 || subject.b_type == DType::int8;
+  if (!subject.has_narrower_b() || !(is_integer || is_four_bit(subject.b_type)) ||
+      (subject.scale_mode != "groupwise" && subject.scale_mode != "rowwise")) {
+    skip("the instance has no such codes");
+  }
+  GemmScaling scaling = subject.scalings().front();
+  scaling.b->has_zero_points = is_integer;
+  const GemmCase problem{.m = 64, .n = 256, .k = 64, .scaling = scaling};
+  GemmInputs inputs = subject.inputs(problem);
+  for (std::int64_t at = 0; at < inputs.a.values.size(); ++at)
+    inputs.a.values.set(at, at % 65 == 0 ? 1 : 0);
+  const std::span codes = inputs.b.values.bytes();
+  for (std::size_t at = 0; at < codes.size(); ++at) codes[at] = std::byte(at * 0x25 + at / 16);
+  for (std::int64_t at = 0, count = inputs.b.zero_points.size(); at < count; ++at) {
+    inputs.b.zero_points.set_integer(at, at * 256 / count - 128);
+  }
+  subject.check(problem, inputs);
+}
+
+// Scales that fp16 cannot hold, times codes, are still within fp32's range.
+TEST_P(GemmInstance, WeightScalesOfAnySize) {
+  if (!subject.has_narrower_b() || subject.scale_mode == "no_scale") skip("b has no such scales");
+  for (const float factor : {0x1p-100F, 0x1p100F}) {
+    const GemmCase problem{.m = 3, .n = 9, .k = 160};
+    GemmInputs inputs = subject.inputs(problem);
+    HostTensor& scales = inputs.b.scales;
+    for (std::int64_t at = 0; at < scales.size(); ++at) scales.set(at, scales.get(at) * factor);
+    subject.check(problem, inputs);
+  }
+}
+
+TEST_P(GemmInstance, MxTakesEveryScalingThatItShouldByDefault) {
+  if (!subject.has_mx_scales) skip("the instance has no block-scaled instruction");
+  for (const GemmScaling& scaling : subject.scalings()) {
+    const GemmCase problem{.m = 2 * rows, .n = 256, .k = 1120, .scaling = scaling};
+    const Plan chosen = plan(subject.described(problem), {.device = context().device});
+    EXPECT_NE(chosen.instance.find("_mx_"), std::string::npos) << problem;
+  }
+}
+
+// The scales that pad a ragged k-block must not come from another row.
+TEST_P(GemmInstance, MxNanScalesSpoilOnlyTheirRows) {
+  if (!subject.has_mx_scales) skip("the instance has no block-scaled instruction");
+  for (const int k : {160, 150, 1120}) {
+    const GemmCase problem{.m = 5, .n = 131, .k = k, .placement = tight};
+    GemmInputs inputs = subject.inputs(problem);
+    const int blocks = (k + 31) / 32;
+    inputs.a.scales.bytes()[blocks] = std::byte{255};
+    inputs.b.scales.bytes().back() = std::byte{255};
+    EXPECT_TRUE(subject.check(problem, inputs));
+  }
+}
+
 TEST_P(GemmInstance, Groups) {
   check({{.m = 30, .n = 20, .offsets = {2, 2, 15, 15, 16, 27}, .bias = per_group},
          {.m = 9, .n = 20, .counts = {4, 0, 9}, .accumulate = true},
@@ -134,15 +216,43 @@ TEST_P(GemmInstance, GatedActivationToComputedScales) {
 
 // Each row of one operand holds one code, so that subnormals, NaN and infinity are all seen.
 TEST_P(GemmInstance, EveryCodeHasItsValue) {
-  if (size_of(subject.b_type) != 1) skip("the instance has no 8-bit operand");
+  if (size_of(subject.a_type) != 1 && size_of(subject.b_type) != 1) {
+    skip("the instance has no 8-bit operand");
+  }
   for (const bool is_in_a : {false, true}) {
-    if (is_in_a && size_of(subject.a_type) != 1) continue;
+    if (size_of(is_in_a ? subject.a_type : subject.b_type) != 1) continue;
     const GemmCase problem{.m = is_in_a ? 256 : 1, .n = is_in_a ? 1 : 256, .k = 16};
     GemmInputs inputs = subject.inputs(problem);
     HostTensor& codes = (is_in_a ? inputs.a : inputs.b).values;
     codes.fill(0);
     for (int code = 0; code < 256; ++code) codes.bytes()[code * 16 + code % 16] = std::byte(code);
     subject.check(problem, inputs);
+  }
+}
+
+// The CPU's bf16 instructions take subnormal operands and sums for 0.
+TEST_P(GemmInstance, TheCpuKeepsSubnormals) {
+  if (subject.context.device.kind != DeviceKind::cpu || subject.a_type != DType::bf16 ||
+      subject.b_type != DType::bf16) {
+    skip("the instance is not the CPU's bf16");
+  }
+  constexpr std::int64_t k = 600;
+  const GemmCase problem{.m = 40, .n = 70, .k = k, .out_type = DType::fp32};
+  using Pair = std::array<double, 2>;
+  for (const auto& [in_a, in_b] : {std::pair{Pair{0x1p-130, 0}, Pair{0x1p40, 0}},
+                                   {{0, 0x1p40}, {0, -0x1p-133}},
+                                   {{0x1p-70, 0}, {0x1p-70, 0}},
+                                   {{0x1.fep-57, -0x1.fcp-57}, {0x1.fap-56, 0x1.fcp-56}},
+                                   {{-0x1p-120, 0x1.02p-120}, {1, 1}}}) {
+    GemmInputs inputs = subject.inputs(problem);
+    inputs.a.values.fill(0);
+    inputs.b.values.fill(0);
+    for (const int at : {0, 1}) {
+      inputs.a.values.set(37 * k + 597 + at, in_a.at(at));
+      inputs.b.values.set(66 * k + 597 + at, in_b.at(at));
+    }
+    EXPECT_EQ(subject.run(problem, inputs).get(37 * 70 + 66),
+              in_a[0] * in_b[0] + in_a[1] * in_b[1]);
   }
 }
 
@@ -325,7 +435,7 @@ TEST_P(GemmTile, GroupsByCounts) {
          {.m = 7, .counts = {0, 0}}});
 }
 
-// Enough work for clusters, which share b over pairs of rows of tiles and a over an odd last row.
+// Enough work for clusters, whose blocks share a group's rows evenly.
 TEST_P(GemmTile, GroupsOfOddAndEvenHeight) {
   if (!instance().kernel.starts_with("hopper")) skip("the kernel has no clusters");
   const int n = 8 * columns + 8;

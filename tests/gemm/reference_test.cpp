@@ -27,6 +27,24 @@ TEST(GemmReference, AppliesScalesGroupsBiasAndAddend) {
   }
 }
 
+TEST(GemmReference, Gfx11sToleranceAllowsItsDriftButNoWrongProduct) {
+  // Every sum is 144 times 9, so that the bound for all the outputs together hides one product.
+  constexpr std::int64_t side = 128;
+  constexpr std::int64_t depth = 144;
+  const HostTensor threes = tensor_of(DType::e4m3, {side, depth}, std::vector(side * depth, 3.0F));
+  const GemmInputs inputs{.a = {threes}, .b = {threes}};
+  const GemmReference reference(inputs);
+  constexpr float sum = 9 * depth;
+  constexpr float ulp = 0x1p-13;
+  HostTensor out =
+      tensor_of(DType::fp32, {side, side}, std::vector(side * side, sum - depth * ulp));
+  EXPECT_FALSE(reference.compare_exactly(out).passes());
+  EXPECT_TRUE(reference.compare_closely(out, gfx11_drift).passes());
+  out.set(77, sum + 1);
+  EXPECT_TRUE(reference.compare(out).passes());
+  EXPECT_FALSE(reference.compare_closely(out, gfx11_drift).passes());
+}
+
 TEST(GemmReference, ClampsAGateAndAllowsCodesOnlyTheirRounding) {
   // Gate and up are 9 and -20, and then 1 and 3.
   const GemmInputs inputs{.a = {tensor_of(DType::int8, {1, 1}, {1})},

@@ -69,6 +69,53 @@ TEST_F(GemmRefusals, Strides) {
   expect_refused({a, b, strided(c, {1, 4})}, unsupported, {"out has strides [1, 4]"});
 }
 
+TEST_F(GemmRefusals, FourBitLayouts) {
+  const Tensor x = in(bf16, {4, 256});
+  const Tensor w = in(int4, {8, 256});
+  expect_refused({in(bf16, {4, 255}), in(int4, {8, 255}), c}, invalid, {"b [8, 255]", "even"});
+  expect_refused({x, strided(w, {257, 1}), c}, invalid, {"strides [257, 1]", "on a byte"});
+  expect_refused({x, strided(w, {2, 16}), c}, unsupported, {"b has strides [2, 16]"});
+  expect_refused({in(int4, {4, 256}), w, c}, unsupported, {"a is int4 and b is int4"});
+  expect_refused({in(fp32, {4, 256}), w, c}, unsupported, {"a is fp32 and b is int4"});
+  expect_refused({x, w, out(int4, {4, 8})}, unsupported, {"out is int4"});
+  expect_refused({x, scaled(int4, {8, 256}, {1, 8}), c}, unsupported, {"b.block is [1, 8]"});
+  expect_refused({x, scaled(e4m3, {8, 256}, {1, 16}), c}, unsupported, {"b.block is [1, 16]"});
+  // b's last byte is out's first.
+  const auto* last = static_cast<const char*>(c.data()) - (8 * 256 / 2 - 1);
+  expect_refused({x, Tensor(last, int4, {8, 256}), c}, invalid, {"overlaps"});
+}
+
+TEST_F(GemmRefusals, ZeroPointsTensorScalesAndOrders) {
+  const Tensor x = in(bf16, {4, 256});
+  const auto extended = [&](DType dtype, const Tensor& zero_points, const Tensor& tensor_scale) {
+    Operand operand = scaled(dtype, {8, 256}, {1, 128});
+    operand.extension = {zero_points, tensor_scale};
+    return operand;
+  };
+  const Tensor points = in(int8, {8, 2});
+  expect_refused({x, extended(e2m1, points, {}), c}, unsupported, {"b.zero_points", "b is e2m1"});
+  expect_refused({x, extended(int4, in(int8, {8, 1}), {}), c}, invalid, {"needs [8, 2]"});
+  expect_refused({x, extended(int4, in(fp32, {8, 2}), {}), c}, unsupported, {"use int8"});
+  expect_refused({x, extended(e2m1, {}, in(fp32, {8})), c}, invalid, {"b.tensor_scale has shape"});
+  expect_refused({x, extended(e2m1, {}, in(bf16, {})), c}, unsupported, {"use fp32"});
+  expect_refused({in(int8, {4, 256}), extended(int8, points, {}), c}, unsupported,
+                 {"wider than b"});
+  expect_refused({extended(int8, points, {}), in(int4, {8, 256}), out(fp32, {8, 8})}, unsupported,
+                 {"a.zero_points is given"});
+  expect_refused({x, {.values = in(int4, {8, 256}), .extension = {points, {}}}, c}, invalid,
+                 {"b.scales is missing"});
+
+  const Tensor w = in(int4, {8, 256});
+  const auto ordered = [&](const Tensor& left, const Tensor& right, const Tensor& order) {
+    return GemmArgs{.a = left, .b = right, .out = c, .k_order = order};
+  };
+  expect_refused(ordered(a, w, in(int32, {256})), unsupported, {"k_order", "16-bit a"});
+  expect_refused(ordered(x, in(bf16, {8, 256}), in(int32, {256})), unsupported, {"narrower b"});
+  expect_refused(ordered(x, w, in(int32, {128})), invalid, {"k_order has shape [128]"});
+  expect_refused(ordered(x, w, in(int32, {2, 256})), invalid, {"needs [1, 256]"});
+  expect_refused(ordered(x, w, in(fp32, {256})), unsupported, {"k_order is fp32"});
+}
+
 TEST_F(GemmRefusals, Types) {
   for (const auto& [left, right] : {std::pair{e4m3, int8},
                                     {e4m3, e4m3fnuz},

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <tuple>
 
-#include "heads/harness.hpp"
 #include "reference/random.hpp"
 #include "support/index_error.hpp"
+#include "support/trials.hpp"
 
 namespace quantkernels::test {
 namespace {

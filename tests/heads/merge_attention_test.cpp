@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "heads/harness.hpp"
+#include "support/trials.hpp"
 
 namespace quantkernels::test {
 namespace {

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "heads/harness.hpp"
+#include "support/trials.hpp"
 
 namespace quantkernels::test {
 namespace {

@@ -1,7 +1,8 @@
 # The parts of Hopper's kernels by themselves. The schedules need no GPU.
 
 add_executable(qk-schedule-tests attention_schedule_test.cpp gemm_plan_test.cpp
-                                 packed_plan_test.cpp packed_schedule_test.cpp)
+                                 packed_plan_test.cpp packed_schedule_test.cpp
+                                 "${PROJECT_SOURCE_DIR}/library/gpu/hopper/gemm/plan.cpp")
 target_link_libraries(qk-schedule-tests PRIVATE qk_internal_headers GTest::gtest_main)
 target_compile_options(qk-schedule-tests PRIVATE $<$<CONFIG:Release>:-O1>)
 add_test(NAME hopper.schedule COMMAND qk-schedule-tests)

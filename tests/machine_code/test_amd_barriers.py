@@ -1,22 +1,17 @@
 """The search for barriers that LDS accesses can cross."""
 
 import pytest
+from listings import START, listing
 
 from scripts.amd_barriers import unguarded_barriers
 
-START = 0x1900
 READ = "ds_read_b128 v[0:3], v4"
 WAIT = "s_waitcnt lgkmcnt(0)"
 
 
 def barriers_in(*instructions):
-    """A branch names its target's index. Returns the indices of the barriers that are found."""
-    lines = []
-    for index, text in enumerate(instructions):
-        offset = 4 * int(text.split()[-1]) if "branch" in text else None
-        target = "" if offset is None else f" <kernel+{offset:#x}>" if offset else " <kernel>"
-        lines.append(f"\t{text:58} // {START + 4 * index:012X}: BF8A0000{target}")
-    return [(address - START) // 4 for address in unguarded_barriers("\n".join(lines))]
+    """The indices of the barriers that are found."""
+    return [(address - START) // 4 for address in unguarded_barriers(listing(*instructions))]
 
 
 @pytest.mark.parametrize(

@@ -42,6 +42,12 @@ def test_a_supported_shape_compiles_as_cpp17():
         ("gfx942, Bf16, Bf16, float, float, 16, 16, 32", ["this shape", "bf16: 32x32x8 16x16x16"]),
         ("sm_90, int8_t, int8_t, int, int, 64, 40", ["this shape", "{8,16,24,32,48,...,256}x32"]),
         ("amx, Bf16, Bf16, float, float, 17", ["this shape", "bf16: up to 16x16x32"]),
+        ("sm_90, E2M1, E2M1, float", ["these types", "sint4|uint4 x sint4|uint4 -> sint32"]),
+        (
+            "gfx950, BlockScaled<E2M1, E4M3, 16>, BlockScaled<E2M1, E4M3, 16>, float",
+            ["these types", "with e8m0 scales per 32, e4m3|e5m2|e2m1 x"],
+        ),
+        ("sm_120, E4M3, E2M1, float, float, 16, 8, 16", ["this shape", "; e2m1: 16x8x32;"]),
         ("sm_80, char, int8_t, int", ["a stated sign", "std::int8_t"]),
     ],
 )

@@ -145,6 +145,8 @@ TEST_P(NormInstance, RandomOptions) {
 
 std::vector<Instance> both_directions() {
   std::vector<Instance> instances = instances_of("norm");
+  // rotation_test.cpp has those.
+  std::erase_if(instances, [](const Instance& one) { return one.kernel.starts_with("rotated"); });
   for (const Instance& instance : instances_of("norm_backward")) instances.push_back(instance);
   return instances;
 }

@@ -48,6 +48,22 @@ TEST(NormRefusals, TheInput) {
   });
 }
 
+TEST(NormRefusals, TheRotation) {
+  forward(invalid, "hadamard is 256; use 32, 64 or 128", [](auto& args) { args.hadamard = 256; });
+  forward(unsupported, "hadamard is set, but output is",
+          [](auto& args) { args = {.input = args.input, .output = args.sum, .hadamard = 32}; });
+  if (!is_enabled(DType::e4m3)) return;
+  const auto rotate = [](NormArgs& args, DType type, const Dims& shape) {
+    args = {.input = {args.input.data(), type, shape},
+            .output = reshaped(args.output.values, shape),
+            .hadamard = 64};
+  };
+  forward(invalid, "hadamard is 64, but input [4, 96] has no last axis that it divides",
+          [&](auto& args) { rotate(args, args.input.dtype(), {4, 96}); });
+  forward(unsupported, "hadamard is set, but input is fp64",
+          [&](auto& args) { rotate(args, DType::fp64, {1, 64}); });
+}
+
 TEST(NormRefusals, TensorsThatDoNotFitTheInput) {
   forward(invalid, "residual has shape [4, 128], but input needs [4, 256]",
           [](auto& args) { args.residual = reshaped(args.residual, {4, 128}); });

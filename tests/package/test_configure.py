@@ -44,13 +44,13 @@ def attention_types_compiled(build):
     entry = next(e for e in compile_commands(build) if "/instances/all_" in e["file"])
     command = shlex.split(entry["command"])
     text = run(*command[: command.index("-o")], "-E", entry["file"], cwd=entry["directory"])
-    return set(re.findall(r"^struct attention_([a-z0-9]+)_", text, re.M))
+    return set(re.findall(r"^struct attention_(?!backward)([a-z0-9]+)_", text, re.M))
 
 
 def test_no_dtypes_enables_all_and_prints_the_instances(build):
     printed = run(*with_options(build))
     assert re.search(r"^-- attention: [1-9]\d* instances", printed, re.M)
-    types = {"INT8", "FP8", "BF8", "HIF8", "FP16", "BF16", "FP32", "FP64"}
+    types = {"INT4", "FP4", "INT8", "FP8", "BF8", "HIF8", "FP16", "BF16", "FP32", "FP64"}
     assert flags_in(build) == types | {"ALL_DTYPES", "INSTANCES_ONLY"}
 
 
@@ -89,7 +89,7 @@ def test_instances_only_leaves_out_tests_and_profiler(build):
 @pytest.mark.parametrize(
     ("option", "value", "cause"),
     [
-        ("DTYPES", "fp8;fp9", "'fp9'; choose from int8 fp8 bf8 hif8 fp16 bf16 fp32 fp64"),
+        ("DTYPES", "fp8;fp9", "'fp9'; choose from int4 fp4 int8 fp8 bf8 hif8 fp16 bf16 fp32 fp64"),
         ("GPU_TARGETS", "h100", "GPU_TARGETS cannot hold 'h100'"),
         ("INSTANCE_FILTER", "atention_*", "matches no instance"),
     ],

@@ -138,6 +138,34 @@ def test_gemm(example, config):
         assert rows[label][1].startswith(f"gemm_{infix}_")
 
 
+def test_four_bit(example, config):
+    if not {"CK_ENABLE_BF16", "CK_ENABLE_INT4", "CK_ENABLE_FP4"} <= set(config):
+        pytest.skip("these rows need bf16, int4 and fp4 in DTYPES")
+    # An integer's rounding error is its step over the root of 12. Of 128 normal values the largest
+    # is about 2.77, and 32 of them span 4.2.
+    expected = {
+        "int4 per 128": (2.77 / 7 / math.sqrt(12), "int4"),
+        "int4 per 32, asymmetric": (4.2 / 15 / math.sqrt(12), "int4"),
+        "MXFP4": (0.115, "e2m1"),
+        "NVFP4": (0.095, "e2m1"),
+    }
+    rows = rows_of(run(example("four_bit")))
+    assert list(rows) == list(expected)
+    for label, (error, element) in expected.items():
+        assert rows[label][0] == pytest.approx(error, rel=0.05)
+        assert rows[label][1].startswith(f"gemm_bf16_{element}_groupwise_")
+
+
+def test_moe(example, config):
+    if "CK_ENABLE_BF16" not in config:
+        pytest.skip("this example needs bf16 in DTYPES")
+    errors = {label: error for label, (error, _) in rows_of(run(example("moe"))).items()}
+    assert 1e-3 < errors.pop("bf16") < 1e-2
+    # Rounding each of the three matrices to e4m3 leaves 2.6%.
+    fp8 = {"e4m3 per 128 x 128": pytest.approx(0.026 * math.sqrt(3), rel=0.1)}
+    assert errors == (fp8 if "CK_ENABLE_FP8" in config else {})
+
+
 def test_norm_gemm(example, config):
     if "CK_ENABLE_BF16" not in config:
         pytest.skip("this example needs bf16 in DTYPES")

@@ -100,6 +100,8 @@ def test_exports_are_exactly_the_c_api(prefix, library):
 
 # How each flag's types show in symbols: as a format, or in the name of an instance.
 TRACES = {
+    "int4": r"::Int4\b|_int4_",
+    "fp4": r"::E2M1\b|_e2m1_",
     "int8": r"_int8_",
     "fp8": r"Float8<\(quantkernels::DType\)[57],|_e4m3",
     "bf8": r"Float8<\(quantkernels::DType\)[68],|_e5m2",

@@ -60,6 +60,8 @@ def built_problem(device):
 def types_on_every_cpu(operation):
     """The types of some instance of the operation that any CPU runs."""
     for instance in INSTANCES:
+        if instance["kernel"].startswith("groupwise_"):
+            continue
         if instance["operation"] == operation and instance["target"] in ("generic", "neon"):
             return instance["types"]
     pytest.skip(f"this build has no {operation} for every CPU")
@@ -69,13 +71,18 @@ def assert_verified_and_repeated(problem):
     """Gives the line that QK_VERBOSE logs."""
     first = run(f"{problem} --device cpu --no-time --csv", QK_VERBOSE="1")
     assert {row["check"] for row in rows_of(first)} == {"pass"}
-    line = first.stderr.splitlines()[0]
+    line = own_log(first, problem.split()[0])[0]
     assert [row["check"] for row in repeat(line)] == ["pass"]
     return line
+
+
+def own_log(result, operation):
+    """Without the calls that it makes or needs, as moe's GEMMs and a backward's forward pass."""
+    return [line for line in result.stderr.splitlines() if line.split()[2] == operation]
 
 
 def repeat(line):
     """Runs a line of the log, which must log itself again, and gives its rows."""
     again = run(line.removeprefix("quantkernels: qk-profile") + " --no-time --csv", QK_VERBOSE="1")
-    assert again.stderr.splitlines() == [line]
+    assert own_log(again, line.split()[2]) == [line]
     return rows_of(again)

@@ -62,7 +62,7 @@ def test_timed_accumulation_is_verified_and_has_both_rates():
         ("--offsets --counts", "leave out --offsets"),
         ("--gate first", "activation is none"),
         ("--scales-given", "out.scales is missing"),
-        ("--type fp32 --scale rowwise", "only 8-bit types"),
+        ("--type fp32 --scale rowwise", "only 8-bit and 4-bit types"),
         ("--type e4m3 --transpose-a", "make it contiguous"),
         ("--type int8 --b-type e4m3", "a is int8 and b is e4m3"),
     ],

@@ -15,12 +15,13 @@ def test_the_csv_holds_the_generators_table():
             target,
             *map(str, (*row.shape, 0, 0, 0) if row.is_limit else (0, 0, 0, *row.shape)),
             *(row.a, row.b, row.sums, row.sums, row.instruction),
+            *((row.scales.type, str(row.scales.block)) if row.scales else ("", "0")),
         ]
         for target, rows in COMBINATIONS.items()
         for row in rows
     ]
     printed = rows_of(run(f"matrix {EVERY_TARGET} --csv"))
-    assert [list(row.values())[:-1] for row in printed] == expected
+    assert [[row[key] for key in row if key != "used_by"] for row in printed] == expected
 
 
 def test_used_rows_belong_to_built_instances():
@@ -36,6 +37,11 @@ def test_the_table_marks_limits_and_targets_without_rows():
     assert lines[0].startswith("amx: 5 combinations")
     assert " ".join(lines[3].split()).startswith("<=16 <=16 <=32 bf16 bf16 fp32 fp32 tdpbf16ps")
     assert lines[-1] == "gfx1030: no matrix instructions"
+
+
+def test_the_table_shows_scales():
+    lines = [" ".join(line.split()) for line in run("matrix --target gfx950").stdout.splitlines()]
+    assert any("128 e4m3 e2m1 fp32 fp32 e8m0/32 v_mfma_scale_f32_16x16x128" in x for x in lines)
 
 
 def test_a_device_is_named_with_its_target():

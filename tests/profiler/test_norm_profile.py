@@ -9,6 +9,7 @@ PROBLEMS = [
     "norm --kind RMS --residual --sum --smoothing --fp32-vectors --dropout-percent 10 --mask",
     "norm --out-type e4m3 --block 1x128 --pow2 --input-bias --dropout-percent 35 --dropout-after",
     "norm --out-type e4m3 --block 1x0 --scales-given",
+    "norm --out-type e4m3 --block 1x0 --residual --sum --amax --hadamard 32",
     "norm_backward --weight --bias --input-bias --residual --sum --dropout-percent 20",
     "norm_backward --kind rms --weight --leave-out grad_weight",
 ]
@@ -22,8 +23,9 @@ def type_option(operation):
 def test_a_problem_is_verified_and_its_verbose_line_repeats_it(problem):
     if "e4m3" in problem and "#define CK_ENABLE_FP8" not in CONFIG:
         pytest.skip("fp8 is not in DTYPES")
+    width = 288 if "--hadamard" in problem else 300
     line = assert_verified_and_repeated(
-        f"{problem} --shape 9x300 {type_option(problem.split()[0])}"
+        f"{problem} --shape 9x{width} {type_option(problem.split()[0])}"
     )
     options = {word for word in problem.split() if word.startswith("--")}
     assert options - {"--fp32-vectors"} <= set(line.split())

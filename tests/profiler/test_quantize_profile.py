@@ -11,6 +11,7 @@ PROBLEMS = [
     "quantize --shape 130x72 --block 128x128 --transposed",
     "quantize --shape 300x2x16 --block 128x1x0 --sequences 3",
     "quantize --shape 9x64 --block 1x0 --activation gelu-tanh --up",
+    "quantize --shape 9x192 --block 1x0 --activation silu --up --hadamard 64",
     "dequantize --shape 300x2x16 --block 128x1x0 --sequences 3",
     "quant_max --shape 130x264 --transposed",
     "quant_max --shape 1000 --accumulate-amax",
@@ -28,6 +29,25 @@ def type_options(operation):
 @pytest.mark.parametrize("problem", PROBLEMS)
 def test_a_problem_is_verified_and_its_verbose_line_repeats_it(problem):
     assert_verified_and_repeated(f"{problem} {type_options(problem.split()[0])}")
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        "quantize --shape 9x160 --block 1x128 --scale-type fp16 --zero-points --out-type int4",
+        "quantize --shape 9x64 --block 1x32 --zero-points --scales-given --out-type int4",
+        "quantize --shape 9x64 --block 1x32 --scale-type e8m0 --scale-rounding floor",
+        "quantize --shape 2x9x64 --block 1x1x16 --scale-type e4m3 --tensor-scale --out-type e2m1",
+        "quantize --shape 9x64 --block 1x16 --tensor-scale --tensor-scale-given --out-type e2m1",
+        "dequantize --shape 2x9x64 --block 1x1x32 --zero-points --tensor-scale --type int4",
+        "dequantize --shape 130x264 --block 128x128 --scale-type bf16",
+    ],
+)
+def test_a_groupwise_problem_is_verified_and_its_verbose_line_repeats_it(problem):
+    refusal = run(f"{problem} --device cpu --list").stderr
+    if "DTYPES" in refusal or "INSTANCE_FILTER" in refusal:
+        pytest.skip(refusal)
+    assert_verified_and_repeated(problem)
 
 
 @pytest.mark.parametrize(

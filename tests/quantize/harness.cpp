@@ -101,6 +101,7 @@ std::ostream& operator<<(std::ostream& stream, const QuantizeCase& problem) {
          << listed(problem.real_layout.strides) << " and " << listed(problem.codes_layout.strides);
   if (problem.transposed) stream << ", transposed block " << listed(*problem.transposed);
   if (!problem.cu_seqlens.empty()) stream << ", cu_seqlens " << listed(problem.cu_seqlens);
+  if (problem.hadamard != 0) stream << ", Hadamard " << problem.hadamard;
   return stream << (problem.scales_given ? ", given" : "") << ", activation "
                 << to_string(problem.activation) << ", seed " << problem.seed;
 }
@@ -128,7 +129,8 @@ void expect_same_bits(const HostTensor& got, const HostTensor& want, const char*
   if (got.size() == 0 ||
       std::memcmp(got.bytes().data(), want.bytes().data(), got.bytes().size()) == 0)
     return;
-  const int bytes = size_of(want.dtype());
+  const std::int64_t bytes = storage_bytes(want.dtype(), 1);
+  const int per_byte = is_four_bit(want.dtype()) ? 2 : 1;
   const std::int64_t index =
       (std::ranges::mismatch(got.bytes(), want.bytes()).in1 - got.bytes().begin()) / bytes;
   const auto bits = [&](const HostTensor& of) {
@@ -136,8 +138,8 @@ void expect_same_bits(const HostTensor& got, const HostTensor& want, const char*
     std::memcpy(&word, &of.bytes()[index * bytes], bytes);
     return (testing::Message() << std::hex << word).GetString();
   };
-  ADD_FAILURE() << what << " at " << listed(want.position_of(index)) << " is 0x" << bits(got)
-                << ", but should be 0x" << bits(want);
+  ADD_FAILURE() << what << " at " << listed(want.position_of(index * per_byte)) << " is 0x"
+                << bits(got) << ", but should be 0x" << bits(want);
 }
 
 int QuantizeSubject::check_quantize(const QuantizeCase& problem) const {
@@ -145,7 +147,8 @@ int QuantizeSubject::check_quantize(const QuantizeCase& problem) const {
   const HostTensor input = input_of(problem, real);
   const HostTensor up =
       problem.has_up ? varied_tensor(real, problem.shape, ~problem.seed) : HostTensor();
-  const HostTensor x = defined_activation(problem.activation, input, up);
+  const HostTensor x =
+      defined_rotation(defined_activation(problem.activation, input, up), problem.hadamard);
   const Quantized want = expected(problem, x, problem.blocking(), format);
   Quantized want_copy;
   if (problem.transposed && problem.transposed->size() > 0) {
@@ -180,7 +183,8 @@ int QuantizeSubject::check_quantize(const QuantizeCase& problem) const {
         .activation = problem.activation,
         .up = on.up.view(),
         .transposed = {on.copy.view(), on.copy_scales.view(), problem.transposed.value_or(Dims())},
-        .cu_seqlens = on.cu_seqlens.view()};
+        .cu_seqlens = on.cu_seqlens.view(),
+        .hadamard = problem.hadamard};
     return on;
   };
   return for_each_instance(context, make, [&](const QuantizeTensors& on) {

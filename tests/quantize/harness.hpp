@@ -27,6 +27,7 @@ struct QuantizeCase {
   bool nan_to_zero = false;
   Activation activation = Activation::none;
   bool has_up = false;
+  std::int64_t hadamard = 0;
   std::optional<Dims> transposed{};  ///< The copy's block; empty to share the output's scales.
   std::vector<std::int32_t> cu_seqlens{};
   std::vector<std::int32_t> block_offsets{};

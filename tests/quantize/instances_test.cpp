@@ -144,9 +144,22 @@ TEST_P(DequantizeInstance, TileEdges) {
     check({.shape = {7, 33}, .block = {2, 5}, .real_layout = {.strides = {70, 2}}});
 }
 
-QK_TEST_EVERY_INSTANCE(QuantizeInstance, "quantize");
+/// rotation_test.cpp and tests/groupwise have the others.
+std::vector<Instance> plain_instances(std::string_view operation) {
+  std::vector<Instance> instances = instances_of(operation);
+  std::erase_if(instances, [](const Instance& one) {
+    return one.kernel.ends_with("rotated") || is_groupwise(one);
+  });
+  return instances;
+}
+
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(QuantizeInstance);
+INSTANTIATE_TEST_SUITE_P(, QuantizeInstance, testing::ValuesIn(plain_instances("quantize")),
+                         testing::PrintToStringParamName());
 QK_TEST_EVERY_INSTANCE(QuantMaxInstance, "quant_max");
-QK_TEST_EVERY_INSTANCE(DequantizeInstance, "dequantize");
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(DequantizeInstance);
+INSTANTIATE_TEST_SUITE_P(, DequantizeInstance, testing::ValuesIn(plain_instances("dequantize")),
+                         testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace quantkernels::test

@@ -93,6 +93,18 @@ TEST_P(QuantizeRefusals, Quantize) {
           invalid, {"scales_given", "output.scales"});
   refuses([](Args& a) { a.activation = Activation{7}; }, invalid, {"activation is 7"});
   refuses([](Args& a) { a.activation = Activation::clamped_swiglu; }, unsupported, {"only gemm"});
+  for (const std::int64_t order : {-32, 1, 16, 96, 256}) {
+    refuses([=](Args& a) { a.hadamard = order; }, invalid, {"hadamard is", "32, 64 or 128"});
+  }
+  const auto rotating = [&](const Dims& shape) {
+    return Args{.input = {input.view().data(), real, shape},
+                .output = Tensor(codes.view().data(), format, shape),
+                .hadamard = 64};
+  };
+  refuses([&](Args& a) { a = rotating({4, 96}); }, invalid, {"hadamard is 64", "[4, 96]"});
+  refuses([&](Args& a) { a = rotating({}); }, invalid, {"hadamard is 64", "no last axis"});
+  refuses([&](Args& a) { a = rotating({128}), a.cu_seqlens = starts.view(); }, invalid,
+          {"hadamard would mix the tokens"});
   refuses([](Args& a) { a.up = a.input; }, invalid, {"up is given", "activation"});
   refuses(
       [&](Args& a) {

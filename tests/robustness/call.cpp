@@ -84,7 +84,7 @@ void Call::tensor(qk_tensor& field, Use use, DType type, const Dims& shape) {
 void Call::operand(qk_operand& field, Use use, DType type, const Dims& shape, const Dims& block,
                    std::int64_t sequences) {
   operands.push_back(&field);
-  const bool has_scales = size_of(type) == 1 && block.size() != 0;
+  const bool has_scales = (size_of(type) == 1 || is_four_bit(type)) && block.size() != 0;
   Dims counts = scales_shape(shape, block);
   if (has_scales) std::ranges::copy(block, field.block);
   if (sequences != 0 && block[0] > 1) counts[0] = Wide{shape[0]} / block[0] + sequences;
@@ -93,6 +93,24 @@ void Call::operand(qk_operand& field, Use use, DType type, const Dims& shape, co
   tensor(field.scales, use == Use::read ? use : Use::either, has_scales ? DType::fp32 : DType::none,
          counts);
   tensor(field.block_offsets, Use::read, DType::none, {});
+}
+
+void Call::extend(qk_operand& field, Use use) {
+  const qk_tensor& values = field.values;
+  const auto format = static_cast<DType>(values.dtype);
+  // No type is wider than the fp32 that the scales have room for.
+  if (has_features) {
+    field.scales.dtype = random.among<qk_dtype>(
+        {QK_DTYPE_FP32, QK_DTYPE_FP16, QK_DTYPE_BF16, QK_DTYPE_E4M3, QK_DTYPE_E8M0});
+  }
+  if (!maybe()) return;
+  extension.struct_size = sizeof(extension);
+  field.extension = &extension;
+  const bool is_integer = format == DType::int4 || format == DType::int8;
+  tensor(extension.zero_points, use, is_integer ? maybe(DType::int8) : DType::none,
+         std::span(field.scales.shape, field.scales.rank));
+  tensor(extension.tensor_scale, use, maybe(DType::fp32),
+         std::span(values.shape, maybe() ? std::max(values.rank - 2, 0) : 0));
 }
 
 void Call::indices(qk_tensor& field, DType type, const Dims& shape,

@@ -71,6 +71,9 @@ struct Call {
   /// With an empty block there are no scales. `sequences` is 0 unless the batch is packed.
   void operand(qk_operand& field, Use use, DType type, const Dims& shape, const Dims& block = {},
                std::int64_t sequences = 0);
+  /// Redraws the scales of an operand that has some, in any type, and may add zero points and a
+  /// tensor scale. A call has one such operand.
+  void extend(qk_operand& field, Use use);
   void indices(qk_tensor& field, DType type, const Dims& shape,
                const std::function<std::int64_t(std::int64_t)>& value_at);
   void enumeration(std::int32_t& field, int count, bool is_drawn = false);
@@ -102,17 +105,21 @@ struct Call {
     std::size_t struct_size;
     qk_append_kv_args append_kv;
     qk_attention_args attention;
+    qk_attention_backward_args attention_backward;
     qk_dequantize_args dequantize;
     qk_gemm_args gemm;
     qk_merge_attention_args merge_attention;
+    qk_moe_args moe;
     qk_norm_args norm;
     qk_norm_backward_args norm_backward;
     qk_quant_max_args quant_max;
     qk_quantize_args quantize;
     qk_quantize_heads_args quantize_heads;
+    qk_route_args route;
     qk_update_multipliers_args update_multipliers;
   } args{};
   std::array<qk_attention_part, QK_MAX_ATTENTION_PARTS> parts{};
+  qk_operand_extension extension{};
   qk_context context{};
 
   std::vector<TensorField> tensors;

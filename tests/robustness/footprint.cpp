@@ -3,13 +3,28 @@
 #include <algorithm>
 #include <cstring>
 
+#include "formats/traits.hpp"
+
 namespace quantkernels::test {
 namespace {
 
 constexpr Wide most_elements = Wide{1} << 56U;
 constexpr Wide most_elements_to_run = 1 << 18;
 
-int element_bytes(const qk_tensor& tensor) { return size_of(static_cast<DType>(tensor.dtype)); }
+int element_bits(const qk_tensor& tensor) {
+  return format_of(static_cast<DType>(tensor.dtype)).bits;
+}
+
+/// Whether a 4-bit tensor's rows are made of whole bytes.
+bool has_whole_pairs(const qk_tensor& tensor) {
+  const int last = tensor.rank - 1;
+  if (last < 0 || tensor.shape[last] % 2 != 0) return false;
+  if (std::ranges::count(std::span(tensor.shape, tensor.rank), 0) > 0) return true;
+  for (int axis = 0; axis < last; ++axis) {
+    if (tensor.shape[axis] > 1 && tensor.strides[axis] % 2 != 0) return false;
+  }
+  return tensor.strides[last] == 1;
+}
 
 /// These stop growing once they pass `most_elements`.
 struct Extent {
@@ -31,13 +46,13 @@ Extent extent_of(const qk_tensor& tensor) {
 using RunVisitor = std::function<void(std::size_t offset, std::size_t bytes)>;
 
 void visit_runs(const qk_tensor& tensor, int axis, std::size_t offset, const RunVisitor& visit) {
-  const std::size_t element = element_bytes(tensor);
-  if (axis == tensor.rank) return visit(offset, element);
+  const std::size_t bits = element_bits(tensor);
+  if (axis == tensor.rank) return visit(offset, bits / 8);
   if (axis == tensor.rank - 1 && tensor.strides[axis] == 1) {
-    return visit(offset, element * tensor.shape[axis]);
+    return visit(offset, tensor.shape[axis] * bits / 8);
   }
   for (std::int64_t index = 0; index < tensor.shape[axis]; ++index) {
-    visit_runs(tensor, axis + 1, offset + index * tensor.strides[axis] * element, visit);
+    visit_runs(tensor, axis + 1, offset + index * tensor.strides[axis] * bits / 8, visit);
   }
 }
 
@@ -58,16 +73,23 @@ std::vector<Call::TensorField> tensors_with_elements(const Call& call) {
 
 bool is_malformed(const qk_tensor& tensor) {
   if (tensor.dtype == QK_DTYPE_NONE) return tensor.data != nullptr || tensor.rank != 0;
-  if (element_bytes(tensor) == 0 || tensor.rank < 0 || tensor.rank > QK_MAX_RANK) return true;
+  if (element_bits(tensor) == 0 || tensor.rank < 0 || tensor.rank > QK_MAX_RANK) return true;
   for (int axis = 0; axis < tensor.rank; ++axis) {
     if (tensor.shape[axis] < 0 || (tensor.shape[axis] > 1 && tensor.strides[axis] < 0)) return true;
   }
+  if (element_bits(tensor) == 4 && !has_whole_pairs(tensor)) return true;
   const auto [elements, span] = extent_of(tensor);
   return elements > most_elements || span > most_elements ||
-         reinterpret_cast<std::uintptr_t>(tensor.data) % element_bytes(tensor) != 0;
+         reinterpret_cast<std::uintptr_t>(tensor.data) % std::max(element_bits(tensor) / 8, 1) != 0;
 }
 
-Wide span_bytes(const qk_tensor& tensor) { return extent_of(tensor).span * element_bytes(tensor); }
+Wide span_bytes(const qk_tensor& tensor) {
+  return extent_of(tensor).span * element_bits(tensor) / 8;
+}
+
+bool holds_indices(const qk_tensor& tensor) {
+  return tensor.dtype >= QK_DTYPE_INT32 && tensor.dtype <= QK_DTYPE_BOOLEAN;
+}
 
 bool is_malformed(const Call& call) {
   for (const auto& [tensor, use] : call.tensors) {
@@ -78,7 +100,13 @@ bool is_malformed(const Call& call) {
     const auto is_negative = [](std::int64_t size) { return size < 0; };
     const bool has_extras = operand->scales.dtype != 0 || operand->block_offsets.dtype != 0;
     if (std::ranges::any_of(std::span(operand->block, values.rank), is_negative) ||
-        std::ranges::max(operand->reserved) != 0 || (values.dtype == 0 && has_extras)) {
+        std::ranges::max(std::span(operand->reserved).subspan(1)) != 0 ||
+        (values.dtype == 0 && has_extras)) {
+      return true;
+    }
+    const qk_operand_extension* extension = operand->extension;
+    if (extension != nullptr &&
+        (extension->struct_size < sizeof(*extension) || extension->layout != 0)) {
       return true;
     }
   }
@@ -96,7 +124,7 @@ bool is_safe_to_run(const Call& call) {
   for (const auto& [tensor, use] : tensors_with_elements(call)) {
     if (tensor->data == nullptr) continue;
     if (!is_there(tensor->data, span_bytes(*tensor))) return false;
-    Wide& most = tensor->dtype >= QK_DTYPE_INT32 ? indices : values;
+    Wide& most = holds_indices(*tensor) ? indices : values;
     most = std::max(most, extent_of(*tensor).elements);
   }
   // A GPU launches blocks for every sequence, as it cannot know which are empty.

@@ -9,6 +9,8 @@ namespace quantkernels::test {
 bool is_malformed(const qk_tensor& tensor);
 /// From the first byte to just past the last, of a tensor that is not malformed.
 Wide span_bytes(const qk_tensor& tensor);
+/// Or a mask.
+bool holds_indices(const qk_tensor& tensor);
 
 /// Whether some field makes no sense by itself, so that the call must be refused.
 bool is_malformed(const Call& call);

@@ -53,7 +53,12 @@ TEST_P(LargeSizes, StatedLimitsAreTakenAndOneMoreIsRefusedAtOnce) {
                               {"norm_backward", &Sizes::width, 1 << 20},
                               {"append_kv", &Sizes::width, 576},
                               {"quantize_heads", &Sizes::width, 576},
-                              {"merge_attention", &Sizes::width, 512}}) {
+                              {"merge_attention", &Sizes::width, 512},
+                              {"route", &Sizes::width, 1024},
+                              {"moe", &Sizes::batch, 1024},
+                              {"moe", &Sizes::rows, 1 << 30},
+                              {"moe", &Sizes::keys, 1 << 20},
+                              {"moe", &Sizes::width, 1 << 20}}) {
     limit.for_each_call(arena, limit.value, [&](Call& call) {
       const bool has_lower_limit = call.type("a") == DType::int8 && limit.size == &Sizes::width;
       const qk_status status = call.prepare();
@@ -61,6 +66,8 @@ TEST_P(LargeSizes, StatedLimitsAreTakenAndOneMoreIsRefusedAtOnce) {
       return !HasFailure();
     });
     limit.for_each_call(arena, limit.value + 1, [&](Call& call) {
+      // An odd K is refused for a 4-bit b at any size.
+      if (is_four_bit(call.type("b")) && limit.size == &Sizes::width) return true;
       EXPECT_EQ(call.run(), QK_UNSUPPORTED);
       EXPECT_NE(std::strstr(qk_last_error(), std::to_string(limit.value).c_str()), nullptr)
           << qk_last_error();
@@ -70,15 +77,23 @@ TEST_P(LargeSizes, StatedLimitsAreTakenAndOneMoreIsRefusedAtOnce) {
 }
 
 // The longest that benchmarks/ times.
-constexpr std::array benchmark_lengths{
-    Length{"attention", &Sizes::rows, 32768},      Length{"attention", &Sizes::keys, 131072},
-    Length{"gemm", &Sizes::rows, 32768},           Length{"gemm", &Sizes::keys, 32768},
-    Length{"gemm", &Sizes::width, 32768},          Length{"norm", &Sizes::rows, 32768},
-    Length{"norm", &Sizes::width, 32768},          Length{"norm_backward", &Sizes::rows, 32768},
-    Length{"norm_backward", &Sizes::width, 32768}, Length{"quantize", &Sizes::rows, 32768},
-    Length{"dequantize", &Sizes::rows, 32768},     Length{"quant_max", &Sizes::rows, 32768},
-    Length{"quantize_heads", &Sizes::rows, 32768}, Length{"append_kv", &Sizes::rows, 32768},
-    Length{"merge_attention", &Sizes::rows, 32768}};
+constexpr std::array benchmark_lengths{Length{"attention", &Sizes::rows, 32768},
+                                       Length{"attention", &Sizes::keys, 131072},
+                                       Length{"gemm", &Sizes::rows, 32768},
+                                       Length{"gemm", &Sizes::keys, 32768},
+                                       Length{"gemm", &Sizes::width, 32768},
+                                       Length{"norm", &Sizes::rows, 32768},
+                                       Length{"norm", &Sizes::width, 32768},
+                                       Length{"norm_backward", &Sizes::rows, 32768},
+                                       Length{"norm_backward", &Sizes::width, 32768},
+                                       Length{"quantize", &Sizes::rows, 32768},
+                                       Length{"dequantize", &Sizes::rows, 32768},
+                                       Length{"quant_max", &Sizes::rows, 32768},
+                                       Length{"quantize_heads", &Sizes::rows, 32768},
+                                       Length{"append_kv", &Sizes::rows, 32768},
+                                       Length{"merge_attention", &Sizes::rows, 32768},
+                                       Length{"moe", &Sizes::rows, 32768},
+                                       Length{"attention_backward", &Sizes::rows, 32768}};
 
 TEST_P(LargeSizes, WorkspaceStaysProportionalAtTenTimesTheBenchmarkLengths) {
   Arena arena(context(), 16);

@@ -85,7 +85,7 @@ std::string mutate_tensor(Call& call) {
   qk_tensor& tensor = some_tensor(call);
   const auto place = std::ranges::find(call.tensors, &tensor, &Call::TensorField::tensor);
   const std::string name = "tensor " + std::to_string(place - call.tensors.begin()) + ": ";
-  if (tensor.dtype >= QK_DTYPE_INT32 && call.random.coin()) {
+  if (holds_indices(tensor) && call.random.coin()) {
     return name + mutate_contents(call, tensor);
   }
   return name +
@@ -99,6 +99,13 @@ std::string mutate_operand(Call& call) {
     // The first word is the extension's address, which no check can tell from a wild pointer.
     return change(random, "reserved",
                   operand.reserved[1 + random.bits() % (std::size(operand.reserved) - 1)]);
+  }
+  if (operand.extension != nullptr && random.between(0, 3) == 0) {
+    auto& extension = const_cast<qk_operand_extension&>(*operand.extension);
+    if (random.coin()) return change(random, "extension.layout", extension.layout);
+    // A longer size would have the library read past the struct.
+    extension.struct_size = random.between(0, sizeof(extension) - 1);
+    return "a short extension";
   }
   const int axis = some_axis(random, operand.values);
   std::string done = change(random, "block[" + std::to_string(axis) + "]", operand.block[axis]);
@@ -165,7 +172,7 @@ std::int64_t awkward_number(Random& random, std::int64_t usual) {
   const Wide nudge = random.between(-1, 1);
   // The last two are `usual` again to code that narrows them.
   return static_cast<std::int64_t>(random.among<Wide>(
-      {0, nudge, usual + nudge, random.between(-2, 14), Wide{usual} * 2, -Wide{usual},
+      {0, nudge, usual + nudge, random.between(-2, 17), Wide{usual} * 2, -Wide{usual},
        power + nudge, power + nudge, -power, usual + (Wide{1} << 32U), usual + (Wide{1} << 63U)}));
 }
 

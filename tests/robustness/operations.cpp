@@ -32,6 +32,13 @@ Dims without_batch(bool is_packed, const Dims& dims) {
 
 Dims row_block(Call& call) { return call.maybe() ? Dims{1, 1, 128} : Dims{1, 1, 0}; }
 
+void draw_seeded_dropout(Call& call, qk_dropout& dropout, bool drops) {
+  dropout.probability = drops ? 0.25 : 0;
+  call.tensor(dropout.mask, read, none, {});
+  call.tensor(dropout.device_seed, read, only_if(drops, call.maybe(int64)), {});
+  call.tensor(dropout.device_offset, read, only_if(drops, call.maybe(int64)), {1});
+}
+
 void draw_attention(Call& call) {
   qk_attention_args& args = call.args.attention;
   const auto [batch, rows, keys, kv_heads, width] = call.sizes;
@@ -78,6 +85,41 @@ void draw_attention(Call& call) {
   args.window_left = args.has_window * 40;
   args.batch_invariant = call.maybe();
   args.fast_accumulate = call.maybe();
+  draw_seeded_dropout(call, args.dropout, size_of(input) > 1 && value == input && call.maybe());
+}
+
+void draw_attention_backward(Call& call) {
+  qk_attention_backward_args& args = call.args.attention_backward;
+  const auto [batch, rows, keys, kv_heads, width] = call.sizes;
+  const std::int64_t heads = call.maybe() ? times(kv_heads, 2) : kv_heads;
+  const DType type = call.type("input");
+  const bool is_packed = call.maybe();
+  const Dims q = without_batch(is_packed, {batch, rows, heads, width});
+  const Dims k = without_batch(is_packed, {batch, keys, kv_heads, width});
+  const Dims lse = without_batch(is_packed, {batch, heads, rows});
+  for (qk_tensor* each : {&args.q, &args.out, &args.grad_out}) call.tensor(*each, read, type, q);
+  for (qk_tensor* each : {&args.k, &args.v}) call.tensor(*each, read, type, k);
+  call.tensor(args.lse, read, fp32, lse);
+  call.tensor(args.grad_lse, read, call.maybe(fp32), lse);
+  call.tensor(args.grad_q, written, type, q);
+  for (qk_tensor* each : {&args.grad_k, &args.grad_v}) call.tensor(*each, written, type, k);
+
+  const DType index = index_type(call);
+  starts(call, args.cu_seqlens_q, only_if(is_packed, index), batch, rows);
+  starts(call, args.cu_seqlens_k, only_if(is_packed, index), batch, keys);
+  const auto one = [](std::int64_t) { return 1; };
+  for (qk_tensor* each : {&args.q_lengths, &args.kv_lengths, &args.left_padding}) {
+    call.indices(*each, only_if(!is_packed, call.maybe(index)), {batch}, one);
+  }
+  const DType of_sinks = call.maybe(fp32);
+  call.tensor(args.sinks, read, of_sinks, {heads});
+  call.tensor(args.grad_sinks, written, call.maybe(of_sinks), {heads});
+  call.tensor(args.bias, read, call.maybe(fp32), {rows, keys});
+  call.tensor(args.grad_bias, written, call.maybe(fp32), {1, call.maybe() ? 1 : heads, rows, keys});
+  call.tensor(args.alibi_slopes, read, call.maybe(fp32), {heads});
+  call.enumeration(args.mask_alignment, 2, true);
+  args.causal = call.maybe();
+  draw_seeded_dropout(call, args.dropout, call.maybe());
 }
 
 void draw_gemm(Call& call) {
@@ -106,8 +148,16 @@ void draw_gemm(Call& call) {
   if (args.activation == QK_ACTIVATION_CLAMPED_SWIGLU) args.gate = QK_GATE_INTERLEAVED;
   call.operand(args.a, read, stored("a"), without_batch(is_flat, {groups, m, k}),
                block(is_flat, 1));
-  call.operand(args.b, read, stored("b"), without_batch(has_one_b, {groups, n, k}),
-               block(has_one_b, call.instance.scale_mode == "groupwise" ? 1 : 128));
+  Dims b_block = block(has_one_b, call.instance.scale_mode == "groupwise" ? 1 : 128);
+  if (is_four_bit(stored("b")) && call.maybe()) {
+    b_block[b_block.size() - 1] = call.random.among({0, 16, 64});
+  }
+  call.operand(args.b, read, stored("b"), without_batch(has_one_b, {groups, n, k}), b_block);
+  const bool is_widened = storage_bytes(stored("b"), 2) < storage_bytes(stored("a"), 2);
+  if (is_widened && args.b.scales.dtype != 0) call.extend(args.b, read);
+  const bool may_reorder = is_widened && size_of(stored("a")) == 2;
+  call.indices(args.k_order, only_if(may_reorder, call.maybe(index_type)), {k},
+               [&](std::int64_t column) { return call.sizes.width - 1 - column; });
   call.operand(args.out, written, out,
                without_batch(is_flat, {groups, m, args.gate != 0 ? n / 2 : n}),
                out == e4m3 && call.maybe() ? without_batch(is_flat, {1, 1, 128}) : Dims{});
@@ -123,6 +173,15 @@ void draw_gemm(Call& call) {
 /// Returns the values' shape.
 Dims draw_codes(Call& call, qk_operand& codes, Use use, DType type, qk_tensor& cu_seqlens) {
   const auto [batch, rows, keys, heads, width] = call.sizes;
+  if (is_groupwise(call.instance)) {
+    const std::int64_t group = call.has_features ? call.random.among({0, 6, 16, 32, 128}) : 32;
+    call.operand(codes, use, type, {batch, rows, width},
+                 {1, use == read && call.maybe() ? 8 : 1, group});
+    codes.scales.dtype = QK_DTYPE_E8M0;
+    call.extend(codes, use == read ? read : either);
+    call.tensor(cu_seqlens, read, none, {});
+    return {batch, rows, width};
+  }
   const bool is_packed = call.maybe();
   const Dims shape = is_packed ? Dims{rows, heads, width} : Dims{batch, rows, width};
   const Dims block = is_packed      ? Dims{8, 1, 0}
@@ -133,17 +192,33 @@ Dims draw_codes(Call& call, qk_operand& codes, Use use, DType type, qk_tensor& c
   return shape;
 }
 
+/// The largest order that divides the width. An instance that needs one always gets it.
+std::int64_t draw_rotation(Call& call) {
+  if (call.instance.kernel.find("rotated") == std::string::npos && !call.maybe()) return 0;
+  for (const std::int64_t order : {128, 64, 32}) {
+    if (call.sizes.width % order == 0) return order;
+  }
+  return 0;
+}
+
 void draw_quantize(Call& call) {
   qk_quantize_args& args = call.args.quantize;
   const DType codes = call.type("output");
   const Dims shape = draw_codes(call, args.output, written, codes, args.cu_seqlens);
   call.tensor(args.input, read, call.type("input"), shape);
   call.enumeration(args.rounding, 4);
-  call.enumeration(args.activation, 4, true);
+  const bool is_plain = !is_groupwise(call.instance);
+  call.enumeration(args.activation, 4, is_plain);
   call.tensor(args.up, read, only_if(args.activation != 0, call.maybe(call.type("input"))), shape);
-  call.operand(args.transposed, written, only_if(args.cu_seqlens.rank == 0, call.maybe(codes)),
+  call.operand(args.transposed, written,
+               only_if(is_plain && args.cu_seqlens.rank == 0, call.maybe(codes)),
                {shape[0], shape[2], shape[1]}, call.maybe() ? row_block(call) : Dims{});
-  args.scales_given = call.maybe() && args.transposed.scales.dtype != 0;
+  args.scales_given = call.maybe() && (!is_plain || args.transposed.scales.dtype != 0);
+  args.hadamard = is_plain ? draw_rotation(call) : 0;
+  args.tensor_scale_given = call.extension.tensor_scale.dtype != 0 && call.maybe();
+  call.enumeration(args.scale_rounding, 2,
+                   args.output.scales.dtype == QK_DTYPE_E8M0 && args.scales_given == 0 &&
+                       call.extension.zero_points.dtype == 0);
 }
 
 void draw_dequantize(Call& call) {
@@ -214,6 +289,8 @@ void draw_norm(Call& call) {
   call.tensor(args.residual, read, call.maybe(type), shape);
   call.tensor(args.sum, written, call.maybe(type), shape);
   call.tensor(args.amax, written, call.maybe(fp32), {1});
+  const bool is_cast = args.output.values.dtype != args.input.dtype;
+  args.hadamard = is_cast && type != fp64 ? draw_rotation(call) : 0;
 }
 
 void draw_norm_backward(Call& call) {
@@ -285,6 +362,47 @@ void draw_merge_attention(Call& call) {
   call.tensor(args.lse, written, call.maybe(fp32), lse);
 }
 
+void draw_route(Call& call) {
+  qk_route_args& args = call.args.route;
+  const auto [top_k, tokens, keys, heads, experts] = call.sizes;
+  const Dims chosen{tokens, std::min(top_k, experts / 2)};
+  call.tensor(args.logits, read, call.type("input"), {tokens, experts});
+  call.tensor(args.expert_ids, written, index_type(call), chosen);
+  call.tensor(args.expert_weights, written, call.maybe() ? call.type("input") : fp32, chosen);
+  call.tensor(args.bias, read, call.maybe(fp32), {experts});
+  call.enumeration(args.scoring, 2, true);
+  args.renormalize = call.maybe();
+  args.top_groups = call.maybe();
+  args.groups = 2 * args.top_groups;
+}
+
+void draw_moe(Call& call) {
+  qk_moe_args& args = call.args.moe;
+  const auto [experts, tokens, inner, top_k, hidden] = call.sizes;
+  const DType type = call.type("input");
+  const bool is_mixed = size_of(type) == 2 && call.maybe();
+  const DType stored = is_mixed ? Call::built_or(int8, type) : type;
+  call.enumeration(args.activation, 4, true);
+  call.enumeration(args.gate, 3, args.activation != QK_ACTIVATION_NONE);
+  const std::int64_t gate_up_rows = times(inner, args.gate != QK_GATE_NONE ? 2 : 1);
+  call.operand(args.x, read, type, {tokens, hidden}, call.maybe() ? Dims{0, 0} : Dims{1, 128});
+  call.operand(args.gate_up, read, stored, {experts, gate_up_rows, hidden}, {1, 128, 128});
+  call.operand(args.down, read, stored, {experts, hidden, inner}, row_block(call));
+  if (stored != type) call.extend(args.down, read);
+  call.indices(args.expert_ids, index_type(call), {tokens, top_k},
+               [&](std::int64_t slot) { return std::min(slot % 4, call.sizes.batch) - 1; });
+  call.tensor(args.expert_weights, read, fp32, {tokens, top_k});
+  call.tensor(args.out, written, fp32, {tokens, hidden});
+  call.tensor(args.gate_up_bias, read, call.maybe(fp32), {experts, gate_up_rows});
+  call.tensor(args.down_bias, read, call.maybe(fp32), {experts, hidden});
+  const auto first_column = [](std::int64_t) { return 0; };
+  const DType order = only_if(stored != type, call.maybe(int32));
+  call.indices(args.gate_up_k_order, order, {experts, hidden}, first_column);
+  call.indices(args.down_k_order, order, {experts, inner}, first_column);
+  args.hadamard = size_of(type) == 1 && inner % 32 == 0 && call.maybe() ? 32 : 0;
+  args.batch_invariant = call.maybe();
+}
+
 }  // namespace
 
 #define QK_OPERATION(name)                                                                         \
@@ -304,11 +422,20 @@ void draw_merge_attention(Call& call) {
   }
 
 std::span<const Operation> operations() {
-  static constexpr std::array all{
-      QK_OPERATION(append_kv),      QK_OPERATION(attention),         QK_OPERATION(dequantize),
-      QK_OPERATION(gemm),           QK_OPERATION(merge_attention),   QK_OPERATION(norm),
-      QK_OPERATION(norm_backward),  QK_OPERATION(quant_max),         QK_OPERATION(quantize),
-      QK_OPERATION(quantize_heads), QK_OPERATION(update_multipliers)};
+  static constexpr std::array all{QK_OPERATION(append_kv),
+                                  QK_OPERATION(attention),
+                                  QK_OPERATION(attention_backward),
+                                  QK_OPERATION(dequantize),
+                                  QK_OPERATION(gemm),
+                                  QK_OPERATION(merge_attention),
+                                  QK_OPERATION(moe),
+                                  QK_OPERATION(norm),
+                                  QK_OPERATION(norm_backward),
+                                  QK_OPERATION(quant_max),
+                                  QK_OPERATION(quantize),
+                                  QK_OPERATION(quantize_heads),
+                                  QK_OPERATION(route),
+                                  QK_OPERATION(update_multipliers)};
   return all;
 }
 

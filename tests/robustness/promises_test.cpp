@@ -132,6 +132,10 @@ TEST_P(Promises, EightThreadsGetTheBitsOfOne) {
 std::vector<std::pair<const char*, std::map<std::string, DType>>> uses_of(DType type) {
   using enum DType;
   if (type == fp64) return {{"gemm", {{"a", type}, {"b", type}}}, {"norm", {{"input", type}}}};
+  if (is_four_bit(type)) {
+    return {{"quantize", {{"input", fp32}, {"output", type}}},
+            {"dequantize", {{"input", type}, {"output", fp32}}}};
+  }
   if (size_of(type) == 1) {
     return {{"quantize", {{"input", fp32}, {"output", type}}},
             {"quant_max", {{"input", fp32}, {"output", type}}},
@@ -148,6 +152,8 @@ TEST(Operations, NameTheFlagOfATypeThatDtypesLeftOut) {
   Arena arena({}, 1 << 16);
   Random random(1);
   for (const auto& [type, flag] : {std::pair{int8, "int8"},
+                                   {int4, "int4"},
+                                   {e2m1, "fp4"},
                                    {e4m3, "fp8"},
                                    {e4m3fnuz, "fp8"},
                                    {e5m2, "bf8"},
@@ -161,7 +167,7 @@ TEST(Operations, NameTheFlagOfATypeThatDtypesLeftOut) {
       Instance wanted{};
       wanted.types = types;
       wanted.scale_mode = "no_scale";
-      const Call call(operation_named(name), wanted, {}, Features::none, random, arena);
+      const Call call(operation_named(name), wanted, {.width = 2}, Features::none, random, arena);
       arena.upload();
       const std::string message = call.run() == QK_OK ? "" : qk_last_error();
       EXPECT_EQ(message.ends_with(std::string(flag) + " added to DTYPES"), !is_enabled(type))

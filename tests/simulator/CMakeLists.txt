@@ -40,7 +40,7 @@ foreach(target IN LISTS QK_GPU_TARGETS)
   set(environment "QK_SIMULATED_GPUS=${target};OMP_WAIT_POLICY=passive")
   add_test(NAME simulator.${target}
     COMMAND qk-tests --gtest_brief=1
-      "--gtest_filter=*_${target}:Devices.*/gpu:GemmEpilogue.*/gpu:TunedGpu.*")
+      "--gtest_filter=*_${target}:Devices.*/gpu:GemmEpilogue.*/gpu:Moe*/gpu*:TunedGpu.*")
   set_tests_properties(simulator.${target} PROPERTIES
     COST 100 ENVIRONMENT "${environment};OMP_NUM_THREADS=1;QK_TEST_SAMPLE=attention")
   add_test(NAME simulator.${target}.long

@@ -194,6 +194,30 @@ TEST(Mfma, Gfx90aAloneFlushesSubnormalHalves) {
   }
 }
 
+// A's k = 83 is a 4-bit element of lane 37, and B's an 8-bit one of lane 25. Block 2's scales are
+// in lanes 37 and 41, and row 5 of column 9 ends in lane 25.
+TEST(Mfma, ScaledOperandsOfBothWidthsMeetAtTheirK) {
+  const auto product = [](int a_scale, int b_scale) {
+    float result = 0;
+    const std::string error = run_on("gfx950", {}, [&] {
+      const int lane = lane_id();
+      I32x8 a{};
+      I32x8 b{};
+      if (lane == 37) a[2] = 0xD << 12;   // -3
+      if (lane == 25) b[4] = 0x3C << 24;  // 1.5
+      const F32x4 sums = __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(
+          a, b, F32x4{}, 4, 0, 1, lane == 37 ? a_scale << 8 : 0, 2, lane == 41 ? b_scale << 16 : 0);
+      if (lane == 25) result = sums[1];
+    });
+    EXPECT_EQ(error, "");
+    return result;
+  };
+  EXPECT_EQ(product(128, 130), -72);
+  EXPECT_EQ(product(254, 0), -4.5F);
+  EXPECT_EQ(product(0, 0), 0);
+  EXPECT_TRUE(std::isnan(product(127, 255)));
+}
+
 TEST(Lanes, MovesReadTheLanesThatTheyName) {
   const std::string error = run_on("gfx950", {.threads = 128}, [] {
     const int lane = lane_id();

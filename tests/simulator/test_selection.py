@@ -8,8 +8,8 @@ KNOWN = ["gfx90a", "gfx942", "gfx950", "gfx1030", "gfx1100", "gfx1201"]
 CALL = ["gemm", "--type=bf16", "--m=32", "--n=32", "--k=64", "--no-time", "--csv"]
 
 
-def multiply(build, gpus, *options):
-    return build.run("qk-profile", *CALL, *options, QK_SIMULATED_GPUS=",".join(gpus))
+def multiply(build, gpus, *options, **environment):
+    return build.run("qk-profile", *CALL, *options, QK_SIMULATED_GPUS=",".join(gpus), **environment)
 
 
 def targets_that_passed(result):
@@ -43,6 +43,23 @@ def test_an_unknown_gpu_gets_the_known_ones(build):
     assert result.returncode == 2
     assert "is gfx906, but the library has kernels only for" in result.stdout
     assert all(target in result.stdout for target in KNOWN)
+
+
+def test_a_gpu_that_hides_anothers_kernels_gets_the_variable_to_set(build):
+    target = build.targets[-1]
+    strict = {"QK_SIMULATED_LOADER": "strict"}
+    result = multiply(build, ["gfx906", target], "--device=gpu:1", **strict)
+    assert result.returncode != 0
+    assert f"GPU 1 is {target} and GPU 0 is gfx906" in result.stdout
+    assert "set HIP_VISIBLE_DEVICES" in result.stdout
+    alike = multiply(build, [target, target], "--device=gpu:1", **strict)
+    assert targets_that_passed(alike) == {target}
+
+
+def test_an_unknown_gpu_gets_that_advice_only_beside_another(build):
+    beside = multiply(build, ["gfx906", build.targets[0]], "--device=gpu:0")
+    assert "HIP_VISIBLE_DEVICES" in beside.stdout
+    assert "HIP_VISIBLE_DEVICES" not in multiply(build, ["gfx906"], "--device=gpu:0").stdout
 
 
 def test_a_mistyped_simulated_gpu_is_named(build):

@@ -79,19 +79,17 @@ void DeviceTensor::place(DType dtype, const Dims& shape, const Layout& layout) {
   view_ = {nullptr, dtype, shape, strides};
   if (shape.product() == 0) return;
 
-  const std::int64_t element = size_of(dtype);
   const std::int64_t guard = layout.is_tight ? 0 : guard_bytes;
-  const std::int64_t first = guard + layout.offset * element;
+  const std::int64_t first = guard + storage_bytes(dtype, layout.offset);
   int outer_axes = shape.size();
-  run_bytes_ = element;
-  while (outer_axes > 0 && strides[outer_axes - 1] * element == run_bytes_) {
-    run_bytes_ *= shape[--outer_axes];
-  }
+  std::int64_t run = 1;
+  while (outer_axes > 0 && strides[outer_axes - 1] == run) run *= shape[--outer_axes];
+  run_bytes_ = storage_bytes(dtype, run);
   run_starts_ = {first};
   for (int axis = outer_axes - 1; axis >= 0; --axis) {
     const std::size_t inner = run_starts_.size();
     for (std::size_t index = 0; index < inner * (shape[axis] - 1); ++index) {
-      run_starts_.push_back(run_starts_[index] + strides[axis] * element);
+      run_starts_.push_back(run_starts_[index] + storage_bytes(dtype, strides[axis]));
     }
   }
 
@@ -163,6 +161,8 @@ DeviceOperand::DeviceOperand(Device device, const HostOperand& contents,
                              const Layout& values_layout, const Layout& scales_layout)
     : values(device, contents.values, values_layout),
       scales(device, contents.scales, scales_layout),
+      zero_points(device, contents.zero_points, scales_layout),
+      tensor_scale(device, contents.tensor_scale, {.is_tight = scales_layout.is_tight}),
       block(contents.block) {}
 
 }  // namespace quantkernels::test

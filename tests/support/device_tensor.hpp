@@ -72,11 +72,18 @@ struct DeviceOperand {
   DeviceOperand(Device device, const HostOperand& contents, const Layout& values_layout = {},
                 const Layout& scales_layout = {});
 
-  Operand view() const { return {values.view(), scales.view(), block}; }
-  bool is_unchanged() const { return values.is_unchanged() && scales.is_unchanged(); }
+  Operand view() const {
+    return {values.view(), scales.view(), block, {}, {zero_points.view(), tensor_scale.view()}};
+  }
+  bool is_unchanged() const {
+    return values.is_unchanged() && scales.is_unchanged() && zero_points.is_unchanged() &&
+           tensor_scale.is_unchanged();
+  }
 
   DeviceTensor values;
   DeviceTensor scales;
+  DeviceTensor zero_points;
+  DeviceTensor tensor_scale;
   Dims block;
 };
 

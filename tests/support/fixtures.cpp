@@ -102,8 +102,10 @@ void skip_if_left_out(const Plan& plan, std::initializer_list<DType> types) {
 
 bool cpu_runs(std::string_view target) {
   const std::string_view widest = device_info(Device::cpu()).target;
-  // Each of these includes those before it.
-  constexpr std::array<std::string_view, 5> ladder{"generic", "avx2", "avx512", "vnni", "amx"};
+  if (target == "avx512bf16" && widest != target) return false;
+  // Otherwise each of these includes those before it.
+  constexpr std::array<std::string_view, 6> ladder{"generic", "avx2",       "avx512",
+                                                   "vnni",    "avx512bf16", "amx"};
   return lists(QK_CPU_TARGETS, target) &&
          std::ranges::find(ladder, target) <= std::ranges::find(ladder, widest);
 }

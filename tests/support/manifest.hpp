@@ -23,6 +23,11 @@ struct Instance {
 
 std::ostream& operator<<(std::ostream& stream, const Instance& instance);
 
+/// Whether it is for 4-bit and microscaled operands, among those of quantize and dequantize.
+inline bool is_groupwise(const Instance& instance) {
+  return instance.kernel.starts_with("groupwise_");
+}
+
 const std::vector<Instance>& built_instances();
 std::vector<Instance> instances_of(std::string_view operation);
 

@@ -5,6 +5,7 @@
 #include <array>
 #include <optional>
 
+#include "api/attention/forward.hpp"
 #include "api/attention/logits.hpp"
 #include "api/attention/options.hpp"
 #include "api/core/head_operands.hpp"
@@ -229,6 +230,11 @@ struct Attention {
 };
 
 }  // namespace
+
+AttentionProblem validate_forward(const qk_attention_args& args, MemoryUse& memory) {
+  return Attention::validate(args, memory);
+}
+
 }  // namespace quantkernels::api::attention
 
 QK_DEFINE_ENTRY_POINTS(attention, attention::Attention)

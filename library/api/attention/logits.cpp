@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "api/core/dropout.hpp"
 #include "api/core/head_operands.hpp"
 #include "base/messages.hpp"
 
@@ -120,6 +121,10 @@ void add_logit_options(const qk_attention_args& args, AttentionProblem& problem,
   problem.alibi_slopes = slopes_of(slopes, problem.batches, problem.heads);
   problem.sinks = sinks_of(sinks, problem.heads);
   problem.k_mean = mean_of(mean, "batch", problem.batches, problem.kv_heads, problem.head_size);
+  problem.dropout = dropout_of(args.dropout, memory);
+  if (Argument("dropout.mask", args.dropout.mask).is_present()) {
+    fail(Status::unsupported, "dropout.mask is given, but attention drops by the seed alone");
+  }
 }
 
 }  // namespace quantkernels::api::attention

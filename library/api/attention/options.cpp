@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/core/dropout.hpp"
 #include "base/messages.hpp"
 #include "formats/traits.hpp"
 
@@ -102,6 +103,7 @@ std::string logit_options(const AttentionProblem& problem) {
   options += flag(problem.alibi_slopes.is_present, " --alibi");
   options += flag(problem.sinks.is_present, " --sinks");
   options += flag(problem.k_mean.is_present, " --k-mean");
+  if (problem.dropout.is_on()) options += percent_option(problem.dropout);
   return options;
 }
 

@@ -6,6 +6,8 @@
 #include <type_traits>
 
 #include "base/messages.hpp"
+#include "numerics/hadamard.hpp"
+#include "problem/indices.hpp"
 
 namespace quantkernels::api::inline core {
 
@@ -18,9 +20,15 @@ std::string flag_for(std::string_view flag, const T& value) {
     return value != 0 ? formatted(" {} {}", flag, value) : "";
   } else if constexpr (std::is_enum_v<T>) {
     return value != T{} ? formatted(" {} {}", flag, to_string(value)) : "";
+  } else if constexpr (std::is_same_v<T, Indices>) {
+    return flag_for(flag, value.is_present());
   } else {
     return flag_for(flag, value.is_present);
   }
+}
+
+inline std::string flag_for(std::string_view flag, const Hadamard& hadamard) {
+  return flag_for(flag, hadamard.rotates() ? hadamard.order : 0);
 }
 
 }  // namespace quantkernels::api::inline core

@@ -84,7 +84,9 @@ void visit_rows(const MatrixTargetRows& target, qk_matrix_visitor visit, void* u
         .dtype = static_cast<qk_matrix_type>(row.dtype),
         .target = target.name,
         .instruction = generated::matrix_notes[index].instruction,
-        .used_by = generated::matrix_notes[index].used_by};
+        .used_by = generated::matrix_notes[index].used_by,
+        .scale_block = static_cast<std::uint32_t>(row.scale_block),
+        .scale_type = static_cast<qk_matrix_type>(row.scale_type)};
     visit(&combination, user_data);
   }
 }

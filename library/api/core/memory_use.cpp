@@ -12,7 +12,7 @@ std::uintptr_t address_of(const Argument& tensor) {
 }
 
 std::uint64_t byte_stride(const Argument& tensor, int axis) {
-  return tensor.stride(axis) * size_of(tensor.dtype());
+  return storage_bytes(tensor.dtype(), tensor.stride(axis));
 }
 
 /// Safe when each axis steps past everything that the axes of smaller stride cover.
@@ -32,12 +32,13 @@ bool may_overlap_itself(const Argument& tensor) {
 
 /// The bytes that a tensor covers when memory is folded into rows of `period` bytes.
 std::uint64_t folded_width(const Argument& tensor, std::uint64_t period) {
-  std::uint64_t width = size_of(tensor.dtype());
+  std::int64_t width = 1;
   for (int axis = 0; axis < tensor.rank(); ++axis) {
-    const std::uint64_t stride = byte_stride(tensor, axis);
-    if (stride % period != 0) width += (tensor.size(axis) - 1) * stride;
+    if (byte_stride(tensor, axis) % period != 0) {
+      width += (tensor.size(axis) - 1) * tensor.stride(axis);
+    }
   }
-  return width;
+  return storage_bytes(tensor.dtype(), width);
 }
 
 /// Whether, at one of `a`'s strides, the two are separate columns: slices of one fused tensor.

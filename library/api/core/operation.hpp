@@ -31,9 +31,12 @@ namespace quantkernels::api::inline core {
 const dispatch::Instance& choose_to_run(const dispatch::Request& request,
                                         const qk_context& context);
 qk_plan make_plan(const dispatch::Request& request, const qk_context& context);
-void visit_candidates(const dispatch::Request& request, qk_candidate_visitor visit,
-                      void* user_data);
+/// `other_bytes` is workspace that the call needs beside its instance's.
+void visit_candidates(const dispatch::Request& request, qk_candidate_visitor visit, void* user_data,
+                      std::size_t other_bytes = 0);
 
+/// The first `bytes` of the context's workspace, as a tensor. `user` needs them.
+qk_tensor require_workspace(std::string_view user, std::size_t bytes, const qk_context& context);
 /// The part of the context's workspace that the instance needs, as a tensor.
 qk_tensor claim_workspace(const dispatch::Instance& instance, const dispatch::Request& request,
                           const qk_context& context);
@@ -142,18 +145,22 @@ class Call {
 }  // namespace quantkernels::api::inline core
 
 /// Defines qk_<name>, qk_<name>_plan and qk_<name>_instances.
-#define QK_DEFINE_ENTRY_POINTS(name, Operation)                                            \
+#define QK_DEFINE_ENTRY_POINTS(name, Operation) \
+  QK_DEFINE_ENTRY_POINTS_OF_CALL(name, Call<Operation>)
+
+/// The same, for an operation of several steps, which has a class like `Call` of its own.
+#define QK_DEFINE_ENTRY_POINTS_OF_CALL(name, OwnCall)                                      \
   qk_status qk_##name(const qk_##name##_args* args, const qk_context* context) {           \
     using namespace quantkernels::api;                                                     \
-    return guarded(#name, [&] { Call<Operation>(args, context).run(); });                  \
+    return guarded(#name, [&] { OwnCall(args, context).run(); });                          \
   }                                                                                        \
   qk_status qk_##name##_plan(const qk_##name##_args* args, const qk_context* context,      \
                              qk_plan* plan) {                                              \
     using namespace quantkernels::api;                                                     \
-    return guarded(#name, [&] { Call<Operation>(args, context).plan(plan); });             \
+    return guarded(#name, [&] { OwnCall(args, context).plan(plan); });                     \
   }                                                                                        \
   qk_status qk_##name##_instances(const qk_##name##_args* args, const qk_context* context, \
                                   qk_candidate_visitor visit, void* user_data) {           \
     using namespace quantkernels::api;                                                     \
-    return guarded(#name, [&] { Call<Operation>(args, context).list(visit, user_data); }); \
+    return guarded(#name, [&] { OwnCall(args, context).list(visit, user_data); });         \
   }

@@ -26,6 +26,10 @@ bool multiply_add(std::int64_t a, std::int64_t b, std::int64_t& c) {
 bool is_negative(std::int64_t number) { return number < 0; }
 bool is_nonzero(std::uint64_t number) { return number != 0; }
 
+bool is_lone(std::span<const std::int64_t> shape) {
+  return std::ranges::all_of(shape, [](std::int64_t size) { return size == 1; });
+}
+
 void check_packing(const OperandArgument& operand, const Argument& cu_seqlens) {
   const Argument& values = operand.values;
   cu_seqlens.require_rank(1, "[sequences + 1]");
@@ -70,9 +74,6 @@ void check_scales_shape(const OperandArgument& operand, const Argument* cu_seqle
     needed[axis] = block == 0 ? 1 : ceil_div(operand.values.size(axis), block);
   }
   if (cu_seqlens != nullptr) needed[0] = varlen_scale_rows(operand, cu_seqlens->size(0) - 1);
-  const auto is_lone = [](std::span<const std::int64_t> shape) {
-    return std::ranges::all_of(shape, [](std::int64_t size) { return size == 1; });
-  };
   const auto shape = operand.scales.shape();
   if (std::ranges::equal(shape, needed) || (is_lone(shape) && is_lone(needed))) return;
   const std::string packing =
@@ -81,25 +82,33 @@ void check_scales_shape(const OperandArgument& operand, const Argument* cu_seqle
                                                  packing, listed(operand.block)));
 }
 
-void check_extension(std::string_view name, const qk_operand& operand) {
-  if (std::ranges::any_of(std::span(operand.reserved).subspan(1), is_nonzero)) {
-    fail(Status::unsupported, "{}.reserved is not zero; zero it, or upgrade the library", name);
+void check_extension(const OperandArgument& operand, Extension extension) {
+  const auto& [values, scales, block_offsets, zero_points, tensor_scale, block] = operand;
+  for (const Argument* part : {&zero_points, &tensor_scale}) {
+    if (!part->is_present()) continue;
+    if (extension == Extension::refused) {
+      fail(Status::unsupported, "{} is given, but this operand takes none; leave it out",
+           part->name());
+    }
+    if (!scales.is_present()) {
+      fail(Status::invalid, "{} is given, but {} is missing; give both", part->name(),
+           scales.name());
+    }
   }
-  if (operand.extension == nullptr) return;
-  const std::string owner = formatted("{}.extension", name);
-  if (!is_aligned(operand.extension, alignof(qk_operand_extension))) {
-    fail(Status::invalid, "{} is misaligned; zero it, or point it at a qk_operand_extension",
-         owner);
+  if (zero_points.is_present()) {
+    if (format_of(values.dtype()).kind != FormatKind::integer) {
+      fail(Status::unsupported, "{} is given, but {} is {}; use int4 or int8, or leave them out",
+           zero_points.name(), values.name(), values.dtype());
+    }
+    zero_points.require_type({DType::int8});
+    zero_points.require_shape(scales.shape(), scales.name());
   }
-  const auto extension = read_struct(owner, operand.extension);
-  const auto refuse_if = [&](bool is_set, std::string_view member) {
-    if (!is_set) return;
-    fail(Status::unsupported, "{}{} is set, but no operation takes it; leave it out", owner,
-         member);
-  };
-  refuse_if(Argument(owner, extension.zero_points, ".zero_points").is_present(), ".zero_points");
-  refuse_if(Argument(owner, extension.tensor_scale, ".tensor_scale").is_present(), ".tensor_scale");
-  refuse_if(extension.layout != 0, ".layout");
+  if (tensor_scale.is_present()) {
+    tensor_scale.require_type({DType::fp32});
+    if (is_lone(tensor_scale.shape())) return;
+    tensor_scale.require_shape(values.shape().first(std::max(values.rank() - 2, 0)),
+                               "one for each matrix of " + values.described());
+  }
 }
 
 }  // namespace
@@ -124,11 +133,25 @@ Argument::Argument(std::string_view name, const qk_tensor& tensor, std::string_v
     fail(Status::invalid, "{} has rank 0, but shape[0] is {}; set its rank", this->name(),
          tensor.shape[0]);
   }
-  if (!is_aligned(data(), size_of(dtype()))) {
+  if (!is_aligned(data(), storage_bytes(dtype(), 1))) {
     fail(Status::invalid, "{} is at {}, but {} data must be aligned to {} bytes", this->name(),
          data(), dtype(), size_of(dtype()));
   }
   check_layout();
+  if (is_four_bit(dtype())) check_nibbles();
+}
+
+void Argument::check_nibbles() const {
+  if (rank() == 0 || shape().back() % 2 != 0) {
+    fail(Status::invalid, "{} is {}, two to a byte; give its last axis an even size", described(),
+         dtype());
+  }
+  require_adjacent_last_axis();
+  for (int axis = 0; axis < rank() - 1 && !is_empty(); ++axis) {
+    if (stride(axis) % 2 == 0) continue;
+    fail(Status::invalid, "{} is {} with strides {}; count elements, and start each row on a byte",
+         name(), dtype(), listed(strides()));
+  }
 }
 
 void Argument::check_layout() {
@@ -149,7 +172,7 @@ void Argument::check_layout() {
     }
   }
   const bool has_elements = std::ranges::find(shape(), 0) == shape().end();
-  span_bytes_ = has_elements ? span * size_of(dtype()) : 0;
+  span_bytes_ = has_elements ? storage_bytes(dtype(), span) : 0;
 }
 
 std::string Argument::name() const { return formatted("{}{}", name_, member_); }
@@ -216,6 +239,28 @@ void Argument::require_index_list(std::string_view axis) const {
   require_adjacent_last_axis();
 }
 
+const qk_operand_extension& extension_of(std::string_view name, const qk_operand& operand) {
+  static constexpr qk_operand_extension none{};
+  if (std::ranges::any_of(std::span(operand.reserved).subspan(1), is_nonzero)) {
+    fail(Status::unsupported, "{}.reserved is not zero; zero it, or upgrade the library", name);
+  }
+  if (operand.extension == nullptr) return none;
+  const std::string owner = formatted("{}.extension", name);
+  if (!is_aligned(operand.extension, alignof(qk_operand_extension))) {
+    fail(Status::invalid, "{} is misaligned; zero it, or point it at a qk_operand_extension",
+         owner);
+  }
+  if (operand.extension->struct_size < sizeof(none)) {
+    fail(Status::invalid, "{}.struct_size is {}; set it to the struct's sizeof", owner,
+         operand.extension->struct_size);
+  }
+  if (read_struct(owner, operand.extension).layout != 0) {
+    fail(Status::unsupported, "{}.layout is set, but this release has no other layout; zero it",
+         owner);
+  }
+  return *operand.extension;
+}
+
 bool is_given(std::string_view name, const qk_operand& operand) {
   return Argument(name, operand.values).is_present() ||
          Argument(name, operand.scales, ".scales").is_present() ||
@@ -225,10 +270,12 @@ bool is_given(std::string_view name, const qk_operand& operand) {
 
 OperandArgument::OperandArgument(std::string_view name, const qk_operand& operand,
                                  const Argument* cu_seqlens,
-                                 std::initializer_list<DType> scale_types)
+                                 std::initializer_list<DType> scale_types, Extension extension)
     : values(name, operand.values),
       scales(name, operand.scales, ".scales"),
       block_offsets(name, operand.block_offsets, ".block_offsets"),
+      zero_points(name, extension_of(name, operand).zero_points, ".zero_points"),
+      tensor_scale(name, extension_of(name, operand).tensor_scale, ".tensor_scale"),
       block(operand.block, values.shape().size()) {
   values.require_present();
   if (cu_seqlens != nullptr && !cu_seqlens->is_present()) cu_seqlens = nullptr;
@@ -238,7 +285,6 @@ OperandArgument::OperandArgument(std::string_view name, const qk_operand& operan
     fail(Status::unsupported, "{} has block_offsets, but is not a varlen batch; leave them out",
          name);
   }
-  check_extension(name, operand);
   if (std::ranges::any_of(block, is_negative)) {
     fail(Status::invalid, "{}.block is {}; use positive sizes, or 0 to span an axis", name,
          listed(block));
@@ -250,12 +296,13 @@ OperandArgument::OperandArgument(std::string_view name, const qk_operand& operan
     fail(Status::invalid, "{} has block {} but no scales; give both or neither", name,
          listed(block));
   }
+  check_extension(*this, extension);
 }
 
 void OperandArgument::require_quantized() const {
   if (values.is_quantized()) return;
-  fail(Status::unsupported, "{} is {} with scales; only 8-bit types take them", values.name(),
-       values.dtype());
+  fail(Status::unsupported, "{} is {} with scales; only 8-bit and 4-bit types take them",
+       values.name(), values.dtype());
 }
 
 void OperandArgument::require_scales_if_integer() const {

@@ -61,6 +61,7 @@ class Argument {
     return {values, static_cast<std::size_t>(rank())};
   }
   void check_layout();
+  void check_nibbles() const;
 
   std::string_view name_;
   std::string_view member_;
@@ -68,12 +69,16 @@ class Argument {
   std::int64_t span_bytes_ = 0;
 };
 
-/// An operand whose values are present, and whose scales, if any, fit its block.
+/// Whether an operand may have zero points and a tensor scale.
+enum class Extension : std::uint8_t { refused, taken };
+
+/// An operand whose values are present, and whose scales and extension, if any, fit its block.
 struct OperandArgument {
   /// If `cu_seqlens` is given and present, axis 0 holds the sequences that it marks.
   OperandArgument(std::string_view name, const qk_operand& operand,
                   const Argument* cu_seqlens = nullptr,
-                  std::initializer_list<DType> scale_types = {DType::fp32});
+                  std::initializer_list<DType> scale_types = {DType::fp32},
+                  Extension extension = Extension::refused);
 
   /// For one that has scales.
   void require_quantized() const;
@@ -83,8 +88,13 @@ struct OperandArgument {
   Argument values;
   Argument scales;
   Argument block_offsets;
+  Argument zero_points;
+  Argument tensor_scale;  ///< A lone one, or the values' shape less the last two axes
   std::span<const std::int64_t> block;
 };
+
+/// Checks the struct, but not its tensors. It is the caller's own, since an Argument borrows one.
+const qk_operand_extension& extension_of(std::string_view name, const qk_operand& operand);
 
 /// Whether any part of an optional operand is set, so that the rest must be there too.
 bool is_given(std::string_view name, const qk_operand& operand);

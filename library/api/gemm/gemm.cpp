@@ -35,8 +35,8 @@ void check_operand(const Argument& matrix, std::string_view rows) {
 void check_types(DType a, DType b) {
   if (accepted::gemm::pair(a, b)) return;
   fail(Status::unsupported,
-       "a is {} and b is {}; use FP8 for both, int8, fp16, bf16, fp32 or fp64 for both, or a "
-       "16-bit a with an e4m3 or int8 b",
+       "a is {} and b is {}; use FP8 for both, int8, fp16, bf16, fp32 or fp64 for both, a "
+       "16-bit a with an e4m3 or int8 b, or a 16-bit, e4m3 or int8 a with a 4-bit b",
        a, b);
 }
 
@@ -71,30 +71,62 @@ std::int64_t check_groups(const Argument& a, const Argument& b, const Argument& 
 
 /// How many elements along an axis share a scale: 0 for all, or -1 for a size that no kernel takes.
 /// 1 and 128 count as such even if they span the axis, so that M does not change the mode.
-int block_along(const OperandArgument& operand, int axis) {
+int block_along(const OperandArgument& operand, int axis, int least) {
   const std::int64_t block = operand.block[axis];
   const bool is_per_row = block == 1 && axis == row_axis(operand.values);
   if (is_per_row || block == gemm_scale_block) return static_cast<int>(block);
   if (block == 0 || block >= operand.values.size(axis)) return 0;
-  return block == 32 || block == 64 ? static_cast<int>(block) : -1;
+  const bool is_taken = block >= least && block < gemm_scale_block && gemm_scale_block % block == 0;
+  return is_taken ? static_cast<int>(block) : -1;
 }
 
-ScaleFormat scaling_of(const OperandArgument& operand) {
+/// `least_k` is the shortest block along K.
+ScaleFormat scaling_of(const OperandArgument& operand, int least_k = 32) {
   if (!operand.scales.is_present()) return {};
   const Argument& values = operand.values;
   operand.require_quantized();
-  const int rows = block_along(operand, row_axis(values));
-  const int columns = block_along(operand, column_axis(values));
+  const int rows = block_along(operand, row_axis(values), 32);
+  const int columns = block_along(operand, column_axis(values), least_k);
   const bool joins_some_groups =
       is_stack(values) && operand.block[0] > 1 && operand.block[0] < values.size(0);
   if (rows < 0 || columns < 0 || joins_some_groups) {
     fail(Status::unsupported,
          "{}.block is {}; use 0, 32, 64 or 128 along the last two axes, or 1 along rows, and 0 or "
-         "1 along G",
+         "1 along G; a 4-bit b may also have 16 along K",
          values.name(), listed(operand.block));
   }
   // An instance reads scales of any type, so they do not change the mode.
   return {DType::fp32, rows, columns};
+}
+
+/// A 4-bit b has one set of instances, which read scales of any block.
+GemmQuantScale mode_for(const ScaleFormat& a, const ScaleFormat& b, DType b_type) {
+  return is_four_bit(b_type) ? GemmQuantScale::GROUPWISE : scale_mode_for<GemmQuantScale>({a, b});
+}
+
+/// Only the kernels that widen b take its extension, or an order of K.
+void check_weight_options(const Argument& a, const OperandArgument& b, const Argument& k_order,
+                          std::int64_t groups) {
+  const DType b_type = b.values.dtype();
+  const bool is_narrower = format_of(b_type).bits < format_of(a.dtype()).bits;
+  for (const Argument* part : {&b.zero_points, &b.tensor_scale}) {
+    if (is_narrower || !part->is_present()) continue;
+    fail(Status::unsupported, "{} is given, but a is {} and b is {}; use an a that is wider than b",
+         part->name(), a.dtype(), b_type);
+  }
+  if (!k_order.is_present()) return;
+  if (!is_narrower || a.is_quantized()) {
+    fail(Status::unsupported,
+         "k_order is given, but a is {} and b is {}; it is for a 16-bit a with a narrower b, so "
+         "reorder a's columns first",
+         a.dtype(), b_type);
+  }
+  k_order.require_type({DType::int32, DType::int64});
+  if (k_order.rank() == 2) {
+    k_order.require_shape(std::array{groups, columns_of(a)}, "[G, K]");
+  } else {
+    k_order.require_shape(std::array{columns_of(a)}, "[K]");
+  }
 }
 
 void check_activation(const qk_gemm_args& args, const Argument& b) {
@@ -194,8 +226,9 @@ Matrices bias_rows(const Argument& bias) {
   return {bias.data(), bias.rank() == 2 ? bias.stride(0) : 0, 0, bias.stride(bias.rank() - 1)};
 }
 
-MatrixScales matrix_scales(const OperandArgument& operand, const ScaleFormat& scaling) {
-  const Argument& scales = operand.scales;
+/// `scales` are the operand's scales or its zero points.
+MatrixScales matrix_scales(const OperandArgument& operand, const Argument& scales,
+                           const ScaleFormat& scaling) {
   if (!scales.is_present()) return {};
   const auto shift_of = [](unsigned block) { return std::countr_zero(block); };
   return {.data = scales.data(),
@@ -207,13 +240,24 @@ MatrixScales matrix_scales(const OperandArgument& operand, const ScaleFormat& sc
           .type = scales.dtype()};
 }
 
+MatrixScales tensor_scales(const Argument& scales) {
+  return {.data = scales.data(), .group_stride = scales.stride(0)};
+}
+
+Indices order_of(const Argument& k_order) {
+  if (!k_order.is_present()) return {};
+  return {k_order.data(), k_order.rank() == 2 ? k_order.stride(0) : 0,
+          k_order.stride(k_order.rank() - 1), k_order.dtype()};
+}
+
 /// Empty for the usual scales, so that stored tuning keys still match.
 std::string unusual_scale_options(const GemmProblem& problem) {
   const DType type =
       problem.b_scales.type != DType::fp32 ? problem.b_scales.type : problem.a_scales.type;
   const int block = problem.scale_block_k();
   return (block != gemm_scale_block ? formatted(" --scale-block {}", block) : "") +
-         (type != DType::fp32 ? formatted(" --scale-type {}", type) : "");
+         (type != DType::fp32 ? formatted(" --scale-type {}", type) : "") +
+         (problem.has_zero_points() ? " --zero-points" : "");
 }
 
 struct Gemm {
@@ -222,13 +266,13 @@ struct Gemm {
 
   static Problem validate(const Args& args, MemoryUse& memory) {
     require_zero("reserved", args.reserved);
-    const auto scale_types = {DType::fp32, DType::fp16, DType::bf16};
-    const OperandArgument a("a", args.a, nullptr, scale_types);
-    const OperandArgument b("b", args.b, nullptr, scale_types);
+    const OperandArgument a("a", args.a, nullptr, accepted::gemm::scales);
+    const OperandArgument b("b", args.b, nullptr, accepted::gemm::scales, Extension::taken);
     const OperandArgument out("out", args.out);
     const Argument bias("bias", args.bias);
     const Argument offsets("group_offsets", args.group_offsets);
     const Argument counts("row_counts", args.row_counts);
+    const Argument k_order("k_order", args.k_order);
 
     check_operand(a.values, "M");
     check_operand(b.values, "N");
@@ -240,8 +284,9 @@ struct Gemm {
     check_types(a.values.dtype(), b.values.dtype());
     const std::int64_t groups = check_groups(a.values, b.values, offsets, counts);
     const ScaleFormat a_scaling = scaling_of(a);
-    const ScaleFormat b_scaling = scaling_of(b);
-    const auto mode = scale_mode_for<GemmQuantScale>({a_scaling, b_scaling});
+    const ScaleFormat b_scaling = scaling_of(b, is_four_bit(b.values.dtype()) ? 16 : 32);
+    const GemmQuantScale mode = mode_for(a_scaling, b_scaling, b.values.dtype());
+    check_weight_options(a.values, b, k_order, groups);
     if (a.values.dtype() == DType::int8 && !scales_vary_along_k(mode) && depth > max_int8_k) {
       fail(Status::unsupported,
            "K is {}, and past {} an int8 sum might overflow; split K and use accumulate", depth,
@@ -254,6 +299,7 @@ struct Gemm {
     const ScaleFormat out_scaling = out_scaling_of(out, scales_given);
     check_bias(bias, out.values, groups, rows_of(b.values));
     memory.reads({a.values, a.scales, b.values, b.scales, bias, offsets, counts});
+    memory.reads({b.zero_points, b.tensor_scale, k_order});
     memory.writes({out.values});
     scales_given ? memory.reads({out.scales}) : memory.writes({out.scales});
 
@@ -273,21 +319,23 @@ struct Gemm {
             .b = matrices(b.values),
             .out = matrices(out.values),
             .bias = bias_rows(bias),
-            .a_scales = matrix_scales(a, a_scaling),
-            .b_scales = matrix_scales(b, b_scaling),
-            .out_scales = matrix_scales(out, out_scaling),
+            .a_scales = matrix_scales(a, a.scales, a_scaling),
+            .b_scales = matrix_scales(b, b.scales, b_scaling),
+            .out_scales = matrix_scales(out, out.scales, out_scaling),
             .out_largest = out.values.is_quantized() ? largest_value(out.values.dtype()) : 0,
             .activation = static_cast<Activation>(args.activation),
             .gate = static_cast<GateLayout>(args.gate),
-            .group_rows = group_rows.data(),
-            .group_rows_type = group_rows.dtype(),
+            .group_rows = {group_rows.data(), 1, 0, group_rows.dtype()},
             .has_group_offsets = offsets.is_present(),
             .has_row_counts = counts.is_present(),
             .accumulate = args.accumulate != 0,
             .fast_accumulate = args.fast_accumulate != 0,
             .batch_invariant = batch_invariant,
             .allow_tf32 = args.allow_tf32 != 0,
-            .scales_given = scales_given};
+            .scales_given = scales_given,
+            .b_zero_points = matrix_scales(b, b.zero_points, b_scaling),
+            .b_tensor_scales = tensor_scales(b.tensor_scale),
+            .k_order = order_of(k_order)};
   }
 
   static std::string profile_options(const Args& /*args*/, const Problem& problem) {

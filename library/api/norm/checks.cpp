@@ -4,21 +4,10 @@
 #include <array>
 #include <cmath>
 
+#include "api/core/dropout.hpp"
 #include "base/messages.hpp"
 
 namespace quantkernels::api::norm {
-namespace {
-
-const std::uint64_t* device_number(const Argument& tensor) {
-  if (!tensor.is_present()) return nullptr;
-  tensor.require_type({DType::int64});
-  if (tensor.span_bytes() != sizeof(std::uint64_t)) {
-    tensor.require_shape(std::array<std::int64_t, 1>{1}, "a single number");
-  }
-  return static_cast<const std::uint64_t*>(tensor.data());
-}
-
-}  // namespace
 
 NormInput::NormInput(const qk_tensor& input) : input_("input", input) {
   input_.require_present();
@@ -95,26 +84,13 @@ ColumnVector NormInput::vector(const Argument& tensor) const {
 }
 
 NormDropout NormInput::dropout(const qk_dropout& given, bool is_after, MemoryUse& memory) const {
-  const double probability = given.probability;
-  if (std::isnan(probability) || probability < 0 || probability > 1) {
-    fail(Status::invalid, "dropout.probability is {}; use 0 to 1", probability);
-  }
-  if (std::ranges::any_of(given.reserved, [](std::uint64_t word) { return word != 0; })) {
-    fail(Status::unsupported, "dropout.reserved is not zero; zero it, or upgrade the library");
-  }
+  const SeededDropout seeded = dropout_of(given, memory);
   const Argument mask("dropout.mask", given.mask);
-  const Argument seed("dropout.device_seed", given.device_seed);
-  const Argument offset("dropout.device_offset", given.device_offset);
   if (mask.is_present()) mask.require_type({DType::int8});
-  memory.reads({mask, seed, offset});
+  memory.reads({mask});
   const DropoutPlace place = is_after ? DropoutPlace::after : DropoutPlace::before;
-  const auto threshold = static_cast<std::uint32_t>(std::lround(probability * 65536));
-  return {.place = probability > 0 || mask.is_present() ? place : DropoutPlace::none,
-          .keep_scale = probability < 1 ? 1 / (1 - probability) : 0,
-          .host_stream = {given.seed, given.offset, threshold},
-          .device_seed = device_number(seed),
-          .device_offset = device_number(offset),
-          .mask = matrix(mask)};
+  return {seeded, given.probability > 0 || mask.is_present() ? place : DropoutPlace::none,
+          matrix(mask)};
 }
 
 void refuse_for_rms(const NormRows& problem, std::initializer_list<Argument> tensors) {
@@ -151,8 +127,7 @@ std::string norm_profile_options(const NormRows& problem,
           problem.type != DType::fp32 && std::ranges::any_of(vectors, &ColumnVector::is_fp32),
           "fp32-vectors");
   if (dropout.place == DropoutPlace::none) return options;
-  return options +
-         formatted(" --dropout-percent {}", std::lround(dropout.host_stream.threshold / 655.36)) +
+  return options + percent_option(dropout) +
          flag_option(dropout.place == DropoutPlace::after, "dropout-after") +
          flag_option(dropout.mask.is_present, "mask");
 }

@@ -82,6 +82,19 @@ void add_amax(NormProblem& problem, const qk_norm_args& args, MemoryUse& memory)
   problem.amax = static_cast<float*>(amax.data());
 }
 
+void add_rotation(NormProblem& problem, const qk_norm_args& args, const NormInput& input) {
+  problem.hadamard = quantize::rotation_of(args.hadamard, input.argument());
+  if (!problem.hadamard.rotates()) return;
+  if (!problem.is_quantized()) {
+    fail(Status::unsupported,
+         "hadamard is set, but output is {}; use an 8-bit type, or leave it out",
+         problem.output_type);
+  }
+  if (problem.type == DType::fp64) {
+    fail(Status::unsupported, "hadamard is set, but input is fp64; use fp32, fp16 or bf16");
+  }
+}
+
 struct Norm {
   using Args = qk_norm_args;
   using Problem = NormProblem;
@@ -111,6 +124,7 @@ struct Norm {
     use_in_place(memory, {input.argument(), residual}, {output.values, sum});
     add_scales(problem, args, input, output, memory);
     add_amax(problem, args, memory);
+    add_rotation(problem, args, input);
     return problem;
   }
 

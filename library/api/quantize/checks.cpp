@@ -15,7 +15,7 @@ void require_real(const Argument& tensor) {
 
 void require_codes(const Argument& tensor) {
   tensor.require_present();
-  tensor.require_type(accepted::quantize::output);
+  tensor.require_type(accepted::quant_max::output);
 }
 
 void require_shape_of(const Argument& tensor, const Argument& model) {
@@ -69,6 +69,31 @@ ScaleRule scale_rule(float max_value, bool pow2, DType format, bool computes_sca
   constexpr float hif8_max_value = 15.0F;
   const float usual = format == DType::hif8 ? hif8_max_value : largest_value(format);
   return {max_value != 0 ? max_value : usual, pow2};
+}
+
+void check_scale_options(const qk_quantize_args& args, const OperandArgument& output) {
+  output.tensor_scale.require_present_if(args.tensor_scale_given != 0, "tensor_scale_given");
+  if (args.scale_rounding == QK_SCALE_ROUNDING_UP) return;
+  if (args.scale_rounding != QK_SCALE_ROUNDING_FLOOR) {
+    fail(Status::invalid, "scale_rounding is {}; use a QK_SCALE_ROUNDING_* value",
+         args.scale_rounding);
+  }
+  if (output.scales.dtype() != DType::e8m0 || args.scales_given != 0) {
+    fail(Status::invalid,
+         "scale_rounding is floor, but this call computes no e8m0 scales; leave it out");
+  }
+}
+
+Hadamard rotation_of(std::int64_t order, const Argument& input) {
+  if (order == 0) return {};
+  if (order != 32 && order != 64 && order != 128) {
+    fail(Status::invalid, "hadamard is {}; use 32, 64 or 128, the columns of one rotation", order);
+  }
+  if (input.rank() == 0 || input.size(input.rank() - 1) % order != 0) {
+    fail(Status::invalid, "hadamard is {}, but {} has no last axis that it divides; pad the rows",
+         order, input.described());
+  }
+  return Hadamard::for_size(static_cast<int>(order));
 }
 
 std::string cast_profile_options(const Quantization& problem) {

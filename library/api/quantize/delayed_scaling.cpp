@@ -109,7 +109,7 @@ struct UpdateMultipliers {
     }
     multipliers.require_present();
     const auto format = static_cast<DType>(args.dtype);
-    if (!format_of(format).is_quantized) {
+    if (!format_of(format).is_quantized || is_four_bit(format)) {
       fail(Status::invalid, "dtype is {}; use the 8-bit type that the tensors are cast to", format);
     }
     if (args.margin < -max_margin || args.margin > max_margin) {

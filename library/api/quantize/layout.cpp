@@ -82,7 +82,7 @@ void CallAxes::add_sequences(const OperandArgument& operand, const Argument& cu_
   tokens.strides.scale = operand.scales.stride(0);
 }
 
-BlockLayout CallAxes::simplified() const {
+BlockLayout CallAxes::simplified(bool keeps_last) const {
   BlockLayout layout;
   layout.sequences = sequences_;
   if (layout.is_varlen()) layout.rows = axes_[0];
@@ -96,7 +96,7 @@ BlockLayout CallAxes::simplified() const {
   for (int axis = rank_ - 1; axis >= (layout.is_varlen() ? 1 : 0); --axis) {
     if (axes_[axis].size == 1) continue;
     int place = count++;
-    for (; place > 0 && order(sorted[place - 1]) > order(axes_[axis]); --place) {
+    for (; place > (keeps_last ? 1 : 0) && order(sorted[place - 1]) > order(axes_[axis]); --place) {
       sorted[place] = sorted[place - 1];
     }
     sorted[place] = axes_[axis];

@@ -24,8 +24,9 @@ class CallAxes {
   void add_scales(const OperandArgument& operand, bool is_transposed = false);
   void add_sequences(const OperandArgument& operand, const Argument& cu_seqlens);
 
-  /// Sorted and merged, so that the kernels see few and long axes.
-  BlockLayout simplified() const;
+  /// Sorted and merged, so that the kernels see few and long axes. `keeps_last` makes the last axis
+  /// the columns, whatever its stride.
+  BlockLayout simplified(bool keeps_last = false) const;
   /// With the last two axes as the rows and columns, which a transposed copy can share.
   BlockLayout as_matrices() const;
 

@@ -3,8 +3,9 @@
 
 #include <algorithm>
 
-#include "api/core/operation.hpp"
+#include "api/core/either.hpp"
 #include "api/quantize/checks.hpp"
+#include "api/quantize/groupwise.hpp"
 #include "api/quantize/layout.hpp"
 #include "base/messages.hpp"
 
@@ -17,7 +18,8 @@ RealSource source_of(qk_activation activation, const Argument& input, const Argu
          "activation is clamped_swiglu, which only gemm has; choose silu, gelu or gelu_tanh");
   }
   if (activation < QK_ACTIVATION_NONE || activation > QK_ACTIVATION_GELU_TANH) {
-    fail(Status::invalid, "activation is {}; use a QK_ACTIVATION_* value", activation);
+    fail(Status::invalid, "activation is {}; use QK_ACTIVATION_NONE, _SILU, _GELU or _GELU_TANH",
+         activation);
   }
   if (up.is_present()) {
     if (activation == QK_ACTIVATION_NONE) {
@@ -78,8 +80,9 @@ struct Quantize {
     cu_seqlens.require_index_list("[sequences + 1]");
     require_real(input);
     const OperandArgument output("output", args.output, &cu_seqlens);
-    require_codes(output.values);
+    output.values.require_type(accepted::quantize::output);
     require_shape_of(output.values, input);
+    check_scale_options(args, output);
     const bool is_transposed = is_given("transposed", args.transposed);
     if (is_transposed && cu_seqlens.is_present()) {
       fail(Status::unsupported, "a varlen batch has no transposed copy; leave one of them out");
@@ -89,6 +92,11 @@ struct Quantize {
     problem.input_type = input.dtype();
     problem.output_type = output.values.dtype();
     problem.source = source_of(args.activation, input, up);
+    problem.hadamard = rotation_of(args.hadamard, input);
+    if (problem.hadamard.rotates() && cu_seqlens.is_present() && input.rank() == 1) {
+      fail(Status::invalid, "hadamard would mix the tokens of {}; give each token a row",
+           input.described());
+    }
     problem.cast = cast_options(args.rounding, args.nan_to_zero != 0, problem.output_type);
 
     CallAxes axes(input, output.values);
@@ -98,7 +106,8 @@ struct Quantize {
     QuantizedOutput& first = problem.output_slots[problem.output_count++];
     first = {output.values.data(), static_cast<float*>(output.scales.data()),
              scale_source_of(args, output.scales),
-             is_transposed && input.rank() >= 2 ? axes.as_matrices() : axes.simplified()};
+             is_transposed && input.rank() >= 2 ? axes.as_matrices()
+                                                : axes.simplified(problem.hadamard.rotates())};
     memory.reads({input, up, cu_seqlens, output.block_offsets});
     memory.writes({output.values});
     use_scales(memory, first, output.scales);
@@ -142,7 +151,7 @@ struct Dequantize {
     cu_seqlens.require_index_list("[sequences + 1]");
     const OperandArgument input("input", args.input, &cu_seqlens);
     const Argument output("output", args.output);
-    require_codes(input.values);
+    input.values.require_type(accepted::dequantize::input);
     require_real(output);
     require_shape_of(output, input.values);
     memory.reads({input.values, input.scales, input.block_offsets, cu_seqlens});
@@ -166,8 +175,11 @@ struct Dequantize {
   }
 };
 
+using AnyQuantize = Either<GroupwiseQuantize, Quantize>;
+using AnyDequantize = Either<GroupwiseDequantize, Dequantize>;
+
 }  // namespace
 }  // namespace quantkernels::api::quantize
 
-QK_DEFINE_ENTRY_POINTS(quantize, quantize::Quantize)
-QK_DEFINE_ENTRY_POINTS(dequantize, quantize::Dequantize)
+QK_DEFINE_ENTRY_POINTS(quantize, quantize::AnyQuantize)
+QK_DEFINE_ENTRY_POINTS(dequantize, quantize::AnyDequantize)

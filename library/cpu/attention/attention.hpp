@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "cpu/attention/block.hpp"
+#include "cpu/attention/dropout.hpp"
 #include "cpu/attention/keys.hpp"
 #include "cpu/attention/logits.hpp"
 #include "cpu/attention/lookahead.hpp"
@@ -112,6 +113,9 @@ class Worker {
       for (int row = 0; row < rows; ++row) {
         decay[row] =
             states[row].softmax.update(scores[row], group.keys, max[row], value_scales_.data());
+      }
+      for (int row = 0; row < rows && problem_.dropout.is_on(); ++row) {
+        drop(problem_.dropout, task_.sequence.index, states[row].logits, keys, scores[row]);
       }
       tile_.accumulate(group, scores, {block_.acc.from(first), decay.data()}, next_values_);
     }

@@ -11,6 +11,7 @@
 #include <cstdint>
 
 #include "cpu/attention/formats.hpp"
+#include "cpu/attention/panels.hpp"
 #include "cpu/attention/schedule.hpp"
 #include "cpu/scratch.hpp"
 
@@ -34,19 +35,15 @@ class PackedTile {
       : formats_(formats),
         head_size_(problem.head_size),
         value_size_(problem.value_size),
-        depth_(round_up(head_size_, 4)),
-        widened_{
-            arena.take<float>(std::size_t{lanes} * round_up(head_size_, std::max(pair_width, 4))),
-            round_up(head_size_, std::max(pair_width, 4))},
-        keys_(arena.take<float>(std::size_t{max_tile_keys} * depth_)),
-        values_(arena.take<float>(std::size_t{max_tile_keys} * round_up(value_size_, panel_width))),
+        keys_(head_size_, arena),
+        values_(value_size_, arena),
         fetch_step_(
             ceil_div(max_tile_keys * panel_width,
                      ceil_div(block_rows, max_rows) * std::min(value_size_, max_tile_keys))) {}
 
   void load(const TileSource& source) {
-    pack_keys(source.keys, source.count);
-    pack_values(source.values, source.count);
+    keys_.pack(formats_.k, source.keys, source.count);
+    values_.pack(formats_.v, source.values, source.count);
   }
 
   HWY_NOINLINE void score(GroupShape group, Rows<float> queries, Rows<float> scores,
@@ -54,7 +51,7 @@ class PackedTile {
     with_constant<max_rows>(group.rows, [&](auto rows) HWY_ATTR {
       for (int key = 0; key < group.keys; key += panel_width) {
         ahead.fetch(fetch_step_);
-        store_grid(multiply<rows, panel_vectors>(queries, key_panel(key), head_size_),
+        store_grid(multiply<rows, panel_vectors>(queries, keys_.from(key), head_size_),
                    scores.from(0, key));
       }
     });
@@ -65,52 +62,17 @@ class PackedTile {
     with_constant<max_rows>(group.rows, [&](auto rows) HWY_ATTR {
       for (int column = 0; column < value_size_; column += panel_width) {
         ahead.fetch(fetch_step_);
-        output.add(multiply<rows, panel_vectors>(probs, value_panel(column), group.keys), column);
+        output.add(multiply<rows, panel_vectors>(probs, values_.from(column), group.keys), column);
       }
     });
   }
 
  private:
-  /// [element, key], for the keys from this one.
-  Rows<float> key_panel(std::int64_t key) const { return {keys_ + key * depth_, panel_width}; }
-
-  /// [key, element], for the elements from this one.
-  Rows<float> value_panel(std::int64_t column) const {
-    return {values_ + column * max_tile_keys, panel_width};
-  }
-
-  HWY_NOINLINE void pack_keys(ScatteredRows keys, int count) {
-    for (int first = 0; first < round_up(count, panel_width); first += lanes) {
-      // Zeros fill the panel; their scores are masked.
-      const int present = std::clamp(count - first, 0, lanes);
-      formats_.k.widen({keys.head, keys.offsets + first}, present, head_size_, widened_);
-      std::fill(widened_[present], widened_[lanes], 0.0F);
-      const Rows<float> panel = key_panel(first - first % panel_width).from(0, first % panel_width);
-      for (int element = 0; element < depth_; element += 4) {
-        const FourVectors columns = load_columns(widened_[0] + element, widened_.stride);
-        QK_UNROLL for (int index = 0; index < 4; ++index) {
-          store(columns[index], panel[element + index]);
-        }
-      }
-    }
-  }
-
-  void pack_values(ScatteredRows values, int count) {
-    for (int column = 0; column < value_size_; column += panel_width) {
-      const int width = std::min(panel_width, value_size_ - column);
-      const Rows<float> panel = value_panel(column);
-      if (width <= panel_width - pair_width) std::fill(panel[0], panel[count], 0.0F);
-      formats_.v.widen(values.moved(std::int64_t{column} * formats_.v.bytes), count, width, panel);
-    }
-  }
-
   const Formats& formats_;
   int head_size_;
   int value_size_;
-  int depth_;
-  Rows<float> widened_;
-  float* keys_;
-  float* values_;
+  TransposedPanels keys_;
+  RowPanels values_;
   int fetch_step_;
 };
 

@@ -1,215 +1,17 @@
-// GEMM on the CPU. Only the routines that read an operand know its format, so the instances of a
-// row share the rest.
+// GEMM on the CPU: an instance gives a `Worker` its engine, and the readers of its formats.
 #pragma once
 
-#include <algorithm>
-#include <cstddef>
 #include <cstdint>
-#include <tuple>
 #include <type_traits>
 
-#include "cpu/gemm/nonlinear_epilogue.hpp"
-#include "cpu/gemm/output.hpp"
-#include "cpu/gemm/schedule.hpp"
-#include "cpu/gemm/stream.hpp"
-#include "cpu/matmul/panels.hpp"
+#include "cpu/gemm/four_bit_panels.hpp"
+#include "cpu/gemm/four_bit_stream.hpp"
+#include "cpu/gemm/worker.hpp"
 #include "problem/gemm.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace quantkernels::cpu::gemm {
 inline namespace HWY_NAMESPACE {
-
-template <class Word, class Sum>
-struct GemmReaders {
-  ReadRuns<Word> a;
-  ReadRuns<Word> b;
-  void (*stream)(const StreamedProduct<Word, Sum>&);
-};
-
-/// Computes one tile of out.
-template <class Engine, class Sum>
-class Worker {
- public:
-  using Word = typename Engine::Word;
-  using Readers = GemmReaders<Word, Sum>;
-
-  static void run(const GemmProblem& problem, Readers readers, TileShape limit, int threads) {
-    // A transposed b streams faster in long rows, and with few rows of a there is room for them.
-    if (problem.b.is_transposed() && problem.typical_rows() <= most_streamed_rows &&
-        !problem.has_group_offsets) {
-      limit.columns = std::max(limit.columns, 1024);
-    }
-    const Schedule schedule(problem, limit, threads);
-    const TileShape shape = schedule.shape();
-    const bool is_nonlinear = problem.has_nonlinear_epilogue();
-    const Tile no_tile{};
-    Arena measure;
-    if (is_nonlinear) std::ignore = NonlinearEpilogue(problem, no_tile, shape, measure);
-    const Worker measured(problem, readers, no_tile, shape, measure);
-    schedule.for_each_tile(measure.used(), [&](const Tile& tile, Arena arena) HWY_ATTR {
-      if (is_nonlinear) return compute_nonlinear(problem, readers, tile, shape, arena);
-      const Worker worker(problem, readers, tile, shape, arena);
-      worker.output_.write(worker.sums());
-    });
-  }
-
- private:
-  static constexpr int per_word = Engine::Arithmetic::per_word;
-  static constexpr int chunk_k = chunk_words<Word> * per_word;
-  /// How many rows of a are packed at once.
-  static constexpr int band_rows = 96;
-  static constexpr int stream_stride = stream_k / per_word + cache_line_bytes / sizeof(Word);
-  /// Beyond this K, partial sums are added in fp64, so that error does not grow with K.
-  static constexpr int partial_k = std::is_integral_v<Sum> ? max_gemm_extent : 1 << 16;
-
-  Worker(const GemmProblem& problem, Readers readers, const Tile& tile, TileShape shape,
-         Arena& arena)
-      : problem_(problem),
-        readers_(readers),
-        tile_(tile),
-        packer_(arena),
-        output_(problem, tile, shape.columns, arena) {
-    const int stride = shape.columns + cache_line_bytes / sizeof(Sum);
-    const int chunk_blocks = chunk_k / problem.scale_block_k();
-    a_ = arena.take<Word>(
-        std::max(band_rows * packed_stride<Word>, most_streamed_rows * stream_stride));
-    b_ = arena.take<Word>(shape.columns * chunk_words<Word>);
-    a_scales_ = {arena.take<float>(chunk_blocks * band_rows), band_rows};
-    b_scales_ = {arena.take<float>(chunk_blocks * shape.columns), shape.columns};
-    acc_ = {arena.take<Sum>(shape.rows * stride), stride};
-    totals_ = arena.take<double>(problem.k > partial_k ? shape.rows * stride : 0);
-  }
-
-  static void compute_nonlinear(const GemmProblem& problem, Readers readers, const Tile& tile,
-                                TileShape shape, Arena arena) {
-    if constexpr (!std::is_same_v<Sum, double>) {
-      const NonlinearEpilogue epilogue(problem, tile, shape, arena);
-      for (int run = 0; run < epilogue.runs(); ++run) {
-        Tile of_b = tile;
-        of_b.first_column = problem.first_b_row(tile.first_column, tile.columns, run);
-        Arena reused = arena;
-        const Worker worker(problem, readers, of_b, shape, reused);
-        worker.output_.write_rounded(worker.sums(), epilogue.linear(run));
-      }
-      epilogue.write();
-    }
-  }
-
-  Rows<Sum> sums() const {
-    if (problem_.k <= partial_k) {
-      accumulate(0, problem_.k);
-    } else {
-      const std::int64_t count = tile_.rows * acc_.stride;
-      std::fill_n(totals_, count, 0.0);
-      for (int first = 0; first < problem_.k; first += partial_k) {
-        accumulate(first, first + std::min(partial_k, problem_.k - first));
-        for (std::int64_t index = 0; index < count; ++index) totals_[index] += acc_.data[index];
-      }
-      std::copy_n(totals_, count, acc_.data);
-    }
-    return acc_;
-  }
-
-  void accumulate(int first, int end) const {
-    if (streams()) {
-      std::fill(acc_[0], acc_[tile_.rows], Sum{});
-      for (; first < end; first += stream_k) stream(first, std::min(stream_k, end - first));
-    } else {
-      std::fill(acc_[0], acc_[round_up(tile_.rows, Engine::row_step)], Sum{});
-      for (; first < end; first += chunk_k) {
-        pack_and_multiply(first, std::min(chunk_k, end - first));
-      }
-    }
-  }
-
-  /// Streaming changes the order of the sum, so under `batch_invariant` only integers may use it.
-  bool streams() const {
-    return tile_.rows_in_group <= most_streamed_rows && !problem_.a.is_transposed() &&
-           problem_.scale_block_k() == gemm_scale_block &&
-           (std::is_integral_v<Sum> || !problem_.batch_invariant);
-  }
-
-  void stream(int first_k, int depth) const {
-    const Rows<Word> a{a_, stream_stride};
-    readers_.a(a_part(0, tile_.rows, first_k, depth).row_runs(0, tile_.rows), a);
-    readers_.stream({problem_, tile_, first_k, depth, a, acc_});
-  }
-
-  void pack_and_multiply(int first_k, int depth) const {
-    const bool is_scaled = scales_vary_along_k(problem_.scale_mode);
-    const int words = ceil_div(depth, per_word);
-    const int b_words = round_up(words, Engine::word_step);
-    packer_.pack_b(b_part(first_k, depth), b_words, Engine::panel_columns, b_);
-    if (is_scaled) {
-      gather(problem_.b_scales, tile_.first_column, tile_.columns, first_k, depth, b_scales_);
-    }
-    for (int first_row = 0; first_row < tile_.rows; first_row += band_rows) {
-      const int rows = std::min(band_rows, tile_.rows - first_row);
-      const int padded_rows = round_up(rows, Engine::row_step);
-      packer_.pack_a(a_part(first_row, rows, first_k, depth), padded_rows, a_);
-      if (is_scaled) {
-        gather(problem_.a_scales, tile_.first_row + first_row, rows, first_k, depth, a_scales_);
-      }
-      Engine::multiply(PackedProduct<Word, Sum>{.a = a_,
-                                                .b = b_,
-                                                .rows = padded_rows,
-                                                .columns = tile_.columns,
-                                                .words = words,
-                                                .b_words = b_words,
-                                                .scale_words = problem_.scale_block_k() / per_word,
-                                                .sums = acc_.from(first_row),
-                                                .a_scales = is_scaled ? a_scales_ : Rows<float>{},
-                                                .b_scales = b_scales_});
-    }
-  }
-
-  void gather(const MatrixScales& scales, int first_row, int rows, int first_k, int depth,
-              Rows<float> to) const {
-    const int block_k = problem_.scale_block_k();
-    for (int block = 0; block * block_k < depth; ++block) {
-      for (int row = 0; row < rows; ++row) {
-        to[block][row] = scales.at(tile_.group, first_row + row, first_k + block * block_k);
-      }
-      std::fill(to[block] + rows, to[block + 1], 0.0F);
-    }
-  }
-
-  OperandPart<Word> a_part(int first_row, int rows, int first_k, int depth) const {
-    return part_of(problem_.a, problem_.a_type, readers_.a, tile_.first_row + first_row, rows,
-                   first_k, depth);
-  }
-
-  OperandPart<Word> b_part(int first_k, int depth) const {
-    return part_of(problem_.b, problem_.b_type, readers_.b, tile_.first_column, tile_.columns,
-                   first_k, depth);
-  }
-
-  OperandPart<Word> part_of(const Matrices& operand, DType type, ReadRuns<Word> read, int first_row,
-                            int rows, int first_k, int depth) const {
-    const std::int64_t size = size_of(type);
-    const Matrices bytes{operand.data, operand.group_stride * size, operand.row_stride * size,
-                         operand.column_stride * size};
-    return {.read = read,
-            .first = bytes.at<std::byte>(tile_.group, first_row, first_k),
-            .row_bytes = bytes.row_stride,
-            .column_bytes = bytes.column_stride,
-            .is_transposed = operand.is_transposed(),
-            .rows = rows,
-            .depth = depth};
-  }
-
-  const GemmProblem& problem_;
-  Readers readers_;
-  const Tile& tile_;
-  Packer<Word> packer_;
-  Epilogue<Sum> output_;
-  Word* a_;
-  Word* b_;
-  Rows<float> a_scales_;
-  Rows<float> b_scales_;
-  Rows<Sum> acc_;
-  double* totals_;
-};
 
 template <class Config, class Engine>
 struct GemmWith {
@@ -225,28 +27,51 @@ struct GemmWith {
   }
 
   static void run(const Problem& problem, const Launch& launch) {
-    using A = typename Config::A;
-    using B = typename Config::B;
-    using Arithmetic = typename Engine::Arithmetic;
-    using Sum =
-        std::conditional_t<std::is_integral_v<A> && !scales_vary_along_k(Config::scale_mode),
-                           std::int32_t,
-                           std::conditional_t<std::is_same_v<A, double>, double, float>>;
-    Worker<Engine, Sum>::run(problem,
-                             {.a = read_runs<Arithmetic, A>,
-                              .b = read_runs<Arithmetic, B, Arithmetic::b_offset != 0>,
-                              .stream = stream_product<typename Engine::StreamArithmetic, B, Sum>},
-                             {Config::rows, Config::columns}, launch.threads);
+    Worker<Engine, Sum>::run(problem, readers(problem), {Config::rows, Config::columns},
+                             launch.threads);
+  }
+
+ private:
+  using A = typename Config::A;
+  using B = typename Config::B;
+  using Arithmetic = typename Engine::Arithmetic;
+  using Sum = std::conditional_t<std::is_integral_v<A> && !scales_vary_along_k(Config::scale_mode),
+                                 std::int32_t,
+                                 std::conditional_t<std::is_same_v<A, double>, double, float>>;
+
+  using Word = typename Engine::Word;
+
+  template <class T, bool adds_offset = false>
+  static ReadRuns<Word> reader([[maybe_unused]] bool is_transposed) {
+    if constexpr (Arithmetic::per_word == 2 && std::is_same_v<T, Bf16>) {
+      if (is_transposed) return read_runs_in_pairs<Arithmetic, T>;
+    }
+    return read_runs<Arithmetic, T, adds_offset>;
+  }
+
+  static GemmReaders<Word, Sum> readers(const Problem& problem) {
+    using StreamArithmetic = typename Engine::StreamArithmetic;
+    GemmReaders<Word, Sum> readers{
+        .a = reader<A>(problem.a.is_transposed() && !problem.k_order.is_present()),
+        .streamed_a = read_runs<StreamArithmetic, A>};
+    if constexpr (bits_of_type<B> == 4) {
+      readers.four_bit_b = pack_four_bit<Arithmetic, B>;
+      readers.stream = stream_four_bit<B>;
+    } else {
+      readers.b = reader<B, Arithmetic::b_offset != 0>(problem.b.is_transposed());
+      readers.stream = stream_product<StreamArithmetic, B, Sum>;
+    }
+    return readers;
   }
 };
 
-template <class A>
+template <class A, class B>
 using ArithmeticFor = std::conditional_t<
-    std::is_integral_v<A>, Int8Arithmetic,
+    std::is_integral_v<A> && std::is_integral_v<B>, Int8Arithmetic,
     RealArithmetic<std::conditional_t<std::is_same_v<A, double>, double, float>>>;
 
 template <class Config>
-using Gemm = GemmWith<Config, VectorEngine<ArithmeticFor<typename Config::A>>>;
+using Gemm = GemmWith<Config, VectorEngine<ArithmeticFor<typename Config::A, typename Config::B>>>;
 
 }  // namespace HWY_NAMESPACE
 }  // namespace quantkernels::cpu::gemm

@@ -44,9 +44,10 @@ class Epilogue {
     const bool is_scaled = problem_.k > 0 && !scales_vary_along_k(problem_.scale_mode);
     const int columns = tile_.columns;
     const bool accumulate = problem_.accumulate;
-    std::fill_n(b_scales_, round_up(columns, lanes), 1.0F);
+    const float tensor_scale = problem_.k > 0 ? problem_.b_tensor_scales.at(tile_.group, 0) : 1.0F;
+    std::fill_n(b_scales_, round_up(columns, lanes), tensor_scale);
     for (int column = 0; is_scaled && column < columns; ++column) {
-      b_scales_[column] = problem_.b_scales.at(tile_.group, tile_.first_column + column);
+      b_scales_[column] *= problem_.b_scales.at(tile_.group, tile_.first_column + column);
     }
 
     for (int row = 0; row < tile_.rows; ++row) {

@@ -9,6 +9,7 @@
 
 #include "base/integers.hpp"
 #include "base/messages.hpp"
+#include "cpu/gemm/k_order.hpp"
 #include "cpu/processor.hpp"
 #include "problem/attention_tensors.hpp"
 
@@ -16,7 +17,7 @@ namespace quantkernels::cpu::gemm {
 namespace {
 
 void check_rows(const GemmProblem& problem) {
-  const Indices entries{problem.group_rows, 1, 0, problem.group_rows_type};
+  const Indices& entries = problem.group_rows;
   for (int group = 0; problem.has_row_counts && group < problem.groups; ++group) {
     if (const std::int64_t count = entries.at(group); count < 0 || count > problem.m) {
       fail(Status::invalid, "row_counts[{}] is {}; use 0 to {}, the rows of each matrix in a",
@@ -114,6 +115,7 @@ const Scratch& kept_scratch(int workers, std::size_t bytes_each) {
 Schedule::Schedule(const GemmProblem& problem, TileShape limit, int threads)
     : problem_(problem), threads_(threads), workers_(useful_workers(problem, threads)) {
   check_rows(problem);
+  check_k_order(problem);
   shape_ = choose_shape(problem, limit, workers_);
   tiles_ = count_tile_rows(problem, shape_.rows) * ceil_div(problem.out_columns(), shape_.columns);
   workers_ = static_cast<int>(std::min<std::int64_t>(workers_, tiles_));

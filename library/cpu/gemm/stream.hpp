@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "cpu/gemm/scales.hpp"
 #include "cpu/gemm/schedule.hpp"
 #include "cpu/matmul/arithmetic.hpp"
 #include "formats/traits.hpp"
@@ -16,7 +17,11 @@ namespace quantkernels::cpu::gemm {
 inline namespace HWY_NAMESPACE {
 
 inline constexpr int most_streamed_rows = 8;
-inline constexpr int stream_k = 4096;
+inline constexpr int stream_k = most_window_k;
+
+/// As every GEMM with a narrower b does.
+template <class Word, class Sum>
+inline constexpr bool sums_in_fp32 = std::is_same_v<Word, float> && std::is_same_v<Sum, float>;
 
 /// A tile's product over at most `stream_k` of K, and the sums that it is added to.
 template <class Word, class Sum>
@@ -29,43 +34,8 @@ struct StreamedProduct {
   Rows<Sum> sums;
 };
 
-/// One row's scales for each 128 of a product's K.
-class BlockScales {
- public:
-  /// Room for 16-bit ones in fp32.
-  using Widened = std::array<float, stream_k / gemm_scale_block>;
-
-  BlockScales() = default;
-  HWY_INLINE BlockScales(const MatrixScales& scales, int group, int row, int first_k, int depth,
-                         Widened& room) {
-    if (scales.data == nullptr) return;
-    if (HWY_LIKELY(scales.type == DType::fp32)) {
-      first_ = scales.address(group, row, first_k / gemm_scale_block);
-      stride_ = scales.k_stride;
-    } else {
-      widen(scales, group, row, first_k, depth, room);
-      first_ = room.data();
-      stride_ = 1;
-    }
-  }
-
-  float operator[](int block) const { return first_[block * stride_]; }
-
- private:
-  HWY_NOINLINE static void widen(const MatrixScales& scales, int group, int row, int first_k,
-                                 int depth, Widened& to) {
-    for (int k = 0; k < depth; k += gemm_scale_block) {
-      to[k / gemm_scale_block] = scales.at(group, row, first_k + k);
-    }
-  }
-
-  static constexpr float one = 1.0F;
-  const float* first_ = &one;
-  std::int64_t stride_ = 0;
-};
-
 /// Reads four of b's rows at a time, with the lanes along K.
-template <class Arithmetic, class B, class Sum>
+template <class Arithmetic, class B, class Sum, bool has_zero_points = false>
 class Stream {
  public:
   using Word = typename Arithmetic::Word;
@@ -84,9 +54,9 @@ class Stream {
  private:
   static constexpr int columns = 4;
   static constexpr int strip_rows = vector_registers / 8;
-  static constexpr int block_k = gemm_scale_block;
 
   using Sources = std::array<const B*, columns>;
+  using Blocks = std::array<std::array<B, gemm_scale_block>, columns>;
   template <class T, int rows>
   using Grid = std::array<std::array<VectorOf<T>, columns>, rows>;
 
@@ -95,38 +65,44 @@ class Stream {
     const GemmProblem& problem = product.problem;
     const Tile& tile = product.tile;
     const bool is_scaled = std::is_same_v<Sum, float> && scales_vary_along_k(problem.scale_mode);
+    const int block_k = problem.scale_block_k();
     const int live_columns = std::min(columns, tile.columns - first_column);
     const std::int64_t bytes_to_next = columns * problem.b.row_stride * std::int64_t{sizeof(B)};
 
     Sources b{};
     std::array<BlockScales, columns> b_scales;
     std::array<BlockScales, rows> a_scales;
-    std::array<BlockScales::Widened, columns + rows> widened;
+    std::array<BlockScales, columns> zero_points;
+    std::array<BlockScales::Widened, 2 * columns + rows> widened;
+    auto room = widened.begin();
+    const auto blocks_of = [&](const MatrixScales& scales, int row) HWY_ATTR {
+      return BlockScales(scales, {tile.group, row, 1, product.first_k, product.depth}, block_k,
+                         *room++);
+    };
     for (int column = 0; column < columns; ++column) {
       const int row = tile.first_column + first_column + std::min(column, live_columns - 1);
       b[column] = problem.b.at<const B>(tile.group, row, product.first_k);
-      if (is_scaled) {
-        b_scales[column] = {problem.b_scales, tile.group,    row,
-                            product.first_k,  product.depth, widened[column]};
-      }
+      if (is_scaled) b_scales[column] = blocks_of(problem.b_scales, row);
+      if constexpr (has_zero_points) zero_points[column] = blocks_of(problem.b_zero_points, row);
     }
     for (int row = 0; is_scaled && row < rows; ++row) {
-      a_scales[row] = {problem.a_scales, tile.group,    tile.first_row + first_row + row,
-                       product.first_k,  product.depth, widened[columns + row]};
+      a_scales[row] = blocks_of(problem.a_scales, tile.first_row + first_row + row);
     }
 
     Grid<Sum, rows> totals = zeros<Sum, rows>();
-    std::array<std::array<B, block_k>, columns> last_block;
+    Blocks last_block;
     for (int block = 0; block * block_k < product.depth; ++block) {
       const int depth = std::min(block_k, product.depth - block * block_k);
       Sources sources{};
+      std::array<float, columns> zeros_of_b{};
       QK_UNROLL for (int column = 0; column < columns; ++column) {
         sources[column] = b[column] + block * block_k;
+        if constexpr (has_zero_points) zeros_of_b[column] = zero_points[column][block];
       }
       if (HWY_UNLIKELY(depth < block_k)) sources = padded(sources, depth, last_block);
       const Grid<Word, rows> grid =
           multiply_block<rows>(product.a.from(first_row, block * block_k / Arithmetic::per_word),
-                               sources, depth, bytes_to_next);
+                               sources, zeros_of_b, depth, bytes_to_next);
       QK_UNROLL for (int row = 0; row < rows; ++row) {
         QK_UNROLL for (int column = 0; column < columns; ++column) {
           auto terms = convert_lanes<Sum>(grid[row][column]);
@@ -149,8 +125,7 @@ class Stream {
     }
   }
 
-  HWY_NOINLINE static Sources padded(Sources sources, int depth,
-                                     std::array<std::array<B, block_k>, columns>& copies) {
+  HWY_NOINLINE static Sources padded(Sources sources, int depth, Blocks& copies) {
     for (int column = 0; column < columns; ++column) {
       copies[column] = {};
       std::copy_n(sources[column], depth, copies[column].begin());
@@ -169,8 +144,10 @@ class Stream {
   }
 
   template <int rows>
-  HWY_INLINE static Grid<Word, rows> multiply_block(Rows<Word> a, const Sources& b, int depth,
-                                                    std::int64_t bytes_to_next) {
+  HWY_INLINE static Grid<Word, rows> multiply_block(
+      Rows<Word> a, const Sources& b,
+      [[maybe_unused]] const std::array<float, columns>& zero_points, int depth,
+      std::int64_t bytes_to_next) {
     constexpr int step = read_size<Arithmetic>;
     Grid<Word, rows> grid = zeros<Word, rows>();
 #pragma GCC unroll 1
@@ -180,8 +157,11 @@ class Stream {
         QK_UNROLL for (std::size_t byte = 0; byte < step * sizeof(B); byte += cache_line_bytes) {
           prefetch(b[column] + done, bytes_to_next + byte);
         }
-        const auto pair = Arithmetic::read(b[column] + done);
+        auto pair = Arithmetic::read(b[column] + done);
         QK_UNROLL for (int half = 0; half < 2; ++half) {
+          if constexpr (has_zero_points) {
+            pair[half] = hn::Sub(pair[half], floats(zero_points[column]));
+          }
           QK_UNROLL for (int row = 0; row < rows; ++row) {
             const auto factors = load_vector(words[row] + half * lanes_of<Word>);
             grid[row][column] = add_products(factors, pair[half], grid[row][column]);
@@ -267,6 +247,10 @@ template <class Arithmetic, class B, class Sum>
 void stream_product(const StreamedProduct<typename Arithmetic::Word, Sum>& product) {
   if constexpr (!is_quantized<B>) {
     if (product.problem.b.is_transposed()) return TransposedStream<B, Sum>::multiply(product);
+  }
+  if constexpr (std::is_same_v<B, std::int8_t> && sums_in_fp32<typename Arithmetic::Word, Sum>) {
+    if (product.problem.has_zero_points())
+      return Stream<Arithmetic, B, Sum, true>::multiply(product);
   }
   Stream<Arithmetic, B, Sum>::multiply(product);
 }

@@ -1,13 +1,14 @@
-// The int8 engine for AMX. Its instructions are written in assembly, because GCC's intrinsics do
-// not declare the memory that they read.
+// The engines for AMX. Its instructions are written in assembly, because GCC's intrinsics do not
+// declare the memory that they read.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <type_traits>
 
+#include "cpu/matmul/bf16_pairs.hpp"
 #include "cpu/matmul/vnni.hpp"
-#include "quantkernels/gemm_scale.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace quantkernels::cpu::inline matmul {
@@ -41,41 +42,47 @@ HWY_INLINE void clear() {
   asm volatile("tilezero %%tmm%c0" : : "i"(tile));
 }
 
+/// Strides count words.
 template <int tile>
-HWY_INLINE void load(const std::int32_t* from, std::int64_t stride) {
+HWY_INLINE void load(const void* from, std::int64_t stride) {
   asm volatile("tileloadd (%0,%1,4), %%tmm%c2" : : "r"(from), "r"(stride), "i"(tile) : "memory");
 }
 
 /// For words that should not displace others from L1.
 template <int tile>
-HWY_INLINE void load_once(const std::int32_t* from, std::int64_t stride) {
+HWY_INLINE void load_once(const void* from, std::int64_t stride) {
   asm volatile("tileloaddt1 (%0,%1,4), %%tmm%c2" : : "r"(from), "r"(stride), "i"(tile) : "memory");
 }
 
 template <int tile>
-HWY_INLINE void store(std::int32_t* to, std::int64_t stride) {
+HWY_INLINE void store(void* to, std::int64_t stride) {
   asm volatile("tilestored %%tmm%c2, (%0,%1,4)" : : "r"(to), "r"(stride), "i"(tile) : "memory");
 }
 
-template <int sum, int a, int b>
+/// Of bf16 pairs if words are fp32, and otherwise of int8.
+template <class Word, int sum, int a, int b>
 HWY_INLINE void multiply_add() {
-  asm volatile("tdpbssd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(sum), "i"(a), "i"(b));
+  if constexpr (std::is_same_v<Word, float>) {
+    asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(sum), "i"(a), "i"(b));
+  } else {
+    asm volatile("tdpbssd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(sum), "i"(a), "i"(b));
+  }
 }
 
 }  // namespace amx
 
 /// Registers 0 to 3 hold a square of accumulators, 4 and 5 its rows of a, and 6 and 7 its columns
 /// of b.
+template <class Words>
 class AmxEngine {
  public:
-  using Arithmetic = ByteQuads;
-  using StreamArithmetic = VnniArithmetic;
-  using Word = std::int32_t;
+  using Arithmetic = Words;
+  using Word = typename Words::Word;
 
   static constexpr int row_step = 2 * amx::side;
   static constexpr int word_step = amx::side;
   static constexpr int panel_columns = 2 * amx::side;
-  static constexpr int least_scale_block = gemm_scale_block;
+  static constexpr int least_scale_block = word_step * Words::per_word;
 
   template <class Sum>
   static void multiply(const PackedProduct<Word, Sum>& product) {
@@ -88,7 +95,8 @@ class AmxEngine {
   }
 
  private:
-  static void multiply_square(const PackedProduct<Word, Word>& product, int row, int column) {
+  static void multiply_square(const PackedProduct<Word, std::int32_t>& product, int row,
+                              int column) {
     const Rows<Word> sums = product.sums.from(row, column);
     amx::load<0>(sums[0], sums.stride);
     amx::load<1>(sums[0] + amx::side, sums.stride);
@@ -100,28 +108,41 @@ class AmxEngine {
 
   static void multiply_square(const PackedProduct<Word, float>& product, int first_row,
                               int column) {
-    constexpr int block_words = gemm_scale_block / Arithmetic::per_word;
-    constexpr int most_blocks = chunk_words<Word> / block_words;
+    // A square is read long after its store, and while it is still in L1.
+    constexpr int most_blocks = 4;
     alignas(cache_line_bytes) std::array<std::array<Word, row_step * panel_columns>, most_blocks>
         squares;
+    const int block_words = product.is_scaled() ? product.scale_words : product.words;
     const int blocks = ceil_div(product.words, block_words);
-    for (int block = 0; block < blocks; ++block) {
-      amx::clear<0>();
-      amx::clear<1>();
-      amx::clear<2>();
-      amx::clear<3>();
-      add_products(product, first_row, column, block * block_words,
-                   std::min((block + 1) * block_words, product.words));
-      store_square({squares[block].data(), panel_columns});
+    for (int first = 0; first < blocks; first += most_blocks) {
+      const int end = std::min(first + most_blocks, blocks);
+      for (int block = first; block < end; ++block) {
+        amx::clear<0>();
+        amx::clear<1>();
+        amx::clear<2>();
+        amx::clear<3>();
+        add_products(product, first_row, column, block * block_words,
+                     std::min((block + 1) * block_words, product.words));
+        store_square({squares[block - first].data(), panel_columns});
+      }
+      for (int block = first; block < end; ++block) {
+        add_square(product, squares[block - first].data(), block, first_row, column);
+      }
     }
-    const Rows<float> sums = product.sums.from(first_row, column);
-    for (int block = 0; block < blocks; ++block) {
-      const float* const a_scales = product.a_scales[block] + first_row;
-      const float* const b_scales = product.b_scales[block] + column;
-      for (int row = 0; row < row_step; ++row) {
-        QK_UNROLL for (int lane = 0; lane < panel_columns; lane += lanes) {
-          add_scaled<Word>(load_vector(&squares[block][row * panel_columns + lane]), a_scales[row],
-                           b_scales + lane, sums[row] + lane);
+  }
+
+  HWY_INLINE static void add_square(const PackedProduct<Word, float>& product, const Word* square,
+                                    int block, int first_row, int first_column) {
+    for (int row = first_row; row < first_row + row_step; ++row, square += panel_columns) {
+      QK_UNROLL for (int lane = 0; lane < panel_columns; lane += lanes) {
+        const int column = first_column + lane;
+        const auto terms = load_vector(square + lane);
+        float* const sums = product.sums[row] + column;
+        if (product.is_scaled()) {
+          add_scaled<Word>(terms, product.a_scales[block][row], product.b_scales[block] + column,
+                           sums);
+        } else {
+          store(hn::Add(load(sums), convert_lanes<float>(terms)), sums);
         }
       }
     }
@@ -135,12 +156,12 @@ class AmxEngine {
     for (int word = first_word; word < end_word; word += word_step) {
       amx::load<4>(a[0] + word, a.stride);
       amx::load_once<6>(b[word], b.stride);
-      amx::multiply_add<0, 4, 6>();
+      amx::multiply_add<Word, 0, 4, 6>();
       amx::load_once<7>(b[word] + amx::side, b.stride);
-      amx::multiply_add<1, 4, 7>();
+      amx::multiply_add<Word, 1, 4, 7>();
       amx::load<5>(a[amx::side] + word, a.stride);
-      amx::multiply_add<2, 5, 6>();
-      amx::multiply_add<3, 5, 7>();
+      amx::multiply_add<Word, 2, 5, 6>();
+      amx::multiply_add<Word, 3, 5, 7>();
     }
   }
 
@@ -151,6 +172,12 @@ class AmxEngine {
     amx::store<3>(to[amx::side] + amx::side, to.stride);
   }
 };
+
+struct AmxInt8Engine : AmxEngine<ByteQuads> {
+  using StreamArithmetic = VnniArithmetic;
+};
+
+using AmxBf16Engine = AmxEngine<Bf16Pairs>;
 
 }  // namespace HWY_NAMESPACE
 }  // namespace quantkernels::cpu::inline matmul

@@ -1,7 +1,7 @@
 // The ways to multiply vectors. An arithmetic has:
 //
 //   Word           a lane, which holds `per_word` neighbours along K, or a sum of their products
-//   read           two vectors of words from an operand, less `pair_factor`
+//   read           two vectors of words from an operand; lone elements lack `pair_factor`
 //   multiply_add   adds to each lane of a sum the products within that lane
 //   b_offset       what `multiply_add` needs added to each element of b, by `offset_b`
 #pragma once

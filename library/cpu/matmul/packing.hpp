@@ -43,7 +43,9 @@ HWY_INLINE void read_step(const T* from, typename Arithmetic::Word* to) {
   const auto pair = Arithmetic::read(from);
   QK_UNROLL for (int half = 0; half < 2; ++half) {
     auto words = pair[half];
-    if constexpr (pair_factor<T> != 1) words = hn::Mul(words, floats(pair_factor<T>));
+    if constexpr (Arithmetic::per_word == 1 && pair_factor<T> != 1) {
+      words = hn::Mul(words, floats(pair_factor<T>));
+    }
     if constexpr (adds_offset) words = Arithmetic::offset_b(words);
     store_vector(words, to + half * lanes_of<typename Arithmetic::Word>);
   }
@@ -65,6 +67,23 @@ void read_runs(Runs from, Rows<typename Arithmetic::Word> to) {
       std::array<T, step> rest{};
       std::copy(elements + done, elements + from.length, rest.begin());
       read_step<Arithmetic, adds_offset>(rest.data(), to[run] + done / Arithmetic::per_word);
+    }
+  }
+}
+
+/// For a transposed operand, whose neighbours along K lie in neighbouring runs.
+template <class Arithmetic, class T>
+void read_runs_in_pairs(Runs from, Rows<float> to) {
+  alignas(cache_line_bytes) std::array<std::array<float, chunk_words<float>>, 2> wide;
+  const int padded = round_up(from.length, read_size<RealArithmetic<float>>);
+  for (int run = 0; run < from.count; run += 2) {
+    const int count = std::min(2, from.count - run);
+    read_runs<RealArithmetic<float>, T>(
+        {from.first + run * from.byte_stride, from.byte_stride, count, from.length},
+        {wide[0].data(), chunk_words<float>});
+    for (int at = 0; at < padded; at += lanes) {
+      const Floats odd = count == 2 ? load(&wide[1][at]) : floats(0);
+      store(Arithmetic::pair(load(&wide[0][at]), odd), to[run / 2] + at);
     }
   }
 }
@@ -108,7 +127,7 @@ struct OperandPart {
   }
 };
 
-template <class Word>
+template <class Word, int per_word>
 class Packer {
  public:
   explicit Packer(Arena& arena)
@@ -118,9 +137,9 @@ class Packer {
   void pack_a(const OperandPart<Word>& a, int padded_rows, Word* packed) const {
     const Rows<Word> to{packed, packed_stride<Word>};
     if (a.is_transposed) {
-      for (int column = 0; column < a.depth; column += width) {
-        stage(a.read, a.column_runs(column, width, 0, a.rows));
-        transpose_words(staging_, a.rows, to.from(0, column));
+      for (int column = 0; column < a.depth; column += width * per_word) {
+        stage(a.read, a.column_runs(column, width * per_word, 0, a.rows), per_word);
+        transpose_words(staging_, a.rows, to.from(0, column / per_word));
       }
     } else {
       a.read(a.row_runs(0, a.rows), to);
@@ -140,8 +159,11 @@ class Packer {
       for (int column = 0; column < b.depth; column += runs_at_once) {
         for (int row = 0; row < b.rows; row += panel_columns) {
           b.read(b.column_runs(column, runs_at_once, row, panel_columns),
-                 panel_of(row).from(column));
+                 panel_of(row).from(column / per_word));
         }
+      }
+      for (int row = 0; row < b.rows; row += panel_columns) {
+        std::fill(panel_of(row)[ceil_div(b.depth, per_word)], panel_of(row)[words], Word{});
       }
     } else {
       for (int row = 0; row < b.rows; row += width) {
@@ -154,9 +176,9 @@ class Packer {
  private:
   static constexpr int width = lanes_of<Word>;
 
-  void stage(ReadRuns<Word> read, Runs runs) const {
+  void stage(ReadRuns<Word> read, Runs runs, int runs_per_row = 1) const {
     read(runs, staging_);
-    std::fill(staging_[runs.count], staging_[width], Word{});
+    std::fill(staging_[ceil_div(runs.count, runs_per_row)], staging_[width], Word{});
   }
 
   Rows<Word> staging_;

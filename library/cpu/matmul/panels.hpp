@@ -25,6 +25,7 @@ struct PackedProduct {
   Rows<Sum> sums;
   Rows<float> a_scales;  ///< [block of K][row]; null unless scales change along K.
   Rows<float> b_scales;  ///< [block of K][column]
+  float least_b;         ///< In bf16 pairs, no element of b but 0 has a smaller magnitude.
 
   bool is_scaled() const { return std::is_same_v<Sum, float> && a_scales.data != nullptr; }
 };
@@ -38,18 +39,17 @@ HWY_INLINE void add_scaled(VectorOf<Word> products, float a_scale, const float* 
 }
 
 /// An engine multiplies `PackedProduct`s, whose rows and columns are padded to its steps.
-template <class VectorArithmetic>
+template <class VectorArithmetic, int vectors = vector_registers / 8>
 class VectorEngine {
  public:
   using Arithmetic = VectorArithmetic;
   using StreamArithmetic = VectorArithmetic;
   using Word = typename Arithmetic::Word;
 
-  static constexpr int vectors = vector_registers / 8;
   static constexpr int row_step = 2;
   static constexpr int word_step = 4;
   static constexpr int panel_columns = vectors * lanes_of<Word>;
-  static constexpr int least_scale_block = 32;
+  static constexpr int least_scale_block = 16;
 
   template <class Sum>
   static void multiply(const PackedProduct<Word, Sum>& product) {

@@ -50,8 +50,8 @@ HWY_INLINE void store_grid(const VectorGrid<rows, columns>& grid, Rows<float> to
 }
 
 /// `left` [rows, depth] times `right` [depth, vectors * lanes], less `pair_factor`.
-template <int rows, int vectors, class RightRows>
-HWY_INLINE VectorGrid<rows, vectors> multiply(Rows<float> left, RightRows right, int depth) {
+template <int rows, int vectors, class LeftRows, class RightRows>
+HWY_INLINE VectorGrid<rows, vectors> multiply(LeftRows left, RightRows right, int depth) {
   auto sums = zero_grid<rows, vectors>();
 #pragma GCC unroll 2
   for (std::int64_t step = 0; step < depth; ++step) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cpu/norm/rows.hpp"
+#include "cpu/quantize/rotate.hpp"
 #include "cpu/quantize/rows.hpp"
 #include "cpu/shares.hpp"
 #include "formats/chosen_type.hpp"
@@ -165,7 +166,8 @@ class ForwardRows {
   /// Everything between the norm and the output. Gives the row's amax, if anything needs it.
   MagnitudeBits finish(Real* y, std::int64_t row, std::int64_t next, int worker) const {
     if (drops(DropoutPlace::after)) drop_from_row(problem_, row, y);
-    const float* const values = as_fp32(y, worker);
+    float* const values = as_fp32(y, worker);
+    if (problem_.hadamard.rotates()) quantize::rotate_row(problem_.hadamard, values, width_);
     const int block = problem_.has_block_scales ? NormProblem::scale_block : QK_NORM_MAX_WIDTH;
     const int count = std::max(ceil_div(width_, block), 1);
     float* const blocks = blocks_[worker];  // Their maxima, and then their multipliers
@@ -204,7 +206,7 @@ class ForwardRows {
     return amax;
   }
 
-  const float* as_fp32(const Real* values, [[maybe_unused]] int worker) const {
+  float* as_fp32(Real* values, [[maybe_unused]] int worker) const {
     if constexpr (std::is_same_v<Real, float>) {
       return values;
     } else {

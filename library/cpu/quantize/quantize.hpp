@@ -1,6 +1,7 @@
 // quantize, quant_max and dequantize on the CPU, for any layout.
 #pragma once
 
+#include "cpu/quantize/rotate.hpp"
 #include "cpu/quantize/rows.hpp"
 #include "problem/quantize.hpp"
 
@@ -16,6 +17,7 @@ struct Encode {
     run_tiles(problem,
               {.widen = widen_row<typename Config::Input>,
                .activate = activate_row,
+               .rotate = rotate_row,
                .raise_maxima = raise_maxima,
                .encode = encode_row<typename Config::Output>},
               launch.threads);

@@ -86,6 +86,7 @@ struct Quantizer {
   const QuantizeRows& rows;
   int input_bytes;
   int threads;
+  Hadamard hadamard;
 
   static void fill(const ScaleFill& fill) {
     for (std::int64_t index = 0; index < fill.count; ++index) fill.write(index);
@@ -96,7 +97,7 @@ struct Quantizer {
     for_each_tile(tiling, threads, [&](std::int64_t index) {
       const Tile tile = tiling.tile(index);
       TileFloats<largest_tile> real;
-      load(pass.source, tiling, tile, real.values);
+      load(pass.source, tiling, index, tile, real.values);
       const Tile next = tiling.tile(std::min(index + 1, tiling.count - 1));
       const char* const upcoming = static_cast<const char*>(pass.source.input) +
                                    (next.rows > 0 ? next.origin.real * input_bytes : 0);
@@ -122,23 +123,51 @@ struct Quantizer {
   }
 
  private:
-  void load(const RealSource& source, const Tiling& tiling, const Tile& tile, float* real) const {
-    const Offsets& down = tiling.rows.strides;
-    const Offsets& across = tiling.columns.strides;
-    const int part = source.activation == Activation::none ? tile.columns : usual_tile;
-    TileFloats<usual_tile> up;
+  void load(const RealSource& source, const Tiling& tiling, std::int64_t index, const Tile& tile,
+            float* real) const {
+    const int lead =
+        hadamard.rotates() ? static_cast<int>(tiling.first_column(index) % hadamard.order) : 0;
+    const bool is_aligned = lead == 0 && tile.columns % hadamard.order == 0;
     for (int row = 0; row < tile.rows; ++row) {
-      for (int column = 0; column < tile.columns; column += part) {
-        const int count = std::min(part, tile.columns - column);
-        float* const values = real + row * tile.columns + column;
-        Offsets at = tile.origin;
-        at.advance(down, row, 0);
-        at.advance(across, column, 0);
-        rows.widen(source.input, at.real, across.real, count, values);
-        if (source.activation == Activation::none) continue;
-        if (source.has_up) rows.widen(source.up, at.up, across.up, count, up.values);
+      Offsets at = tile.origin;
+      at.advance(tiling.rows.strides, row, 0);
+      float* const values = real + row * tile.columns;
+      if (is_aligned) {
+        load_row(source, at, tiling.columns.strides, tile.columns, values);
+      } else {
+        load_amid_rotations(source, at, tiling.columns.strides, lead, tile.columns, values);
+      }
+    }
+  }
+
+  void load_row(const RealSource& source, Offsets at, const Offsets& across, int columns,
+                float* real) const {
+    const bool is_plain = source.activation == Activation::none && !hadamard.rotates();
+    const int part = is_plain ? columns : usual_tile;
+    TileFloats<usual_tile> up;
+    for (int column = 0; column < columns; column += part, at.advance(across, part, 0)) {
+      const int count = std::min(part, columns - column);
+      float* const values = real + column;
+      rows.widen(source.input, at.real, across.real, count, values);
+      if (source.has_up) rows.widen(source.up, at.up, across.up, count, up.values);
+      if (source.activation != Activation::none) {
         rows.activate(source.activation, values, source.has_up ? up.values : nullptr, count);
       }
+      if (hadamard.rotates()) rows.rotate(hadamard, values, count);
+    }
+  }
+
+  /// For a row that begins `lead` columns into a rotation or ends amid one, and so needs the rest.
+  void load_amid_rotations(const RealSource& source, Offsets at, const Offsets& across, int lead,
+                           int columns, float* real) const {
+    TileFloats<usual_tile> whole;
+    at.advance(across, -lead, 0);
+    for (int first = -lead; first < columns; first += usual_tile) {
+      const int count = std::min(usual_tile, columns - first);
+      load_row(source, at, across, round_up(count, hadamard.order), whole.values);
+      const int skipped = std::max(-first, 0);
+      std::copy(whole.values + skipped, whole.values + count, real + (first + skipped));
+      at.advance(across, usual_tile, 0);
     }
   }
 
@@ -204,7 +233,7 @@ void dequantize_tile(const DequantizeProblem& problem, const DequantizeRows& row
 void run_tiles(const QuantizeProblem& problem, const QuantizeRows& rows, int threads) {
   check_sequences(problem.layout());
   run_general_passes(problem, usual_tile, largest_tile, {},
-                     Quantizer{rows, size_of(problem.input_type), threads});
+                     Quantizer{rows, size_of(problem.input_type), threads, problem.hadamard});
 }
 
 void run_tiles(const QuantMaxProblem& problem, const QuantizeRows& rows, int threads) {
@@ -213,7 +242,7 @@ void run_tiles(const QuantMaxProblem& problem, const QuantizeRows& rows, int thr
   const Scaling multiply{
       .step = ScaleStep::multiply, .scales = &running, .multiplier = problem.scalars.multiplier};
   run_general_passes(problem, usual_tile, largest_tile, multiply,
-                     Quantizer{rows, size_of(problem.input_type), threads});
+                     Quantizer{rows, size_of(problem.input_type), threads, problem.hadamard});
   problem.scalars.end(&running);
 }
 

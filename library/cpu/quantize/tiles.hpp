@@ -27,6 +27,7 @@ struct QuantizeRows {
   void (*widen)(const void* from, std::int64_t offset, std::int64_t stride, int count, float* to);
   /// `up` may be null.
   void (*activate)(Activation, float* values, const float* up, int count);
+  void (*rotate)(Hadamard, float* values, int count);
   void (*raise_maxima)(const float* values, int count, int block, float* maxima);
   void (*encode)(const EncodeRow&, CastOptions);
 };

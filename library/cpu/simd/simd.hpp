@@ -8,7 +8,8 @@
 
 #define HWY_COMPILE_ONLY_STATIC
 #define HWY_DISABLE_PCLMUL_AES
-#if defined(QK_TARGET_AVX512) || defined(QK_TARGET_VNNI) || defined(QK_TARGET_AMX)
+#if defined(QK_TARGET_AVX512) || defined(QK_TARGET_VNNI) || defined(QK_TARGET_AVX512BF16) || \
+    defined(QK_TARGET_AMX)
 #define HWY_BASELINE_TARGETS HWY_AVX3
 #elif defined(QK_TARGET_AVX2)
 #define HWY_BASELINE_TARGETS HWY_AVX2

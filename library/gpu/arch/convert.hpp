@@ -154,11 +154,6 @@ QK_DEVICE std::uint32_t pack_native_fp8(float a, float b, float c, float d) {
   return word;
 }
 
-template <class T>
-QK_DEVICE std::uint32_t pack_native_fp8_in_range(float a, float b, float c, float d) {
-  return pack_native_fp8<T>(a, b, c, d);
-}
-
 /// 0xFF in each byte whose top bit is set, and 0 in the others.
 QK_DEVICE std::uint32_t byte_masks(std::uint32_t word) {
   asm("prmt.b32 %0, %0, 0, 0xBA98;" : "+r"(word));
@@ -284,16 +279,6 @@ QK_DEVICE std::uint32_t pack(float a, float b, float c, float d) {
 #endif
   } else {
     return conversion::pack_fp8_in_software<T>(a, b, c, d);
-  }
-}
-
-/// Cheaper on AMD, for values that need no saturation. NaN becomes any of the format's NaNs.
-template <class T>
-QK_DEVICE std::uint32_t pack_in_range(float a, float b, float c, float d) {
-  if constexpr (is_native_fp8<T>) {
-    return conversion::pack_native_fp8_in_range<T>(a, b, c, d);
-  } else {
-    return pack<T>(a, b, c, d);
   }
 }
 

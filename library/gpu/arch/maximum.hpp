@@ -1,4 +1,4 @@
-// Maxima of unsigned integers: within a word, and across a wave or a block.
+// Maxima: of two floats, and of unsigned integers within a word, and across a wave or a block.
 #pragma once
 
 #include <cstdint>
@@ -6,6 +6,18 @@
 #include "gpu/arch/thread.hpp"
 
 namespace quantkernels::gpu::inline arch {
+
+/// Unlike `fmaxf` and `fminf`, these keep a NaN.
+QK_DEVICE float max_or_nan(float a, float b) {
+#if defined(QK_HIP)
+  return a < b || __builtin_isnan(b) ? b : a;
+#else
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#endif
+}
+
+QK_DEVICE float min_or_nan(float a, float b) { return -max_or_nan(-a, -b); }
 
 QK_DEVICE std::uint32_t larger(std::uint32_t a, std::uint32_t b) { return a > b ? a : b; }
 

@@ -12,11 +12,22 @@ struct alignas(4 * count) Words {
   std::uint32_t at[count];
 };
 
+/// A pointer that has been through LDS would be read with flat loads, which LDS's waits count too.
+template <class T>
+QK_DEVICE auto* as_global(const T* pointer) {
+#if defined(__AMDGCN__)
+  return (const __attribute__((address_space(1))) T*)pointer;
+#else
+  return pointer;
+#endif
+}
+
 /// Reads 16 aligned bytes past L1, which then keeps what is reused.
 QK_DEVICE Words<4> load_once(const void* from) {
 #if defined(QK_HIP)
   using Vector = std::uint32_t __attribute__((ext_vector_type(4)));
-  return detail::bit_cast<Words<4>>(__builtin_nontemporal_load(static_cast<const Vector*>(from)));
+  return detail::bit_cast<Words<4>>(
+      __builtin_nontemporal_load(as_global(static_cast<const Vector*>(from))));
 #else
   Words<4> words;
   asm volatile("ld.global.cg.v4.u32 {%0, %1, %2, %3}, [%4];"
@@ -92,6 +103,15 @@ QK_DEVICE void raise_shared(std::uint32_t& place, std::uint32_t value) {
   __hip_atomic_fetch_max(&place, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_WORKGROUP);
 #else
   atomicMax(&place, value);
+#endif
+}
+
+/// An atomic count in shared memory.
+QK_DEVICE void increment_shared(int& count) {
+#if defined(QK_HIP)
+  __hip_atomic_fetch_add(&count, 1, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_WORKGROUP);
+#else
+  atomicAdd(&count, 1);
 #endif
 }
 

@@ -1,5 +1,6 @@
 #include "gpu/arch/runtime.hpp"
 
+#include "formats/built_types.hpp"
 #include "generated/targets.hpp"
 #include "gpu/arch/vendor.hpp"
 
@@ -55,11 +56,12 @@ DeviceProperties examine(int index) {
                           .name = properties.name,
                           .targets = {target_of(properties)},
                           .compute_units = properties.multiProcessorCount};
-  for (const ServedDevice& served : targets::served_devices) {
-    if (served.name != target_of(properties)) continue;
-    device.targets = {std::string(served.target)};
-    device.model = served.model;
+  const auto is_built = [](std::string_view target) { return lists(QK_GPU_TARGETS, target); };
+  if (const auto* served = find_served(targets::served_devices, target_of(properties), is_built)) {
+    device.targets = {std::string(served->target)};
+    device.model = served->model;
   }
+  device.model.l2_bytes = properties.l2CacheSize;
   const double dram_rate = dram_rate_of(properties, index);
   if (dram_rate > 0) device.model.dram_rate = dram_rate / device.compute_units;
   return device;

@@ -50,6 +50,11 @@ QK_DEVICE T shuffle_xor(T value, int mask) {
   return detail::bit_cast<T>(__builtin_amdgcn_ds_bpermute(address, detail::bit_cast<int>(value)));
 }
 
+template <class T>
+QK_DEVICE T shuffle_from(T value, int lane) {
+  return detail::bit_cast<T>(__builtin_amdgcn_ds_bpermute(lane * 4, detail::bit_cast<int>(value)));
+}
+
 /// The compiler does not move an annotation, nor what follows from it, out of a loop.
 QK_DEVICE int unhoisted_thread_index() {
   const int index = __builtin_annotation(thread_index(), "unhoisted");
@@ -77,6 +82,11 @@ QK_DEVICE void block_barrier() { __syncthreads(); }
 template <class T>
 QK_DEVICE T shuffle_xor(T value, int mask) {
   return __shfl_xor_sync(0xFFFFFFFFU, value, mask);
+}
+
+template <class T>
+QK_DEVICE T shuffle_from(T value, int lane) {
+  return __shfl_sync(0xFFFFFFFFU, value, lane);
 }
 
 /// What follows from this index is computed where it is used, and not kept in registers across a

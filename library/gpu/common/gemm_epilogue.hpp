@@ -18,10 +18,25 @@ QK_DEVICE bool scales_in_epilogue(const GemmProblem& problem) {
   return problem.k > 0 && !scales_vary_along_k(problem.scale_mode);
 }
 
+QK_DEVICE bool has_byte_scales(DType type) { return type == DType::e8m0 || type == DType::e4m3; }
+
+QK_DEVICE int bytes_of_scale(DType type) {
+  return type == DType::fp32 ? 4 : has_byte_scales(type) ? 1 : 2;
+}
+
+/// A scale of 16 bits or 8.
+QK_DEVICE float widen_scale(std::uint32_t bits, DType type) {
+  if (type == DType::bf16) return widen(Bf16{static_cast<std::uint16_t>(bits)});
+  if (type == DType::fp16) return widen(Fp16{static_cast<std::uint16_t>(bits)});
+  const auto byte = static_cast<std::uint8_t>(bits);
+  return type == DType::e8m0 ? widen(E8M0{byte}) : widen(E4M3{byte});
+}
+
 QK_DEVICE float load_scale(const void* scales, std::int64_t index, DType type) {
   if (type == DType::fp32) return static_cast<const float*>(scales)[index];
-  const std::uint16_t bits = static_cast<const std::uint16_t*>(scales)[index];
-  return type == DType::bf16 ? widen(Bf16{bits}) : widen(Fp16{bits});
+  return widen_scale(has_byte_scales(type) ? static_cast<const std::uint8_t*>(scales)[index]
+                                           : static_cast<const std::uint16_t*>(scales)[index],
+                     type);
 }
 
 QK_DEVICE float load_row_scale(const GemmProblem& problem, int group, int row) {
@@ -91,7 +106,7 @@ QK_DEVICE Vector<float, count> load_column_scales(const GemmProblem& problem, in
   } else if (scales.type == DType::fp32) {
     fill(DType::fp32);
   } else {
-    fill(scales.type == DType::bf16 ? DType::bf16 : DType::fp16);
+    fill(scales.type);
   }
   return loaded;
 }

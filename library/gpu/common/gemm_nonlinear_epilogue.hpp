@@ -1,17 +1,18 @@
-// The kernel that activates, gates or quantises a GEMM's sums, and adds those of split-K on the
-// way. It is a kernel of its own because a block of 128 gated results spans up to four of the
-// GEMM's tiles, and so that no main loop pays for it in registers or code.
+// The kernel that activates, gates or quantises the sums that a GEMM's main kernel left in the
+// workspace, and adds those of split-K on the way.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <type_traits>
 
 #include "formats/chosen_type.hpp"
 #include "formats/scales.hpp"
 #include "gpu/arch/maximum.hpp"
-#include "gpu/common/activate.hpp"
 #include "gpu/common/gemm_tiles.hpp"
+#include "gpu/common/sigmoid_activation.hpp"
 #include "gpu/common/split_k.hpp"
+#include "numerics/activations.hpp"
 #include "problem/gemm.hpp"
 
 namespace quantkernels::gpu::inline common {
@@ -21,8 +22,16 @@ struct NonlinearEpilogue {
   static constexpr int threads = 128;
   static constexpr int width = 4;  ///< A lane's adjacent columns.
   static constexpr int row_lanes = gemm_scale_block / width;
-  using Schedule = TileSchedule<32, gemm_scale_block, false>;
+  static constexpr int rows = 32;
+  using Schedule = TileSchedule<rows, gemm_scale_block, false>;
   using Values = float[width];
+
+  /// With the sums' way to memory and back. A block waits for each few of its rows in turn.
+  static double microseconds(const GemmProblem& problem, const DeviceProperties& device) {
+    const int turns = ceil_div(std::min(problem.m, rows), threads / row_lanes);
+    const double bytes = static_cast<double>(partial_sums_bytes<float>(problem, 1));
+    return device.model.launch_time + turns + 2 * bytes / device.dram_rate();
+  }
 
   GemmProblem problem;
   Matrices sums;  ///< The first split's.
@@ -83,13 +92,15 @@ QK_DEVICE void deinterleave(NonlinearEpilogue::Values& gate, NonlinearEpilogue::
   QK_UNROLL for (int i = 0; i < width; ++i) gate[i] = both[2 * i], up[i] = both[2 * i + 1];
 }
 
+/// With the same bits as a main kernel that does this itself.
 QK_DEVICE void activate_gated(Activation activation, NonlinearEpilogue::Values& values,
                               const NonlinearEpilogue::Values& up) {
-  activate(activation, values);
+  if (activation == Activation::none) return;
+  const SigmoidActivation of_sigmoid(activation);
   QK_UNROLL for (int i = 0; i < NonlinearEpilogue::width; ++i) {
-    values[i] = activation == Activation::clamped_swiglu
-                    ? Activations<ScalarMath>::clamped_swiglu(values[i], up[i])
-                    : values[i] * up[i];
+    values[i] = activation == Activation::gelu
+                    ? Activations<ScalarMath>::apply<Activation::gelu>(values[i]) * up[i]
+                    : of_sigmoid(values[i], up[i]);
   }
 }
 
@@ -174,8 +185,11 @@ template <class Target, class Sum>
 void run_nonlinear_epilogue(const GemmProblem& problem, int splits, const Launch& call) {
   GemmProblem of_out = problem;
   of_out.n = problem.out_columns();
-  NonlinearEpilogue epilogue{
-      problem, partial_sums_of<Sum>(problem, call).out, splits, {of_out, 1, problem.k}, 0};
+  NonlinearEpilogue epilogue{problem,
+                             partial_sums_of<Sum>(problem, call.workspace).out,
+                             splits,
+                             {of_out, 1, problem.k},
+                             0};
   launch_blocks<Target, nonlinear_epilogue_kernel<Target, Sum>>(
       epilogue.schedule.blocks(), NonlinearEpilogue::threads, call, epilogue);
 }

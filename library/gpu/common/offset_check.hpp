@@ -9,8 +9,8 @@
 #include "gpu/arch/maximum.hpp"
 #include "gpu/common/nan.hpp"
 #include "gpu/common/pdl.hpp"
-#include "problem/attention_tensors.hpp"
 #include "problem/gemm.hpp"
+#include "problem/indices.hpp"
 
 namespace quantkernels::gpu::inline common {
 
@@ -65,6 +65,15 @@ struct MarkedResult {
     }
     store_nan(data, place, type);
   }
+
+  /// A thread's part of all the elements.
+  QK_DEVICE void mark_share(int blocks, int threads) const {
+#pragma unroll 1
+    for (std::int64_t index = block_index() * threads + thread_index(); index < elements;
+         index += std::int64_t{blocks} * threads) {
+      mark(index);
+    }
+  }
 };
 
 struct OffsetCheck {
@@ -87,11 +96,7 @@ __global__ void __launch_bounds__(OffsetCheck::threads)
   }
   if (largest_in_block<Target::wave_size>(is_broken ? 1 : 0, check.threads) == 0) return;
   if (thread_index() == 0) check.flag.raise(check.rules.error);
-#pragma unroll 1
-  for (std::int64_t index = block_index() * check.threads + thread_index();
-       index < check.result.elements; index += check.blocks * check.threads) {
-    check.result.mark(index);
-  }
+  check.result.mark_share(check.blocks, check.threads);
 }
 
 template <class Target>
@@ -106,7 +111,7 @@ template <class Target>
 void report_bad_groups(const GemmProblem& problem, const Launch& call) {
   if (!problem.groups_differ()) return;
   const bool has_counts = problem.has_row_counts;
-  const OffsetRules rules{.offsets = {problem.group_rows, 1, 0, problem.group_rows_type},
+  const OffsetRules rules{.offsets = problem.group_rows,
                           .count = problem.groups + (has_counts ? 0 : 1),
                           .limit = problem.m,
                           .error = IndexError::group,

@@ -97,13 +97,16 @@ std::size_t partial_sums_bytes(const GemmProblem& problem, int splits) {
 
 /// The problem that writes those sums.
 template <class Sum>
-GemmProblem partial_sums_of(GemmProblem problem, const Launch& call) {
+GemmProblem partial_sums_of(GemmProblem problem, void* workspace) {
   const std::int64_t group_stride =
       problem.has_group_offsets ? 0 : std::int64_t{problem.m} * problem.n;
-  problem.out = {call.workspace, group_stride, problem.n, 1};
+  problem.out = {workspace, group_stride, problem.n, 1};
   problem.out_type = dtype_of<Sum>;
   problem.bias_type = DType::none;
   problem.accumulate = false;
+  problem.activation = Activation::none;
+  problem.gate = GateLayout::none;
+  problem.out_scales = {};
   if (!scales_vary_along_k(problem.scale_mode)) problem.a_scales = problem.b_scales = {};
   return problem;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 
 #include "gpu/common/pdl.hpp"
 #include "gpu/common/split_kv.hpp"
@@ -24,6 +25,16 @@ struct PartialResult {
     QK_UNROLL for (int j = 0; j < OutputVector::size; ++j) {
       values.at[j] = __builtin_fmaf(values.at[j], decay, other_decay * unit * other.values.at[j]);
     }
+  }
+
+  /// By a mask, since the compiler would move the loads behind a branch, one after another.
+  QK_DEVICE void clear_unless(bool is_kept) {
+    const auto apply = [mask = is_kept ? ~0U : 0U](float& number) {
+      number = detail::bit_cast<float>(detail::bit_cast<std::uint32_t>(number) & mask);
+    };
+    apply(softmax.row.sum);
+    apply(softmax.exact_sum);
+    QK_UNROLL for (float& value : values.at) apply(value);
   }
 
   /// The whole wave calls it.
@@ -80,10 +91,9 @@ __global__ void __launch_bounds__(threads, spread)
       QK_UNROLL for (int i = 0; i < loads_at_once; ++i) {
         const auto from = place.start_of(std::min(partition + i * lanes, partitions - 1)) + row;
         loaded[i] = {workspace.softmax(from), workspace.output(from)[column / OutputVector::size]};
+        loaded[i].clear_unless(partition + i * lanes < partitions);
       }
-      QK_UNROLL for (int i = 0; i < loads_at_once; ++i) {
-        if (partition + i * lanes < partitions) merged.add(loaded[i], loaded[i].softmax.row.sum);
-      }
+      QK_UNROLL for (const PartialResult& each : loaded) merged.add(each, each.softmax.row.sum);
     }
 #pragma unroll 1
     for (int mask = 1; mask < lanes; mask *= 2) merged.add_lane(mask);

@@ -26,6 +26,10 @@ inline float exponent_of(float scale) {
   return __builtin_bit_cast(float, __builtin_bit_cast(unsigned, scale) & 0x7F800000U);
 }
 
+inline F32x2 fp4_values_of(unsigned word, int byte) {
+  return {fp4_value(word >> 8 * byte), fp4_value(word >> (8 * byte + 4))};
+}
+
 inline _Float16 toward_zero(float value) {
   const auto nearest = static_cast<_Float16>(value);
   if (!(__builtin_fabsf(nearest) > __builtin_fabsf(value))) return nearest;
@@ -60,6 +64,15 @@ inline namespace builtins {
 QK_CONVERSIONS(fp8)
 QK_CONVERSIONS(bf8)
 #undef QK_CONVERSIONS
+
+inline F16x2 __builtin_amdgcn_cvt_scalef32_pk_f16_fp4(unsigned word, float scale, int byte) {
+  return __builtin_convertvector(fp4_values_of(word, byte) * exponent_of(scale), F16x2);
+}
+
+inline Bf16x2 __builtin_amdgcn_cvt_scalef32_pk_bf16_fp4(unsigned word, float scale, int byte) {
+  const auto bits = __builtin_bit_cast(I16x4, fp4_values_of(word, byte) * exponent_of(scale));
+  return __builtin_bit_cast(Bf16x2, I16x2{bits[1], bits[3]});
+}
 
 inline F16x2 __builtin_amdgcn_cvt_pkrtz(float a, float b) {
   return {toward_zero(a), toward_zero(b)};

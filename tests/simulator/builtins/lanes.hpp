@@ -31,8 +31,16 @@ inline void __builtin_amdgcn_s_barrier() { wait_at_barrier(); }
 /// Simulated lanes are not in lockstep, so an exchange through LDS within a wave needs this.
 inline void __builtin_amdgcn_wave_barrier() { exchange(0); }
 
-/// A hint to the compiler's scheduler.
+/// Hints to the compiler's scheduler, and to the sequencer.
 inline void __builtin_amdgcn_sched_barrier(int /*mask*/) {}
+inline void __builtin_amdgcn_s_setprio(int /*priority*/) {}
+
+inline std::uint64_t __builtin_amdgcn_ballot_w64(bool condition) {
+  const Exchanged& wave = exchange(bits_of(condition));
+  std::uint64_t lanes = 0;
+  for (int lane = 0; lane < chip().wave_size; ++lane) lanes |= wave.values[lane] << lane;
+  return lanes;
+}
 
 inline int __builtin_amdgcn_ds_bpermute(int address, int value) {
   return held_by<int>(exchange(bits_of(value)), address >> 2 & (chip().wave_size - 1));

@@ -1,4 +1,5 @@
-// MFMA and WMMA: every dense, single-block form of 8 bits or more that sums in 32 bits or more.
+// MFMA and WMMA: every dense, single-block form of 8 bits or more that sums in 32 bits or more, and
+// gfx950's block-scaled forms with 4 bits too.
 #pragma once
 
 #include <cstdint>
@@ -16,16 +17,12 @@ Sums multiplied(Format a_format, const Operand& a, Format b_format, const Operan
 }
 
 inline Format f8f6f4_format(int selector) {
-  if (selector > 1) fault("6-bit and 4-bit operands are not modelled");
-  return selector == 0 ? Format::fp8 : Format::bf8;
+  if (selector == 2 || selector == 3) fault("6-bit operands are not modelled");
+  return selector == 0 ? Format::fp8 : selector == 1 ? Format::bf8 : Format::fp4;
 }
 
-/// With two zeros the compiler takes the instruction that has no scales.
-inline void require_unit_scales(int a_byte, int a_scales, int b_byte, int b_scales) {
-  const auto is_one = [](int byte, int scales) { return (scales >> 8 * byte & 0xFF) == 127; };
-  if ((a_scales != 0 || b_scales != 0) && !(is_one(a_byte, a_scales) && is_one(b_byte, b_scales))) {
-    fault("MX scales are not modelled");
-  }
+inline std::uint8_t byte_of(int word, int byte) {
+  return static_cast<std::uint8_t>(word >> 8 * byte);
 }
 
 inline namespace builtins {
@@ -37,12 +34,28 @@ inline namespace builtins {
     return multiplied<shape>(Format::a_format, a, Format::b_format, b, c);                   \
   }
 
-#define QK_SCALED_MFMA(name, shape, Sums)                                                \
-  inline Sums __builtin_amdgcn_mfma_scale_##name(I32x8 a, I32x8 b, Sums c, int a_format, \
-                                                 int b_format, int a_byte, int a_scales, \
-                                                 int b_byte, int b_scales) {             \
-    require_unit_scales(a_byte, a_scales, b_byte, b_scales);                             \
-    return multiplied<shape>(f8f6f4_format(a_format), a, f8f6f4_format(b_format), b, c); \
+// The second overload is for scales that are the constant 0, as opposed to a 0 at run time. With
+// those the compiler takes the instruction that has no scales.
+#define QK_SCALED_MFMA(name, shape, Sums)                                                    \
+  inline Sums __builtin_amdgcn_mfma_scale_##name(I32x8 a, I32x8 b, Sums c, int a_format,     \
+                                                 int b_format, int a_byte, int a_scales,     \
+                                                 int b_byte, int b_scales) {                 \
+    MatrixOperands operands{&a,                                                              \
+                            &b,                                                              \
+                            &c,                                                              \
+                            f8f6f4_format(a_format),                                         \
+                            f8f6f4_format(b_format),                                         \
+                            byte_of(a_scales, a_byte),                                       \
+                            byte_of(b_scales, b_byte)};                                      \
+    issue(multiply_scaled<shape>, &operands);                                                \
+    return c;                                                                                \
+  }                                                                                          \
+  inline Sums __builtin_amdgcn_mfma_scale_##name(I32x8 a, I32x8 b, Sums c, int a_format,     \
+                                                 int b_format, int /*a_byte*/, int a_scales, \
+                                                 int /*b_byte*/, int b_scales)               \
+      __attribute__((enable_if(a_scales == 0 && b_scales == 0, "no scales"))) {              \
+    if (a_format > 1 || b_format > 1) fault("only FP8 is modelled without scales");          \
+    return multiplied<shape>(f8f6f4_format(a_format), a, f8f6f4_format(b_format), b, c);     \
   }
 
 #define QK_WMMA(name, shape, a_format, b_format, Operand)                                 \
@@ -90,8 +103,11 @@ QK_MFMA(f32_16x16x32_bf16, mfma(16, 32), bf16, bf16, Bf16x8, F32x4)
 QK_MFMA(f32_32x32x16_bf16, mfma(32, 16), bf16, bf16, Bf16x8, F32x16)
 QK_MFMA(i32_16x16x64_i8, mfma(16, 64), i8, i8, I32x4, I32x4)
 QK_MFMA(i32_32x32x32_i8, mfma(32, 32), i8, i8, I32x4, I32x16)
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wgcc-compat"
 QK_SCALED_MFMA(f32_16x16x128_f8f6f4, mfma(16, 128), F32x4)
 QK_SCALED_MFMA(f32_32x32x64_f8f6f4, mfma(32, 64), F32x16)
+#pragma clang diagnostic pop
 
 QK_WMMA(f16_w32, wmma_gfx11, f16, f16, F16x16)
 QK_WMMA(bf16_w32, wmma_gfx11, bf16, bf16, I16x16)

@@ -9,6 +9,7 @@
 #include <memory>
 #include <mutex>
 #include <sstream>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -88,6 +89,13 @@ thread_local std::string last_reason;
 }  // namespace
 
 const Chip& current_chip() { return *machine().gpus.at(current_device); }
+
+bool loader_reaches_current_chip() {
+  static const char* loader = std::getenv("QK_SIMULATED_LOADER");  // NOLINT(concurrency-mt-unsafe)
+  if (loader == nullptr || std::string_view(loader) != "strict") return true;
+  const auto& gpus = machine().gpus;
+  return std::count(gpus.begin(), gpus.begin() + current_device, &current_chip()) == current_device;
+}
 
 hipError_t fail(hipError_t error, std::string why) {
   last_reason = std::move(why);

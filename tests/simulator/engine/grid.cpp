@@ -44,6 +44,9 @@ hipError_t check_launch(const Dispatch& dispatch) {
     return fail(hipErrorNoBinaryForGpu, std::string("a kernel for ") + dispatch.kernel->target +
                                             " cannot run on " + target);
   }
+  if (!loader_reaches_current_chip()) {
+    return fail(hipErrorNoBinaryForGpu, "no kernel image is available");
+  }
   const std::uint64_t threads = std::uint64_t{dispatch.blocks} * dispatch.threads;
   if (threads == 0 || threads > UINT32_MAX || dispatch.threads > max_threads ||
       dispatch.dynamic_lds_bytes > dispatch.chip->lds_bytes) {

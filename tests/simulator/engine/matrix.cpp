@@ -1,5 +1,6 @@
 #include "engine/matrix.hpp"
 
+#include <cmath>
 #include <cstring>
 #include <type_traits>
 
@@ -103,16 +104,38 @@ void add_to_sums(WaveOperands wave, const Real (&columns)[shape.size][shape.size
   }
 }
 
+void require_whole_wave(WaveOperands wave, int lanes) {
+  if (chip().wave_size != lanes) fault("the matrix instruction is for another wave size");
+  for (int lane = 0; lane < lanes; ++lane) {
+    if (wave[lane] == nullptr) fault("a matrix instruction needs every lane of the wave");
+  }
+}
+
+constexpr int mx_block = 32;
+
+/// Unlike FP8's, a lane's 4-bit elements are one whole block, with the low nibbles first.
+template <Shape shape>
+void collect_f8f6f4(WaveOperands wave, Side side, Format format,
+                    float (&rows)[shape.size][shape.depth]) {
+  if (format != Format::fp4) return collect<shape>(wave, side, format, rows);
+  for (int lane = 0; lane < shape.lanes; ++lane) {
+    const auto* bytes = static_cast<const std::uint8_t*>(operands_of(wave, lane).*side);
+    for (int element = 0; element < mx_block; ++element) {
+      rows[lane % shape.size][position(shape, mx_block, lane, element)] =
+          fp4_value(bytes[element / 2] >> element % 2 * 4);
+    }
+  }
+}
+
+double e8m0_value(std::uint8_t code) { return code == 255 ? NAN : std::ldexp(1.0, code - 127); }
+
 }  // namespace
 
 template <Shape shape>
 void multiply(WaveOperands wave) {
   using Real = std::conditional_t<shape.lanes == 64 && shape.sum_run == 1, double, float>;
   using Column = Vector<Real, shape.size>;
-  if (chip().wave_size != shape.lanes) fault("the matrix instruction is for another wave size");
-  for (int lane = 0; lane < shape.lanes; ++lane) {
-    if (wave[lane] == nullptr) fault("a matrix instruction needs every lane of the wave");
-  }
+  require_whole_wave(wave, shape.lanes);
 
   const MatrixOperands& first = operands_of(wave, 0);
   Real a[shape.size][shape.depth];
@@ -142,6 +165,41 @@ void multiply(WaveOperands wave) {
     add_to_sums<shape, Real>(wave, product);
   }
 }
+
+template <Shape shape>
+void multiply_scaled(WaveOperands wave) {
+  require_whole_wave(wave, shape.lanes);
+  float a[shape.size][shape.depth];
+  float b[shape.size][shape.depth];
+  collect_f8f6f4<shape>(wave, &MatrixOperands::a, operands_of(wave, 0).a_format, a);
+  collect_f8f6f4<shape>(wave, &MatrixOperands::b, operands_of(wave, 0).b_format, b);
+  double a_scales[shape.lanes];
+  double b_scales[shape.lanes];
+  for (int lane = 0; lane < shape.lanes; ++lane) {
+    a_scales[lane] = e8m0_value(operands_of(wave, lane).a_scale);
+    b_scales[lane] = e8m0_value(operands_of(wave, lane).b_scale);
+  }
+
+  // The hardware adds the scales' exponents, so neither overflows alone.
+  double product[shape.size][shape.size] = {};
+  for (int block = 0; block < shape.depth / mx_block; ++block) {
+    for (int column = 0; column < shape.size; ++column) {
+      for (int row = 0; row < shape.size; ++row) {
+        float sum = 0;
+#pragma clang loop vectorize(enable)
+        for (int k = block * mx_block; k < (block + 1) * mx_block; ++k) {
+          sum += a[row][k] * b[column][k];
+        }
+        product[column][row] +=
+            sum * a_scales[block * shape.size + row] * b_scales[block * shape.size + column];
+      }
+    }
+  }
+  add_to_sums<shape, float>(wave, product);
+}
+
+template void multiply_scaled<mfma(16, 128)>(WaveOperands);
+template void multiply_scaled<mfma(32, 64)>(WaveOperands);
 
 template void multiply<mfma(16, 4)>(WaveOperands);
 template void multiply<mfma(16, 8)>(WaveOperands);

@@ -1,6 +1,8 @@
 // A matrix instruction, D = A B + C, run once for the whole wave.
 #pragma once
 
+#include <cstdint>
+
 #include "engine/kernel.hpp"
 #include "engine/numbers.hpp"
 
@@ -33,11 +35,19 @@ struct MatrixOperands {
   void* sums;
   Format a_format;
   Format b_format;
+  /// e8m0 codes for the lane's row of A and column of B. Each group of lanes has those of one
+  /// block.
+  std::uint8_t a_scale = 127;
+  std::uint8_t b_scale = 127;
 };
 
 /// matrix.cpp lists the shapes that exist.
 template <Shape shape>
 void multiply(WaveOperands wave);
+
+/// gfx950's f8f6f4 instructions with MX scales.
+template <Shape shape>
+void multiply_scaled(WaveOperands wave);
 
 }  // namespace simulator
 #pragma GCC visibility pop

@@ -33,6 +33,7 @@ struct hipDeviceProp_t {
   char name[256];
   char gcnArchName[256];
   int multiProcessorCount;
+  int l2CacheSize = 0;
 };
 
 const char* hipGetErrorString(hipError_t error);

@@ -3,23 +3,13 @@
 
 #include <cstdint>
 
+#include "gpu/hopper/async/cluster.hpp"
 #include "gpu/hopper/async/warp.hpp"
 
 namespace quantkernels::gpu::hopper::inline async {
 
 /// Orders this thread's shared memory accesses before those of wgmma and TMA.
 QK_DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-
-/// Shows the cluster the barriers that this thread has initialised, when it next arrives.
-QK_DEVICE void publish_barriers() {
-  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-}
-
-/// It orders no other writes, which would take a slow fence.
-QK_DEVICE void arrive_at_cluster() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
-
-/// Until every thread of the cluster has arrived.
-QK_DEVICE void wait_for_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
 /// The hardware's numbered barriers. 0 is the whole block's.
 enum NamedBarrier : std::uint8_t {
@@ -81,17 +71,6 @@ class Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
   }
 
-  /// `count` times at this barrier's twin in a block of the cluster. A branch in place of
-  /// `arrives` would make ptxas doubt that what follows is uniform.
-  QK_DEVICE void arrive_in(int block, int count, bool arrives = true) {
-    asm volatile(
-        "{ .reg .b32 twin; .reg .pred arrives; setp.ne.u32 arrives, %3, 0;\n"
-        "mapa.shared::cluster.u32 twin, %0, %1;\n"
-        "@arrives mbarrier.arrive.shared::cluster.b64 _, [twin], %2; }" ::"r"(address()),
-        "r"(block), "r"(count), "r"(arrives ? 1 : 0)
-        : "memory");
-  }
-
   /// Once this thread's calls to `copy_word` so far have landed.
   QK_DEVICE void arrive_after_words() {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address())
@@ -114,6 +93,16 @@ class Barrier {
     }
   }
 
+  /// The same at this barrier's twin in each of `peers`.
+  QK_DEVICE void arrive_as_warp(Peers peers) {
+    __syncwarp();
+    if constexpr (arrivals_per_warp > 1) {
+      for (int peer = 0; peer < peers.count; ++peer) arrive_in(peers.rank_of(peer), true);
+    } else {
+      arrive_in(peers.rank_of(lane_index()), lane_index() < peers.count);
+    }
+  }
+
   QK_DEVICE void wait(std::uint32_t parity) {
     asm volatile(
         "{ .reg .pred done;\n"
@@ -126,6 +115,15 @@ class Barrier {
   QK_DEVICE std::uint32_t address() { return shared_address(&state_); }
 
  private:
+  /// A branch in place of `arrives` would make ptxas doubt that what follows is uniform.
+  QK_DEVICE void arrive_in(int rank, bool arrives) {
+    asm volatile(
+        "{ .reg .pred arrives; setp.ne.u32 arrives, %1, 0;\n"
+        "@arrives mbarrier.arrive.shared::cluster.b64 _, [%0]; }" ::"r"(twin_of(address(), rank)),
+        "r"(arrives ? 1 : 0)
+        : "memory");
+  }
+
   std::uint64_t state_;
 };
 

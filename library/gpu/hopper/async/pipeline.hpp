@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "gpu/hopper/async/barriers.hpp"
 
@@ -29,37 +30,37 @@ template <int stages>
 struct StageBarriers {
   Barrier full[stages];
   Barrier empty[stages];
-
-  /// For a warp that stands for `warps`, and a stage that each of a cluster's `blocks` writes to.
-  QK_DEVICE void release_to(int blocks, int stage, int warps = 1) {
-    __syncwarp();
-    if constexpr (arrivals_per_warp > 1) {
-      for (int block = 0; block < blocks; ++block) empty[stage].arrive_in(block, warps);
-    } else {
-      empty[stage].arrive_in(lane_index(), warps, lane_index() < blocks);
-    }
-  }
 };
 
 /// The stages' contents lie apart, since tiles align to 1,024 bytes.
 template <int stages, class Producers, class Consumers>
 struct Pipeline : StageBarriers<stages> {
   /// With multicast, a stage is empty once the consumers of all `blocks` have released it.
-  QK_DEVICE void initialize(int blocks = 1) {
-    for (int stage = 0; stage < stages; ++stage) {
-      this->full[stage].initialize(Producers::arrivals);
-      this->empty[stage].initialize(blocks * Consumers::arrivals);
-    }
+  QK_DEVICE void initialize_stage(int stage, int blocks) {
+    this->full[stage].initialize(Producers::arrivals);
+    this->empty[stage].initialize(blocks * Consumers::arrivals);
+  }
+
+  QK_DEVICE void initialize() {
+    for (int stage = 0; stage < stages; ++stage) initialize_stage(stage, 1);
   }
 };
 
+/// How many of a pipeline's stages are in use, where only the host knows that.
+struct UsedStages {
+  int value;
+};
+
 /// A producer's or a consumer's position in a pipeline.
-template <int stages>
+template <int stages, class Used = std::integral_constant<int, stages>>
 class Cursor {
  public:
   /// After that many uses of the pipeline.
   QK_DEVICE explicit Cursor(StageBarriers<stages>& pipeline, unsigned uses = 0)
       : pipeline_(pipeline), stage_(static_cast<int>(uses % stages)), phase_(uses / stages & 1U) {}
+
+  QK_DEVICE Cursor(StageBarriers<stages>& pipeline, UsedStages used)
+      : pipeline_(pipeline), stage_(0), phase_(0), used_(used) {}
 
   QK_DEVICE int stage() const { return stage_; }
 
@@ -81,8 +82,11 @@ class Cursor {
   /// For a consumer's whole warp. Moves to the next stage.
   QK_DEVICE void release() { pipeline_.empty[advance()].arrive_as_warp(); }
 
-  /// The same for a stage that each of a cluster's `blocks` writes to.
-  QK_DEVICE void release_to(int blocks) { pipeline_.release_to(blocks, advance()); }
+  /// The same for a warp of which one thread is left.
+  QK_DEVICE void release_alone() { pipeline_.empty[advance()].arrive(); }
+
+  /// The same for a stage that each of `writers` multicasts to.
+  QK_DEVICE void release_to(Peers writers) { pipeline_.empty[advance()].arrive_as_warp(writers); }
 
   QK_DEVICE Cursor next() const {
     Cursor cursor = *this;
@@ -90,13 +94,13 @@ class Cursor {
     return cursor;
   }
 
-  /// For a consumer that releases through a second cursor, which lags.
+  /// For a stage that another cursor or another warp fills or releases.
   QK_DEVICE void skip() { advance(); }
 
  private:
   QK_DEVICE int advance() {
     const int stage = stage_;
-    stage_ = stage + 1 == stages ? 0 : stage + 1;
+    stage_ = stage + 1 == used_.value ? 0 : stage + 1;
     phase_ ^= stage_ == 0 ? 1U : 0U;
     return stage;
   }
@@ -104,6 +108,7 @@ class Cursor {
   StageBarriers<stages>& pipeline_;
   int stage_;
   std::uint32_t phase_;
+  [[no_unique_address]] Used used_;
 };
 
 /// How the scheduler's warp tells the others what to do. A work whose `length()` is 0 is the last.

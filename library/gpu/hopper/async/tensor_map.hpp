@@ -29,8 +29,6 @@ struct TmaTensor {
   void* data;
   int columns;
   std::array<OuterAxis, 3> outer;
-  /// It comes from DRAM, which serves 256 adjacent bytes better than 128.
-  bool is_streamed = false;
 
   Refusal check(int element_bytes) const {
     if (!is_aligned(data, tma_alignment)) {
@@ -77,8 +75,10 @@ inline void ensure_context() {
 }
 
 /// A map for `Tile`'s copies. What lies outside the tensor reads as 0 and is not written.
+/// A copy takes `rows` from each of `thirds` places along the last axis.
 template <class Tile>
-CUtensorMap make_tensor_map(const TmaTensor& tensor, unsigned rows = Tile::rows) {
+CUtensorMap make_tensor_map(const TmaTensor& tensor, unsigned rows = Tile::rows,
+                            unsigned thirds = 1) {
   std::array<cuuint64_t, 4> sizes{static_cast<cuuint64_t>(tensor.columns)};
   std::array<cuuint64_t, 3> strides{};
   for (std::size_t axis = 0; axis < strides.size(); ++axis) {
@@ -86,19 +86,18 @@ CUtensorMap make_tensor_map(const TmaTensor& tensor, unsigned rows = Tile::rows)
     sizes[axis + 1] = size;
     strides[axis] = size > 1 ? stride * sizeof(typename Tile::Element) : tma_alignment;
   }
-  const std::array<cuuint32_t, 4> box{Tile::panel_columns, rows, 1, 1};
+  const std::array<cuuint32_t, 4> box{Tile::panel_columns, rows, 1, thirds};
   const std::array<cuuint32_t, 4> steps{1, 1, 1, 1};
 
   static auto* const encode =
       driver_function<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
   ensure_context();
   CUtensorMap map;
-  const CUresult result = encode(
-      &map, tensor_map_type<typename Tile::Element>, sizes.size(), tensor.data, sizes.data(),
-      strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-      Tile::row_bytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
-      tensor.is_streamed ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const CUresult result =
+      encode(&map, tensor_map_type<typename Tile::Element>, sizes.size(), tensor.data, sizes.data(),
+             strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+             Tile::row_bytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
+             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (result != CUDA_SUCCESS) {
     throw Error(Status::device_error,
                 "failed to describe a tensor to the GPU: driver error " + std::to_string(result));

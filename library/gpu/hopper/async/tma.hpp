@@ -21,69 +21,75 @@ struct CachePolicy {
   std::uint64_t bits;
 };
 
-/// L2 drops the lines of a streamed tensor first.
-QK_DEVICE CachePolicy cache_policy(bool is_streamed) {
-  CachePolicy first{}, normal{};
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first.bits));
-  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal.bits));
-  return is_streamed ? first : normal;
+/// For a tensor that is read once: L2 drops its lines first. Give no policy otherwise, not even the
+/// normal one, since the loads of a GPC's blocks are merged only if they have none.
+QK_DEVICE CachePolicy evict_first() {
+  CachePolicy policy{};
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy.bits));
+  return policy;
 }
 
-/// `arrival` must expect the tile's bytes. A map with fewer rows fills them from `row`, which must
-/// begin at a multiple of 128 bytes.
+#define QK_TMA_LOAD(modifiers, operands, ...)                                                 \
+  asm volatile(                                                                               \
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes" modifiers \
+      " [%0], [%1, {%2, %3, %4, %5}], [%6]" operands ";" ::"r"(to),                           \
+      "l"(&map), "r"(corner.column), "r"(corner.row), "r"(corner.second), "r"(corner.third),  \
+      "r"(arrival.address())__VA_OPT__(, ) __VA_ARGS__                                        \
+      : "memory")
+
+/// Into one panel, at a shared address. `arrival` must expect its bytes.
+QK_DEVICE void tma_load(std::uint32_t to, const CUtensorMap& map, Corner corner, Barrier& arrival) {
+  QK_TMA_LOAD("", "");
+}
+
+QK_DEVICE void tma_load(std::uint32_t to, const CUtensorMap& map, Corner corner, Barrier& arrival,
+                        CachePolicy policy) {
+  QK_TMA_LOAD(".L2::cache_hint", ", %7", "l"(policy.bits));
+}
+
+/// The same for each block of the cluster that has its bit set in `blocks`. It signals each one's
+/// `arrival`.
+QK_DEVICE void tma_multicast(std::uint32_t to, std::uint16_t blocks, const CUtensorMap& map,
+                             Corner corner, Barrier& arrival) {
+  QK_TMA_LOAD(".multicast::cluster", ", %7", "h"(blocks));
+}
+
+QK_DEVICE void tma_multicast(std::uint32_t to, std::uint16_t blocks, const CUtensorMap& map,
+                             Corner corner, Barrier& arrival, CachePolicy policy) {
+  QK_TMA_LOAD(".multicast::cluster.L2::cache_hint", ", %7, %8", "h"(blocks), "l"(policy.bits));
+}
+
+#undef QK_TMA_LOAD
+
+/// A map with fewer rows than the tile fills them from `row`, which must begin at a multiple of 128
+/// bytes.
 template <bool is_streamed = false, class Tile>
 QK_DEVICE void tma_load(Tile& tile, const CUtensorMap& map, Corner corner, Barrier& arrival,
                         int row = 0) {
   static_assert(Tile::rows <= 256, "TMA's limit");
   QK_UNROLL for (int column = 0; column < Tile::columns; column += Tile::panel_columns) {
     const std::uint32_t to = shared_address(&tile) + Tile::offset_of(row, column);
-    asm volatile(
-        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        ".L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(to),
-        "l"(&map), "r"(corner.column + column), "r"(corner.row), "r"(corner.second),
-        "r"(corner.third), "r"(arrival.address()), "l"(cache_policy(is_streamed).bits)
-        : "memory");
+    const Corner from{corner.column + column, corner.row, corner.second, corner.third};
+    is_streamed ? tma_load(to, map, from, arrival, evict_first())
+                : tma_load(to, map, from, arrival);
   }
 }
 
-/// Loads the tile of each block of the cluster that has its bit set in `blocks`, and signals each
-/// one's `arrival`. With one bit, that must be this block's.
-template <class Tile>
-QK_DEVICE void tma_multicast(Tile& tile, std::uint16_t blocks, const CUtensorMap& map,
-                             Corner corner, Barrier& arrival, CachePolicy policy) {
-  static_assert(Tile::columns == Tile::panel_columns);
-  asm volatile(
-      "{ .reg .pred one, many; setp.eq.u32 one, %9, 1; setp.gt.u32 many, %9, 1;\n"
-      "@one cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      ".L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [%6], %8;\n"
-      "@many cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [%6], %7, %8; }" ::"r"(
-          shared_address(&tile)),
-      "l"(&map), "r"(corner.column), "r"(corner.row), "r"(corner.second), "r"(corner.third),
-      "r"(arrival.address()), "h"(blocks), "l"(policy.bits), "r"(__popc(blocks))
-      : "memory");
-}
-
-template <class Tile>
-QK_DEVICE void tma_store(const Tile& tile, const CUtensorMap& map, Corner corner) {
-  static_assert(Tile::columns == Tile::panel_columns);
+/// From one panel, at a shared address.
+QK_DEVICE void tma_store(std::uint32_t from, const CUtensorMap& map, Corner corner) {
   asm volatile(
       "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group"
       " [%0, {%1, %2, %3, %4}], [%5];" ::"l"(&map),
-      "r"(corner.column), "r"(corner.row), "r"(corner.second), "r"(corner.third),
-      "r"(shared_address(&tile))
+      "r"(corner.column), "r"(corner.row), "r"(corner.second), "r"(corner.third), "r"(from)
       : "memory");
 }
 
 /// A store that adds to what is there.
-template <class Tile>
-QK_DEVICE void tma_reduce_add(const Tile& tile, const CUtensorMap& map, Corner corner) {
-  static_assert(Tile::columns == Tile::panel_columns);
+QK_DEVICE void tma_reduce_add(std::uint32_t from, const CUtensorMap& map, Corner corner) {
   asm volatile(
       "cp.reduce.async.bulk.tensor.4d.global.shared::cta.add.bulk_group"
       " [%0, {%1, %2, %3, %4}], [%5];" ::"l"(&map),
-      "r"(corner.column), "r"(corner.row), "r"(corner.second), "r"(corner.third),
-      "r"(shared_address(&tile))
+      "r"(corner.column), "r"(corner.row), "r"(corner.second), "r"(corner.third), "r"(from)
       : "memory");
 }
 

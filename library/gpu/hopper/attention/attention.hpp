@@ -66,6 +66,7 @@ class Attention {
     if (Shape::is_fast && !problem.fast_accumulate) {
       return refuse("fast_accumulate is off, and this instance keeps FP8 sums in 14 bits");
     }
+    if (const Refusal refusal = problem.check_no_dropout()) return refusal;
     if (const Refusal refusal = problem.check_head_sizes(Shape::head_size, Shape::value_size)) {
       return refusal;
     }

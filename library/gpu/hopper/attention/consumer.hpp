@@ -111,6 +111,24 @@ class Consumer {
     return softmax.update(scores, softmax.prepare(scores, finish_scores(scores, tile, metadata)));
   }
 
+  /// Ahead of the mask's branch, the search for the max issues between QK's additions. Its shuffles
+  /// also precede the next warpgroup's QK, which takes all of shared memory's bandwidth.
+  QK_DEVICE Probabilities probabilities_of(Softmax& softmax, int tile)
+    requires Shape::finds_max_early
+  {
+    Scores scores;
+    const int stage = keys_.wait_until_full();
+    ping_pong_.wait();
+    multiply_in_quarters<Shape>(scores, queries_.tile(), shared_.keys[stage]);
+    const TileMetadata metadata = shared_.metadata[stage][index_];
+    PerRow max_scores = row_maxima(scores);
+    ping_pong_.pass();
+    const TileScales scales = finish_scores(scores, tile, metadata);
+    if (metadata.is_ordinary == 0) [[unlikely]]
+      max_scores = row_maxima(scores);
+    return softmax.update(scores, softmax.prepare(scores, scales, max_scores));
+  }
+
   QK_DEVICE TileMetadata start_scores(QkProduct<Shape>& qk) {
     const int stage = keys_.wait_until_full();
     start_qk<Shape>(qk, queries_.tile(), shared_.keys[stage]);

@@ -63,7 +63,11 @@ class Fp8Softmax {
   QK_DEVICE explicit Fp8Softmax(bool wants_lse) : wants_lse_(wants_lse) {}
 
   QK_DEVICE TileState prepare(Logits& scores, TileScales scales) {
-    Exponents exponents(row_maxima(scores), scales.score);
+    return prepare(scores, scales, row_maxima(scores));
+  }
+
+  QK_DEVICE TileState prepare(Logits& scores, TileScales scales, PerRow max_scores) {
+    Exponents exponents(max_scores, scales.score);
     // fp32 has the range to let the reference max lag, so the output is rarely rescaled.
     const PerRow lags = per_row([&](int row) { return exponents.max(row) - state_.max[row]; });
     const bool must_rescale = fmaxf(lags[0], lags[1]) > max_lag;

@@ -18,6 +18,7 @@ class PackedHost {
   using Problem = AttentionProblem;
 
   static Refusal check(const Problem& problem, const DeviceProperties& /*device*/) {
+    if (const Refusal refusal = problem.check_no_dropout()) return refusal;
     if (const Refusal refusal = problem.check_head_sizes(Shape::head_size, Kernel::output_size)) {
       return refusal;
     }

@@ -57,6 +57,9 @@ struct TileShape {
   static constexpr bool is_fp8 = formats::is_fp8<Input>;
   /// An FP8 accumulation over more than 128 products loses too much of a large logit.
   static constexpr bool scores_in_halves = is_fp8 && !is_fast && head_size > 128;
+  /// A masked tile is then searched twice, which a narrower V does not make up for.
+  static constexpr bool finds_max_early =
+      scores_in_halves && tile.form == Form::plain && value_size > 128;
   static constexpr bool accumulates_in_place = !is_fp8 || is_fast;
   static constexpr bool converts_values = is_fp8 || widens_values;
 

@@ -1,7 +1,7 @@
-// The thread that follows a GEMM's schedule and loads its operands by TMA.
+// The two threads that load a GEMM's operands by TMA.
 #pragma once
 
-#include "gpu/hopper/gemm/shape.hpp"
+#include "gpu/hopper/gemm/shared.hpp"
 
 namespace quantkernels::gpu::hopper::gemm {
 
@@ -10,138 +10,192 @@ struct Multicast {
   int own_place;
   unsigned mask;  ///< A bit for each block of the cluster.
 
-  QK_DEVICE static Multicast of_a(Cluster cluster) {
-    const unsigned all = (1U << cluster.blocks()) - 1;
-    const unsigned row = cluster.rows == 1 ? all : all & 0b0101U;
-    return {cluster.column_of(block_index()), row << cluster.row_of(block_index())};
+  QK_DEVICE static Multicast of_a(Cluster cluster, int rank) {
+    const int place = cluster.column_of(rank);
+    const unsigned every_row = cluster.rows == 1 ? 0xFFU : cluster.rows == 2 ? 0x55U : 0x11U;
+    return {place, (every_row & ((1U << cluster.plane()) - 1)) << (rank - place * cluster.rows)};
   }
 
-  QK_DEVICE static Multicast of_b(Cluster cluster) {
-    const unsigned column = (1U << cluster.rows) - 1;
-    return {cluster.row_of(block_index()),
-            column << (cluster.column_of(block_index()) * cluster.rows)};
+  QK_DEVICE static Multicast of_b(Cluster cluster, int rank) {
+    const int place = cluster.row_of(rank);
+    return {place, ((1U << cluster.rows) - 1) << (rank - place)};
   }
 };
 
-/// A block's part of the multicast of one operand's tile. Omitted rows reach no stored result.
-template <class Tile>
-class TileLoader {
- public:
-  /// `corner` is the tile's at the first k-block. `rows` may be more than the tile's, or none.
-  QK_DEVICE TileLoader(const OperandMaps& maps, Multicast multicast, Corner corner, int rows,
-                       bool is_streamed)
-      : first_row_(multicast.own_place * maps.rows),
-        receivers_(rows > first_row_ ? multicast.mask : 0),
-        bytes_(min(max(rows, 0), Tile::rows) * Tile::row_bytes),
-        map_(rows - first_row_ < maps.rows ? maps.remainder : maps.whole),
-        corner_(corner),
-        policy_(cache_policy(is_streamed)) {}
-
-  /// The bytes that arrive for each k-block, from all blocks of the cluster.
-  QK_DEVICE int bytes() const { return bytes_; }
-
-  QK_DEVICE void load(Tile& tile, int k_block, Barrier& arrival) const {
-    tma_multicast(tile.from_row(first_row_), receivers_, map_, corner_of(k_block), arrival,
-                  policy_);
-  }
-
-  /// L2 stays coherent, so these prefetches are safe before the PDL wait.
-  QK_DEVICE void prefetch_k_blocks(int k_blocks) const {
-    if (receivers_ == 0) return;
-#pragma unroll 1
-    for (int k_block = 0; k_block < k_blocks; ++k_block) prefetch(map_, corner_of(k_block));
-  }
-
- private:
-  QK_DEVICE Corner corner_of(int k_block) const {
-    return {corner_.column + k_block * Tile::columns, corner_.row + first_row_, corner_.second};
-  }
-
-  int first_row_;
-  std::uint16_t receivers_;
-  int bytes_;
-  const CUtensorMap& map_;
-  Corner corner_;
-  CachePolicy policy_;
-};
-
-/// It publishes each work item to the other warps, so that only it runs the scheduler.
-template <class Shape>
+/// Loads a block's part of one operand's tiles. Omitted rows reach no stored result.
+template <class Shape, bool is_a>
 class OperandLoader {
  public:
-  QK_DEVICE OperandLoader(const Parameters& parameters, SharedStorage<Shape>& shared)
+  QK_DEVICE OperandLoader(const Parameters& parameters, Shared<Shape> shared)
       : parameters_(parameters),
         shared_(shared),
-        works_(shared.queue.pipeline),
-        operands_(shared.operand_pipeline) {}
+        maps_(is_a ? parameters.a_maps : parameters.b_maps),
+        copies_(is_a ? parameters.a : parameters.b),
+        multicast_(is_a ? Multicast::of_a(parameters.schedule.cluster(), rank_in_cluster())
+                        : Multicast::of_b(parameters.schedule.cluster(), rank_in_cluster())),
+        cursor_(shared.operand_cursor()) {}
 
-  QK_DEVICE void run() {
-    const Schedule& schedule = parameters_.schedule;
+  /// What the block copies for each k-block of a work.
+  struct Part {
+    const CUtensorMap* map;
+    Corner corner;  ///< At the first k-block
+    bool exists;
+    int arriving_bytes;  ///< From all the blocks
+  };
+
+  QK_DEVICE Part part_of(const Work& work) const {
     const GemmProblem& problem = parameters_.problem;
-    // The previous kernel may still be writing the groups' sizes. Without those, every block has a
-    // first work item, which it can prepare before the PDL wait.
-    bool before_pdl_wait = !problem.groups_differ();
-    if (!before_pdl_wait) wait_to_begin();
-    schedule.for_each<Shape>(problem, block_index(), [&](const Work& work, bool is_transposed) {
-      load(work, parameters_.copies[is_transposed ? 1 : 0], before_pdl_wait);
-      before_pdl_wait = false;
-    });
-    let_next_kernel_start();
-    announce({});
-    // A block stays until the others of its cluster have stopped signalling it.
-    for (int stage = 0; schedule.cluster.blocks() > 1 && stage < Shape::stages; ++stage) {
-      operands_.wait_until_empty();
-      operands_.skip();
+    const int columns = parameters_.schedule.tiling().columns;
+    const int rows = is_a         ? work.rows
+                     : is_gated() ? columns
+                                  : clamped(problem.n - work.first_column, 0, columns);
+    int whole = 0;
+#pragma unroll 1
+    while (rows - whole > copies_.remainder_rows) whole += copies_.rows;
+    const int skipped = multicast_.own_place * copies_.rows;
+    const int row = (is_a ? work.first_row : work.first_column) + skipped;
+    // With a gate, a copy has a strip of gates and then their up values, from the map's last axis.
+    return {.map = skipped < whole ? &maps_.whole : &maps_.remainder,
+            .corner = {work.first_k_block * block_k, is_gated() ? row / 2 : row,
+                       (is_a ? problem.a : problem.b).group_stride != 0 ? work.group : 0},
+            .exists = skipped < rows,
+            .arriving_bytes =
+                (whole + (rows > whole ? copies_.remainder_rows : 0)) * panels * row_bytes};
+  }
+
+  /// Enough to keep DRAM busy until this kernel may begin; more only delays the first k-block. L2
+  /// stays coherent, so this is safe before the PDL wait.
+  QK_DEVICE void prefetch_first(Part part, int k_blocks) const {
+    constexpr int rows = 384;
+#pragma unroll 1
+    for (int done = copies_.rows; part.exists && done <= rows && k_blocks-- > 0;
+         done += copies_.rows) {
+      prefetch(*part.map, part.corner);
+      part.corner.column += block_k;
+    }
+  }
+
+  QK_DEVICE void load(const Part& part, int k_blocks) {
+    const CUtensorMap& map = *part.map;
+    const bool is_multicast = __popc(multicast_.mask) > 1;
+    const auto with = [&](auto... policy) {
+      if (is_multicast) {
+        for_each_k_block(part, k_blocks, [&](std::uint32_t to, Corner corner, Barrier& arrival) {
+          tma_multicast(to, multicast_.mask, map, corner, arrival, policy...);
+        });
+      } else {
+        for_each_k_block(part, k_blocks, [&](std::uint32_t to, Corner corner, Barrier& arrival) {
+          tma_load(to, map, corner, arrival, policy...);
+          if (!is_gated()) return;
+          corner.row += strip_size;
+          tma_load(to + 2 * strip_size * row_bytes, map, corner, arrival, policy...);
+        });
+      }
+    };
+    if (!part.exists)
+      return for_each_k_block(part, k_blocks, [](std::uint32_t, Corner, Barrier&) {});
+    if (!is_a && parameters_.streams_b) return with(evict_first());
+    with();
+  }
+
+  /// A block must stay until the others of its plane have stopped signalling it.
+  QK_DEVICE void wait_for_plane() {
+    if (parameters_.schedule.cluster().plane() == 1) return;
+#pragma unroll 1
+    for (int stage = 0; stage < parameters_.layout.stages; ++stage) {
+      cursor_.wait_until_empty();
+      cursor_.skip();
     }
   }
 
  private:
-  QK_DEVICE static void wait_to_begin() {
-    wait_for_cluster();
-    wait_for_previous_kernel();
+  using Panel = std::conditional_t<is_a, typename Shape::ATile, typename Shape::BTile>;
+  static constexpr int panels = is_a ? Shape::tile.a_panels() : 1;
+  static constexpr int row_bytes = Panel::row_bytes;
+  static constexpr int block_k = panels * Panel::columns;  ///< In the map's elements
+
+  QK_DEVICE bool is_gated() const {
+    return !is_a && Shape::tile.can_fuse() && parameters_.problem.is_gated();
   }
 
-  QK_DEVICE void announce(const Work& work) {
-    shared_.queue.works[works_.wait_until_empty()] = work;
-    works_.fill().arrive();
-  }
-
-  QK_DEVICE void load(const Work& work, const ClusterCopies& copies, bool before_pdl_wait) {
-    const GemmProblem& problem = parameters_.problem;
-    const auto corner_in = [&](const Matrices& operand, int row) {
-      return Corner{work.first_k_block * Shape::block_k, row,
-                    operand.group_stride != 0 ? work.group : 0};
-    };
-    // A group may end at any row, so the `remainder` map does not apply.
-    const int rows = problem.has_group_offsets
-                         ? round_up(work.row_end - work.first_row, Shape::rows)
-                         : problem.m - work.first_row;
-    const TileLoader<typename Shape::ATile> a(copies.a, Multicast::of_a(copies.cluster),
-                                              corner_in(problem.a, work.first_row), rows, false);
-    const TileLoader<typename Shape::BTile> b(copies.b, Multicast::of_b(copies.cluster),
-                                              corner_in(problem.b, work.first_column),
-                                              problem.n - work.first_column, parameters_.streams_b);
-    if (before_pdl_wait) {
-      // Enough to keep DRAM busy until this kernel may begin; more only delays the first k-block.
-      const int k_blocks = min(512 / Shape::columns * copies.cluster.rows, 10);
-      b.prefetch_k_blocks(min(work.k_blocks, k_blocks));
-      wait_to_begin();
-    }
-    announce(work);
+  template <class Copy>
+  QK_DEVICE void for_each_k_block(const Part& part, int k_blocks, Copy copy) {
+    const std::uint32_t first =
+        (is_a ? shared_address(&shared_.a(0)) : shared_address(&shared_.b(0))) +
+        multicast_.own_place * copies_.rows * row_bytes;
+    Corner corner = part.corner;
 #pragma unroll 1
-    for (int k_block = 0; k_block < work.k_blocks; ++k_block) {
-      auto& tiles = shared_.stages[operands_.wait_until_empty()];
-      Barrier& arrival = operands_.fill();
-      b.load(tiles.b, k_block, arrival);
-      a.load(tiles.a, k_block, arrival);
-      arrival.arrive_expecting(a.bytes() + b.bytes());
-    }
+    do {
+      const int stage = cursor_.wait_until_empty();
+      Barrier& arrival = cursor_.fill();
+      const SharedLayout& layout = parameters_.layout;
+      QK_UNROLL for (int panel = 0; panel < panels; ++panel) {
+        copy(first + stage * layout.stage_bytes + panel * layout.a_panel_bytes, corner, arrival);
+        corner.column += Panel::columns;
+      }
+      arrival.arrive_expecting(part.arriving_bytes);
+    } while (--k_blocks > 0);
   }
 
   const Parameters& parameters_;
-  SharedStorage<Shape>& shared_;
-  Cursor<queued_works> works_;
-  Cursor<Shape::stages> operands_;
+  Shared<Shape> shared_;
+  const OperandMaps& maps_;
+  const OperandCopies& copies_;
+  Multicast multicast_;
+  Cursor<max_stages, UsedStages> cursor_;
 };
+
+/// By one thread. It also publishes each work to the other warps, so that only it runs the
+/// scheduler.
+template <class Shape>
+QK_DEVICE void load_b(const Parameters& parameters, Shared<Shape> shared) {
+  const GemmProblem& problem = parameters.problem;
+  OperandLoader<Shape, false> loader(parameters, shared);
+  auto& queue = shared.barriers().queue;
+  Cursor works(queue.pipeline);
+  const auto announce = [&](const Work& work) {
+    queue.works[works.wait_until_empty()] = work;
+    works.fill().arrive();
+  };
+  // The previous kernel may still be writing the groups' sizes. Without those, every block has a
+  // first work, which it can prepare before the PDL wait.
+  bool before_pdl_wait = !problem.groups_differ();
+  if (!before_pdl_wait) {
+    wait_for_cluster();
+    wait_for_previous_kernel();
+  }
+  parameters.schedule.for_each(problem, cluster_index(), rank_in_cluster(), [&](const Work& work) {
+    if (before_pdl_wait) wait_for_cluster();
+    announce(work);
+    const auto part = loader.part_of(work);
+    if (before_pdl_wait) {
+      loader.prefetch_first(part, work.k_blocks);
+      wait_for_previous_kernel();
+      before_pdl_wait = false;
+    }
+    loader.load(part, work.k_blocks);
+  });
+  let_next_kernel_start();
+  announce({});
+  loader.wait_for_plane();
+}
+
+/// By a warp, of which one thread loads.
+template <class Shape>
+QK_DEVICE void load_a(const Parameters& parameters, Shared<Shape> shared) {
+  OperandLoader<Shape, true> loader(parameters, shared);
+  auto& queue = shared.barriers().queue;
+  if (!is_elected()) return;
+  Cursor works(queue.pipeline);
+#pragma unroll 1
+  while (true) {
+    const Work work = queue.works[works.wait_until_full()];
+    if (work.k_blocks == 0) return;
+    works.release_alone();
+    const auto part = loader.part_of(work);
+    wait_for_previous_kernel();
+    loader.load(part, work.k_blocks);
+  }
+}
 
 }  // namespace quantkernels::gpu::hopper::gemm

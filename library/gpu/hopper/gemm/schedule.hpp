@@ -3,30 +3,18 @@
 
 #include <algorithm>
 
+#include "base/divisor.hpp"
 #include "base/integers.hpp"
+#include "gpu/hopper/gemm/tile.hpp"
 #include "problem/gemm.hpp"
 
 namespace quantkernels::gpu::hopper::gemm {
 
-/// How each k-block's MMA is added to the accumulators.
-enum class Accumulation {
-  in_place,      ///< By the MMA itself.
-  promoted,      ///< In fp32, as Hopper's FP8 accumulator keeps only 14 bits.
-  block_scaled,  ///< The same, times a scale per row of a and one for b.
-  fully_scaled,  ///< The same, with a scale per row of b.
-};
-
-inline constexpr int k_block_bytes = 128;
-
-/// log2 of 1, 2 or 4.
-QK_HOST_DEVICE inline int exponent_of(int blocks) { return blocks >> 1; }
-
-/// One tile of out, over one split-K slice. A k-block is 128 bytes of K.
+/// One tile of out, over one split-K slice.
 struct Work {
   int group;
-  int split;
   int first_row;
-  int row_end;  ///< The group's, which may lie before or beyond the tile.
+  int rows;  ///< A block with none still loads its part of b for the others of its cluster.
   int first_column;
   int first_k_block;
   int k_blocks;
@@ -34,95 +22,154 @@ struct Work {
   QK_HOST_DEVICE int length() const { return k_blocks; }
 };
 
-/// A cluster's blocks take a rectangle of tiles, and each loads a part of the operands they share.
+/// A cluster takes a rectangle of tiles. It has a plane of blocks for each split of K, and within a
+/// plane each block multicasts a part of the operands that they share.
 struct Cluster {
-  int rows;     ///< The blocks that share b: 1 or 2.
-  int columns;  ///< Those that share a: 1, 2 or 4, with at most 4 in all.
+  static constexpr int max_blocks = 8;
 
-  QK_HOST_DEVICE int blocks() const { return rows * columns; }
-  QK_HOST_DEVICE Cluster transposed() const { return {columns, rows}; }
-  QK_HOST_DEVICE int row_of(int block) const { return block & (rows - 1); }
-  QK_HOST_DEVICE int column_of(int block) const {
-    return block >> exponent_of(rows) & (columns - 1);
-  }
+  int rows = 1;     ///< The blocks that share b: 1, 2 or 4.
+  int columns = 1;  ///< Those that share a: 1, 2 or 4.
+  int splits = 1;
+
+  QK_HOST_DEVICE int plane() const { return rows * columns; }
+  QK_HOST_DEVICE int blocks() const { return plane() * splits; }
+
+  QK_HOST_DEVICE int row_of(int rank) const { return rank & (rows - 1); }
+  QK_HOST_DEVICE int column_of(int rank) const { return divide(rank, rows) & (columns - 1); }
+  QK_HOST_DEVICE int split_of(int rank) const { return divide(divide(rank, rows), columns); }
+
+  /// By 1, 2 or 4.
+  QK_HOST_DEVICE static int divide(int number, int blocks) { return number >> (blocks >> 1); }
 };
 
-/// Clusters take units of work round-robin, group after group.
-struct Schedule {
+/// How a call's out and K are divided.
+struct Tiling {
+  int rows;
+  int columns;
   Cluster cluster;
-  /// Whether a cluster of 1 × 2 is transposed to share b, in all but a group's odd last row of
-  /// tiles. Weights come from DRAM, and each further reader loads the link between L2's two halves.
-  bool transposes;
-  int clusters;
-  int splits;
-  int k_blocks;  ///< In all of K.
 
-  /// Calls `visit(work, is_transposed)` for each of a block's works.
-  template <class Shape, class Visit>
-  QK_HOST_DEVICE void for_each(const GemmProblem& problem, int block, Visit visit) const {
-    const unsigned width = units_in<Shape::columns>(problem.n, cluster.columns);
-    // Counted from the group's first.
-    unsigned unit = block >> exponent_of(cluster.blocks());
+  /// With split-K, the blocks that hold a tile's sums each finish this many of its rows.
+  int rows_per_split() const { return round_up(ceil_div(rows, cluster.splits), 8); }
+};
+
+/// Clusters take their rectangles, or units, round-robin and group after group. With split-K each
+/// takes one. The first is on every call's critical path, so the host does the divisions.
+class Schedule {
+ public:
+  /// See `place_in_bands`.
+  static constexpr int band_rows = 2048;
+
+  Schedule() = default;
+  Schedule(const GemmProblem& problem, const Tiling& tiling, int k_blocks, int resident_clusters)
+      : tiling_(tiling),
+        rows_per_split_(tiling.rows_per_split()),
+        k_blocks_(k_blocks / tiling.cluster.splits),
+        longer_splits_(k_blocks % tiling.cluster.splits),
+        width_(ceil_div(problem.n, tiling.columns * tiling.cluster.columns)),
+        height_(ceil_div(problem.m, tiling.rows * tiling.cluster.rows)),
+        unit_rows_(tiling.rows * tiling.cluster.rows),
+        band_(ceil_div(height_, std::max((problem.m + band_rows / 2) / band_rows, 1))),
+        band_units_(band_.value() * width_),
+        last_band_((height_ - 1) % band_.value() + 1),
+        group_units_(height_ * width_),
+        clusters_(static_cast<int>(
+            std::min<double>(1.0 * problem.groups * group_units_.value(), resident_clusters))) {}
+
+  QK_HOST_DEVICE const Tiling& tiling() const { return tiling_; }
+  QK_HOST_DEVICE const Cluster& cluster() const { return tiling_.cluster; }
+  QK_HOST_DEVICE int rows_per_split() const { return rows_per_split_; }
+  QK_HOST_DEVICE int clusters() const { return clusters_; }
+  int blocks() const { return clusters_ * cluster().blocks(); }
+
+  /// Calls `visit(work)` for each work of a block, given its cluster and its rank there.
+  template <class Visit>
+  QK_HOST_DEVICE void for_each(const GemmProblem& problem, int unit, int rank, Visit visit) const {
+    const int split = cluster().split_of(rank);
 #if defined(__CUDA_ARCH__)
 #pragma unroll 1
 #endif
-    for (int group = 0; group < problem.groups;) {
-      const RowRange rows = problem.rows_of(group);
-      const unsigned height = units_in<Shape::rows>(rows.size(), cluster.rows);
-      const unsigned units = height * width * splits;
-      if (unit >= units) {
-        const unsigned passed = problem.groups_differ() ? 1 : unit / units;
-        group += static_cast<int>(passed);
-        unit -= passed * units;
-        continue;
-      }
-      const unsigned split = splits > 1 ? unit / (height * width) : 0;
-      auto [row, column] = place_in_bands(unit - split * height * width, height, width);
-      const bool is_transposed = transposes && (row | 1U) < height;
-      // Two units that would lie one above the other then lie side by side.
-      if (is_transposed) {
-        column = 2 * column + row % 2;
-        row /= 2;
-      }
-      const Cluster used = is_transposed ? cluster.transposed() : cluster;
-      const int tile_row = static_cast<int>(row) * used.rows + used.row_of(block);
-      const int tile_column = static_cast<int>(column) * used.columns + used.column_of(block);
-      const int first_k_block = first_k_block_of(split);
+    for (int group = 0;; unit += clusters_) {
+      const Group found =
+          problem.groups_differ() ? find_uneven(problem, group, unit) : find(problem, group, unit);
+      if (group >= problem.groups) return;
+      const auto [row, column] = place_in_bands(unit, found.height, problem.groups_differ());
+      const int skipped = (row * cluster().rows + cluster().row_of(rank)) * found.tile_rows;
       visit(Work{.group = group,
-                 .split = static_cast<int>(split),
-                 .first_row = rows.begin + tile_row * Shape::rows,
-                 .row_end = rows.end,
-                 .first_column = tile_column * Shape::columns,
-                 .first_k_block = first_k_block,
-                 .k_blocks = first_k_block_of(split + 1) - first_k_block},
-            is_transposed);
-      unit += clusters;
+                 .first_row = found.rows.begin + skipped,
+                 .rows = clamped(found.rows.size() - skipped, 0, found.tile_rows),
+                 .first_column =
+                     (column * cluster().columns + cluster().column_of(rank)) * tiling_.columns,
+                 .first_k_block = split * k_blocks_ + std::min(split, longer_splits_),
+                 .k_blocks = k_blocks_ + (split < longer_splits_ ? 1 : 0)});
     }
   }
 
- private:
-  struct Place {
-    unsigned row;
-    unsigned column;
-  };
-
-  template <unsigned tile_size>
-  QK_HOST_DEVICE static unsigned units_in(unsigned size, int blocks) {
-    return (ceil_div(size, tile_size) + blocks - 1) >> exponent_of(blocks);
+  /// The part of a work's `rows` that a block finishes.
+  QK_HOST_DEVICE RowRange rows_to_finish(int rows, int rank) const {
+    const int first = cluster().split_of(rank) * rows_per_split_;
+    return {std::min(first, rows), std::min(first + rows_per_split_, rows)};
   }
 
-  QK_HOST_DEVICE int first_k_block_of(unsigned split) const {
-    return static_cast<int>(splits > 1 ? split * k_blocks / splits : split * k_blocks);
+ private:
+  struct Group {
+    RowRange rows;
+    int height;  ///< In units
+    int tile_rows;
+  };
+
+  struct Place {
+    int row;
+    int column;
+  };
+
+  /// Moves on to the group that has `unit`, and counts that from the group's first.
+  QK_HOST_DEVICE Group find(const GemmProblem& problem, int& group, int& unit) const {
+    const auto [passed, rest] = group_units_.divide(unit);
+    group += passed;
+    unit = rest;
+    return {{0, problem.m}, height_, tiling_.rows};
+  }
+
+  /// The host could not fit the tile to such a group, so its tiles share its rows evenly.
+  QK_HOST_DEVICE Group find_uneven(const GemmProblem& problem, int& group, int& unit) const {
+#if defined(__CUDA_ARCH__)
+#pragma unroll 1
+#endif
+    for (; group < problem.groups; ++group) {
+      const RowRange rows = problem.rows_of(group);
+      const int height = unit_rows_.divide(rows.size() + unit_rows_.value() - 1).quotient;
+      if (unit < height * width_) {
+        return {rows, height, round_up(ceil_div(rows.size(), height * cluster().rows), 8)};
+      }
+      unit -= height * width_;
+    }
+    return {};
   }
 
   /// Rasterises a band of rows column by column, so that the tiles in flight form a square in L2.
-  QK_HOST_DEVICE static Place place_in_bands(unsigned index, unsigned height, unsigned width) {
-    constexpr unsigned band = 8;
-    const unsigned first_row = index / (band * width) * band;
-    const unsigned band_height = std::min(+band, height - first_row);
-    const unsigned in_band = index - first_row * width;
-    return {first_row + in_band % band_height, in_band / band_height};
+  /// Every other band runs backwards, and begins with the columns that are still there.
+  QK_HOST_DEVICE Place place_in_bands(int unit, int height, bool is_uneven) const {
+    const auto [bands, in_band] = band_units_.divide(unit);
+    const int first_row = bands * band_.value();
+    const int rows = std::min(band_.value(), height - first_row);
+    const int column = is_uneven              ? in_band / rows
+                       : rows < band_.value() ? last_band_.divide(in_band).quotient
+                                              : band_.divide(in_band).quotient;
+    return {first_row + in_band - column * rows, bands % 2 == 0 ? column : width_ - 1 - column};
   }
+
+  Tiling tiling_{};
+  int rows_per_split_ = 0;
+  int k_blocks_ = 0;       ///< Of a split,
+  int longer_splits_ = 0;  ///< and one more in these first ones.
+  int width_ = 0;          ///< In units
+  int height_ = 0;
+  DivisorOf<int> unit_rows_;
+  DivisorOf<int> band_;
+  DivisorOf<int> band_units_;
+  DivisorOf<int> last_band_;
+  DivisorOf<int> group_units_;
+  int clusters_ = 0;
 };
 
 }  // namespace quantkernels::gpu::hopper::gemm

@@ -55,12 +55,6 @@ struct alignas(1024) SharedTile {
     }
   }
 
-  /// The tile as if it began at a multiple of 8 rows, for a map with fewer rows.
-  QK_DEVICE SharedTile& from_row(int row) {
-    static_assert(columns == panel_columns);
-    return *reinterpret_cast<SharedTile*>(storage + row * row_bytes);
-  }
-
   QK_DEVICE Element& at(unsigned row, unsigned column) {
     return *reinterpret_cast<Element*>(storage + swizzled_offset_of(row, column));
   }
@@ -90,6 +84,15 @@ QK_DEVICE void store_matrices(std::uint32_t row_address, std::uint32_t a, std::u
   asm volatile(
       "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row_address), "r"(a),
       "r"(b), "r"(c), "r"(d)
+      : "memory");
+}
+
+/// The same, but the rows that it writes are the matrices' columns.
+QK_DEVICE void store_transposed_matrices(std::uint32_t row_address, std::uint32_t a,
+                                         std::uint32_t b, std::uint32_t c, std::uint32_t d) {
+  asm volatile(
+      "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row_address),
+      "r"(a), "r"(b), "r"(c), "r"(d)
       : "memory");
 }
 

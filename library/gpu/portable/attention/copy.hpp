@@ -38,6 +38,18 @@ QK_DEVICE void with_byte_format(DType type, Use use) {
   if constexpr (is_built<DType::e4m3>) use(E4M3{});
 }
 
+/// Element `column` of four rows, from the word of each that holds it.
+template <int bytes>
+QK_DEVICE Words<bytes> column_of(int column, std::uint32_t a, std::uint32_t b, std::uint32_t c,
+                                 std::uint32_t d) {
+  if constexpr (bytes == 1) {
+    return {{gather_bytes(column % 4, a, b, c, d)}};
+  } else {
+    const std::uint32_t halves = column % 2 == 0 ? 0x5410 : 0x7632;
+    return {{pick_bytes(a, b, halves), pick_bytes(c, d, halves)}};
+  }
+}
+
 enum class CopyKind {
   zero_padded,  ///< Columns past the source's are 0.
   as_rows,      ///< They are 0 or repeat others, which takes no test.
@@ -181,20 +193,16 @@ class RowCopy {
     QK_UNROLL for (int column = 0; column < chunk; ++column) {
       const auto word = [&](int row) { return word_of(staged[row], column / per_word<Bits>); };
       Element* to = tile_->place(own, {step.row + column, step.column});
-      if constexpr (stored_bytes == 1) {
-        store_four<Format>(to, gather_bytes(column % 4, word(0), word(1), word(2), word(3)));
-      } else {
-        const std::uint32_t halves = column % 2 == 0 ? 0x5410 : 0x7632;
-        store_four<Format>(to, pick_bytes(word(0), word(1), halves),
-                           pick_bytes(word(2), word(3), halves));
-      }
+      const auto four = column_of<stored_bytes>(column, word(0), word(1), word(2), word(3));
+      store_four<Format>(to, four.at[0], four.at[stored_bytes - 1]);
     }
   }
 
   /// For rows of any size and alignment.
   QK_DEVICE void copy_elements() const {
 #pragma unroll 1
-    for (int four = unhoisted_thread_index(); four < rows * columns / 4; four += threads) {
+    for (int four = unhoisted_thread_index() % threads; four < rows * columns / 4;
+         four += threads) {
       const TilePlace first = transposes ? TilePlace{four / columns * 4, four % columns}
                                          : TilePlace{four * 4 / columns, four * 4 % columns};
       std::uint32_t words[2]{};

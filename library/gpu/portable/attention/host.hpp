@@ -14,6 +14,9 @@
 
 namespace quantkernels::gpu::portable::attention {
 
+template <class Config>
+inline constexpr bool has_dropout = requires { Config::drops; };
+
 /// `Kernel` derives from this, and has:
 ///
 ///   static constexpr int resident_blocks = ...;  // On one compute unit
@@ -24,6 +27,8 @@ class Host {
   using Problem = AttentionProblem;
 
   static Refusal check(const Problem& problem, const DeviceProperties& /*device*/) {
+    if (const Refusal refusal = problem.check_no_dropout(); refusal && !has_dropout<Config>)
+      return refusal;
     return problem.check_head_sizes(Config::head_size, Config::value_size);
   }
 

@@ -29,6 +29,13 @@ struct KeyTable {
   KeyRows<keys, has_scales> stages[3];
 };
 
+/// Of a tile of K or V.
+struct TileScales {
+  const float* of_keys;
+  const float& first;  ///< It serves for all, unless they vary.
+  bool vary;
+};
+
 QK_DEVICE std::int64_t offset_of(const HeadTensor& tensor, KeyPlace place, int head) {
   return place.batch * tensor.batch_stride + place.token * tensor.token_stride +
          head * tensor.head_stride;

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "gpu/arch/widen.hpp"
+#include "gpu/arch/pack_probabilities.hpp"
 #include "gpu/portable/attention/copy.hpp"
 #include "gpu/portable/attention/schedule.hpp"
 #include "gpu/portable/attention/tiles.hpp"
@@ -54,7 +54,8 @@ class WaveQueries {
     }
   }
 
-  QK_DEVICE Scores times(Shared& shared, Shape::KeyTile& keys) const {
+  template <class KeySlices>
+  QK_DEVICE Scores times(Shared& shared, KeySlices keys) const {
     constexpr int unrolled = Shape::has_bulky_operands && !Shape::holds_queries ? 1 : slices;
     Scores scores;
 #pragma unroll unrolled
@@ -68,8 +69,7 @@ class WaveQueries {
         }
       }
       QK_UNROLL for (int across = 0; across < Scores::across; ++across) {
-        const auto key = read_slice<Instruction, typename Instruction::B>(
-            keys, 0, {across * Instruction::n, slice * slice_k<Instruction>});
+        const auto key = keys(slice, across);
         QK_UNROLL for (int part = 0; part < slice_parts<Instruction>; ++part) {
           QK_UNROLL for (int down = 0; down < Scores::down; ++down) {
             Instruction::mma(scores.parts[down][across], own[down].part(part), key.part(part));
@@ -149,19 +149,13 @@ class ProbabilityOperand {
   }
 
   /// P times V's columns from `column` on.
-  QK_DEVICE MmaColumn times(Shape::ValueTile& values, int column) const {
+  template <class ValueSlices>
+  QK_DEVICE MmaColumn times(ValueSlices values, int column) const {
     MmaColumn product;
     QK_UNROLL for (int step = 0; step < steps; step += slice_parts<Instruction>) {
-      if constexpr (Shape::transposes_values) {
-        const auto slice = read_slice<Instruction, B>(values, 0, {column, step * Instruction::k});
-        QK_UNROLL for (int part = 0; part < slice_parts<Instruction>; ++part) {
-          accumulate(product, step + part, slice.part(part));
-        }
-      } else {
-        accumulate(
-            product, step,
-            Instruction::template load_transposed<B>(&values.at[step * Instruction::k][column],
-                                                     values.pitch, lane_index<Instruction>()));
+      const auto slice = values(column / Instruction::n, step / slice_parts<Instruction>);
+      QK_UNROLL for (int part = 0; part < slice.parts; ++part) {
+        accumulate(product, step + part, slice.part(part));
       }
     }
     return product;
@@ -188,13 +182,9 @@ class ProbabilityOperand {
         const int first = step * Rounded::Layout::columns + word * per_word<Element>;
         const auto at = [&](int j) { return probs(down * AccLayout::rows + i, first + j); };
         if constexpr (is_fp8<Element>) {
-          rounded.words[i][word] = pack_in_range<Element>(at(0), at(1), at(2), at(3));
-        } else if constexpr (Shape::is_amd) {
-          // Truncation packs both in one instruction. Adding its mean error removes its bias.
-          constexpr float centre = std::is_same_v<Element, Bf16> ? 1 + 0x1.7p-9F : 1.0F;
-          rounded.words[i][word] = pack_exactly<Element>(at(0) * centre, at(1) * centre);
+          rounded.words[i][word] = pack_probabilities<Element>(at(0), at(1), at(2), at(3));
         } else {
-          rounded.words[i][word] = pack<Element>(at(0), at(1));
+          rounded.words[i][word] = pack_probabilities<Element>(at(0), at(1));
         }
       }
     }

@@ -14,7 +14,8 @@ class Output {
 
  public:
   /// Matrix units truncate as they accumulate, so each tile is summed apart and added in fp32.
-  QK_DEVICE void add(const Probabilities& p, Shape::ValueTile& values, int value_size) {
+  template <class ValueSlices>
+  QK_DEVICE void add(const Probabilities& p, ValueSlices values, int value_size) {
     // V's padding is skipped in groups of this many columns. A compiler overlaps the MMAs within a
     // group, which is faster for as long as they fit in the registers.
     constexpr bool has_spare_registers = Tile::lane_rows * Tile::lane_columns <= 64;
@@ -28,6 +29,10 @@ class Output {
         if (column < Tile::width) add_fragment(p, values, column);
       }
     }
+  }
+
+  QK_DEVICE void scale_rows(const float (&factors)[Tile::lane_rows]) {
+    for_each_logit(tile_, [&](float& sum, int i, int) { sum *= factors[i]; });
   }
 
   /// Records the rows' softmax, and returns their normalised output.
@@ -46,7 +51,8 @@ class Output {
   }
 
  private:
-  QK_DEVICE void add_fragment(const Probabilities& p, Shape::ValueTile& values, int column) {
+  template <class ValueSlices>
+  QK_DEVICE void add_fragment(const Probabilities& p, ValueSlices values, int column) {
     const auto product = p.operand.times(values, column);
     QK_UNROLL for (int i = 0; i < Tile::lane_rows; ++i) {
       QK_UNROLL for (int j = 0; j < Tile::fragment_columns; ++j) {

@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "base/integers.hpp"
+#include "gpu/common/dropout_mask.hpp"
 #include "gpu/portable/attention/keys.hpp"
 #include "gpu/portable/attention/schedule.hpp"
 #include "gpu/portable/attention/tiles.hpp"
@@ -21,7 +22,7 @@ constexpr int part_that_fits(int columns, int step, int room) {
 
 template <class Target, class ForLogits, class ForValues, int head_columns, int value_columns,
           int query_rows, int key_rows, int waves, int stage_count, bool quantized_keys,
-          bool quantized_values>
+          bool quantized_values, bool with_dropout>
 struct TileShape {
   using LogitInstruction = ForLogits;
   using ValueInstruction = ForValues;
@@ -37,6 +38,7 @@ struct TileShape {
   static constexpr int value_bytes = quantized_values ? 1 : 2;
   static constexpr int wave_queries = queries / waves;
   static constexpr int threads = waves * Target::wave_size;
+  static constexpr bool drops = with_dropout;
   static constexpr bool has_scales = quantized_keys;
   static constexpr bool has_value_scales = quantized_values;
   static constexpr bool may_widen_queries = has_scales && std::is_same_v<KeyElement, Fp16>;
@@ -63,6 +65,16 @@ struct TileShape {
   /// Two waves on each of CDNA's SIMDs leave each 256 registers, none of them an AGPR. Unless told
   /// 1, nvcc gives up registers for an occupancy that it does not reach.
   static constexpr int least_occupancy = Target::wave_size == 64 ? 2 : 1;
+  /// What a thread of the ping-pong's copy takes of a key.
+  static constexpr int piece_bytes = keys * depth * key_bytes / (2 * threads);
+  /// Whether those two waves take turns at the matrix unit. One routine then copies K and V, so
+  /// they must have the same size and need no widening.
+  static constexpr bool ping_pongs =
+      Target::wave_size == 64 && waves == 8 && stages == 2 && holds_queries && !drops &&
+      depth == value_size && key_bytes == sizeof(KeyElement) &&
+      std::is_same_v<ForLogits, ForValues> && (piece_bytes == 8 || piece_bytes == 16);
+  /// The largest tile leaves no registers for score modifiers or scales for each key.
+  static constexpr bool is_plain = ping_pongs && wave_queries * keys > 2048;
 
   template <int rows, int columns = depth>
   using RowTile =
@@ -72,7 +84,8 @@ struct TileShape {
   using ValueTile = std::conditional_t<
       !transposes_values, PaddedTile<ValueElement, keys, value_size>,
       std::conditional_t<has_matrix_unit,
-                         SwizzledTile<ValueElement, value_size, keys, 16 / value_bytes>,
+                         SwizzledTile<ValueElement, value_size, keys,
+                                      (ping_pongs ? piece_bytes : 16) / value_bytes>,
                          PaddedTile<ValueElement, value_size, keys>>>;
 
   struct KeyTiles {
@@ -90,7 +103,14 @@ struct TileShape {
       RowTile<queries, part_that_fits(depth, slice_k<ForLogits>, row_room / sizeof(KeyElement))>;
   using OutputTile = SharedTile<float, queries, part_that_fits(value_size, 16, row_room / 4 - 4)>;
 
-  struct Shared {
+  struct NoMasks {};
+  struct Masks {
+    /// A wave may draw the next while another still reads this.
+    QK_DEVICE DropoutMask<queries, keys>& mask_of(int step) { return masks[step & 1]; }
+    DropoutMask<queries, keys> masks[2];
+  };
+
+  struct Shared : std::conditional_t<drops, Masks, NoMasks> {
     QK_DEVICE KeyTile& keys_of(int step) { return tiles.k[step & (stages - 1)]; }
     QK_DEVICE ValueTile& values_of(int step) { return tiles.v[step & (stages - 1)]; }
 

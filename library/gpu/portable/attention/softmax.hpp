@@ -7,12 +7,17 @@
 #include "gpu/arch/exponential.hpp"
 #include "gpu/common/logit_transform.hpp"
 #include "gpu/common/online_softmax.hpp"
+#include "gpu/portable/attention/keys.hpp"
 #include "gpu/portable/attention/mma.hpp"
 
 namespace quantkernels::gpu::portable::attention {
 
 template <class Shape>
+class LazySoftmax;
+
+template <class Shape>
 class Softmax {
+  friend LazySoftmax<Shape>;
   using Instruction = Shape::ValueInstruction;
   using Element = Instruction::Element;
   using Operand = ProbabilityOperand<Shape>;
@@ -34,11 +39,7 @@ class Softmax {
  public:
   using Logits = Shape::Logits;
 
-  /// V's scales, of which only the first is read unless they vary.
-  struct TileState {
-    const float* scales;
-    bool scales_vary;
-  };
+  using TileState = TileScales;  ///< V's
 
   /// Factors that bring the earlier tiles' accumulators, and this tile's, to the running max.
   struct Rescaling {
@@ -59,18 +60,29 @@ class Softmax {
     Rescaling rescaling = exponentiate(logits);
     if (needs_exact_sums()) add_to_exact_sums(logits, rescaling);
     // Summing P after it is rounded makes a constant V come back exactly.
-    if (Shape::has_value_scales && values.scales_vary) {
+    if (Shape::has_value_scales && values.vary) {
       add_to_sums(Operand(logits), rescaling);
-      fold_scales(logits, values.scales, rescaling);
+      fold_scales(logits, values.of_keys, rescaling);
     }
     const Operand operand(logits);
-    if (!Shape::has_value_scales || !values.scales_vary) {
+    if (!Shape::has_value_scales || !values.vary) {
       add_to_sums(operand, rescaling);
       if constexpr (Shape::has_value_scales) {
-        QK_UNROLL for (float& gain : rescaling.gain) gain *= values.scales[0] * unit;
+        QK_UNROLL for (float& gain : rescaling.gain) gain *= values.first * unit;
       }
     }
     return {operand, rescaling};
+  }
+
+  /// For 16-bit operands. The rows' sums count what is dropped too.
+  template <class Mask>
+  QK_DEVICE Probabilities update_and_drop(Logits& logits, const Mask& mask) {
+    Rescaling rescaling = exponentiate(logits);
+    add_to_sums(Operand(logits), rescaling);
+    mask.apply(logits, Shape::first_row_of_wave());
+    QK_UNROLL for (float& gain : rescaling.gain) gain *=
+        static_cast<float>(problem_.dropout.keep_scale);
+    return {Operand(logits), rescaling};
   }
 
   QK_DEVICE void set_nan() {
@@ -135,7 +147,7 @@ class Softmax {
 
   /// Over a few keys, the sum of P in FP8 is too far off for these.
   QK_DEVICE bool needs_exact_sums() const {
-    return uses_tile_max && (problem_.lse.data != nullptr || problem_.sinks.is_present);
+    return uses_tile_max && ((problem_.lse.data != nullptr) | problem_.sinks.is_present);
   }
 
   QK_DEVICE void add_to_exact_sums(const Logits& p, const Rescaling& rescaling) {

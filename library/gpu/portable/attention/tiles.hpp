@@ -36,10 +36,15 @@ struct alignas(16) SwizzledTile {
   static constexpr unsigned chunk = 16 / sizeof(T);
   static_assert(rows % 16 == 0 && columns % chunk == 0);
 
-  QK_DEVICE T* place(TilePlace own, TilePlace step) {
-    const unsigned own_start = start(own.row ^ twist(own), own.column);
+  QK_DEVICE T* place(TilePlace own, TilePlace step) { return place_in(this, 0, own, step); }
+
+  /// The stage goes in before the swizzle, or a register would hold each swizzled address.
+  QK_DEVICE static T* place_in(SwizzledTile* stages, unsigned stage, TilePlace own,
+                               TilePlace step) {
+    const unsigned own_start =
+        start(own.row ^ twist(own), own.column) + stage * unsigned{sizeof(at)};
     auto* bytes =
-        reinterpret_cast<std::byte*>(at) + (own_start ^ 16 * (twist(step) ^ step.row % 8));
+        reinterpret_cast<std::byte*>(stages) + (own_start ^ 16 * (twist(step) ^ step.row % 8));
     return reinterpret_cast<T*>(bytes + start(step.row / 8 * 8, step.column));
   }
 
@@ -62,6 +67,17 @@ struct alignas(16) SwizzledTile {
       return by_column ^ (static_cast<unsigned>(place.row) / written_rows_apart % 8);
     }
   }
+};
+
+/// One of an array of swizzled tiles.
+template <class Tile>
+struct Stage {
+  QK_DEVICE auto* place(TilePlace own, TilePlace step) const {
+    return Tile::place_in(stages, index, own, step);
+  }
+
+  Tile* stages;
+  int index;
 };
 
 template <class Operand>

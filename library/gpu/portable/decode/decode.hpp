@@ -25,6 +25,7 @@ class Decode {
   using Problem = AttentionProblem;
 
   static Refusal check(const Problem& problem, const DeviceProperties& /*device*/) {
+    if (const Refusal refusal = problem.check_no_dropout()) return refusal;
     if (const Refusal refusal = problem.check_head_sizes(Shape::head_size, Shape::value_size)) {
       return refusal;
     }
@@ -100,11 +101,12 @@ class Decode {
              problem.v.has_aligned_vectors(problem.value_type, problem.value_size, chunk)),
         .reads_cache_once = group_of(problem) * Schedule::typical_queries(problem) <= Shape::rows,
         .has_fine_scales = problem.has_fine_scales(),
+        .has_only_kv_lengths = problem.has_only_kv_lengths(),
         .index_error = call.index_error};
     // No PDL: the blocks would be placed among the previous kernel's registers, and leave gaps too
     // small for the last ones, which would then run after all the others.
     launch_in_parts<Target, decode_kernel<Shape>>(
-        schedule.blocks,
+        schedule.blocks + checking_blocks<Shape>(problem),
         {.threads = Shape::threads, .shared_bytes = sizeof(typename Shape::Shared)}, call,
         parameters);
     if (schedule.splits()) {

@@ -17,6 +17,8 @@ QK_DEVICE void attend(const Parameters& parameters, const Partition& partition) 
   auto& shared = shared_memory<typename Shape::Shared>();
 
   KvCacheReader<Shape> cache(parameters, shared, partition);
+  // Any sooner, the merge kernel's start would slow this one's way to its first loads.
+  let_next_kernel_start();
   float key_scale = 1;
   float value_scale = 1;
   if (Shape::has_scales && !parameters.has_fine_scales && cache.tiles() > 0) {
@@ -56,8 +58,22 @@ QK_DEVICE void attend(const Parameters& parameters, const Partition& partition) 
 }
 
 template <class Shape>
+QK_HOST_DEVICE int checking_blocks(const AttentionProblem& problem) {
+  return problem.has_lengths() ? ceil_div(problem.batches, +Shape::wave_size) : 0;
+}
+
+template <class Shape>
 __global__ void __launch_bounds__(Shape::threads, 1) decode_kernel(const Parameters parameters) {
-  let_next_kernel_start();
+  // Blocks past the schedule's check the lengths, which would hold up one that also attends.
+  const std::int64_t checker = parameters.first_block + block_index() - parameters.schedule.blocks;
+  if (checker >= 0) [[unlikely]] {
+    if (Shape::wave() == 0) {
+      report_bad_sequences<Shape::wave_size>(parameters.problem, parameters.index_error, checker,
+                                             checking_blocks<Shape>(parameters.problem));
+    }
+    return;
+  }
+
   BlockPartitions<Shape> partitions(parameters);
   const bool keeps_records = parameters.schedule.splits() && thread_index() == 0;
   if (keeps_records) parameters.workspace.partials(partitions.block()) = {};
@@ -65,13 +81,6 @@ __global__ void __launch_bounds__(Shape::threads, 1) decode_kernel(const Paramet
     if (keeps_records && partition.place.rank > 0)
       parameters.workspace.partials(partitions.block()) = partition.place;
     attend<Shape>(parameters, partition);
-  }
-  if (Shape::wave() == 0) {
-    // The last blocks have the least to do.
-    const std::int64_t blocks = parameters.schedule.blocks;
-    report_bad_sequences<Shape::wave_size>(parameters.problem, parameters.index_error,
-                                           blocks - 1 - (parameters.first_block + block_index()),
-                                           blocks);
   }
 }
 

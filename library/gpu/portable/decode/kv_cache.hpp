@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <type_traits>
 
 #include "gpu/arch/maximum.hpp"
 #include "gpu/arch/memory.hpp"
@@ -182,8 +183,10 @@ class KvCacheReader {
       const auto& addresses = shared_.addresses[slot(tile)][row];
       const Cache* from = tensor == 0 ? addresses.k : addresses.v;
       auto& pair = stage(tile).tiles[tensor].at(row, column / Shape::widening);
-      reinterpret_cast<Cache*>(&pair)[column % Shape::widening] =
-          from != nullptr && column < size_of_row(tensor) ? from[column] : Cache{};
+      using Bits = std::conditional_t<bits_of_type<Cache> == 8, std::uint8_t, std::uint16_t>;
+      const auto* bits = as_global(reinterpret_cast<const Bits*>(from));
+      reinterpret_cast<Bits*>(&pair)[column % Shape::widening] =
+          from != nullptr && column < size_of_row(tensor) ? bits[column] : Bits{};
     }
   }
 

@@ -25,6 +25,7 @@ class BlockPartitions {
   QK_DEVICE explicit BlockPartitions(const Parameters& parameters)
       : problem_(parameters.problem),
         schedule_(parameters.schedule),
+        has_only_kv_lengths_(parameters.has_only_kv_lengths),
         block_(parameters.first_block + block_index()) {
     if (!schedule_.is_even) return;
     share_ = find_share<Shape::wave_size>(schedule_.streams.divide(block_index()).quotient,
@@ -47,9 +48,15 @@ class BlockPartitions {
 
   QK_DEVICE auto passes_of() const {
     return [this](int index) -> Passes {
-      const int queries = problem_.queries_of(index);
-      const KeyRange live =
-          problem_.live_keys(problem_.sequence_like(queries, problem_.most_keys_of(index)));
+      int queries = problem_.queries;
+      KeyRange live{};
+      if (has_only_kv_lengths_) {
+        live = problem_.visible_keys</*takes_chunks=*/false>(problem_.sequence_by_kv_length(index),
+                                                             0, queries - 1);
+      } else {
+        queries = problem_.queries_of(index);
+        live = problem_.live_keys(problem_.sequence_like(queries, problem_.most_keys_of(index)));
+      }
       const int row_tiles = row_tiles_of(queries);
       const int side = schedule_.side_tiles;
       return {row_tiles <= side ? std::min(row_tiles, 1) : ceil_div(row_tiles, side),
@@ -61,7 +68,8 @@ class BlockPartitions {
     const auto [side, kv_head] =
         schedule_.kv_heads.divide(schedule_.streams.divide(block_index()).remainder);
     for (PassPart part{}; share_.next(part, problem_.batches, 0, passes_of());) {
-      partition.sequence = problem_.sequence(part.sequence);
+      partition.sequence = has_only_kv_lengths_ ? problem_.sequence_by_kv_length(part.sequence)
+                                                : problem_.sequence(part.sequence);
       const int row_tile = part.pass * schedule_.side_tiles + side;
       if (row_tile >= row_tiles_of(partition.sequence.queries)) continue;
 
@@ -131,6 +139,7 @@ class BlockPartitions {
 
   const AttentionProblem& problem_;
   const Schedule& schedule_;
+  bool has_only_kv_lengths_;
   Count block_;
   StreamKShare share_;
   bool has_begun_ = false;

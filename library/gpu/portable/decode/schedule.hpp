@@ -129,6 +129,7 @@ struct Parameters {
   bool has_aligned_cache;
   bool reads_cache_once;  ///< Whether a typical sequence has one tile of rows.
   bool has_fine_scales;   ///< Whether a scale of K or V may change along a sequence.
+  bool has_only_kv_lengths;
   IndexErrorFlag index_error;
 };
 

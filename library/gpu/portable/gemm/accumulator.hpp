@@ -1,7 +1,7 @@
 // A warp tile of the portable GEMM: its operand fragments and its accumulator.
 #pragma once
 
-#include "gpu/portable/gemm/shape.hpp"
+#include "gpu/portable/gemm/scales.hpp"
 
 namespace quantkernels::gpu::portable::gemm {
 
@@ -38,15 +38,14 @@ class WaveAccumulator {
   /// A lane's scales for one block of K.
   struct BlockScales {
     BlockScales() = default;
-    QK_DEVICE explicit BlockScales(const typename Shape::Scales& scales) {
-      const float* b = &scales.b[Shape::wave_column()];
+    QK_DEVICE BlockScales(const ScaleExchange<Shape>& scales, int parity) {
+      const float common = Shape::scales_columns ? 1 : scales.b(parity, 0);
       QK_UNROLL for (int i = 0; i < AccTile::lane_rows; ++i) {
-        rows[i] =
-            scales.a[Shape::wave_row() + AccTile::row(i)] * (Shape::scales_columns ? 1 : b[0]);
+        rows[i] = scales.a(parity, AccTile::row(i)) * common;
       }
       if constexpr (Shape::scales_columns) {
         QK_UNROLL for (int j = 0; j < AccTile::lane_columns; ++j) {
-          columns[j] = b[AccTile::first_column() + AccTile::column_offset(j)];
+          columns[j] = scales.b(parity, AccTile::first_column() + AccTile::column_offset(j));
         }
       }
     }
@@ -59,12 +58,15 @@ class WaveAccumulator {
     float columns[AccTile::lane_columns];
   };
 
+  QK_DEVICE void multiply(const A& a, const B& b, int mma_row, int across, int part) {
+    Instruction::mma(mma_acc_.parts[mma_row][across], a.at[mma_row].part(part),
+                     b.at[across].part(part));
+  }
+
   QK_DEVICE void multiply(const A& a, const B& b, int mma_row) {
     QK_UNROLL for (int part = 0; part < Shape::ASlice::parts; ++part) {
-      QK_UNROLL for (int across = 0; across < AccTile::across; ++across) {
-        Instruction::mma(mma_acc_.parts[mma_row][across], a.at[mma_row].part(part),
-                         b.at[across].part(part));
-      }
+      QK_UNROLL for (int across = 0; across < AccTile::across; ++across)
+          multiply(a, b, mma_row, across, part);
     }
   }
 

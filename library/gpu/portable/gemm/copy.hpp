@@ -37,7 +37,7 @@ class ChunkCopy {
   }
 
   QK_DEVICE explicit ChunkCopy(const Panel& panel)
-      : row_bytes_(static_cast<std::uint32_t>(panel.row_stride) * input_bytes),
+      : row_bytes_(row_stride_of(panel) * input_bytes),
         k_bytes_(panel.k * input_bytes),
         window_(panel.corner, (panel.rows - 1) * row_bytes_ + k_bytes_),
         type_(panel.type),
@@ -71,6 +71,12 @@ class ChunkCopy {
   /// two rows, where they meet no bank twice.
   static constexpr bool pairs_rows = Tile::widens && row_chunks > 4;
 
+  /// A lone row's stride may be 0. Then each row of the tile would read it again, which crowds a
+  /// few lines of L2 and triples a decode's time.
+  QK_DEVICE static std::uint32_t row_stride_of(const Panel& panel) {
+    return panel.rows > 1 ? static_cast<std::uint32_t>(panel.row_stride) : panel.k;
+  }
+
   QK_DEVICE static int own_row() {
     const int thread = thread_index();
     return pairs_rows ? thread / (2 * row_chunks) * 2 + thread / 4 % 2 : thread / row_chunks;
@@ -103,17 +109,15 @@ class ChunkCopy {
   WholeChunk staged_[passes];
 };
 
-/// An operand's scales that change along K, one for each row of a tile. Any others count as 1.
-template <int tile_rows>
+/// Loads the scales of one row of a tile, if they change along K. Any others count as 1.
 class ScaleCopy {
  public:
   QK_DEVICE ScaleCopy(const MatrixScales& scales, GemmQuantScale mode, int group, int first_row,
-                      int rows)
+                      int rows, int own_row)
       : scales_(scales), are_read_(scales_vary_along_k(mode) && scales.data != nullptr) {
-    if (are_read_ && thread_index() < rows) {
-      const int bytes = scales.type == DType::fp32 ? 4 : 2;
+    if (are_read_ && own_row < rows) {
       first_ = static_cast<const char*>(scales.data) +
-               scales.index(group, first_row + thread_index()) * bytes;
+               scales.index(group, first_row + own_row) * bytes_of_scale(scales.type);
     }
   }
 
@@ -123,9 +127,7 @@ class ScaleCopy {
   /// Cheaper, if they `are_usual`.
   QK_DEVICE void start_usual(unsigned k) { start(k / gemm_scale_block, DType::fp32); }
 
-  QK_DEVICE void finish(float (&scales)[tile_rows]) const {
-    if (thread_index() < tile_rows) scales[thread_index()] = staged_;
-  }
+  QK_DEVICE float finish() const { return staged_; }
 
  private:
   QK_DEVICE void start(unsigned block, DType type) {

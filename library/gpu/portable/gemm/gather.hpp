@@ -31,6 +31,25 @@ class Gather {
     fill_by_elements(tile, panel);
   }
 
+  QK_DEVICE static void fill_by_elements(Tile& tile, const Panel& panel) {
+    const int column = thread_index() % row_chunks * chunk;
+#pragma unroll 1
+    for (int row = thread_index() / row_chunks; row < Tile::rows; row += threads / row_chunks) {
+      const int count = row < panel.rows ? panel.k - column : 0;
+      Words<4> elements{};
+      if (count > 0) {
+        // Reading the last element again, past the end, lets all the loads start without a branch.
+        const Bits* from = panel.corner + row * panel.row_stride + column * panel.k_stride;
+        QK_UNROLL for (int j = 0; j < chunk; ++j) {
+          const Bits bits = *from;
+          insert(elements, j, j < count ? bits : Bits{});
+          from += j + 1 < count ? panel.k_stride : 0;
+        }
+      }
+      tile.store(row, column / chunk, detail::bit_cast<WholeChunk>(elements), panel.type);
+    }
+  }
+
  private:
   /// A thread reads a square of chunks that run down the rows, and transposes it in registers.
   QK_DEVICE static void fill_transposed(Tile& tile, const Panel& panel) {
@@ -50,25 +69,6 @@ class Gather {
         QK_UNROLL for (int j = 0; j < chunk; ++j) insert(elements, j, extract(columns[j], i));
         tile.store(row + i, column / chunk, detail::bit_cast<WholeChunk>(elements), panel.type);
       }
-    }
-  }
-
-  QK_DEVICE static void fill_by_elements(Tile& tile, const Panel& panel) {
-    const int column = thread_index() % row_chunks * chunk;
-#pragma unroll 1
-    for (int row = thread_index() / row_chunks; row < Tile::rows; row += threads / row_chunks) {
-      const int count = row < panel.rows ? panel.k - column : 0;
-      Words<4> elements{};
-      if (count > 0) {
-        // Reading the last element again, past the end, lets all the loads start without a branch.
-        const Bits* from = panel.corner + row * panel.row_stride + column * panel.k_stride;
-        QK_UNROLL for (int j = 0; j < chunk; ++j) {
-          const Bits bits = *from;
-          insert(elements, j, j < count ? bits : Bits{});
-          from += j + 1 < count ? panel.k_stride : 0;
-        }
-      }
-      tile.store(row, column / chunk, detail::bit_cast<WholeChunk>(elements), panel.type);
     }
   }
 

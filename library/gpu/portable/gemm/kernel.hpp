@@ -1,22 +1,13 @@
 // The portable GEMM kernel. A block takes one tile of out, and a wave a rectangle of it.
 #pragma once
 
-#include <cstdint>
-
 #include "gpu/common/gemm_epilogue.hpp"
 #include "gpu/common/pdl.hpp"
+#include "gpu/portable/gemm/host.hpp"
 #include "gpu/portable/gemm/loops.hpp"
 #include "problem/gemm.hpp"
 
 namespace quantkernels::gpu::portable::gemm {
-
-template <class Schedule>
-struct Parameters {
-  /// With split-K, its out is the workspace, and has G matrices for each split.
-  GemmProblem problem;
-  Schedule schedule;
-  std::int64_t first_block;  ///< This launch's.
-};
 
 /// Writes one row of a wave's MMA tiles to shared memory. A loop in place of the recursion would
 /// index registers by a variable, and so spill them.

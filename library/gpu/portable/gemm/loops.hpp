@@ -19,9 +19,10 @@ struct BlockInputs {
               .part(first, k)),
         b(decltype(b)::of(problem.b, problem.b_type, tile.group, tile.first_column, tile.columns)
               .part(first, k)),
-        a_scales(problem.a_scales, problem.scale_mode, tile.group, tile.first_row, tile.rows),
-        b_scales(problem.b_scales, problem.scale_mode, tile.group, tile.first_column,
-                 tile.columns) {
+        a_scales(problem.a_scales, problem.scale_mode, tile.group, tile.first_row, tile.rows,
+                 ScaleExchange<Shape>::own_row()),
+        b_scales(problem.b_scales, problem.scale_mode, tile.group, tile.first_column, tile.columns,
+                 ScaleExchange<Shape>::own_column()) {
     // Given `k > 0` instead, clang spills on gfx1100.
     if (Shape::promotes && k_blocks() > 0) start_scales(0);
   }
@@ -41,9 +42,8 @@ struct BlockInputs {
     b_scales.start_usual(first + k_block * Shape::block_k);
   }
 
-  QK_DEVICE void finish_scales(typename Shape::Scales& scales) const {
-    a_scales.finish(scales.a);
-    b_scales.finish(scales.b);
+  QK_DEVICE void finish_scales(int parity) {
+    scales.write(parity, a_scales.finish(), b_scales.finish());
   }
 
   /// Whether a block of scales ends just before this k-block.
@@ -55,8 +55,9 @@ struct BlockInputs {
   int k;
   OperandPanel<typename Shape::ATile::Input> a;
   OperandPanel<typename Shape::BTile::Input> b;
-  ScaleCopy<Shape::rows> a_scales;
-  ScaleCopy<Shape::columns> b_scales;
+  ScaleCopy a_scales;
+  ScaleCopy b_scales;
+  ScaleExchange<Shape> scales;
 };
 
 /// For operands whose rows are made of whole, aligned chunks, and whose scales are the usual ones.
@@ -80,11 +81,7 @@ class PipelinedLoop {
       : inputs_(inputs), b_copy_(inputs.b), a_copy_(inputs.a) {}
 
   QK_DEVICE void run(Wave& acc) {
-    if constexpr (Shape::promotes) {
-      typename Shape::Scales& of_zeros = shared().scales[1];
-      if (thread_index() < Shape::rows) of_zeros.a[thread_index()] = 0;
-      if (thread_index() < Shape::columns) of_zeros.b[thread_index()] = 0;
-    }
+    if constexpr (Shape::promotes) inputs_.scales.write(1, 0, 0);  // For the slice of zeros
 #pragma unroll 1
     for (int stage = 0; stage < Shape::stages - 1; ++stage) {
       b_copy_.fill(shared().pipeline[stage].b);
@@ -118,8 +115,8 @@ class PipelinedLoop {
 
   QK_DEVICE static auto& shared() { return shared_memory<typename Shape::Shared>().operands; }
 
-  QK_DEVICE static Wave::BlockScales scales_before(unsigned k_block) {
-    return typename Wave::BlockScales(shared().scales[(k_block + 1) % 2]);
+  QK_DEVICE Wave::BlockScales scales_before(unsigned k_block) const {
+    return typename Wave::BlockScales(inputs_.scales, (k_block + 1) % 2);
   }
 
   QK_DEVICE void run_k_block(Wave& acc, int k_block, const Stage& full, Stage& free) {
@@ -128,7 +125,11 @@ class PipelinedLoop {
       typename Wave::B next_b;
       QK_UNROLL for (int mma_row = 0; mma_row < Shape::mma_rows; ++mma_row) {
         const int beat = slice * Shape::mma_rows + mma_row;
-        acc.multiply(a_, b_, mma_row);
+        if (Shape::reloads_b_in_place && mma_row == Shape::mma_rows - 1) {
+          multiply_and_reload_b(acc, full, mma_row);
+        } else {
+          acc.multiply(a_, b_, mma_row);
+        }
         keep_instruction_order();
 
         if (beat == 0) begin_k_block(k_block, scales);
@@ -142,7 +143,7 @@ class PipelinedLoop {
           if (slice == 0) acc.promote(scales, mma_row);
         }
       }
-      b_ = next_b;
+      if constexpr (!Shape::reloads_b_in_place) b_ = next_b;
       if constexpr (Shape::promotes && !Shape::promotes_each_k_block) {
         if (slice == 0 && inputs_.begins_scale_block(k_block)) acc.promote(scales_before(k_block));
       }
@@ -158,15 +159,25 @@ class PipelinedLoop {
     shared_memory_barrier();
     if constexpr (Shape::promotes) {
       if constexpr (Shape::promotes_each_k_block) scales = scales_before(k_block);
-      inputs_.finish_scales(shared().scales[k_block % 2]);
+      inputs_.finish_scales(k_block % 2);
       if constexpr (!has_async_copy) inputs_.start_usual_scales(k_block + 1);
+    }
+  }
+
+  QK_DEVICE void multiply_and_reload_b(Wave& acc, const Stage& stage, int mma_row) {
+    QK_UNROLL for (int across = 0; across < Shape::AccTile::across; ++across) {
+      QK_UNROLL for (int part = 0; part < Shape::ASlice::parts; ++part)
+          acc.multiply(a_, b_, mma_row, across, part);
+      keep_instruction_order();
+      b_.load(stage.b, Shape::wave_column(), 0, across);
     }
   }
 
   /// Loads each fragment as soon as its stage is complete and its registers are free.
   QK_DEVICE void load_slices(const Stage& stage, int slice, int mma_row, typename Wave::B& next_b) {
     const int first = slice == 0 ? whole_beat : 0;
-    if (mma_row == (Shape::double_buffers_b ? first : Shape::mma_rows - 1)) {
+    if (!Shape::reloads_b_in_place &&
+        mma_row == (Shape::double_buffers_b ? first : Shape::mma_rows - 1)) {
       next_b.load(stage.b, Shape::wave_column(), slice);
     }
     QK_UNROLL for (int done = 0; done < Shape::mma_rows; ++done) {
@@ -218,7 +229,7 @@ QK_DEVICE void run_general_loop(BlockInputs<Shape>& inputs, int scale_k,
     Gather<typename Shape::ATile, Shape::threads>::fill(stage.a, inputs.a.part(first, k));
     Gather<typename Shape::BTile, Shape::threads>::fill(stage.b, inputs.b.part(first, k));
     if constexpr (Shape::promotes) {
-      inputs.finish_scales(shared.scales[0]);
+      inputs.finish_scales(0);
       if (!is_last) inputs.start_scales(first + step);
     }
     close_copy_group();
@@ -235,7 +246,7 @@ QK_DEVICE void run_general_loop(BlockInputs<Shape>& inputs, int scale_k,
     }
     if constexpr (Shape::promotes) {
       if (is_last || ((first + step) & (scale_k - 1)) == 0) {
-        acc.promote(typename Wave::BlockScales(shared.scales[0]));
+        acc.promote(typename Wave::BlockScales(inputs.scales, 0));
       }
     }
   }

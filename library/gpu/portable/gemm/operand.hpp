@@ -58,8 +58,9 @@ struct OperandPanel {
   DType type;
 };
 
-/// Rows that run along K, in chunks of 16 bytes.
-template <class InputType, class Element, int row_count, int tile_k>
+/// Rows that run along K, in chunks of 16 bytes. They are swizzled, unless `padding` chunks follow
+/// each, which costs memory but makes every place a constant offset from another.
+template <class InputType, class Element, int row_count, int tile_k, int padding = 0>
 class OperandTile {
  public:
   using Input = InputType;
@@ -76,10 +77,11 @@ class OperandTile {
 
   /// `first_row` is a multiple of 16, and costs nothing if it is a constant.
   QK_DEVICE const WholeChunk& at(int first_row, int row, int chunk) const {
-    return (chunks_ + index(row, chunk))[first_row * row_chunks];
+    return (chunks_ + index(row, chunk))[first_row * pitch];
   }
   QK_DEVICE WholeChunk& at(int row, int chunk) {
-    return (chunks_ + index(row % 16U, chunk))[row / 16U * 16 * row_chunks];
+    if constexpr (padding > 0) return chunks_[index(row, chunk)];
+    return (chunks_ + index(row % 16U, chunk))[row / 16U * 16 * pitch];
   }
 
   /// Converts and writes one of a row's chunks of the input.
@@ -99,8 +101,11 @@ class OperandTile {
   }
 
  private:
+  static constexpr int pitch = row_chunks + padding;
+
   QK_DEVICE static unsigned index(unsigned row, unsigned chunk) {
-    return row * row_chunks + swizzled_chunk<row_chunks>(row, chunk);
+    if constexpr (padding == 0) chunk = swizzled_chunk<row_chunks>(row, chunk);
+    return row * pitch + chunk;
   }
 
   template <class Format>
@@ -110,7 +115,7 @@ class OperandTile {
         widen_pair<Format, Element, false>(high), widen_pair<Format, Element, true>(high)};
   }
 
-  WholeChunk chunks_[rows * row_chunks];
+  WholeChunk chunks_[rows * pitch];
 };
 
 }  // namespace quantkernels::gpu::portable::gemm

@@ -7,6 +7,7 @@
 
 #include "gpu/common/gemm_tiles.hpp"
 #include "gpu/portable/gemm/copy.hpp"
+#include "gpu/portable/gemm/host.hpp"
 #include "gpu/portable/wave_tile.hpp"
 #include "problem/gemm.hpp"
 
@@ -44,6 +45,7 @@ struct TileShape {
   using BSlice = Instruction::template Slice<typename Instruction::B>;
   using ATile = OperandTile<AInput, Element, rows, block_k>;
   using BTile = OperandTile<BInput, typename Instruction::B::Element, columns, block_k>;
+  static constexpr bool converts = BTile::widens;
   using ACopy = ChunkCopy<ATile, threads>;
   using BCopy = ChunkCopy<BTile, threads>;
   using Schedule = TileSchedule<rows, columns, (Target::chiplets > 1)>;
@@ -68,6 +70,13 @@ struct TileShape {
   struct Operands {
     Stage pipeline[stages];
   };
+
+  /// Where the scales' LDS alone would keep out a second block, they stay in registers. Those of
+  /// every column would spill.
+  static constexpr bool shuffles_scales =
+      promotes_each_k_block && !scales_columns && Target::wave_size == 64 && wave_rows == 64 &&
+      wave_columns == 64 && 2 * sizeof(Operands) == Target::shared_bytes;
+
   struct ScaledOperands : Operands {
     Scales scales[2];  ///< Of the even and the odd k-blocks.
   };
@@ -81,7 +90,7 @@ struct TileShape {
   };
 
   union Shared {
-    std::conditional_t<promotes, ScaledOperands, Operands> operands;
+    std::conditional_t<promotes && !shuffles_scales, ScaledOperands, Operands> operands;
     Results results;
   };
 
@@ -99,21 +108,19 @@ struct TileShape {
       (BCopy::is_async ? 0 : 4 * BCopy::passes) + (BTile::widens ? 48 : 32) * (is_amd ? 1 : 2);
 
  public:
+  /// With one slice, each turn of the loop would have to copy a second buffer of b to the first.
+  /// Instead the last MMA row reloads each fragment after using it.
+  static constexpr bool reloads_b_in_place =
+      Target::wave_size == 64 && slices == 1 && mma_rows > 1 && stages > 1;
   /// Whether b's fragments are double-buffered. Not with promotion on NVIDIA, whose compiler takes
   /// any spare registers to overlap that.
-  static constexpr bool double_buffers_b =
-      (is_amd || !promotes) && b_registers <= 32 && least_registers + b_registers <= 240;
+  static constexpr bool double_buffers_b = !reloads_b_in_place && (is_amd || !promotes) &&
+                                           b_registers <= 32 &&
+                                           least_registers + b_registers <= 240;
 
-  /// How many fit in a multiprocessor. NVIDIA's keeps 1 KiB for each, and RDNA's is a pair of
-  /// compute units.
-  static constexpr int resident_blocks = [] {
-    constexpr int registers =
-        std::clamp(least_registers + (double_buffers_b ? b_registers : 0), 128, 256);
-    constexpr int reserved = is_amd ? 0 : 1024;
-    constexpr int bytes = Target::shared_bytes * (is_amd && Target::wave_size == 32 ? 2 : 1);
-    return std::max(1, std::min<int>((is_amd ? 131072 : 65536) / (registers * threads),
-                                     (bytes + reserved) / (sizeof(Shared) + reserved)));
-  }();
+  static constexpr int resident_blocks = gemm::resident_blocks<Target>(
+      threads, std::clamp(least_registers + (double_buffers_b ? b_registers : 0), 128, 256),
+      sizeof(Shared));
 
   /// The second of the launch bounds. AMD's counts the waves on each of four SIMDs, and with two
   /// the compiler keeps the accumulators in VGPRs.
@@ -123,6 +130,7 @@ struct TileShape {
   static_assert(sizeof(Shared) <= Target::shared_bytes, "the tiles must fit in shared memory");
   static_assert((sizeof(AccTile) + (promotes ? sizeof(MmaTile) : 0)) / 4 <= 128,
                 "a thread's sums must fit in 128 registers, with those of a block");
+  static_assert(!shuffles_scales || resident_blocks == 2);
   static_assert(stages >= 2 || !has_async_copy, "a copy needs a stage to land in");
   static_assert(slices >= 1 && gemm_scale_block % block_k == 0,
                 "a step has one scale for each row");

@@ -94,13 +94,16 @@ struct ThreadCoord {
     __builtin_assume(rank >= 0);  // Makes division a shift.
   }
 
+  /// The vectors from one of the thread's to its next.
+  QK_DEVICE int step_lanes() const { return Tile::keeps_to_block ? Tile::block_lanes : lanes; }
+
   int lanes;
   int slot;  ///< Which of the block's rows it works on
   int rank;  ///< Among that row's threads
 };
 
-/// A thread's fragment of one chunk of one row: vectors that lie a sub-group's width apart. A row's
-/// sub-groups take its chunks round-robin. Values outside the tensor load as 0.
+/// A thread's fragment of one chunk of one row: vectors that lie a step apart. A row's sub-groups
+/// take its chunks round-robin. Values outside the tensor load as 0.
 template <class Tile>
 class RowFragment {
  public:
@@ -120,8 +123,9 @@ class RowFragment {
                         std::int64_t first_row, int chunk = 0)
       : row(first_row + coord.slot),
         first_((chunk * layout.sub_groups + coord.rank / sub_group_lanes) * Tile::chunk_size +
-               coord.rank % sub_group_lanes * size),
-        step_(coord.lanes * size),
+               coord.rank % sub_group_lanes * size +
+               (Tile::keeps_to_block ? skipped_by(coord.rank % sub_group_lanes) : 0)),
+        step_(coord.step_lanes() * size),
         left_(coord.slot < layout.rows && row < layout.row_count ? layout.width - first_ : no_row) {
     __builtin_assume(first_ >= 0);
   }
@@ -203,6 +207,11 @@ class RowFragment {
 
  private:
   static constexpr int no_row = -(1 << 30);
+
+  /// A block's lanes skip the further vectors of the blocks before theirs.
+  QK_DEVICE static int skipped_by(int lane) {
+    return lane / Tile::block_lanes * (NormProblem::scale_block - Tile::block_lanes * size);
+  }
 
   QK_DEVICE void prefetch_line(const void* line, int element_bytes) const {
     const char* const from = static_cast<const char*>(line) + first_ * element_bytes;

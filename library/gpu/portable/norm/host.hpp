@@ -10,13 +10,13 @@
 namespace quantkernels::gpu::portable::norm {
 
 /// Moves 16 bytes at a time, and so needs aligned rows.
-template <class Config>
+template <class Config, bool rotates = false>
   requires(sizeof(typename Config::Input) <= 4)
-using VectorTile = NormTile<Config, 16 / sizeof(typename Config::Input)>;
+using VectorTile = NormTile<Config, 16 / sizeof(typename Config::Input), rotates>;
 
 /// Moves one element at a time, and takes any tensors.
-template <class Config>
-using GeneralTile = NormTile<Config, 1>;
+template <class Config, bool rotates = false>
+using GeneralTile = NormTile<Config, 1, rotates>;
 
 /// The dynamic shared memory that leaves room for the kernels' own few words.
 template <class Target>

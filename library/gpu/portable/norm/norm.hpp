@@ -26,6 +26,9 @@ struct Norm {
   using Real = NormReal<typename Tile::Input>;
 
   static Refusal check(const Problem& problem, const DeviceProperties&) {
+    if (problem.hadamard.rotates() != Tile::rotates) {
+      return refuse("this instance {} Hadamard rotation", Tile::rotates ? "needs a" : "has no");
+    }
     return check_tensors<Tile>(problem.width,
                                {{"input", problem.input},
                                 {"residual", problem.residual},
@@ -92,7 +95,7 @@ struct Norm {
         problem.rows, problem.width,
         {.compute_units = device.compute_units,
          .threads = 128,
-         .min_lanes = problem.has_block_scales ? ForwardOutput<Tile>::block_lanes : 1});
+         .min_lanes = problem.has_block_scales || Tile::rotates ? Tile::block_lanes : 1});
   }
 };
 
@@ -100,5 +103,9 @@ template <class Config>
 using NormVectors = Norm<VectorTile<Config>>;
 template <class Config>
 using NormGeneral = Norm<GeneralTile<Config>>;
+template <class Config>
+using NormRotatedVectors = Norm<VectorTile<Config, true>>;
+template <class Config>
+using NormRotatedGeneral = Norm<GeneralTile<Config, true>>;
 
 }  // namespace quantkernels::gpu::portable::norm

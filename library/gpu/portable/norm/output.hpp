@@ -5,6 +5,8 @@
 #include <functional>
 
 #include "formats/built_types.hpp"
+#include "gpu/arch/float_maximum.hpp"
+#include "gpu/common/rotate.hpp"
 #include "gpu/portable/norm/dropout.hpp"
 #include "gpu/portable/norm/reduce.hpp"
 
@@ -24,15 +26,29 @@ class ForwardOutput {
     return problem.scale_source == NormScales::computed && !problem.has_block_scales;
   }
 
-  /// Turns z − mean into y.
+  /// Turns z − mean into y, and rotates that if the tile does. The whole wave calls it.
   QK_DEVICE void normalize(Values& values, Real rstd, const FragmentDropout<Tile>& dropout) const {
-    unrolled<Tile::values>([&](int i) { values.at[i] *= rstd; });
+    // A rotation leaves few instructions to spare, so its factors take in rstd where they can.
+    const bool defers_rstd = Tile::rotates && !problem_.bias.is_present;
+    if (!defers_rstd) unrolled<Tile::values>([&](int i) { values.at[i] *= rstd; });
     const Real offset = problem_.weight_offset;
-    fragment_.combine(values, problem_.weight,
-                      [&](Real value, Real weight) { return value * (weight + offset); });
+    if (Tile::rotates && offset == 0) {
+      fragment_.combine(values, problem_.weight, std::multiplies{});
+    } else {
+      fragment_.combine(values, problem_.weight,
+                        [&](Real value, Real weight) { return value * (weight + offset); });
+    }
     fragment_.combine(values, problem_.bias, std::plus{});
     dropout.apply(DropoutPlace::after, values);
     fragment_.combine(values, problem_.smoothing, std::multiplies{});
+    if constexpr (Tile::rotates) {
+      Hadamard hadamard = problem_.hadamard;
+      if (defers_rstd) hadamard.gain *= rstd;
+      unrolled<blocks>([&](int block) {
+        LaneRotation<size, block_vectors>::apply(hadamard,
+                                                 values.at + block * block_vectors * size);
+      });
+    }
   }
 
   /// Among `count` of the thread's vectors.
@@ -42,7 +58,12 @@ class ForwardOutput {
     unrolled<count>([&](int index) {
       if (!fragment_.has(first + index)) return;
       unrolled<size>([&](int i) {
-        amax = larger(amax, magnitude_of(static_cast<float>(y.at[(first + index) * size + i])));
+        const auto value = static_cast<float>(y.at[(first + index) * size + i]);
+        if constexpr (Tile::rotates) {
+          amax = larger_magnitude(amax, value);
+        } else {
+          amax = larger(amax, magnitude_of(value));
+        }
       });
     });
     return amax;
@@ -50,7 +71,8 @@ class ForwardOutput {
 
   /// The whole wave calls it. `row_amax` matters only if `needs_row_amax`.
   QK_DEVICE void store(const Values& y, MagnitudeBits row_amax) const {
-    if (problem_.output_type == problem_.type) return fragment_.store(problem_.output, y);
+    if (!Tile::rotates && problem_.output_type == problem_.type)
+      return fragment_.store(problem_.output, y);
 
     const Registers<float, blocks> multipliers = settle_scales(y, row_amax);
     Registers<float, Tile::values> scaled;
@@ -60,12 +82,11 @@ class ForwardOutput {
     store_codes(cast<E4M3, E5M2, E4M3Fnuz, E5M2Fnuz, std::int8_t>(scaled));
   }
 
+ private:
   static constexpr int size = Tile::vector_size;
   static constexpr int block_size = NormProblem::scale_block;
   /// A block of the output is `block_vectors` vectors in each of `block_lanes` lanes.
-  static constexpr int block_lanes = std::min(block_size / size, sub_group_lanes);
-
- private:
+  static constexpr int block_lanes = Tile::block_lanes;
   static constexpr int block_vectors = block_size / (block_lanes * size);
   static constexpr int blocks = Tile::vectors / block_vectors;
   using Codes = Registers<std::uint32_t, Tile::values / 4>;
@@ -124,7 +145,7 @@ class ForwardOutput {
         fragment_.template row_of<std::uint8_t>(problem_.output) + fragment_.column(0);
     unrolled<Tile::vectors>([&](int vector) {
       if (!fragment_.has(vector)) return;
-      std::uint8_t* const to = line + vector * coord_.lanes * size;
+      std::uint8_t* const to = line + vector * coord_.step_lanes() * size;
       if constexpr (size == 1) {
         *to = static_cast<std::uint8_t>(codes.at[vector / 4] >> 8 * (vector % 4));
       } else {

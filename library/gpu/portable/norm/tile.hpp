@@ -8,6 +8,7 @@
 
 #include "base/divisor.hpp"
 #include "base/integers.hpp"
+#include "quantkernels/norm.h"
 
 namespace quantkernels::gpu::portable::norm {
 
@@ -45,8 +46,9 @@ struct LayoutWishes {
 ///   wg_num_n    the blocks that share a row
 ///   chunk_size  the columns that a sub-group holds in registers
 ///
-/// A lane moves `adjacent` elements with one instruction.
-template <class Config, int adjacent>
+/// A lane moves `adjacent` elements with one instruction. `with_rotation` is for a forward norm
+/// that has a Hadamard rotation.
+template <class Config, int adjacent, bool with_rotation = false>
 struct NormTile {
   static_assert(Config::sg_tile_m == 1, "sg_tile_m must be 1: a sub-group works on one row");
   static_assert(Config::wg_num_n == 1, "wg_num_n must be 1: blocks do not share a row");
@@ -69,6 +71,13 @@ struct NormTile {
   static constexpr bool holds_rows = Config::chunk_size == Config::sg_tile_n;
   /// A row that needs only some of a sub-group's lanes leaves the rest to other rows.
   static constexpr bool splits_sub_groups = holds_rows && max_sub_groups == 1;
+  static constexpr bool rotates = with_rotation;
+  /// A lane's vectors lie in one block of 128 columns, where a rotation needs the fewest shuffles.
+  /// Otherwise they lie a sub-group's width apart.
+  static constexpr bool keeps_to_block = rotates && vector_size > 1;
+  /// The lanes that share such a block.
+  static constexpr int block_lanes =
+      std::min(QK_NORM_SCALE_BLOCK / (keeps_to_block ? values : vector_size), sub_group_lanes);
 
   static_assert(max_threads % 64 == 0 && max_threads <= 1024,
                 "a block's wg_tile_m * wg_tile_n / sg_tile_n sub-groups must be an even number up "

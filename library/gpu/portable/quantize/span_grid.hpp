@@ -12,6 +12,23 @@ namespace quantkernels::gpu::portable::quantize {
 
 inline constexpr int max_spans = 1 << 30;
 
+/// Refuses what a SpanGrid cannot number, if blocks are cut into spans of at least `columns`.
+inline Refusal check_span_grid(const Quantization& problem, int columns) {
+  const BlockLayout& layout = problem.layout();
+  if (problem.output_count > 1) return refuse("this instance writes no transposed copy");
+  if (layout.is_varlen() &&
+      (layout.sequences.packing != Packing::blocks || layout.rows.block != 1)) {
+    return refuse("this instance takes a varlen batch only with scales for each token");
+  }
+  std::int64_t rows = layout.is_varlen() ? layout.rows.blocks : layout.rows.size;
+  for (int axis = 0; axis < layout.batch_rank; ++axis) rows *= layout.batch[axis].size;
+  const std::int64_t per_row = layout.columns.size / columns + layout.columns.blocks;
+  if (rows * per_row > max_spans || layout.sequences.count > max_spans) {
+    return refuse("this instance takes up to about {} blocks", max_spans / 2);
+  }
+  return {};
+}
+
 /// A varlen axis with a row of scales for each token. It finds what VarlenRows would.
 struct VarlenTokens {
   Sequences sequences;

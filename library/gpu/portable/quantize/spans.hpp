@@ -88,20 +88,9 @@ struct Spans {
   static_assert(Config::threads % 64 == 0 && Config::threads <= max_span_threads);
 
   static Refusal check(const Problem& problem, const DeviceProperties&) {
-    const BlockLayout& layout = problem.layout();
+    if (problem.hadamard.rotates()) return refuse("this instance has no Hadamard rotation");
     if (const Refusal why = check_activation(problem, task)) return why;
-    if (problem.output_count > 1) return refuse("this instance writes no transposed copy");
-    if (layout.is_varlen() &&
-        (layout.sequences.packing != Packing::blocks || layout.rows.block != 1)) {
-      return refuse("this instance takes a varlen batch only with scales for each token");
-    }
-    std::int64_t rows = layout.is_varlen() ? layout.rows.blocks : layout.rows.size;
-    for (int axis = 0; axis < layout.batch_rank; ++axis) rows *= layout.batch[axis].size;
-    const std::int64_t per_row =
-        layout.columns.size / (Config::threads * vector_size) + layout.columns.blocks;
-    if (rows * per_row > max_spans || layout.sequences.count > max_spans) {
-      return refuse("this instance takes up to about {} blocks", max_spans / 2);
-    }
+    if (const Refusal why = check_span_grid(problem, Config::threads * vector_size)) return why;
     const Refusal why = check_whole_vectors(problem);
     return why && task != Task::gated && has_vectors_between_loose_ends(problem) ? Refusal{} : why;
   }

@@ -33,6 +33,7 @@ struct Tiles {
   static_assert(Config::rows <= Config::columns && Config::rows * Config::columns <= 32768);
 
   static Refusal check(const Problem& problem, const DeviceProperties&) {
+    if (problem.hadamard.rotates()) return refuse("this instance has no Hadamard rotation");
     if (const Refusal why = check_activation(problem, task)) return why;
     const QuantizedOutput& first = problem.outputs().front();
     if (const Refusal why = check_source(problem, input_bytes, vector_size)) return why;

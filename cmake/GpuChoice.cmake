@@ -1,0 +1,56 @@
+# Gathers what the generator needs to choose the GPU targets, and reports its choice.
+
+include("${CMAKE_CURRENT_LIST_DIR}/HipPaths.cmake")
+
+# The vendors whose compiler is installed. Enabling a language to find out would take seconds.
+function(qk_find_gpu_compilers result)
+  set(vendors "")
+  find_program(nvcc_path nvcc PATHS ENV CUDA_PATH PATH_SUFFIXES bin NO_CACHE)
+  if(CMAKE_CUDA_COMPILER OR NOT "$ENV{CUDACXX}" STREQUAL "" OR nvcc_path)
+    string(APPEND vendors " nvidia")
+  endif()
+  qk_find_hip(NO_CACHE)
+  if(QK_HIP_FOUND OR GPU_SIMULATOR)
+    string(APPEND vendors " amd")
+  endif()
+  set(${result} "${vendors}" PARENT_SCOPE)
+endfunction()
+
+function(qk_gpu_choice_arguments result)
+  qk_find_gpu_compilers(vendors)
+  set(arguments "--gpu-compilers=${vendors}")
+  if(CMAKE_CROSSCOMPILING)
+    list(APPEND arguments --cross-compiling)
+  endif()
+  if(QK_GPU_COMPILER_OPTIONAL)
+    list(APPEND arguments --gpu-compiler-optional)
+  endif()
+
+  set(list_syntax "[][;\\]")
+  file(STRINGS "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/target-variables.txt" names)
+  foreach(name IN LISTS names)
+    # Remembered, because a build may run CMake again from a shell that lacks it.
+    if(DEFINED ENV{${name}})
+      string(REGEX REPLACE "${list_syntax}|\n" " " preset "$ENV{${name}}")
+      set(QK_PRESET_${name} "${preset}" CACHE INTERNAL "From the environment")
+    endif()
+    string(REGEX REPLACE "${list_syntax}" " " given "${${name}}")
+    list(APPEND arguments "--variable=${name}=${given}" "--preset=${name}=${QK_PRESET_${name}}")
+  endforeach()
+  set(${result} "${arguments}" PARENT_SCOPE)
+endfunction()
+
+function(qk_report_gpu_choice)
+  if(NOT QK_WHY_CPU_ALONE)
+    string(JOIN " " targets cpu ${QK_GPU_TARGETS})
+    message(STATUS "Targets: ${targets} (from ${QK_GPU_ORIGIN})")
+    return()
+  endif()
+  string(CONCAT notice "quantkernels is being built for the CPU alone, because "
+    "${QK_WHY_CPU_ALONE}. GPU_TARGETS chooses a GPU, such as sm_90 or gfx942, or none.")
+  message(NOTICE "${notice}")
+  if(SKBUILD AND EXISTS /dev/tty)
+    # pip hides the output of a build that succeeds. Without a terminal this does nothing.
+    execute_process(COMMAND sh -c [[printf '\n%s\n' "$0" >/dev/tty]] "${notice}" ERROR_QUIET)
+  endif()
+endfunction()
