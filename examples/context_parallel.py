@@ -5,7 +5,6 @@ Each rank holds a chunk of tokens. The ranks agree on scales by an all-reduce of
 Run it with: torchrun --nproc-per-node 2 -m examples.context_parallel
 """
 
-import os
 import sys
 from collections.abc import Sequence
 
@@ -14,7 +13,7 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from examples import options
+from examples import options, ranks
 
 HEADS, KV_HEADS, HEAD_SIZE = 8, 2, 128
 # Twice attention's error bounds, since both results may err. A GPU multiplies in FP8, and the CPU
@@ -34,14 +33,14 @@ def attend_across_ranks(
     q: qk.Quantized, k: qk.Quantized, v: qk.Quantized, lengths: Sequence[int]
 ) -> tuple[Tensor, Tensor]:
     """This rank's rows of the output and of the LSE. Rank i holds `lengths[i]` tokens."""
-    rank, ranks = dist.get_rank(), dist.get_world_size()
+    rank, world = dist.get_rank(), dist.get_world_size()
     # The scales are the same everywhere, so only codes travel.
     held = torch.stack([k.values.view(torch.uint8), v.values.view(torch.uint8)])
     merged = None
     # A rank needs the earlier ranks' keys, and sends each chunk on while it attends to it.
     for owner in range(rank, -1, -1):
         transfers, arriving = [], held
-        if rank + 1 < ranks:
+        if rank + 1 < world:
             transfers.append(dist.P2POp(dist.isend, held, rank + 1))
         if owner > 0:
             arriving = held.new_empty(*held.shape[:2], lengths[owner - 1], *held.shape[3:])
@@ -65,13 +64,13 @@ def attend_across_ranks(
 
 def check(tokens: int, device: torch.device) -> bool:
     """Every rank draws the whole problem, so that it can also solve it alone."""
-    rank, ranks = dist.get_rank(), dist.get_world_size()
+    rank, world = dist.get_rank(), dist.get_world_size()
     torch.manual_seed(0)
     whole = [
         torch.randn(1, tokens, heads, HEAD_SIZE).to(device, torch.bfloat16)
         for heads in (HEADS, KV_HEADS, KV_HEADS)
     ]
-    lengths = [len(run) for run in torch.arange(tokens).tensor_split(ranks)]
+    lengths = [len(run) for run in torch.arange(tokens).tensor_split(world)]
     mine = slice(sum(lengths[:rank]), sum(lengths[: rank + 1]))
 
     shared = quantize_alike([x[:, mine] for x in whole])
@@ -83,7 +82,7 @@ def check(tokens: int, device: torch.device) -> bool:
     error = float((out - want[:, mine]).norm() / want[:, mine].norm())
     lse_error = float((lse - want_lse[..., mine]).abs().max())
     print(
-        f"rank {rank} of {ranks}, tokens {mine.start} to {mine.stop - 1}, against one process: "
+        f"rank {rank} of {world}, tokens {mine.start} to {mine.stop - 1}, against one process: "
         f"{'the same' if same_scales else 'other'} scales, relative error {error:.1e}, "
         f"LSE error {lse_error:.1e}\n",
         end="",  # One write, so that the ranks' lines do not mix.
@@ -95,23 +94,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = options.new_parser("context_parallel", __doc__)
     parser.add_argument("--tokens", type=options.count, default=8192, help="over all the ranks")
     given = parser.parse_args(arguments)
-    if "WORLD_SIZE" not in os.environ:
-        parser.error("start it with: torchrun --nproc-per-node 2 -m examples.context_parallel")
-    if given.tokens < (ranks := int(os.environ["WORLD_SIZE"])):
-        parser.error(f"--tokens is {given.tokens}; give each of the {ranks} ranks at least one")
-    device = given.device
-    if device.type == "cuda":  # This machine's ranks take one GPU each, from the one named.
-        first, local_ranks = device.index, int(os.environ["LOCAL_WORLD_SIZE"])
-        if first + local_ranks > torch.cuda.device_count():
-            parser.error(f"{local_ranks} ranks need a GPU each; start fewer, or use --device cpu")
-        device = torch.device("cuda", first + int(os.environ["LOCAL_RANK"]))
-        torch.cuda.set_device(device)
-
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    try:
+    if given.tokens < (world := ranks.count(parser)):
+        parser.error(f"--tokens is {given.tokens}; give each of the {world} ranks at least one")
+    with ranks.joined(parser, given.device) as device:
         return 0 if check(given.tokens, device) else 1
-    finally:
-        dist.destroy_process_group()
 
 
 if __name__ == "__main__":

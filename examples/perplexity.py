@@ -1,4 +1,4 @@
-"""Prints how far each recipe of `quantize_model` moves a language model: KL and perplexity.
+"""Prints how far each unrotated 8-bit recipe moves a language model: KL and perplexity.
 
 Beside them is the KL of the same linear layers simulated in plain PyTorch. The exit status is 1 if
 the library's exceeds that by more than a quarter, or with int8 attention by a further 0.01.
@@ -31,22 +31,20 @@ class Score(NamedTuple):
     perplexity: float
 
 
-def make_parser() -> argparse.ArgumentParser:
-    parser = options.new_parser("perplexity", __doc__)
+def make_parser(name: str, description: str | None) -> argparse.ArgumentParser:
+    parser = options.new_parser(name, description)
     add = parser.add_argument
     add("--model", nargs="+", default=MODELS, help="names on the hub, or folders")
     options.add_text(parser)
     add("--tokens", type=options.count, default=2048, help="how many of the text's to read")
     add("--context", type=options.count, default=1024, help="tokens in each piece of the text")
-    add("--dtype", type=str.lower, nargs="+", choices=LARGEST, default=list(LARGEST), help="types")
-    add("--scales", type=str.lower, nargs="+", choices=BLOCKS, default=list(BLOCKS), help="modes")
     return parser
 
 
 @torch.inference_mode()
 def predict(model: PreTrainedModel, piece: Tensor) -> Tensor:
     """The log-probabilities for every token of a piece but the first."""
-    logits: Tensor = model(piece[None], use_cache=False).logits
+    logits: Tensor = model(piece[None], use_cache=True).logits
     return logits[0, :-1].log_softmax(-1)
 
 
@@ -76,7 +74,7 @@ def compare(
         theirs = score(simulated, pieces, original).kl
         for attention in (False, True) if scales == "row" else (False,):
             quantized = copy.deepcopy(model)
-            quantize_model(quantized, dtype, scale_mode=scales, attention=attention)
+            quantize_model(quantized, dtype, scale_mode=scales, hadamard=False, attention=attention)
             ours = score(quantized, pieces, original)
             print(
                 f"| {dtype} {scales} | {'int8' if attention else 'fp32'} | {ours.kl:.4f} "
@@ -109,7 +107,10 @@ def load(
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = make_parser()
+    parser = make_parser("perplexity", __doc__)
+    add = parser.add_argument
+    add("--dtype", type=str.lower, nargs="+", choices=LARGEST, default=list(LARGEST), help="types")
+    add("--scales", type=str.lower, nargs="+", choices=BLOCKS, default=list(BLOCKS), help="modes")
     given = parser.parse_args(arguments)
     agrees = True
     for name in given.model:

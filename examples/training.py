@@ -15,11 +15,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from examples import options
-from examples.fp8_linear import DelayedScaling, FP8Linear
 
 WIDTH, HEADS, LAYERS = 64, 4, 2
 BATCH, CONTEXT = 8, 64
 LEARNING_RATE = 3e-3
+SCALINGS = ("tensor", "row", "block", "delayed")
 REPORTS = 10
 TOLERANCE = 0.02
 
@@ -35,10 +35,8 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         heads = self.qkv(self.attention_norm(x)).unflatten(-1, (3, HEADS, -1))
-        q, k, v = heads.permute(2, 0, 3, 1, 4)
-        # PyTorch's, since the library's attention has no backward.
-        attended = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
-        x = x + self.out(attended.transpose(1, 2).flatten(2))
+        q, k, v = heads.unbind(2)
+        x = x + self.out(qk.attention(q, k, v, causal=True).flatten(2))
         return torch.add(x, self.down(functional.gelu(self.up(self.mlp_norm(x)))))
 
 
@@ -57,24 +55,15 @@ class Transformer(nn.Module):
         return functional.cross_entropy(logits.float().flatten(0, 1), batch[:, 1:].flatten())
 
 
-def move_to_fp8(blocks: nn.Module, device: torch.device) -> DelayedScaling:
+def move_to_fp8(blocks: nn.Module, scaling: str) -> None:
     """Swaps in FP8 linear layers and the library's norms, which keep the parameters."""
-    modules = dict(blocks.named_modules())
-    linears = {name: module for name, module in modules.items() if isinstance(module, nn.Linear)}
-    scaling = DelayedScaling(len(linears), device)
-    for layer, (name, linear) in enumerate(linears.items()):
-        blocks.set_submodule(name, FP8Linear(linear.get_parameter("weight"), scaling, layer))
-    for name, norm in modules.items():
+    qk.nn.convert_to_fp8(blocks, scaling=scaling)
+    for name, norm in list(blocks.named_modules()):
         if isinstance(norm, nn.LayerNorm):
             blocks.set_submodule(name, qk.nn.LayerNorm(norm.weight, norm.bias, norm.eps))
-    return scaling
 
 
-def train(model: Transformer, batches: Tensor, in_fp8: bool) -> list[float]:
-    scaling = move_to_fp8(model.blocks, batches.device) if in_fp8 else None
-    if scaling is not None:  # A step that changes no weight gives the first multipliers.
-        model(batches[0]).backward()
-        scaling.end_step()
+def train(model: Transformer, batches: Tensor) -> list[float]:
     optimizer = torch.optim.AdamW(model.parameters(), LEARNING_RATE)
     losses = []
     for batch in batches:
@@ -82,30 +71,34 @@ def train(model: Transformer, batches: Tensor, in_fp8: bool) -> list[float]:
         loss = model(batch)
         loss.backward()
         optimizer.step()
-        if scaling is not None:
-            scaling.end_step()
+        qk.nn.update_fp8_scales(model)
         losses.append(loss.item())
     return losses
 
 
-def loss_curves(text: bytes, steps: int, device: torch.device) -> tuple[list[float], list[float]]:
+def loss_curves(
+    text: bytes, steps: int, scaling: str, device: torch.device
+) -> tuple[list[float], list[float]]:
     """In bf16 and in FP8."""
     torch.manual_seed(0)
     windows = torch.tensor(list(text)).unfold(0, CONTEXT + 1, 1)
     batches = windows[torch.randint(len(windows), (steps, BATCH))].to(device)
     model = Transformer().to(device)
-    return train(copy.deepcopy(model), batches, False), train(model, batches, True)
+    in_bf16 = train(copy.deepcopy(model), batches)
+    move_to_fp8(model.blocks, scaling)
+    return in_bf16, train(model, batches)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = options.new_parser("training", __doc__)
     options.add_text(parser)
     parser.add_argument("--steps", type=options.count, default=300, help="of each run")
+    parser.add_argument("--scaling", type=str.lower, choices=SCALINGS, default="row", help="of FP8")
     given = parser.parse_args(arguments)
     if len(text := given.text.encode()) <= CONTEXT:
         parser.error(f"--text has {len(text)} bytes; give it more than {CONTEXT}")
 
-    curves = loss_curves(text, given.steps, given.device)
+    curves = loss_curves(text, given.steps, given.scaling, given.device)
     print("| Steps | bf16 | FP8 | Difference |\n|---|--:|--:|--:|")
     tracks, span = True, -(-given.steps // REPORTS)
     for first in range(0, given.steps, span):

@@ -11,6 +11,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 set(package "${CMAKE_CURRENT_BINARY_DIR}/quantkernels")
 set(generated "${QK_GENERATED_DIR}/python")
+configure_file(_configured.py.in "${generated}/_configured.py" @ONLY)
 file(GLOB generated_modules "${generated}/*.py")
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(qk_python NOMINSIZE NB_SUPPRESS_WARNINGS ${sources} "${generated}/operations.cpp")

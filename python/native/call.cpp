@@ -28,18 +28,25 @@ void* data_of(const dltensor& view) { return static_cast<char*>(view.data) + vie
 
 bool needs_copy(const dltensor& view, Use use, DType dtype) {
   if (use == Use::write) return false;
-  if (reinterpret_cast<std::uintptr_t>(data_of(view)) % size_of(dtype) != 0) return true;
+  if (reinterpret_cast<std::uintptr_t>(data_of(view)) % storage_bytes(dtype, 1) != 0) return true;
   const int last = view.ndim - 1;
-  if (use == Use::read || last < 0 || view.strides == nullptr) return false;
+  if ((use == Use::read && !is_four_bit(dtype)) || last < 0 || view.strides == nullptr)
+    return false;
   const bool may_be_transposed = use == Use::read_matrix && !detail::format_of(dtype).is_quantized;
   if (may_be_transposed && last > 0 && view.strides[last - 1] == 1) return false;
   return view.shape[last] > 1 && view.strides[last] != 1;
 }
 
 Tensor tensor_from(const dltensor& view, DType dtype) {
-  const std::span shape(view.shape, view.ndim);
+  Dims shape = std::span(view.shape, view.ndim);
+  const int last = view.ndim - 1;
+  const bool has_pairs = is_four_bit(dtype) && last >= 0;  // PyTorch counts their bytes.
+  if (has_pairs) shape[last] *= 2;
   if (view.strides == nullptr) return {data_of(view), dtype, shape};
-  return {data_of(view), dtype, shape, std::span(view.strides, view.ndim)};
+  Dims strides = std::span(view.strides, view.ndim);
+  for (int axis = 0; has_pairs && axis < last; ++axis) strides[axis] *= 2;
+  if (has_pairs && view.shape[last] == 1) strides[last] = 1;
+  return {data_of(view), dtype, shape, strides};
 }
 
 /// The GPU runtime that owns a DLPack device's memory; empty for the host's.
@@ -92,16 +99,57 @@ Operand Call::operand(std::string_view name, Use use) {
   const nb::handle values = next();
   nb::handle scales = next();
   const nb::handle new_scales = use == Use::write ? next() : nb::handle(Py_None);
-  const nb::handle block = next();
-  Operand result{.values = view_of(name, values, use, scalar<Format>())};
+  const Dims sizes = block();
+  Operand result{.values = view_of(name, values, use, scalar<Format>()), .block = sizes};
   if (!new_scales.is_none()) scales = new_scales;
   if (!scales.is_none()) {
     result.scales = view_of(std::string(name) + ".scales", scales,
                             new_scales.is_none() ? Use::read : Use::write);
   }
-  if (block.is_none()) return result;
-  for (const nb::handle size : nb::cast<nb::list>(block)) {
-    result.block.push_back(nb::cast<std::int64_t>(size));
+  return result;
+}
+
+Operand Call::extended_operand(std::string_view name, Use use) {
+  const auto part = [&](const char* member, nb::handle tensor, Format format) {
+    if (tensor.is_none()) return Tensor();
+    return view_of(std::string(name) + member, tensor, Use::read, format);
+  };
+  const nb::handle values = next();
+  const nb::handle scales = next();
+  const Dims sizes = block();
+  return {.values = view_of(name, values, use, scalar<Format>()),
+          .scales = part(".scales", scales, scalar<Format>()),
+          .block = sizes,
+          .extension = {part(".zero_points", next(), "int8"), part(".tensor_scale", next(), {})}};
+}
+
+Operand Call::extended_output(std::string_view name) {
+  struct GivenOrNew {
+    nb::handle given;
+    nb::handle written;
+  };
+  const auto part = [&](const char* member, GivenOrNew slots, Format format) {
+    const bool is_given = slots.written.is_none();
+    if (is_given && slots.given.is_none()) return Tensor();
+    return view_of(std::string(name) + member, is_given ? slots.given : slots.written,
+                   is_given ? Use::read : Use::write, format);
+  };
+  const nb::handle values = next();
+  const GivenOrNew scales{next(), next()};
+  const Dims sizes = block();
+  return {.values = view_of(name, values, Use::write, scalar<Format>()),
+          .scales = part(".scales", scales, scalar<Format>()),
+          .block = sizes,
+          .extension = {part(".zero_points", {next(), next()}, "int8"),
+                        part(".tensor_scale", {next(), next()}, {})}};
+}
+
+Dims Call::block() {
+  const nb::handle sizes = next();
+  Dims result;
+  if (sizes.is_none()) return result;
+  for (const nb::handle size : nb::cast<nb::list>(sizes)) {
+    result.push_back(nb::cast<std::int64_t>(size));
   }
   return result;
 }
@@ -156,7 +204,7 @@ Tensor Call::view_of(std::string_view name, nb::handle tensor, Use use, Format f
                            " axes; reshape it to at most ", std::to_string(max_rank)});
   }
   const DType type = format ? dtype_called(*format) : dtype_from(view.dtype);
-  if (size_of(type) * 8 != view.dtype.bits) {
+  if (storage_bytes(type, 1) * 8 != view.dtype.bits) {
     fail(Status::unsupported, {name, " is ", attribute_text(tensor, "dtype"),
                                ", which the operation does not take; convert it first"});
   }

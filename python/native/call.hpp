@@ -21,7 +21,7 @@ namespace quantkernels::python {
 
 namespace nb = nanobind;
 
-/// A type's name. With it, a tensor's bytes are that 8-bit type's codes.
+/// A type's name. With it, a tensor's bytes are that 8-bit or 4-bit type's codes.
 using Format = std::optional<std::string_view>;
 
 enum class Use : std::uint8_t {
@@ -53,6 +53,10 @@ class Call {
   /// One slot is read, or else the next is written.
   Tensor given_or_new(std::string_view name, Use use);
   Operand operand(std::string_view name, Use use);
+  /// One that is read, with its scales' format, zero points and a tensor scale.
+  Operand extended_operand(std::string_view name, Use use);
+  /// The same for an output, each of whose other tensors is either read or written.
+  Operand extended_output(std::string_view name);
   std::optional<Window> window();
   Rotary rotary();
   Dropout dropout();
@@ -89,6 +93,7 @@ class Call {
   }
 
   nb::handle next() { return PyTuple_GET_ITEM(slots_.ptr(), taken_++); }
+  Dims block();
   DType dtype_called(std::string_view name) const;
   Tensor view_of(std::string_view name, nb::handle tensor, Use use, Format format = {});
   const nb::dlpack::dltensor& borrow(std::string_view name, nb::handle tensor);

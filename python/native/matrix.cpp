@@ -6,10 +6,12 @@ namespace {
 nb::list as_tuples(const std::vector<MatrixCombination>& rows) {
   nb::list tuples;
   for (const MatrixCombination& row : rows) {
+    const nb::object scale_type =
+        row.is_scaled() ? nb::cast(short_name(row.scale_type)) : nb::none();
     tuples.append(nb::make_tuple(row.max_msize, row.max_nsize, row.max_ksize, row.msize, row.nsize,
                                  row.ksize, short_name(row.atype), short_name(row.btype),
                                  short_name(row.ctype), short_name(row.dtype), row.target,
-                                 row.instruction, row.used_by));
+                                 row.instruction, row.used_by, scale_type, row.scale_block));
   }
   return tuples;
 }

@@ -5,6 +5,7 @@ A call runs on its tensors' device and PyTorch's current stream. Invalid argumen
 """
 
 from quantkernels import nn
+from quantkernels._core import compatibility as _compatibility
 from quantkernels._core.build import BuildInfo, DeviceInfo, build_info, cmake_dir, devices
 from quantkernels._core.index_errors import check_indices
 from quantkernels._core.matrix import MatrixCombination, matrix_combinations
@@ -12,6 +13,7 @@ from quantkernels._core.quantized import Quantized
 from quantkernels._core.tuning import TuningEntry, clear_tuning, load_tuning
 from quantkernels._ops.append_kv import append_kv
 from quantkernels._ops.attention import attention
+from quantkernels._ops.attention_backward import attention_backward
 from quantkernels._ops.delayed_scaling import (
     quant_max,
     quant_max_with_transpose,
@@ -19,9 +21,13 @@ from quantkernels._ops.delayed_scaling import (
 )
 from quantkernels._ops.gemm import gemm
 from quantkernels._ops.merge_attention import merge_attention
+from quantkernels._ops.moe import moe, route
 from quantkernels._ops.norm import layer_norm, rms_norm
 from quantkernels._ops.quantize import dequantize, quantize, quantize_with_transpose
 from quantkernels._ops.quantize_heads import quantize_heads
+from quantkernels._ops.sdpa import scaled_dot_product_attention
+
+_compatibility.check_pytorch()
 
 __version__ = build_info().version
 
@@ -33,6 +39,7 @@ __all__ = [
     "TuningEntry",
     "append_kv",
     "attention",
+    "attention_backward",
     "build_info",
     "check_indices",
     "clear_tuning",
@@ -44,6 +51,7 @@ __all__ = [
     "load_tuning",
     "matrix_combinations",
     "merge_attention",
+    "moe",
     "nn",
     "quant_max",
     "quant_max_with_transpose",
@@ -51,5 +59,7 @@ __all__ = [
     "quantize_heads",
     "quantize_with_transpose",
     "rms_norm",
+    "route",
+    "scaled_dot_product_attention",
     "update_multipliers",
 ]

@@ -3,6 +3,7 @@
 import argparse
 
 from quantkernels import build_info, cmake_dir, devices
+from quantkernels._configured import WHY_CPU_ALONE
 
 
 def main() -> None:
@@ -18,6 +19,8 @@ def main() -> None:
         "DTYPES": " ".join(build.dtypes),
         "GPU_TARGETS": " ".join(build.gpu_targets) or "none",
     }
+    if WHY_CPU_ALONE:
+        rows["CPU alone"] = f"because {WHY_CPU_ALONE}"
     if build.instance_filter:
         rows["INSTANCE_FILTER"] = " ".join(build.instance_filter)
     for found in devices():

@@ -1,6 +1,8 @@
 from typing import TypeAlias
 
-_MatrixRow: TypeAlias = tuple[int, int, int, int, int, int, str, str, str, str, str, str, str]
+_MatrixRow: TypeAlias = tuple[
+    int, int, int, int, int, int, str, str, str, str, str, str, str, str | None, int
+]
 
 def build_info() -> tuple[str, str, str, str, str]: ...
 def device_info(gpu: int | None, /) -> tuple[str, str, int, bool, str | None, str | None]: ...

@@ -17,7 +17,7 @@ def parameters(function):
 @pytest.mark.parametrize(
     ("name", "only_public"),
     [
-        ("attention", {"out_dtype", "out_scale", "return_lse"}),
+        ("attention", {"out_dtype", "out_scale", "return_lse", "dropout_seed", "dropout_offset"}),
         ("gemm", {"out_dtype", "out_block", "out_scale"}),
     ],
 )

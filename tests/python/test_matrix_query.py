@@ -9,6 +9,12 @@ def test_a_row_has_its_fields_in_order():
     assert (row.max_msize, row.max_nsize, row.max_ksize) == (0, 0, 0)
     assert (row.msize, row.nsize, row.ksize, row.target) == (16, 16, 32, "gfx942")
     assert (row.atype, row.btype, row.ctype, row.dtype) == ("e4m3fnuz", "e5m2fnuz", "fp32", "fp32")
+    assert (row.scale_type, row.scale_block) == (None, 0)
+
+
+def test_a_block_scaled_row_has_its_scales():
+    (row,) = (row for row in qk.matrix_combinations("sm_120") if "mxf4nvf4" in row.instruction)
+    assert (row.atype, row.ksize, row.scale_type, row.scale_block) == ("e2m1", 64, "e4m3", 16)
 
 
 def test_amx_has_limits():

@@ -235,4 +235,4 @@ def test_refusals():
         with pytest.raises(ValueError, match=cause):
             call()
     with pytest.raises(NotImplementedError, match="has no backward"):
-        linear(weight.requires_grad_()).sum().backward()
+        linear(qk.quantize(weight.requires_grad_(), "e4m3")).sum().backward()

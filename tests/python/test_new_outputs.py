@@ -88,6 +88,14 @@ def attention(draw):
     return out, lse, qk.merge_attention([out, out], [lse, lse])
 
 
+def moe(draw):
+    tokens, experts, hidden, inner = draw.tokens(), draw.size(), draw.size(8, 130), draw.size(24)
+    ids, weights = qk.route(draw.tensor(tokens, experts), draw.randint(0, experts))
+    stacks = draw.tensor(experts, 2 * inner, hidden), draw.tensor(experts, hidden, inner)
+    some_absent = ids - draw.choice([0, 1])
+    return ids, weights, qk.moe(draw.tensor(tokens, hidden), *stacks, some_absent, weights)
+
+
 def gemm(draw):
     groups, m, n, k = draw.size(), draw.tokens(), draw.size(8, 24), draw.size(16, 40)
     b, form = draw.tensor(groups, n, k), draw.choice(["batch", "offsets", "counts"])
@@ -130,6 +138,7 @@ def has_poison(tensor):
         quant_max,
         attention,
         gemm,
+        moe,
         norm,
         norm_gradients,
     ],

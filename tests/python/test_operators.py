@@ -60,6 +60,12 @@ def experts(x):
     return qk.gemm(tokens, weights, group_offsets=offsets, out=out, accumulate=True)
 
 
+def moe_layer(x):
+    tokens, gate_up = x[0, :, 0], qk.quantize(x[:, :32, 1], "int4", block=32, asymmetric=True)
+    routing = qk.route(tokens[:, :2], 1, scoring="sigmoid", bias=tokens[0, :2], scale=2.0)
+    return routing, qk.moe(tokens, gate_up, x[:, :16, 0].mT, *routing, down_bias=x[:, 0, 0])
+
+
 def gated_mlp(x):
     options = {"activation": "silu", "gate": "first", "out_dtype": "e4m3", "out_block": (1, 128)}
     hidden = qk.gemm(x[:, :, 0], x[0, :32, 1], **options)
@@ -75,6 +81,7 @@ PROGRAMS = {
     "decode": decode,
     "gemm": lambda x: qk.gemm(x[:, :, 0], x[0, :, 1], out_dtype="fp32"),
     "experts": experts,
+    "MoE layer": moe_layer,
     "gated MLP": gated_mlp,
     "packed": round_trip_packed,
     "given scale": lambda x: qk.quantize(x, "e4m3fnuz", scale=0.5, activation="silu", up=x),
@@ -182,6 +189,34 @@ def test_export():
     assert_identical(torch.export.load(file).module()(*args), Model()(*args))
 
 
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("name", ["attention", "rms_norm", "gemm", "Linear", "FP8Linear"])
+def test_an_exported_program_refuses_a_gradient_instead_of_dropping_it(name, strict):
+    class Residual(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.randn(32, 32))
+            self.branch = {
+                "attention": lambda: lambda h: qk.attention(*[h[None, :, None]] * 3)[0, :, 0],
+                "rms_norm": lambda: qk.rms_norm,
+                "gemm": lambda: lambda h: qk.gemm(h, h),
+                "Linear": lambda: qk.nn.Linear(torch.randn(32, 32)),
+                "FP8Linear": lambda: qk.nn.FP8Linear(torch.randn(32, 32)),
+            }[name]()
+
+        def forward(self, x):
+            hidden = x @ self.weight
+            return hidden + self.branch(hidden)
+
+    model, x = Residual(), torch.randn(32, 32)
+    program = torch.export.export(model, (x,), strict=strict)
+    assert_identical(program.run_decompositions().module()(x), model(x))
+    out = program.module()(x)
+    assert_identical(out, model(x))
+    with pytest.raises(NotImplementedError, match="has no backward"):
+        out.sum().backward()
+
+
 @every_program
 def test_meta_tensors_give_the_shapes(program):
     def shapes(device):
@@ -209,7 +244,7 @@ def test_autograd_notices_a_written_tensor():
 
 
 LOSSES = {
-    "attention": lambda x: qk.attention(x, x, x) + qk.attention(x, x, x, window=(1, 1)),
+    "attention": lambda x: qk.attention(x, *[qk.quantize(x.detach(), "e4m3")] * 2),
     "dequantize": lambda x: qk.dequantize(qk.quantize(x, "int8", scale=0.5)),
     "quantize": lambda x: qk.quantize(x, "e4m3").values.float(),
     "quant_max": lambda x: qk.quant_max(x, 1.0, "e4m3")[0].float(),
@@ -228,7 +263,7 @@ def test_forward_runs_and_backward_is_refused(operation, is_compiled):
     )
     out = function(x)
     assert_identical(out, program(x.detach()))
-    with pytest.raises(NotImplementedError, match=f"^{operation} has no backward"):
+    with pytest.raises(NotImplementedError, match=rf"^{operation}( with .*)? has no backward"):
         out.sum().backward()
 
 
@@ -250,15 +285,21 @@ def test_integer_values_do_not_lose_a_gradient_unnoticed(to_int8):
 def test_an_operator_called_directly_refuses_too():
     args = torch.ones(3, dtype=torch.uint8), torch.ones(1, requires_grad=True), [0], "int8"
     out = torch.empty(3)
-    torch.ops.quantkernels.dequantize(*args, out, None)
+    torch.ops.quantkernels.dequantize(*args, None, None, None, out, None)
     with pytest.raises(NotImplementedError, match="dequantize has no backward"):
         out.sum().backward()
 
 
-def test_function_transforms_are_refused():
+def test_function_transforms_give_the_gradient_or_refuse():
+    def loss(q, k, v):
+        return qk.attention(q, k, v).sum()
+
     x = sample("cpu", 5)
-    with pytest.raises(NotImplementedError, match="attention has no backward"):
-        torch.func.grad(lambda x: qk.attention(x, x, x).sum())(x)
+    leaves = [x.clone().requires_grad_() for _ in range(3)]
+    want = torch.autograd.grad(loss(*leaves), leaves)
+    assert_identical(torch.func.grad(loss, (0, 1, 2))(x, x, x), want)
+    with pytest.raises(NotImplementedError, match="gemm has no backward"):
+        torch.func.grad(lambda x: qk.gemm(x[0, 0], x[0, 1]).sum())(x)
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="no forward derivative"):
         qk.attention(x, forward_ad.make_dual(x, x), x)
 

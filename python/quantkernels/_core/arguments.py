@@ -1,6 +1,6 @@
 """Reads the arguments that are not tensors. `name` begins the message, as in "quantize: block"."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TypeAlias, cast
 
 import torch
@@ -18,13 +18,15 @@ _SIZE_TYPES = (int, torch.SymInt)
 _FLOAT32 = torch.finfo(torch.float32)
 
 
-def read_format(name: str, dtype: object) -> str:
-    """The name of an 8-bit type."""
-    if isinstance(dtype, str) and (lowered := dtype.lower()) in FORMATS:
+def read_format(name: str, dtype: object, known: Collection[str] = FORMATS) -> str:
+    """The name of an 8-bit type, or of another that is `known`."""
+    if isinstance(dtype, str) and (lowered := dtype.lower()) in known:
         return lowered
     if isinstance(dtype, torch.dtype) and dtype in FORMAT_OF:
         return FORMAT_OF[dtype]
-    raise ValueError(f"{name} is {dtype!r}; use one of {', '.join(FORMATS)}")
+    if dtype is torch.float4_e2m1fn_x2 and "e2m1" in known:
+        return "e2m1"
+    raise ValueError(f"{name} is {dtype!r}; use one of {', '.join(known)}")
 
 
 def read_real_type(

@@ -11,15 +11,34 @@ from quantkernels._core.arguments import read_positive
 from quantkernels._core.gradients import without_backward
 from quantkernels._core.private import is_observed, is_zero_tensor
 from quantkernels._core.quantized import Operand, Quantized, assemble, require_tensor
-from quantkernels._formats import FORMAT_OF, FORMATS
+from quantkernels._formats import BYTE_SCALES, FORMAT_OF, STORAGE
 
 # How an operand crosses an operator: values, scales, block, and the format if the values are codes.
 OperandParts: TypeAlias = tuple[Tensor, Tensor | None, list[int] | None, str | None]
+# Those, the scales' format if they are bytes, zero points and a tensor scale.
+ExtendedParts: TypeAlias = tuple[
+    Tensor, Tensor | None, list[int] | None, str | None, str | None, Tensor | None, Tensor | None
+]
 # And an output: values, scales to read, scales to write, block and format.
 OutputParts: TypeAlias = tuple[
     Tensor | None, Tensor | None, Tensor | None, list[int] | None, str | None
 ]
 NO_OUTPUT: OutputParts = None, None, None, None, None
+# Those, the scales' format if they are bytes, then zero points and a tensor scale, each to read and
+# to write.
+ExtendedOutputParts: TypeAlias = tuple[
+    Tensor | None,
+    Tensor | None,
+    Tensor | None,
+    list[int] | None,
+    str | None,
+    str | None,
+    Tensor | None,
+    Tensor | None,
+    Tensor | None,
+    Tensor | None,
+]
+NO_EXTENSION = None, None, None, None, None
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 
@@ -105,33 +124,62 @@ class Call:
 
     def operand(self, name: str, operand: Operand, packed: bool = False) -> OperandParts:
         """A Quantized or a plain tensor; `packed` says that the caller passes on `cu_seqlens`."""
+        parts = self.extended_operand(name, operand, packed)
+        if parts[4] is not None or parts[5] is not None or parts[6] is not None:
+            raise NotImplementedError(
+                f"{self.operation}: {name} has 8-bit scales, zero points or a tensor scale; "
+                "use fp32 scales alone"
+            )
+        return parts[:4]
+
+    def extended_operand(self, name: str, operand: Operand, packed: bool = False) -> ExtendedParts:
         if not isinstance(operand, Quantized):
             values = self.tensor(name, operand)
-            return values, None, None, FORMAT_OF.get(values.dtype)
+            return values, None, None, FORMAT_OF.get(values.dtype), None, None, None
         if operand.cu_seqlens is not None and not packed:
             raise NotImplementedError(f"{self.operation}: {name} is packed; pass a padded batch")
         values = self.tensor(name, operand.values)
-        if values.dtype is not FORMATS.get(operand.dtype):
+        if values.dtype is not STORAGE.get(operand.dtype):
             raise ValueError(
                 f"{self.operation}: {name}.values is {values.dtype}, but {name}.dtype is "
                 f"{operand.dtype}; make a new Quantized"
             )
         scales = self.tensor(name + ".scales", operand.scales)
-        return values, scales, list(operand.block), operand.dtype
+        zero_points, tensor_scale = operand.zero_points, operand.tensor_scale
+        if zero_points is not None:
+            zero_points = self.tensor(name + ".zero_points", zero_points)
+            if zero_points.dtype is not torch.int8:
+                raise ValueError(
+                    f"{self.operation}: {name}.zero_points is {zero_points.dtype}; use torch.int8"
+                )
+        if tensor_scale is not None:
+            tensor_scale = self.tensor(name + ".tensor_scale", tensor_scale)
+        scale_format = BYTE_SCALES.get(scales.dtype)
+        block = list(operand.block)
+        return values, scales, block, operand.dtype, scale_format, zero_points, tensor_scale
 
     def storage(self, dtype: str) -> torch.dtype:
         """The type to allocate codes in: uint8 to cross an operator."""
-        return FORMATS[dtype] if self.is_direct else torch.uint8
+        return STORAGE[dtype] if self.is_direct else torch.uint8
 
     def result(self, tensor: Tensor) -> Tensor:
         """An output, which refuses to pass a gradient back."""
         return without_backward(self.operation, tensor, self.sources) if self.sources else tensor
 
-    def quantized(self, codes: Tensor, scales: Tensor, block: list[int], dtype: str) -> Quantized:
+    def quantized(
+        self,
+        codes: Tensor,
+        scales: Tensor,
+        block: list[int],
+        dtype: str,
+        hadamard: int | None = None,
+    ) -> Quantized:
         """An 8-bit output. Its scales refuse a gradient too, since integers cannot."""
-        if codes.dtype is not FORMATS[dtype]:
-            codes = codes.view(FORMATS[dtype])
-        return assemble(self.result(codes), self.result(scales), tuple(block), dtype)
+        if codes.dtype is not STORAGE[dtype]:
+            codes = codes.view(STORAGE[dtype])
+        return assemble(
+            self.result(codes), self.result(scales), tuple(block), dtype, None, None, hadamard
+        )
 
     def _take_device(self, name: str, tensor: Tensor) -> None:
         """Outputs are allocated like the first tensor."""

@@ -1,10 +1,12 @@
-"""For operations without a backward: refuses a gradient once asked for it, or passes it through."""
+"""Joins results to autograd. Without a backward, a gradient is refused or passed through."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+
+from quantkernels._core.private import is_exporting
 
 
 def refuse_backward(operation: str, *_: object) -> NoReturn:
@@ -47,8 +49,31 @@ def without_backward(operation: str, result: Tensor, sources: Sequence[Tensor]) 
     """Makes `result` depend on `sources`, the inputs that require a gradient."""
     if not sources or not result.is_floating_point():
         return result
-    apply: Callable[..., Tensor] = _WithoutBackward.apply
-    return apply(operation, result, *sources)
+    refuse = torch.ops.quantkernels.without_backward if is_exporting() else _refuse_later
+    refused: Tensor = refuse(operation, result, list(sources))
+    return refused
+
+
+def _refuse_later(operation: str, result: Tensor, sources: list[Tensor]) -> Tensor:
+    refuse: Callable[..., Tensor] = _WithoutBackward.apply
+    return refuse(operation, result, *sources)
+
+
+# torch.export keeps an operator whole, but of a Function only the forward.
+_library.define("without_backward(str operation, Tensor result, Tensor[] sources) -> Tensor")
+_library.impl("without_backward", _refuse_later, "CompositeImplicitAutograd")
+
+
+def apply(function: Any, *inputs: object) -> Any:  # noqa: ANN401
+    """Applies an autograd Function. An exported program loses its backward, and says so."""
+    outputs = function.apply(*inputs)
+    if not (is_exporting() and torch.is_grad_enabled()):
+        return outputs
+    name = "quantkernels in an exported program"
+    sources = [one for one in inputs if isinstance(one, Tensor) and one.requires_grad]
+    if isinstance(outputs, Tensor):
+        return without_backward(name, outputs, sources)
+    return tuple(without_backward(name, one, sources) for one in outputs)
 
 
 class _StraightThrough(torch.autograd.Function):
@@ -67,5 +92,5 @@ class _StraightThrough(torch.autograd.Function):
 
 def straight_through(result: Tensor, source: Tensor) -> Tensor:
     """Gives `source`, which has the same shape, the gradient of `result`."""
-    apply: Callable[..., Tensor] = _StraightThrough.apply
-    return apply(result, source)
+    joined: Tensor = apply(_StraightThrough, result, source)
+    return joined

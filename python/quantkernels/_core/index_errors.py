@@ -12,6 +12,8 @@ _CAUSES = (
     "append_kv's slots had one outside the cache, and that token was not stored",
     "append_kv's positions had one outside cos and sin",
     "gemm's group_offsets or row_counts was out of range",
+    "gemm's k_order had an index outside K",
+    "moe's expert_ids had one that names no expert",
 )
 # Every GPU writes to the first. It is pinned, so reading it needs no copy.
 _words: list[Tensor] = []

@@ -15,7 +15,8 @@ class MatrixCombination:
 
     For each dimension, a maximum that is not 0 allows any size up to it; otherwise the size is
     exact. Types are names such as "bf16" and "sint8". `used_by` lists the operations whose
-    instances in this build issue the instruction.
+    instances in this build issue the instruction. A block-scaled instruction takes a scale of
+    `scale_type` for each `scale_block` of K, in each row of A and each column of B.
     """
 
     max_msize: int
@@ -31,6 +32,8 @@ class MatrixCombination:
     target: str
     instruction: str
     used_by: tuple[str, ...]
+    scale_type: str | None = None
+    scale_block: int = 0
 
 
 def _gpu_index(device: torch.device) -> int | None:
@@ -46,7 +49,8 @@ def _gpu_index(device: torch.device) -> int | None:
 def matrix_combinations(device_or_target: torch.device | str, /) -> list[MatrixCombination]:
     """The rows of a device ("cpu", "cuda:0") or of a target ("sm_90", "gfx942", "amx").
 
-    A target needs no such device. Among rows of the same types, the largest shape comes first.
+    A target needs no such device. Among rows of the same types, the unscaled come first. Among
+    those of the same scales, the largest shape does.
     """
     if isinstance(device_or_target, torch.device):
         rows = _native.device_matrix_combinations(_gpu_index(device_or_target))
@@ -59,4 +63,4 @@ def matrix_combinations(device_or_target: torch.device | str, /) -> list[MatrixC
         return matrix_combinations(torch.device(name))
     else:
         rows = _native.target_matrix_combinations(device_or_target)
-    return [MatrixCombination(*row[:-1], _words(row[-1])) for row in rows]
+    return [MatrixCombination(*row[:-3], _words(row[-3]), *row[-2:]) for row in rows]

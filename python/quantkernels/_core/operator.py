@@ -13,7 +13,7 @@ from quantkernels._core import views
 from quantkernels._core.call import Call
 from quantkernels._core.gradients import without_backward
 from quantkernels._core.private import KNOWS_BASES, after_tracing
-from quantkernels._formats import FORMAT_OF
+from quantkernels._formats import BYTE_SCALES, FORMAT_OF
 
 _library = torch.library.Library("quantkernels", "FRAGMENT")
 
@@ -93,7 +93,9 @@ def _define(
 
 def _as_codes(argument: object) -> object:
     """8-bit inputs cross an operator as uint8, which all of PyTorch's machinery can handle."""
-    if isinstance(argument, Tensor) and argument.dtype in FORMAT_OF:
+    if isinstance(argument, Tensor) and (
+        argument.dtype in FORMAT_OF or argument.dtype in BYTE_SCALES
+    ):
         return argument.resolve_neg().view(torch.uint8)
     return argument
 

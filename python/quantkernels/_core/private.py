@@ -61,6 +61,11 @@ def is_observed() -> bool:
     )
 
 
+def is_exporting() -> bool:
+    """Older PyTorch's `torch.compiler.is_exporting` is true under torch.compile too."""
+    return bool(getattr(torch.compiler, "_is_exporting_flag", False))
+
+
 def after_tracing(check: Callable[[torch.fx.GraphModule], None]) -> None:
     """While Dynamo traces: has it call `check` with the finished graph."""
     translator = getattr(_find("torch._dynamo.symbolic_convert:tls"), "current_tx", None)

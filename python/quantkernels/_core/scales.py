@@ -51,6 +51,7 @@ def new_scales(
     strides: list[int] | None,
     cu_seqlens: Tensor | None = None,
     has_unused: bool = False,
+    dtype: torch.dtype = torch.float32,
 ) -> Tensor:
     """An empty block is one scale for the tensor.
 
@@ -68,13 +69,12 @@ def new_scales(
             sequences = max(cu_seqlens.numel() - 1, 0)
             shape[0] = sequences + (sizes[0] // block[0] if block[0] > 0 else 0)
     if strides is None:
-        return (
-            values.new_ones(shape, dtype=torch.float32)
-            if has_unused
-            else new_float32(values, shape)
-        )
+        if has_unused:
+            return values.new_ones(shape, dtype=dtype)
+        is_usual = dtype is torch.float32
+        return new_float32(values, shape) if is_usual else values.new_empty(shape, dtype=dtype)
     count = math.prod(shape)
     span = 1 + sum([(size - 1) * stride for size, stride in zip(shape, strides, strict=True)])
     if count > 0 and (has_unused or span > count):
-        return values.new_ones(span, dtype=torch.float32).as_strided(shape, strides)
-    return values.new_empty_strided(shape, strides, dtype=torch.float32)
+        return values.new_ones(span, dtype=dtype).as_strided(shape, strides)
+    return values.new_empty_strided(shape, strides, dtype=dtype)

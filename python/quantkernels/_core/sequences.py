@@ -8,7 +8,7 @@ from torch.compiler import is_compiling
 
 from quantkernels._core.call import Call
 from quantkernels._core.private import version_of
-from quantkernels._core.quantized import Operand, Quantized, assemble
+from quantkernels._core.quantized import Operand, Quantized, replaced
 
 
 def keep_sequences(operand: Quantized, cu_seqlens: Tensor | None) -> Quantized:
@@ -85,4 +85,4 @@ def _require_equal(call: Call, operand: Quantized, a: Tensor, b: Tensor, message
     if can_look:
         return operand
     scales = torch.where((a == b).all(), operand.scales, math.nan)
-    return assemble(operand.values, scales, operand.block, operand.dtype, operand.cu_seqlens)
+    return replaced(operand, scales=scales, proxy=None)

@@ -1,7 +1,7 @@
-"""Attention forward."""
+"""Attention's forward pass."""
 
 import math
-from typing import Literal, TypedDict, Unpack, overload
+from typing import Literal, TypedDict, Unpack, cast, overload
 
 import torch
 from torch import Tensor
@@ -17,6 +17,8 @@ from quantkernels._core.call import Call
 from quantkernels._core.quantized import Operand, Quantized
 from quantkernels._core.sequences import is_varlen, read_sequences
 from quantkernels._formats import ATTENTION_OUT_TYPES, FORMAT_OF
+from quantkernels._ops.attention_backward import Forward, Lengths, Settings, differentiable
+from quantkernels._ops.dropout import NO_DROPOUT, read_dropout
 
 
 class _Options(TypedDict, total=False):
@@ -38,6 +40,9 @@ class _Options(TypedDict, total=False):
     kv_lengths: Tensor | None
     left_padding: Tensor | None
     page_table: Tensor | None
+    dropout: float
+    dropout_seed: Tensor | int | None
+    dropout_offset: Tensor | int
     out: Tensor | None
     out_dtype: DType | None
     batch_invariant: bool
@@ -107,6 +112,9 @@ def attention(
     kv_lengths: Tensor | None = None,
     left_padding: Tensor | None = None,
     page_table: Tensor | None = None,
+    dropout: float = 0.0,
+    dropout_seed: Tensor | int | None = None,
+    dropout_offset: Tensor | int = 0,
     out: Tensor | None = None,
     out_dtype: DType | None = None,
     out_scale: Tensor | float | None = None,
@@ -114,11 +122,14 @@ def attention(
     batch_invariant: bool = False,
     fast_accumulate: bool = False,
 ) -> Operand | tuple[Operand, Tensor]:
-    """Computes `softmax(softmax_scale * q @ k.T) @ v` for each head. It has no backward.
+    """Computes `softmax(softmax_scale * q @ k.T) @ v` for each head.
 
     The operands have one type (fp32, fp16, bf16, e4m3, e4m3fnuz or int8), or q has 16 bits over
     8-bit k and v, or q and k are int8 with an 8- or 16-bit v. 8-bit operands may be scaled per
     tensor, head, page, 128 tokens or token.
+
+    Autograd gives the gradients of q, k, v, the bias and the sinks, from the output and the LSE,
+    unless the call has 8 bits, pages or `k_mean`. On a GPU that takes 16-bit heads up to size 256.
 
     Args:
         q: [batch, queries, heads, head size], or [tokens, heads, head size] if varlen.
@@ -148,6 +159,10 @@ def attention(
         kv_lengths: [batch]: each sequence's keys in a KV cache, the new tokens included.
         left_padding: [batch]: how many of those keys, from the first, are masked.
         page_table: [batch, pages of a sequence]; needs `kv_lengths`. Indices are int32 or int64.
+        dropout: The probability of zeroing each of the softmax's probabilities. The others are
+            divided by `1 - dropout`.
+        dropout_seed: An int or one int64 on the device. By default PyTorch's generator draws it.
+        dropout_offset: The same. Each value gives another mask from one seed.
         out: Takes the result, and decides its type. Its last stride is 1.
         out_dtype: By default q's type; for an 8-bit q, bf16, or fp32 in a build without bf16.
         out_scale: For an 8-bit output, which is then a Quantized: one scale, or fp32 [heads].
@@ -179,8 +194,16 @@ def attention(
     written = out
     if written is None:
         written = q_parts[0].new_empty(*shape, dtype=dtype if form is None else call.storage(form))
+    plain_bias, plain_sinks = call.optional("bias", bias), call.optional("sinks", sinks)
+    has_backward = bool(call.sources) and not (
+        form or v_parts[3] or k_parts[3] or page_table is not None or k_mean is not None
+    )
+    dropped = (
+        read_dropout(call, dropout, None, dropout_seed, dropout_offset) if dropout else NO_DROPOUT
+    )
+    returns_lse = return_lse is not False and read_flag("attention: return_lse", return_lse)
     lse = None
-    if return_lse is not False and read_flag("attention: return_lse", return_lse):
+    if returns_lse or has_backward:
         lse = written.new_empty(*shape[:-3], shape[-2], shape[-3], dtype=torch.float32)
     if cu_seqlens_q is not None or q_lengths is not None:
         # The library does not write the rows in no sequence.
@@ -207,22 +230,51 @@ def attention(
         window,
         softmax_scale,
         softcap,
-        bias,
+        plain_bias,
         alibi_slopes,
-        sinks,
+        plain_sinks,
         k_mean,
         batch_invariant,
         fast_accumulate,
         q_lengths,
         left_padding,
         chunk_size,
+        dropped,
     )
+    if has_backward and lse is not None and not any(one is alibi_slopes for one in call.sources):
+        written, lse = differentiable(
+            call,
+            Forward(
+                *cast("tuple[Tensor, Tensor, Tensor]", (q, k, v)),
+                sinks,
+                bias,
+                alibi_slopes,
+                written,
+                lse,
+            ),
+            Lengths(cu_seqlens_q, cu_seqlens_k, q_lengths, kv_lengths, left_padding),
+            Settings(
+                max_seqlen_q,
+                max_seqlen_k,
+                causal,
+                mask_alignment,
+                window,
+                chunk_size,
+                softmax_scale,
+                softcap,
+            ),
+            dropped,
+        )
+        return (written, lse) if returns_lse else written
+
+    # This names the call to whoever asks it for a gradient.
+    call.operation = "attention with 8 bits, pages, k_mean or learned ALiBi slopes"
     output: Operand
     if scales is None or block is None or form is None:
         output = call.result(written if written.dtype == dtype else written.view(dtype))
     else:
         output = call.quantized(written, scales, block, form)
-    return output if lse is None else (output, call.result(lse))
+    return output if lse is None or not returns_lse else (output, call.result(lse))
 
 
 def _out_shape(q: Tensor, v: Tensor, is_packed: bool) -> list[int]:

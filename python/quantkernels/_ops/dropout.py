@@ -11,6 +11,7 @@ from quantkernels._core.call import Call
 
 # The probability, the mask, and the seed and offset on the host and then on the device.
 Dropout: TypeAlias = tuple[float, Tensor | None, int, int, Tensor | None, Tensor | None]
+NO_DROPOUT: Dropout = 0.0, None, 0, 0, None, None
 
 
 def read_dropout(
@@ -34,7 +35,7 @@ def read_dropout(
             raise ValueError(f"{call.operation}: dropout_mask is {mask.dtype}; use torch.bool")
         return probability, mask, 0, 0, None, None
     if probability == 0:
-        return 0.0, None, 0, 0, None, None
+        return NO_DROPOUT
     if seed is None:
         # Drawn on the device, so that graphs and checkpointing treat it as they do any dropout.
         seed = torch.randint(2**62, (1,), device=call.device)

@@ -9,6 +9,7 @@ from quantkernels import _operators
 from quantkernels._core.arguments import WIDENED_TYPE, Block, DType, read_flag, read_real_type
 from quantkernels._core.call import Call
 from quantkernels._core.quantized import Operand, Quantized
+from quantkernels._core.rotation import require_same_rotation
 from quantkernels._core.scales import new_scales, read_scaling, swapped
 from quantkernels._formats import FORMAT_OF, GEMM_OUT_TYPES
 
@@ -21,6 +22,7 @@ class _Options(TypedDict, total=False):
     out: Tensor | None
     group_offsets: Tensor | None
     row_counts: Tensor | None
+    k_order: Tensor | None
     accumulate: bool
     fast_accumulate: bool
     batch_invariant: bool
@@ -67,6 +69,7 @@ def gemm(
     out: Tensor | None = None,
     group_offsets: Tensor | None = None,
     row_counts: Tensor | None = None,
+    k_order: Tensor | None = None,
     accumulate: bool = False,
     fast_accumulate: bool = False,
     batch_invariant: bool = False,
@@ -77,9 +80,11 @@ def gemm(
     A third axis is a batch of separate products, so for a linear layer flatten a's leading axes
     into M first, as `quantkernels.nn.Linear` does.
 
-    The operands are both FP8, both of one type (int8, fp16, bf16, fp32 or fp64), or a 16-bit `a`
-    with an e4m3 or int8 `b`. Scales are fp32, fp16 or bf16, in blocks of 0 (all), 32, 64 or 128
-    along either axis, or of one row.
+    The operands are both FP8, or both of one type (int8, fp16, bf16, fp32 or fp64). Or `b` is
+    narrower: e4m3 or int8 under a 16-bit `a`, and int4 or e2m1 under a 16-bit, e4m3 or int8 `a`.
+    Such a `b` may have zero points and a tensor scale. Scales are fp32, fp16, bf16, e4m3 or e8m0,
+    in blocks of 0 (all), 32, 64 or 128 along either axis, or of one row. A 4-bit `b` may also have
+    blocks of 16 along K.
 
     Args:
         a: [M, K], or [G, M, K] for a batch.
@@ -97,6 +102,8 @@ def gemm(
         group_offsets: int32 or int64 [G + 1], for MoE. Rows `group_offsets[g]:group_offsets[g + 1]`
             of a use `b[g]`.
         row_counts: int32 or int64 [G], for a batch. Only each entry's first rows are computed.
+        k_order: int32 or int64 [K] or [G, K], for a 16-bit `a` with a narrower `b`. The product is
+            that of `a[..., k_order]`, as GPTQ's activation order needs.
         accumulate: Adds to `out` instead of overwriting it.
         fast_accumulate: Skips FP8 accumulator promotion, and may exceed the error bounds.
         batch_invariant: Makes each row's bits independent of M and of the other rows.
@@ -107,7 +114,8 @@ def gemm(
         are left as they are in `out`, or else are 0; their computed scales are 1.
     """
     call = Call("gemm")
-    a_parts, b_parts = call.operand("a", a), call.operand("b", b)
+    a_parts, b_parts = call.extended_operand("a", a), call.extended_operand("b", b)
+    require_same_rotation("gemm", a, b)
     accumulate = read_flag("gemm: accumulate", accumulate)
     if out_dtype is not None:
         out_dtype = read_real_type("gemm: out_dtype", out_dtype, GEMM_OUT_TYPES)
@@ -152,6 +160,7 @@ def gemm(
         activation,
         gate,
         given is not None,
+        k_order,
     )
     scales = computed if given is None else given
     if scales is None or block is None or form is None:

@@ -37,6 +37,7 @@ def layer_norm(
     amax_out: Tensor | None = None,
     accumulate_amax: bool = False,
     return_statistics: bool = False,
+    hadamard: int | None = None,
 ) -> Result:
     """Normalises `z = dropout(x + input_bias) + residual` over its last axis, with autograd.
 
@@ -66,6 +67,8 @@ def layer_norm(
         amax_out: One fp32 value that gets the result's largest magnitude, before any scale.
         accumulate_amax: Keeps the larger of that and the value already in `amax_out`.
         return_statistics: Also returns each row's `mean` and `rstd`, without gradients.
+        hadamard: With `quantize_to`, rotates the result as `quantize` does. The scales, `amax_out`
+            and the `proxy` are those of the rotated values; z and the statistics are not rotated.
 
     Returns:
         The result alone, or a tuple of it, then z, then the statistics.
@@ -75,7 +78,7 @@ def layer_norm(
         (x, input_bias, residual, weight, bias),
         (eps, zero_centered_weight, inplace, return_statistics),
         (dropout, dropout_mask, dropout_seed, dropout_offset, dropout_after),
-        (quantize_to, block, scale, scale_strides, pow2, max_value),
+        (quantize_to, block, scale, scale_strides, pow2, max_value, hadamard),
         (smoothing, amax_out, accumulate_amax),
     )
 
@@ -104,6 +107,7 @@ def rms_norm(
     amax_out: Tensor | None = None,
     accumulate_amax: bool = False,
     return_statistics: bool = False,
+    hadamard: int | None = None,
 ) -> Result:
     """`layer_norm` without the mean and the bias. Its one statistic is `rstd`."""
     return normalize(
@@ -111,6 +115,6 @@ def rms_norm(
         (x, input_bias, residual, weight, None),
         (eps, zero_centered_weight, inplace, return_statistics),
         (dropout, dropout_mask, dropout_seed, dropout_offset, dropout_after),
-        (quantize_to, block, scale, scale_strides, pow2, max_value),
+        (quantize_to, block, scale, scale_strides, pow2, max_value, hadamard),
         (smoothing, amax_out, accumulate_amax),
     )

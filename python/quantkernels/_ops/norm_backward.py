@@ -9,6 +9,7 @@ from torch.compiler import is_dynamo_compiling
 from quantkernels import _operators
 from quantkernels._core.call import Call
 from quantkernels._core.operator import new_like
+from quantkernels._core.rotation import rotated_back
 
 
 class Settings(NamedTuple):
@@ -18,6 +19,7 @@ class Settings(NamedTuple):
     probability: float
     seed: int
     offset: int
+    hadamard: int | None
 
 
 class Differentiable(torch.autograd.Function):
@@ -58,6 +60,8 @@ class Differentiable(torch.autograd.Function):
         z, weight, smoothing, mean, rstd, mask, device_seed, device_offset = ctx.saved_tensors
         settings = ctx.settings
         z = call.tensor("x", z)
+        if settings.hadamard and grad_y is not None:
+            grad_y = rotated_back(grad_y, settings.hadamard)
         wants_x, wants_input_bias, wants_residual, wants_weight, wants_bias = ctx.needs_input_grad[
             :5
         ]

@@ -1,6 +1,6 @@
 """What layer_norm and rms_norm do with their arguments."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import torch
@@ -12,11 +12,12 @@ from quantkernels._core.arguments import (
     DType,
     read_flag,
     read_format,
+    read_int,
     read_number,
     read_positive,
 )
 from quantkernels._core.call import Call, OutputParts
-from quantkernels._core.gradients import without_backward
+from quantkernels._core.gradients import apply, without_backward
 from quantkernels._core.operator import new_like
 from quantkernels._core.quantized import Quantized, assemble
 from quantkernels._core.scales import new_scales, read_scaling
@@ -27,11 +28,11 @@ from quantkernels._ops.quantize import quantize
 
 # x, input_bias, residual, weight and bias, which are what has a gradient.
 _Inputs: TypeAlias = tuple[Tensor, Tensor | None, Tensor | None, Tensor | None, Tensor | None]
-# quantize_to, block, scale, scale_strides, pow2 and max_value
+# quantize_to, block, scale, scale_strides, pow2, max_value and hadamard
 _Cast: TypeAlias = tuple[
-    DType | None, Block, Tensor | float | None, Sequence[int] | None, bool, float | None
+    DType | None, Block, Tensor | float | None, Sequence[int] | None, bool, float | None, int | None
 ]
-_CAST_OPTIONS = ("block", "scale", "scale_strides", "pow2", "max_value")
+_CAST_OPTIONS = ("block", "scale", "scale_strides", "pow2", "max_value", "hadamard")
 
 
 class _Output:
@@ -39,12 +40,13 @@ class _Output:
 
     def __init__(self, call: Call, x: Tensor, cast: _Cast) -> None:
         name = call.operation
-        dtype, block, scale, strides, pow2, max_value = cast
+        dtype, block, scale, strides, pow2, max_value, hadamard = cast
         self.dtype = None if dtype is None else read_format(f"{name}: quantize_to", dtype)
         self.pow2 = read_flag(f"{name}: pow2", pow2)
         self.max_value = (
             None if max_value is None else read_positive(f"{name}: max_value", max_value)
         )
+        self.hadamard = None if hadamard is None else read_int(f"{name}: hadamard", hadamard)
         self.block: list[int] | None = None
         self.scales: Tensor | None = None
         self.is_given = scale is not None
@@ -87,7 +89,7 @@ class _Output:
         if proxy is not None:
             values = without_backward("Quantized.values, unlike its proxy,", values, [proxy])
             scales = without_backward("Quantized.scales, unlike its proxy,", scales, [proxy])
-        return assemble(values, scales, tuple(self.block), self.dtype, proxy=proxy)
+        return assemble(values, scales, tuple(self.block), self.dtype, None, proxy, self.hadamard)
 
 
 def normalize(
@@ -145,6 +147,7 @@ def normalize(
         "zero_centered_weight": is_zero_centered,
         "dropout": dropout,
         "dropout_after": is_after,
+        "hadamard": output.hadamard,
     }
     if output.needs_whole_amax():
         whole = x.new_empty((), dtype=torch.float32)
@@ -185,12 +188,15 @@ def normalize(
     y = output.values
     if has_gradient:
         probability, mask, seed, offset, *counters = dropout
-        settings = Settings(is_zero_centered, is_after, drops_input, probability, seed, offset)
+        settings = Settings(
+            is_zero_centered, is_after, drops_input, probability, seed, offset, output.hadamard
+        )
         real = y if output.dtype is None else x.new_zeros(()).expand(x.shape)
-        apply: Callable[..., tuple[Tensor, ...]] = Differentiable.apply
         # torch.compile refuses a Function that gets one tensor twice, as in norm(x, residual=x).
         distinct = [one if one is None or call.is_direct else one.view_as(one) for one in inputs]
-        joined = apply(*distinct, settings, real, total, smoothing, mean, rstd, mask, *counters)
+        joined = apply(
+            Differentiable, *distinct, settings, real, total, smoothing, mean, rstd, mask, *counters
+        )
         y, total = joined[0], joined[-1]
     result = y if output.dtype is None else output.quantized(y if has_gradient else None)
     extras = [total] if residual is not None else []

@@ -12,12 +12,14 @@ from quantkernels._core.arguments import (
     read_format,
     read_real_type,
 )
-from quantkernels._core.call import NO_OUTPUT, Call, OutputParts
+from quantkernels._core.call import NO_EXTENSION, NO_OUTPUT, Call, OutputParts
 from quantkernels._core.gradients import straight_through
 from quantkernels._core.operator import as_int32, new_like
 from quantkernels._core.quantized import Operand, Quantized
+from quantkernels._core.recipes import GroupwiseOutput, read_recipe, read_scale_type
 from quantkernels._core.scales import Scaling, new_scales, read_scaling, swapped
 from quantkernels._core.sequences import keep_sequences
+from quantkernels._formats import FOUR_BIT
 
 
 def quantize(
@@ -34,17 +36,28 @@ def quantize(
     activation: str | None = None,
     up: Tensor | None = None,
     cu_seqlens: Tensor | None = None,
+    hadamard: int | None = None,
+    asymmetric: bool = False,
+    zero_points: Tensor | None = None,
+    scale_dtype: DType | None = None,
+    scale_rounding: str | None = None,
+    tensor_scale: Tensor | float | bool | None = None,
 ) -> Quantized:
-    """Casts to 8 bits, with `scale = amax / max_value` for each block. It has no backward.
+    """Casts to 8 or 4 bits, with `scale = amax / max_value` for each block. It has no backward.
 
     The cast saturates. A block of zeros has scale 1, and one with NaN or infinity has scale NaN.
 
+    A result is groupwise if it has 4 bits, scales that are not fp32, zero points or a tensor scale.
+    Its computed scales then lie within a row, a block of zeros has the least scale of its type, and
+    the arguments from `nan_to_zero` to `hadamard` are refused.
+
     Args:
         x: fp32, fp16 or bf16, with any strides.
-        dtype: e4m3, e5m2, e4m3fnuz, e5m2fnuz, hif8 or int8, by name or as a torch dtype.
+        dtype: e4m3, e5m2, e4m3fnuz, e5m2fnuz, hif8, int8, int4 or e2m1, by name or as a torch
+            dtype. Or "mxfp4", "mxfp8" or "nvfp4", which also set the block and the scales' type.
         block: Values per scale along each axis, or 0 for all, so `(1, 0)` is per row. None
             is per tensor, and leading axes that it leaves out get 1.
-        scale: fp32 scales to use as they are. The result shares their memory.
+        scale: Scales to use as they are. The result shares their memory.
         scale_strides: The layout of the computed scales; row-major by default.
         rounding: "nearest_even"; for hif8, "nearest_away" (its default) or "hybrid".
         nan_to_zero: Writes NaN as 0.
@@ -56,15 +69,40 @@ def quantize(
         cu_seqlens: int32 or int64 [sequences + 1], varlen sequences' starts along axis 0. Blocks
             restart there, and the scales have `tokens // block[0] + sequences` rows, or one per
             sequence if `block[0]` is 0. Values in no sequence are 0. The result keeps a copy.
+        hadamard: 32, 64 or 128. Rotates each so many values of the last axis, after the activation,
+            which spreads their outliers. The result holds the rotated values, and a `gemm` of two
+            operands that were rotated alike is that of the originals.
+        asymmetric: Computes zero points too, for int4 and int8.
+        zero_points: int8, to use with `scale`, and in its shape.
+        scale_dtype: Of computed scales: fp32, fp16, bf16, e4m3 or e8m0.
+        scale_rounding: For e8m0 scales: "up", the default, which never clips, or OCP's "floor".
+        tensor_scale: A second, fp32 scale, to use as it is: one, or one for each matrix. True
+            computes one for each matrix, which is the default for "nvfp4".
     """
     call = Call("quantize")
     x = call.tensor("x", x)
-    dtype = read_format("quantize: dtype", dtype)
-    sizes, given, strides = read_scaling(call, "", x, block, scale, scale_strides)
+    recipe = read_recipe(dtype, block, x.ndim)
+    dtype = recipe.dtype
+    scaling = sizes, given, strides = read_scaling(call, "", x, recipe.block, scale, scale_strides)
     starts = call.optional("cu_seqlens", cu_seqlens)
-    blocks = [] if block is None else sizes  # In a varlen batch, zeros would mean per sequence.
-    codes = _new_tokens(x, call.storage(dtype), starts)
-    scales, output = _output(codes, (blocks, given, strides), dtype, starts)
+    groupwise = None
+    if (
+        dtype in FOUR_BIT
+        or asymmetric is not False
+        or zero_points is not None
+        or (tensor_scale is not None and tensor_scale is not False)
+        or read_scale_type(scale_dtype, given, recipe.scale_type) is not torch.float32
+    ):
+        groupwise = GroupwiseOutput(
+            call, x, recipe, scaling, scale_dtype, asymmetric, zero_points, tensor_scale
+        )
+        output = groupwise.parts()
+    else:
+        # In a varlen batch, zeros would mean per sequence.
+        blocks = [] if recipe.block is None else sizes
+        codes = _new_tokens(x, call.storage(dtype), starts)
+        scales, plain = _output(codes, (blocks, given, strides), dtype, starts)
+        output = (*plain, *NO_EXTENSION)
     _operators.quantize(
         call,
         x,
@@ -78,8 +116,13 @@ def quantize(
         up,
         NO_OUTPUT,
         as_int32(starts),
+        hadamard,
+        "up" if scale_rounding is None else scale_rounding,
+        groupwise is not None and groupwise.tensor_scale_given,
     )
-    operand = call.quantized(codes, scales, sizes, dtype)
+    if groupwise is not None:
+        return groupwise.result()
+    operand = call.quantized(codes, scales, sizes, dtype, hadamard)
     return keep_sequences(operand, starts)
 
 
@@ -99,13 +142,15 @@ def quantize_with_transpose(
     max_value: float | None = None,
     activation: str | None = None,
     up: Tensor | None = None,
+    hadamard: int | None = None,
 ) -> tuple[Quantized, Quantized]:
     """Quantises `x` and `x.mT` from one read of `x`. The arguments are those of `quantize`.
 
     The `transposed_` ones describe the second result, in its own axes. Its block is `block` unless
     given, so `block=(1, 128)` gives the row-wise and the column-wise copy. Where both blocks cover
     the same values, as per tensor or 128 x 128 do, the second's scales are by default a view of
-    the first's.
+    the first's. With `hadamard` the second is the transpose of the rotated `x`, so its own last
+    axis is not rotated.
     """
     call = Call("quantize")
     x = call.tensor("x", x)
@@ -130,7 +175,7 @@ def quantize_with_transpose(
     _operators.quantize(
         call,
         x,
-        output,
+        (*output, *NO_EXTENSION),
         scales_given,
         rounding,
         nan_to_zero,
@@ -140,24 +185,31 @@ def quantize_with_transpose(
         up,
         transposed,
         None,
+        hadamard,
+        "up",
+        False,
     )
     return (
-        call.quantized(codes, scales, first[0], dtype),
+        call.quantized(codes, scales, first[0], dtype, hadamard),
         call.quantized(copy, scales.mT if copy_scales is None else copy_scales, second[0], dtype),
     )
 
 
 def dequantize(q: Operand, dtype: DType = torch.float32) -> Tensor:
-    """Returns `values * scales` as fp32, fp16 or bf16.
+    """Returns `(values - zero_points) * scales * tensor_scale` as fp32, fp16 or bf16.
 
-    A plain 8-bit tensor has the scale 1. The gradient passes straight to `q.proxy`, and without
-    one there is no backward.
+    A plain 8-bit tensor has the scale 1, and rotated values stay rotated. The gradient passes
+    straight to `q.proxy`, and without one there is no backward.
     """
     call = Call("dequantize")
-    parts = call.operand("q", q, packed=True)
+    parts = call.extended_operand("q", q, packed=True)
     cu_seqlens = call.optional("q.cu_seqlens", q.cu_seqlens) if isinstance(q, Quantized) else None
-    values, scales, block, _ = parts
-    out = _new_tokens(values, read_real_type("dequantize: dtype", dtype), cu_seqlens)
+    values, scales, block = parts[:3]
+    dtype = read_real_type("dequantize: dtype", dtype)
+    if isinstance(q, Quantized) and q.dtype in FOUR_BIT:
+        out = values.new_empty(q.shape, dtype=dtype)
+    else:
+        out = _new_tokens(values, dtype, cu_seqlens)
     is_packed_per_token = cu_seqlens is not None and block and block[0] == 1
     if is_packed_per_token and scales is not None and scales.shape[:1] == values.shape[:1]:
         cu_seqlens = None  # quantize_heads leaves no spare rows between the sequences' scales.

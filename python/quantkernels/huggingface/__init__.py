@@ -1,7 +1,10 @@
 """Hugging Face transformers on quantkernels.
 
 Importing this module registers `attn_implementation="quantkernels"`, which keeps the model's
-own type. `quantize_model` moves a model's linear layers, and on request its attention, to 8 bits.
+own type. `quantize_model` quantises a model's linear layers and experts, and on request its
+attention and KV cache. `from_pretrained` loads a quantised checkpoint, or quantises a plain one as
+it loads. `shard_model` divides the result among tensor-parallel ranks, and `add_lora` makes it
+trainable.
 """
 
 from importlib.util import find_spec
@@ -13,9 +16,21 @@ if find_spec("transformers") is None:
     )
 
 from quantkernels.huggingface._attention import register
+from quantkernels.huggingface._loading import from_pretrained
+from quantkernels.huggingface._lora import add_lora, merge_lora
 from quantkernels.huggingface._model import quantize_model
+from quantkernels.huggingface._recipe_loader import QuantizationConfig
 from quantkernels.huggingface._report import Report
+from quantkernels.huggingface._tensor_parallel import shard_model
 
-__all__ = ["Report", "quantize_model"]
+__all__ = [
+    "QuantizationConfig",
+    "Report",
+    "add_lora",
+    "from_pretrained",
+    "merge_lora",
+    "quantize_model",
+    "shard_model",
+]
 
 register()

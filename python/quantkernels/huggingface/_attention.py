@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,15 +12,18 @@ from torch.nn import Module
 from transformers import AttentionInterface, AttentionMaskInterface
 
 from quantkernels._ops.attention import attention
+from quantkernels.huggingface._cache_layer import Cached
 from quantkernels.huggingface._fallback import has_kernel, pytorch_attention
-from quantkernels.huggingface._int8_attention import INT8_ATTENTION
+from quantkernels.huggingface._int8_attention import Int8Attention
 from quantkernels.huggingface._keywords import (
     NAME,
     read_biases,
+    read_packing,
     read_sinks,
     refusal,
     refuse_unsupported,
 )
+from quantkernels.huggingface._kv_cache import attend_to_cached
 from quantkernels.huggingface._mask import WindowMask, make_mask
 
 # During calibration, receives each layer with its q, k and v, and the bias that masks any padding.
@@ -36,24 +40,28 @@ def register() -> None:
 def attend(
     module: Module,
     query: Tensor,
-    key: Tensor,
-    value: Tensor,
+    key: Tensor | Cached,
+    value: Tensor | Cached,
     attention_mask: WindowMask | Tensor | None,
     dropout: float = 0.0,
     scaling: float | None = None,
     **options: Any,  # noqa: ANN401
 ) -> tuple[Tensor, None]:
     """Takes [batch, heads, tokens, size], and gives [batch, tokens, heads, size]."""
-    refuse_unsupported(dropout, options)
+    refuse_unsupported(options)
     # Under autocast, RoPE leaves q and k wider than v.
-    q, k, v = (x.transpose(1, 2).to(value.dtype) for x in (query, key, value))
+    q = query.transpose(1, 2).to(value.dtype)
+    k, v = (
+        (x.codes if isinstance(x, Cached) else x.to(value.dtype)).transpose(1, 2)
+        for x in (key, value)
+    )
     if len(q) == 1:  # Learned queries serve the whole batch.
         q = q.expand(len(k), -1, -1, -1)
     mask = attention_mask
     if isinstance(mask, WindowMask) and mask.dense is not None:
         mask = mask.dense
 
-    biases, padding = read_biases(q, k, options), None
+    biases, packing, padding = read_biases(q, k, options), read_packing(q, k, options), None
     if isinstance(mask, WindowMask):
         if mask.window != (-1, -1) and mask.shape[2:] != (q.shape[1], k.shape[1]):
             raise ValueError(
@@ -61,6 +69,8 @@ def attend(
                 f"queries and {k.shape[1]} keys; give attention_mask a column for each key"
             )
         window, padding = mask.window, mask.padding
+        if mask.packing is not None:
+            packing = mask.packing if packing is None else packing.within(mask.packing)
         if mask.live_keys < mask.shape[3]:  # The rest of a static KV cache is still empty.
             k, v = k[:, : mask.live_keys], v[:, : mask.live_keys]
             biases = [bias[..., : mask.live_keys] for bias in biases]
@@ -75,7 +85,28 @@ def attend(
     observe = None if torch.compiler.is_compiling() else OBSERVER.get()
     if observe is not None:
         observe(module, q, k, v, padding)
-    out = _choose_function(module, q, k, v, observe is not None)(
+    # A decode step reads the KV cache once, so quantising for it would only cost time.
+    is_int8 = hasattr(module, Int8Attention.attribute) and q.shape[1] > 1 and observe is None
+    function: Callable[..., Tensor]
+    if isinstance(key, Cached) and isinstance(value, Cached):
+        function = partial(attend_to_cached, key, value, is_int8)
+    elif is_int8:
+        function = module.get_submodule(Int8Attention.attribute)
+    else:
+        function = attention if has_kernel(k, v) else pytorch_attention
+
+    rows, lengths = q.shape[:2], {}
+    if packing is not None:
+        if (
+            biases
+            or isinstance(key, Cached)
+            or q.shape[1] != k.shape[1]
+            or function is pytorch_attention
+        ):
+            biases.append(packing.as_bias(q, k))
+        else:
+            (q, k, v), lengths = (x.flatten(0, 1) for x in (q, k, v)), packing._asdict()
+    out = function(
         q,
         k,
         v,
@@ -84,19 +115,11 @@ def attend(
         softmax_scale=scaling,
         softcap=options.get("softcap"),
         bias=sum(biases[1:], biases[0]) if biases else None,
-        sinks=read_sinks(options, heads=q.shape[2]),
+        sinks=read_sinks(options, heads=q.shape[-2]),
+        dropout=dropout,
+        **lengths,
     )
-    return out, None
-
-
-def _choose_function(
-    module: Module, q: Tensor, k: Tensor, v: Tensor, is_calibrating: bool
-) -> Callable[..., Tensor]:
-    int8: Callable[..., Tensor] | None = getattr(module, INT8_ATTENTION, None)
-    # A decode step reads the KV cache once, so quantising it first would only cost time.
-    if int8 is not None and q.shape[1] > 1 and not is_calibrating:
-        return int8
-    return attention if has_kernel(k, v) else pytorch_attention
+    return out.unflatten(0, rows) if lengths else out, None
 
 
 def _window_without_mask(

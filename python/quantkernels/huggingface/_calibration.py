@@ -1,58 +1,135 @@
-"""Runs a model to give its attention layers an `Int8Attention` each."""
+"""Runs a model to give its attention layers an `Int8Attention`, an `Int8Cache` or both."""
 
 import copy
 from functools import partial
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 from torch.nn import Module
-from transformers import PreTrainedModel
+from transformers import Cache, PreTrainedModel
 
 from quantkernels.huggingface._attention import OBSERVER
+from quantkernels.huggingface._cache_layer import QuantizedLayer
 from quantkernels.huggingface._calibration_inputs import Batch, prepare, random_batch
-from quantkernels.huggingface._fallback import fits_kernels
+from quantkernels.huggingface._fallback import MAX_HEAD_SIZE, fits_kernels
 from quantkernels.huggingface._implementation import replace_attention, uses_ours
-from quantkernels.huggingface._int8_attention import INT8_ATTENTION, Int8Attention, Statistics
+from quantkernels.huggingface._int8_attention import Int8Attention
+from quantkernels.huggingface._int8_cache import Int8Cache
+from quantkernels.huggingface._smoothing import Smoothed, Statistics
 
 _MIN_KEYS = 16
+_RUN_ERRORS = AttributeError, IndexError, TypeError, ValueError, RuntimeError
+# The keys' mean, and the smoothing.
+Fit: TypeAlias = tuple[Tensor, Tensor]
+
+
+class Wanted(NamedTuple):
+    """What `quantize_model` is to hold in int8, with the words for its errors."""
+
+    attention: bool
+    kv_cache: bool
+
+    @property
+    def given(self) -> str:
+        return "attention=True" if self.attention else 'kv_cache="int8"'
+
+    @property
+    def without(self) -> str:
+        return " and ".join(compress(["attention=False", "kv_cache=None"], self))
 
 
 def quantize_attention(
-    model: PreTrainedModel, batches: list[Batch] | None, skipped: set[Module]
+    model: PreTrainedModel, batches: list[Batch] | None, skipped: set[Module], wanted: Wanted
 ) -> list[Module]:
     """Gives the attention layers that ran, quantised or not. If it raises, nothing has changed."""
-    fitted = _calibrate(model, batches)
-    replace_attention(model, fitted)
-    for layer, int8 in fitted.items():
-        if int8 is not None and layer not in skipped:
-            layer.add_module(INT8_ATTENTION, int8.train(layer.training))
-    model.register_load_state_dict_post_hook(partial(_recalibrate, batches and batches[:1]))
+    fitted = _calibrate(model, batches, wanted)
+    chosen = {layer: fit for layer, fit in fitted.items() if fit and layer not in skipped}
+    caching = _try_int8_cache(model, batches, chosen) if wanted.kv_cache else []
+    replace_attention(model, fitted if wanted.attention else caching)
+    for layer, fit in chosen.items():
+        if wanted.attention:
+            Int8Attention(*fit).attach(layer)
+        if layer in caching:
+            Int8Cache(*fit).attach(layer)
+    model.register_load_state_dict_post_hook(partial(_recalibrate, batches and batches[:1], wanted))
     return list(fitted)
 
 
-def _recalibrate(batches: list[Batch] | None, model: PreTrainedModel, keys: Any) -> None:  # noqa: ANN401
+def _recalibrate(
+    batches: list[Batch] | None,
+    wanted: Wanted,
+    model: PreTrainedModel,
+    keys: Any,  # noqa: ANN401
+) -> None:
     """A state_dict with new weights and no statistics would leave stale ones."""
-    others = [key for key in keys.missing_keys if f"{INT8_ATTENTION}." not in key]
+    parts = f"{Int8Attention.attribute}.", f"{Int8Cache.attribute}."
+    others = [key for key in keys.missing_keys if not any(part in key for part in parts)]
     if others != keys.missing_keys and not any(key.endswith("weight_values") for key in others):
-        for layer, int8 in _calibrate(model, batches).items():
-            if int8 is not None and hasattr(layer, INT8_ATTENTION):
-                layer.get_submodule(INT8_ATTENTION).load_state_dict(int8.state_dict())
+        for layer, fit in _calibrate(model, batches, wanted).items():
+            for part in layer.children():
+                if fit and isinstance(part, Smoothed):
+                    part.load_state_dict(Smoothed(*fit).state_dict())
         keys.missing_keys[:] = others
 
 
+def _try_int8_cache(
+    model: PreTrainedModel, batches: list[Batch] | None, fitted: dict[Module, Fit]
+) -> list[Module]:
+    """The layers that hand what is in the cache straight to attention, which alone can read it."""
+    refusal = f'quantize_model: kv_cache is "int8", but {type(model).__name__}'
+    if model.config.is_encoder_decoder:
+        raise NotImplementedError(f"{refusal} is an encoder-decoder; pass kv_cache=None")
+    twin = _twin(model).eval()
+    twins = dict(zip(model.modules(), twin.modules(), strict=True))
+    replace_attention(twin, twins.values())
+    owners: dict[object, Module] = {}
+    for layer, fit in fitted.items():
+        if getattr(layer, "layer_idx", None) is not None:
+            part = Int8Cache(*fit)
+            part.attach(twins[layer])
+            owners[part] = layer
+    try:
+        output = _run(twin, (batches or [random_batch(model)])[0], use_cache=True, return_dict=True)
+    except _RUN_ERRORS as error:
+        raise NotImplementedError(
+            f"{refusal} does not run on such a cache, as when a model computes with what it has "
+            f"cached ({type(error).__name__}: {error}); pass kv_cache=None"
+        ) from error
+    # The cache's name varies with the model and the version.
+    layers = [layer for each in output.values() if isinstance(each, Cache) for layer in each.layers]
+    caching = [owners[each.recipe] for each in layers if isinstance(each, QuantizedLayer)]
+    if not caching:
+        raise NotImplementedError(
+            f"{refusal} has no plain KV cache of heads up to {MAX_HEAD_SIZE}, outside skip; pass "
+            "kv_cache=None"
+        )
+    return caching
+
+
+def _run(model: PreTrainedModel, batch: Batch, **options: bool) -> Any:  # noqa: ANN401
+    # Layer drop draws random numbers even in inference.
+    with torch.no_grad(), torch.random.fork_rng([]):
+        # A compiled `forward` on the instance would still be the original's.
+        return type(model).forward(model, **prepare(model, batch) | options)
+
+
 def _calibrate(
-    model: PreTrainedModel, batches: list[Batch] | None
-) -> dict[Module, Int8Attention | None]:
+    model: PreTrainedModel, batches: list[Batch] | None, wanted: Wanted
+) -> dict[Module, Fit | None]:
     """None stands for a layer that the kernels cannot take, or that saw too few keys."""
     twin = _twin(model).eval()
     originals = dict(zip(twin.modules(), model.modules(), strict=True))
+    for layer in originals:  # When calibrating again, the observer must see unquantised keys.
+        if hasattr(layer, Int8Cache.attribute):
+            setattr(layer, Int8Cache.attribute, None)
     replace_attention(twin, originals)
-    seen = _observe(twin, batches) if uses_ours(twin) else {}
+    seen = _observe(twin, batches, wanted) if uses_ours(twin) else {}
     if not seen:
         raise NotImplementedError(
             f"quantize_model: {type(model).__name__} has no attention, or attention of its own "
-            "that transformers cannot replace; pass attention=False"
+            f"that transformers cannot replace; pass {wanted.without}"
         )
     usable = {layer: statistics for layer, statistics in seen.items() if statistics is not None}
     most = max((statistics.keys for statistics in usable.values()), default=_MIN_KEYS)
@@ -75,7 +152,7 @@ def _twin(model: PreTrainedModel) -> PreTrainedModel:
 
 
 def _observe(
-    model: PreTrainedModel, batches: list[Batch] | None
+    model: PreTrainedModel, batches: list[Batch] | None, wanted: Wanted
 ) -> dict[Module, Statistics | None]:
     seen: dict[Module, Statistics | None] = {}
 
@@ -93,18 +170,15 @@ def _observe(
 
     token = OBSERVER.set(observe)
     try:
-        # Layer drop draws random numbers even in inference.
-        with torch.no_grad(), torch.random.fork_rng([]):
-            for batch in batches or [random_batch(model)]:
-                # A compiled `forward` on the instance would still be the original's.
-                type(model).forward(model, **prepare(model, batch))
+        for batch in batches or [random_batch(model)]:
+            _run(model, batch)
     except NotImplementedError as error:
-        raise NotImplementedError(f"quantize_model: attention is True, but {error}") from error
-    except (AttributeError, IndexError, TypeError, ValueError, RuntimeError) as error:
+        raise NotImplementedError(f"quantize_model: {wanted.given} is set, but {error}") from error
+    except _RUN_ERRORS as error:
         raise ValueError(
             f"quantize_model: {type(model).__name__} does not run on "
             f"{'calibration' if batches else 'random inputs'} ({type(error).__name__}: {error}); "
-            "give calibration= inputs that it takes, or pass attention=False"
+            f"give calibration= inputs that it takes, or pass {wanted.without}"
         ) from error
     finally:
         OBSERVER.reset(token)

@@ -29,6 +29,7 @@ def pytorch_attention(
     softcap: float | None,
     bias: Tensor | None,
     sinks: Tensor | None,
+    dropout: float,
 ) -> Tensor:
     """Has the arguments and the result of `attention`."""
     queries, keys, group = q.shape[1], k.shape[1], q.shape[2] // k.shape[2]
@@ -42,7 +43,7 @@ def pytorch_attention(
 
     if softcap is None and sinks is None:
         mask = None if bias is None else bias.to(q.dtype)
-        out = functional.scaled_dot_product_attention(q, k, v, mask, scale=softmax_scale)
+        out = functional.scaled_dot_product_attention(q, k, v, mask, dropout, scale=softmax_scale)
         return out.transpose(1, 2).contiguous()
 
     scale = q.shape[-1] ** -0.5 if softmax_scale is None else softmax_scale
@@ -54,4 +55,4 @@ def pytorch_attention(
     if sinks is not None:
         logits = torch.cat([logits, sinks[:, None, None].expand(*logits.shape[:-1], 1)], -1)
     probabilities = logits.softmax(-1).masked_fill(logits.isneginf(), 0)[..., :keys]
-    return (probabilities.to(v.dtype) @ v).transpose(1, 2).contiguous()
+    return (functional.dropout(probabilities, dropout).to(v.dtype) @ v).transpose(1, 2).contiguous()

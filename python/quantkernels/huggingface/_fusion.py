@@ -3,6 +3,7 @@
 from torch.nn import Module
 
 from quantkernels import nn
+from quantkernels._formats import FORMATS
 
 _LLAMA = {"input_layernorm": "self_attn", "post_attention_layernorm": "mlp"}
 _GEMMA2 = {"input_layernorm": "self_attn", "pre_feedforward_layernorm": "mlp"}
@@ -18,16 +19,46 @@ _READERS = {
     "Gemma2DecoderLayer": _GEMMA2,
     "Gemma3DecoderLayer": _GEMMA2,
 }
+_OUTPUT_PROJECTIONS = ("o_proj", "down_proj", "c_proj")
 
 
-def feeds_only_ours(model: Module, norm_name: str) -> bool:
-    block_name, _, attribute = norm_name.rpartition(".")
-    block = model.get_submodule(block_name)
-    reader_name = _READERS.get(type(block).__name__, {}).get(attribute)
-    if reader_name is None or not _is_stock(block):
-        return False
-    reader = block.get_submodule(reader_name)
-    return _is_stock(reader) and all(map(_is_ours_or_no_projection, reader.children()))
+def fuse_norms(model: Module) -> None:
+    for block in _known_blocks(model):
+        _fuse(block)
+        block.register_load_state_dict_post_hook(_fuse)  # A state_dict sets the rotations.
+
+
+def refresh_fused_norms(model: Module) -> None:
+    """After the layers that read them have changed."""
+    for block in _known_blocks(model):
+        _fuse(block)
+
+
+def _known_blocks(model: Module) -> list[Module]:
+    return [each for each in model.modules() if type(each).__name__ in _READERS and _is_stock(each)]
+
+
+def _fuse(block: Module, *_: object) -> None:
+    for norm_name, reader_name in _READERS[type(block).__name__].items():
+        norm = block.get_submodule(norm_name)
+        if isinstance(norm, (nn.LayerNorm, nn.RMSNorm)):
+            wanted = _shared_input(block.get_submodule(reader_name))
+            norm.quantize_to, norm.scale_mode, norm.hadamard = wanted or (None, "row", None)
+
+
+def _shared_input(reader: Module) -> tuple[str | None, str, int | None] | None:
+    """The type, scale mode and rotation, if all the layers that may read the norm agree on them."""
+    if not _is_stock(reader) or not all(map(_is_ours_or_no_projection, reader.children())):
+        return None
+    layers = [
+        layer
+        for name, layer in reader.named_children()
+        if isinstance(layer, nn.Linear) and name not in _OUTPUT_PROJECTIONS
+    ]
+    if any(layer.input_scale is not None or layer.activations not in FORMATS for layer in layers):
+        return None
+    inputs = {(layer.activations, layer.scale_mode, layer.hadamard) for layer in layers}
+    return inputs.pop() if len(inputs) == 1 else None
 
 
 def _is_stock(module: Module) -> bool:

@@ -10,15 +10,18 @@ from transformers import PreTrainedConfig, PreTrainedModel
 from quantkernels.huggingface._keywords import NAME
 
 
-def replace_attention(model: PreTrainedModel, layers: Collection[Module]) -> None:
-    """A part with none of `layers`, such as a vision tower that got no image, keeps its own."""
-    # The implementation is a field of the config, which other models may share.
+def unshare_configs(model: PreTrainedModel) -> None:
+    """Gives the model copies of its configs, which other models may share."""
     copies: dict[int, Any] = {}
     for module in model.modules():
         for name, config in list(vars(module).items()):
             if isinstance(config, PreTrainedConfig):
                 setattr(module, name, copy.deepcopy(config, copies))
 
+
+def replace_attention(model: PreTrainedModel, layers: Collection[Module]) -> None:
+    """A part with none of `layers`, such as a vision tower that got no image, keeps its own."""
+    unshare_configs(model)  # The implementation is one of their fields.
     parts = [module for module in model.modules() if isinstance(module, PreTrainedModel)]
     before = [part.config._attn_implementation for part in parts]
     in_use = {id(part.config) for part in parts if not set(layers).isdisjoint(part.modules())}

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from transformers.utils.output_capturing import _active_collector
 
+from quantkernels.huggingface._packing import Packing
+
 NAME = "quantkernels"
 
 _HONOURED = {"position_bias", "cu_seq_lens_q", "cu_seq_lens_k", "indices", "s_aux", "sinks"}
@@ -27,9 +29,7 @@ def refusal(cause: str, fix: str = "") -> NotImplementedError:
     return NotImplementedError(f"{NAME}: {cause}; {fix}keep the model's own attention")
 
 
-def refuse_unsupported(dropout: float, options: dict[str, Any]) -> None:
-    if dropout:
-        raise refusal(f"dropout is {dropout}, but attention has none", "call model.eval(), or ")
+def refuse_unsupported(options: dict[str, Any]) -> None:
     # Some models, such as GPT-2, do not pass the option on. torch.compile cannot read the record.
     recorded = None if torch.compiler.is_compiling() else _active_collector.get()
     if options.get("output_attentions") or "attentions" in (recorded or ()):
@@ -47,7 +47,7 @@ def _is_model_input(name: str) -> bool:
 
 def read_biases(q: Tensor, k: Tensor, options: dict[str, Any]) -> list[Tensor]:
     """What the keywords add to the logits, beside the mask."""
-    biases = options.get("position_bias"), _between_sequences(q, k, options), _top_k(q, k, options)
+    biases = options.get("position_bias"), _top_k(q, k, options)
     return [bias for bias in biases if bias is not None]
 
 
@@ -58,18 +58,13 @@ def read_sinks(options: dict[str, Any], heads: int) -> Tensor | None:
     return None if sinks is None else sinks.float()
 
 
-def _between_sequences(q: Tensor, k: Tensor, options: dict[str, Any]) -> Tensor | None:
-    """Masks attention between the varlen sequences that a collator has packed into one row."""
-    starts = options.get("cu_seq_lens_q"), options.get("cu_seq_lens_k")
-    if starts[0] is None or starts[1] is None:
+def read_packing(q: Tensor, k: Tensor, options: dict[str, Any]) -> Packing | None:
+    of_q, of_k = options.get("cu_seq_lens_q"), options.get("cu_seq_lens_k")
+    if of_q is None or of_k is None:
         return None
     if len(q) != 1:
         raise ValueError(f"{NAME}: cu_seq_lens_q is given, but the batch is {len(q)}; use one row")
-    of_query, of_key = (
-        torch.bucketize(torch.arange(x.shape[1], device=x.device), first.to(x.device), right=True)
-        for x, first in ((q, starts[0]), (k, starts[1]))
-    )
-    return torch.where(of_query[:, None] == of_key, 0.0, -math.inf)
+    return Packing.from_offsets(of_q, of_k, q, k)
 
 
 def _top_k(q: Tensor, k: Tensor, options: dict[str, Any]) -> Tensor | None:

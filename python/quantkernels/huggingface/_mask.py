@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 from transformers import masking_utils as masks
 from transformers.utils.import_utils import is_tracing
 
+from quantkernels.huggingface._packing import Packing
 from quantkernels.nn._stand_ins import map_instances
 
 
@@ -22,6 +23,7 @@ class WindowMask:
     Attributes:
         window: As in `attention`, over the first `live_keys` keys.
         padding: [batch, 1, 1, live_keys], with -inf at each padding key and 0 elsewhere.
+        packing: The sequences within the rows, which the window stays inside.
         dense: The additive mask, once something has asked for it.
     """
 
@@ -33,8 +35,10 @@ class WindowMask:
         live_keys: int,
         padding: Tensor | None,
         request: dict[str, Any],
+        packing: Packing | None = None,
     ) -> None:
-        self.window, self.live_keys, self.padding = window, live_keys, padding
+        self.window, self.live_keys = window, live_keys
+        self.padding, self.packing = padding, packing
         self.dense: Tensor | None = None
         self._request = request
         self.shape = (request["batch_size"], 1, request["q_length"], request["kv_length"])
@@ -81,6 +85,8 @@ def make_mask(**request: Any) -> WindowMask | Tensor:  # noqa: ANN401
         made: WindowMask = request["attention_mask"]
         return made
     window = _as_window(_DEFAULTS | request)
+    if window is None:
+        window = _as_packed_window(_DEFAULTS | request)
     return masks.eager_mask(**request) if window is None else window
 
 
@@ -122,6 +128,26 @@ def _as_window(request: dict[str, Any]) -> WindowMask | None:
     return WindowMask(window, live_keys, padding, request | {"q_offset": q_offset})
 
 
+def _as_packed_window(request: dict[str, Any]) -> WindowMask | None:
+    """transformers intersects a mask with the sequences that it finds in `position_ids`."""
+    if torch.compiler.is_compiling() or request["attention_mask"] is not None:
+        return None
+    (parts,) = _captures_of(request["mask_function"], masks.and_masks()) or [None]
+    if not isinstance(parts, tuple) or len(parts) != 2:
+        return None
+    (ids,) = _captures_of(parts[1], masks.packed_sequence_mask_function(None)) or [None]
+    inner = parts[0]
+    # Newer versions count from each sequence's start, which moves no window.
+    if remap := getattr(masks, "remap_positions_for_packed_sequence", None):
+        inner = next(filter(callable, _captures_of(inner, remap(None, None))), inner)
+    window, keys = _window_of(inner, request["local_size"]), request["kv_length"]
+    if window is None or not isinstance(ids, Tensor) or is_tracing(ids):
+        return None
+    if ids.shape != (request["batch_size"], keys) or request["q_length"] != keys:
+        return None
+    return WindowMask(window, keys, None, request, Packing.from_ids(ids))
+
+
 def _window_of(function: object, size: int | None) -> tuple[int, int] | None:
     if function is masks.causal_mask_function:
         return -1, 0
@@ -144,6 +170,12 @@ def _is_same(one: object, other: object) -> bool:
     if isinstance(one, tuple) and isinstance(other, tuple):
         return len(one) == len(other) and all(map(_is_same, one, other))
     return isinstance(one, int) and one == other
+
+
+def _captures_of(function: object, like: FunctionType) -> tuple[object, ...]:
+    """None of them, unless the function is a closure of the same code."""
+    is_like = isinstance(function, FunctionType) and function.__code__ is like.__code__
+    return _captures(cast("FunctionType", function)) if is_like else ()
 
 
 def _captures(function: FunctionType) -> tuple[object, ...]:

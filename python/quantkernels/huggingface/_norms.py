@@ -4,7 +4,9 @@ Each architecture has a norm class of its own, and their names mislead: T5LayerN
 and GemmaRMSNorm multiplies by 1 + weight. So a norm is known by what it computes.
 """
 
+import copy
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -25,16 +27,13 @@ class Formula:
             return functional.rms_norm(x, gain.shape, gain, self.eps)
         return functional.layer_norm(x, gain.shape, gain, bias, self.eps)
 
-    def replace(
-        self, norm: torch.nn.Module, quantize_to: str | None, scale_mode: str
-    ) -> nn.LayerNorm | nn.RMSNorm:
+    def replace(self, norm: torch.nn.Module) -> nn.LayerNorm | nn.RMSNorm:
         """A module of ours that shares the parameters of `norm`."""
+        parameters: dict[str, Any] = dict(norm.named_parameters())
         return (nn.RMSNorm if self.is_rms else nn.LayerNorm)(
-            **dict(norm.named_parameters()),
+            **parameters,
             eps=self.eps,
             zero_centered_weight=self.zero_centered_weight,
-            quantize_to=quantize_to,
-            scale_mode=scale_mode,
         )
 
 
@@ -51,8 +50,11 @@ def recognize(module: torch.nn.Module) -> Formula | None:
     parameters = {name: random(len(vector)) for name, vector in module.named_parameters()}
     x = random(2, 3, len(parameters["weight"])) + 1
     x[0] *= eps**0.5  # Rows small enough for eps to matter.
+    # accelerate sets a `forward` on the instance, which would move x to the module's GPU.
+    trial = copy.copy(module)
+    vars(trial).pop("forward", None)
     try:
-        y = torch.func.functional_call(module, parameters, x.clone())
+        y = torch.func.functional_call(trial, parameters, x.clone())
     except (TypeError, ValueError, RuntimeError, IndexError):
         return None  # It takes further arguments, or another layout.
     if not isinstance(y, Tensor) or (y.shape, y.dtype) != (x.shape, x.dtype):

@@ -4,10 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import torch
+from torch import Tensor
 from torch.nn import Module
 
 from quantkernels import nn
-from quantkernels.huggingface._int8_attention import INT8_ATTENTION
+from quantkernels.huggingface._int8_attention import Int8Attention
+from quantkernels.huggingface._int8_cache import Int8Cache
+from quantkernels.nn._experts import Experts
+from quantkernels.nn._projection import Projection
 
 
 @dataclass
@@ -50,24 +54,31 @@ class Report:
 
 
 def make_report(model: Module, kept: Mapping[Module, str], attention: list[Module]) -> Report:
-    report, counted = Report(), set()
+    report, counted = Report(), set[Tensor]()
     for name, module in model.named_modules():
         if module in attention:
-            parts = report.converted if hasattr(module, INT8_ATTENTION) else report.kept
+            parts = report.converted if hasattr(module, Int8Attention.attribute) else report.kept
             parts.setdefault("attention", Part()).names.append(name)
-        if isinstance(module, nn.Linear):
-            weights = [w for w in (module.weight_values, module.bias) if w is not None]
-        else:
-            weights = list(module.parameters(recurse=False))
-        if weights:
-            is_ours = isinstance(module, (nn.Linear, nn.LayerNorm, nn.RMSNorm))
+        if hasattr(module, Int8Cache.attribute):
+            report.converted.setdefault("KV cache", Part()).names.append(name)
+        if weights := _weights_of(module):
+            is_ours = isinstance(module, (nn.Linear, Experts, nn.LayerNorm, nn.RMSNorm))
             parts = report.converted if is_ours else report.kept
             part = parts.setdefault(kept.get(module) or _heading(name, module), Part())
             part.names.append(name)
             # Tied weights count once.
-            part.weights += sum(weight.numel() for weight in weights if weight not in counted)
+            part.weights += sum(count for weight, count in weights.items() if weight not in counted)
             counted.update(weights)
     return report
+
+
+def _weights_of(module: Module) -> dict[Tensor, int]:
+    """A module's own tensors, and how many weights each holds."""
+    if not isinstance(module, (nn.Linear, Experts)):
+        return {weight: weight.numel() for weight in module.parameters(recurse=False)}
+    layers = [layer for layer in module.modules() if isinstance(layer, Projection)]
+    weights = {layer.weight_values: layer.quantized_weight.shape.numel() for layer in layers}
+    return weights | {layer.bias: layer.bias.numel() for layer in layers if layer.bias is not None}
 
 
 def _heading(name: str, module: Module) -> str:

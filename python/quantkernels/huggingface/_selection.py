@@ -1,19 +1,17 @@
 """Decides which of a model's layers are converted, and why the others are kept."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 
-import torch
 from torch.nn import Module
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
-from quantkernels import nn
 from quantkernels._core.arguments import REAL_TYPES
+from quantkernels.huggingface._layers import Layer, as_layer
 from quantkernels.huggingface._norms import Formula, recognize
+from quantkernels.nn._projection import Projection
+from quantkernels.nn._recipe import Recipe
 
-LINEAR_TYPES = (torch.nn.Linear, Conv1D)
 # RWKV writes to these layers' weights when it runs.
 _RESCALED = ("RwkvSelfAttention.output", "RwkvFeedForward.value")
 
@@ -23,56 +21,31 @@ class Selection:
     """What to convert and what to keep.
 
     Attributes:
-        linears: Each layer by all the names that it has, as are `norms`.
+        layers: Linear layers and stacks of experts.
         kept: The modules that a rule keeps in the model's type, each with the report's heading.
     """
 
-    linears: list[list[str]] = field(default_factory=list)
-    norms: list[tuple[list[str], Formula]] = field(default_factory=list)
+    layers: list[Layer] = field(default_factory=list)
+    norms: dict[Module, Formula] = field(default_factory=dict)
     kept: dict[Module, str] = field(default_factory=dict)
 
 
-def find_skipped(model: Module, skip: object) -> set[Module]:
-    skipped: set[Module] = set()
-    if skip is None:
-        return skipped
-    for pattern in skip if isinstance(skip, Iterable) and not isinstance(skip, str) else [skip]:
-        if not isinstance(pattern, str):
-            raise ValueError(
-                f"quantize_model: skip has a value of type {type(pattern).__name__}; use modules' "
-                'names, such as "down_proj"'
-            )
-        matched = [
-            module
-            for name, module in model.named_modules(remove_duplicate=False)
-            if fnmatchcase(f".{name}", f"*.{pattern}")
-        ]
-        if not matched:
-            raise ValueError(
-                f"quantize_model: skip has {pattern!r}, which names no module; see print(model)"
-            )
-        skipped.update(inner for module in matched for inner in module.modules())
-    return skipped
-
-
-def select(model: PreTrainedModel, skipped: set[Module]) -> Selection:
-    names_of: dict[Module, list[str]] = {}
-    for name, module in model.named_modules(remove_duplicate=False):
-        names_of.setdefault(module, []).append(name)
-    if any(isinstance(module, nn.Linear) for module in names_of):
+def select(model: Module, skipped: set[Module], recipe: Recipe) -> Selection:
+    if any(isinstance(module, Projection) for module in model.modules()):
         raise ValueError("quantize_model: model is quantised already; load it again")
-
-    selection = Selection(kept=_find_kept(model) | dict.fromkeys(skipped, "skipped"))
-    for module, names in names_of.items():
-        if module in selection.kept:
+    selection = Selection(kept=find_kept(model) | dict.fromkeys(skipped, "skipped"))
+    for module in model.modules():
+        if module in selection.kept or module is model:
             continue
-        if type(module) in LINEAR_TYPES:
-            _require_replaceable(names[0], module)
-            selection.linears.append(names)
+        if layer := as_layer(module):
+            # Two 4-bit codes share a byte.
+            if not (
+                recipe.is_four_bit and any(layer.shape(name)[-1] % 2 for name in layer.weights)
+            ):
+                selection.layers.append(layer)
         elif formula := recognize(module):
-            _require_replaceable(names[0], module)
-            selection.norms.append((names, formula))
-    if not selection.linears:
+            selection.norms[module] = formula
+    if not selection.layers:
         raise ValueError(
             f"quantize_model: {type(model).__name__} has no nn.Linear or Conv1D outside its head"
             + (" and skip; skip less" if skipped else "; subclasses of them are not swapped")
@@ -80,12 +53,14 @@ def select(model: PreTrainedModel, skipped: set[Module]) -> Selection:
     return selection
 
 
-def _find_kept(model: PreTrainedModel) -> dict[Module, str]:
+def find_kept(model: Module) -> dict[Module, str]:
     kept: dict[Module, str] = {}
     for parent in model.modules():
         for name, child in parent.named_children():
             if heading := _heading_if_kept(parent, name, child):
                 kept |= dict.fromkeys(child.modules(), heading)
+    if not isinstance(model, PreTrainedModel):
+        return kept
     body = set(model.base_model.modules()) - {model.get_output_embeddings()}
     return kept | {module: "head" for module in model.modules() if module not in body}
 
@@ -98,22 +73,28 @@ def _heading_if_kept(parent: Module, name: str, child: Module) -> str | None:
     if hasattr(parent, "get_base_layer"):  # One of PEFT's wrappers.
         # Adapters other than plain LoRA may read the weight, which a Conv1D holds transposed.
         reads_weight = isinstance(child, Conv1D) and getattr(parent, "lora_variant", True)
-        return "adapters" if name != "base_layer" or reads_weight else None
+        # A LoRA of `target_parameters`, as on experts, is added to the weight on each call.
+        changes_weight = hasattr(parent, "parameter_name")
+        return "adapters" if name != "base_layer" or reads_weight or changes_weight else None
     return "other" if f"{type(parent).__name__}.{name}" in _RESCALED else None
 
 
-def _require_replaceable(name: str, module: Module) -> None:
-    if _has_hooks(module) or "forward" in vars(module):
-        raise ValueError(
-            f"quantize_model: {name} has a hook, which its replacement would lose; quantise the "
-            "model before hooking or dispatching it, or add the name to skip"
-        )
-    weight = module.get_parameter("weight")
-    if weight.is_meta or weight.dtype not in REAL_TYPES.values():
-        raise ValueError(
-            f"quantize_model: {name}.weight is {weight.dtype} on {weight.device}; load it in fp32, "
-            "fp16 or bf16 on the CPU or a GPU"
-        )
+def require_replaceable(model: Module, selection: Selection) -> None:
+    chosen = {*selection.norms, *(layer.module for layer in selection.layers)}
+    for name, module in model.named_modules():
+        if module not in chosen:
+            continue
+        if _has_hooks(module) or "forward" in vars(module):
+            raise ValueError(
+                f"quantize_model: {name} has a hook, which its replacement would lose; quantise "
+                "the model before hooking or dispatching it, or add the name to skip"
+            )
+        for key, weight in module.named_parameters(name):
+            if weight.is_meta or weight.dtype not in REAL_TYPES.values():
+                raise ValueError(
+                    f"quantize_model: {key} is {weight.dtype} on {weight.device}; load it in fp32, "
+                    "fp16 or bf16 on the CPU or a GPU"
+                )
 
 
 def _has_hooks(module: Module) -> bool:

@@ -1,82 +1,94 @@
-"""A linear layer whose weight is held in 8 bits."""
+"""A linear layer whose weight is held in 8 or 4 bits."""
 
 import math
-from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from quantkernels._core.arguments import REAL_TYPES, DType, read_format
-from quantkernels._core.quantized import Quantized, assemble, require_tensor
-from quantkernels._ops.gemm import gemm
-from quantkernels._ops.quantize import dequantize, quantize
+from quantkernels._core.arguments import REAL_TYPES, WIDENED_TYPE, DType, read_real_type
+from quantkernels._core.quantized import Quantized, replaced, require_tensor
+from quantkernels.nn._frozen import needs_gradient, through_weight
+from quantkernels.nn._projection import Projection
 from quantkernels.nn._read_only import read_only, refuse_write
-from quantkernels.nn._scale_modes import SCALE_MODES, activation_scaling, read_scale_mode
+from quantkernels.nn._recipe import read_activations, read_recipe
+from quantkernels.nn._scale_modes import read_scale_mode
 
 
-class Linear(torch.nn.Module):
-    """`x @ weight.T + bias`, with the weight held in 8 bits and x quantised on each call.
+class Linear(Projection):
+    """`x @ weight.T + bias`, with a frozen, quantised weight. x has a gradient.
 
-    The result has the type that the weight had, or the one that `.to()` has given the module since.
-    Under autocast it has autocast's. There is no backward.
+    An 8-bit weight has x quantised to its type on each call. A 4-bit one, or one with zero points,
+    a tensor scale or `k_order`, is weight-only: x stays in 16 bits, and fp32 is rounded to bf16.
 
     Args:
-        weight: [out features, in features], in fp32, fp16 or bf16.
+        weight: [out features, in features]: fp32, fp16 or bf16 to quantise, or a `Quantized`,
+            whose tensors are shared.
         bias: [out features]
-        dtype: The 8-bit type of both operands, such as e4m3 or int8.
-        scale_mode: The weight has one scale per "tensor", "row" or "block" of 128 x 128. x has one
-            per row, or with "block" per 1 x 128.
+        dtype: What to quantise the weight to: an 8-bit type, by default e4m3, or "int4", "mxfp4",
+            "nvfp4" or "mxfp8".
+        scale_mode: An FP8 or int8 weight gets one scale per "tensor", "row" or "block" of
+            128 x 128. x gets one per row, or with "block" per 1 x 128.
+        weight_only: Leaves x in 16 bits under an 8-bit weight too.
+        activations: An 8-bit type to quantise x to, as for W4A8.
+        group_size: int4 weights per scale and zero point: 32 (default), 64, 128, or 0 for a row.
+        hadamard: Rotates the weight and x, by the largest of 128, 64 and 32 that divides the in
+            features, if any does. A `Quantized` brings its own rotation.
+        input_scale: A static scale for x, instead of those computed on each call.
+        k_order: [in features]. The weight's column j meets column `k_order[j]` of x, as in `gemm`.
+        out_dtype: The result's type, until `.to()` changes it; under autocast it has autocast's.
+            By default that of the weight, or for a `Quantized` that of the bias, or else bf16.
     """
-
-    weight_values: Tensor
-    weight_scales: Tensor
-    bias: Tensor | None
-    _like_output: Tensor
 
     def __init__(
         self,
-        weight: Tensor,
+        weight: Tensor | Quantized,
         bias: Tensor | None = None,
         *,
-        dtype: DType = "e4m3",
+        dtype: DType | None = None,
         scale_mode: str = "row",
+        weight_only: bool = False,
+        activations: DType | None = None,
+        group_size: int | None = None,
+        hadamard: bool = False,
+        input_scale: Tensor | float | None = None,
+        k_order: Tensor | None = None,
+        out_dtype: DType | None = None,
     ) -> None:
-        super().__init__()
-        self.format = read_format("Linear: dtype", dtype)
-        self.scale_mode = read_scale_mode("Linear: scale_mode", scale_mode)
-        require_tensor("Linear", "weight", weight)
-        if weight.dim() != 2 or weight.dtype not in REAL_TYPES.values():
-            raise ValueError(
-                f"Linear: weight is {weight.dtype} of shape {list(weight.shape)}; use "
-                "[out features, in features] in fp32, fp16 or bf16"
-            )
-        self.out_features, self.in_features = weight.shape
-        if bias is not None:
-            require_tensor("Linear", "bias", bias)
-            if bias.shape != (self.out_features,):
+        if isinstance(weight, Quantized):
+            if dtype is not None or group_size is not None or hadamard:
                 raise ValueError(
-                    f"Linear: bias has shape {list(bias.shape)}, but weight has shape "
-                    f"{list(weight.shape)}; use [{self.out_features}]"
+                    "Linear: weight is quantised already; leave out dtype, group_size and hadamard"
                 )
-            bias = bias.detach().to(weight.dtype, copy=True)
-        operand = quantize(weight.detach(), self.format, block=SCALE_MODES[self.scale_mode].weight)
-        self.register_buffer("weight_values", operand.values)
-        self.register_buffer("weight_scales", operand.scales)
-        self.register_buffer("bias", bias)
-        self.register_buffer("_like_output", weight.new_empty(0), persistent=False)
-        torch.nn.Module.register_load_state_dict_pre_hook(self, _refuse_other_recipes)
-
-    @property
-    def quantized_weight(self) -> Quantized:
-        """The stored 8-bit weight."""
-        block = SCALE_MODES[self.scale_mode].weight
-        return assemble(self.weight_values, self.weight_scales, block, self.format)
+            if len(weight.shape) != 2 or weight.cu_seqlens is not None:
+                raise ValueError(f"Linear: weight is {weight}; use [out features, in features]")
+            usual = bias.dtype if isinstance(bias, Tensor) else WIDENED_TYPE
+            extras = weight.zero_points, weight.tensor_scale, k_order
+            if activations is None and any(extra is not None for extra in extras):
+                weight_only = True
+            inputs = read_activations("Linear", _recipe_of(weight), weight_only, activations)
+        else:
+            require_tensor("Linear", "weight", weight)
+            if weight.dim() != 2 or weight.dtype not in REAL_TYPES.values():
+                raise ValueError(
+                    f"Linear: weight is {weight.dtype} of shape {list(weight.shape)}; use "
+                    "[out features, in features] in fp32, fp16 or bf16"
+                )
+            dtype = "e4m3" if dtype is None else dtype
+            recipe = read_recipe(
+                "Linear", dtype, scale_mode, weight_only, activations, group_size, hadamard
+            )
+            usual, inputs, weight = weight.dtype, recipe.activations, recipe.quantize(weight)
+        out_dtype = read_real_type("Linear: out_dtype", out_dtype or usual)
+        if out_dtype not in REAL_TYPES.values():
+            raise ValueError(f"Linear: out_dtype is {out_dtype}; use fp32, fp16 or bf16")
+        scale_mode = read_scale_mode("Linear: scale_mode", scale_mode)
+        super().__init__(weight, bias, out_dtype, inputs, scale_mode, input_scale, k_order)
 
     @property
     def weight(self) -> Tensor:
         """A dequantised copy, for code that reads a linear layer's weight. Writing to it raises."""
-        return read_only(dequantize(self.quantized_weight, self._like_output.dtype))
+        return read_only(self.dequantized())
 
     def __setattr__(self, name: str, value: Any) -> None:  # noqa: ANN401
         if name == "weight":
@@ -89,49 +101,24 @@ class Linear(torch.nn.Module):
             require_tensor("Linear", "x", x)
         if x.shape[-1:] != (self.in_features,):
             raise ValueError(f"Linear: x has shape {list(x.shape)}; use [..., {self.in_features}]")
-        if not isinstance(x, Quantized):
-            x = quantize(x, self.format, **activation_scaling(x, self.scale_mode))
-        dtype, bias = self._like_output.dtype, self.bias
-        if x.device.type != "meta" and torch.is_autocast_enabled(x.device.type):
-            dtype = torch.get_autocast_dtype(x.device.type)
-            bias = None if bias is None else bias.float()
-        out = gemm(_as_matrix(x), self.quantized_weight, bias=bias, out_dtype=dtype)
+        shape = math.prod(x.shape[:-1]), self.in_features
+        is_quantized = isinstance(x, Quantized)
+        matrix = _as_matrix(x) if isinstance(x, Quantized) else x.reshape(shape)
+        real = x.proxy if isinstance(x, Quantized) else x
+        if real is None or not needs_gradient(real):
+            out = self.multiply(matrix)
+        else:
+            with torch.no_grad():
+                out = self.multiply(matrix)
+            # A norm's proxy is rotated already.
+            layout = self.layout._replace(hadamard=None) if is_quantized else self.layout
+            out = through_weight(out, real.reshape(shape), layout, self.stored)
         return out.view(*x.shape[:-1], self.out_features)
 
-    def extra_repr(self) -> str:
-        return (
-            f"in_features={self.in_features}, out_features={self.out_features}, "
-            f"bias={self.bias is not None}, dtype={self.format}, scale_mode={self.scale_mode}"
-        )
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """`.to(dtype)` and its like convert every buffer, but the weight may only change device."""
-
-        def convert(buffer: Tensor) -> Tensor:
-            if buffer is self.weight_values or buffer is self.weight_scales:
-                trial = fn(buffer.new_empty(0))
-                if trial.dtype != buffer.dtype:
-                    return buffer.to(trial.device)
-            return fn(buffer)
-
-        torch.nn.Module._apply(self, convert, recurse)
-        return self
-
-
-def _refuse_other_recipes(linear: Linear, state: dict[str, Any], prefix: str, *rest: Any) -> None:  # noqa: ANN401
-    """Loading would cast another format's values, or take them without their scales."""
-    *_, errors = rest
-    held = {prefix + name: linear.get_buffer(name) for name in ("weight_values", "weight_scales")}
-    for key, buffer in held.items():
-        saved = state.get(key, buffer)
-        if isinstance(saved, Tensor) and (saved.dtype, saved.shape) != (buffer.dtype, buffer.shape):
-            errors.append(
-                f"{key} is {saved.dtype} of shape {list(saved.shape)}, but the module holds "
-                f"{buffer.dtype} of shape {list(buffer.shape)}; quantise with the dtype and "
-                "scale_mode that were saved, and do not convert the state_dict"
-            )
-            state.update(held)
-            return
+def _recipe_of(weight: Quantized) -> str:
+    kind = weight.dtype, weight.block, weight.scales.dtype
+    return "mxfp8" if kind == ("e4m3", (1, 32), torch.float8_e8m0fnu) else weight.dtype
 
 
 def _as_matrix(x: Quantized) -> Quantized:
@@ -142,9 +129,12 @@ def _as_matrix(x: Quantized) -> Quantized:
     if x.cu_seqlens is not None or (any(leading) and not is_per_row):
         raise ValueError(f"Linear: x is {x}; use scales per tensor, or within each row")
     rows = math.prod(x.shape[:-1])
-    return assemble(
-        x.values.reshape(rows, x.shape[-1]),
-        x.scales.reshape(rows if is_per_row else 1, x.scales.shape[-1]),
+    scales_shape = rows if is_per_row else 1, x.scales.shape[-1]
+    return replaced(
+        x,
         (1 if is_per_row else 0, along_row),
-        x.dtype,
+        values=x.values.reshape(rows, x.values.shape[-1]),
+        scales=x.scales.reshape(scales_shape),
+        zero_points=None if x.zero_points is None else x.zero_points.reshape(scales_shape),
+        proxy=None,
     )

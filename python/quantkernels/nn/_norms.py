@@ -19,6 +19,7 @@ class _Norm(torch.nn.Module):
         zero_centered_weight: bool,
         quantize_to: DType | None,
         scale_mode: str,
+        hadamard: int | None,
     ) -> None:
         super().__init__()
         name = type(self).__name__
@@ -29,6 +30,7 @@ class _Norm(torch.nn.Module):
             None if quantize_to is None else read_format(f"{name}: quantize_to", quantize_to)
         )
         self.scale_mode = read_scale_mode(f"{name}: scale_mode", scale_mode)
+        self.hadamard = hadamard
 
     def extra_repr(self) -> str:
         text = f"{len(self.weight)}, eps={self.eps}"
@@ -36,6 +38,7 @@ class _Norm(torch.nn.Module):
             text += ", zero_centered_weight=True"
         if self.quantize_to is not None:
             text += f", quantize_to={self.quantize_to}, scale_mode={self.scale_mode}"
+            text += "" if self.hadamard is None else f", hadamard={self.hadamard}"
         return text
 
     def _normalize(
@@ -46,7 +49,9 @@ class _Norm(torch.nn.Module):
         is_mixed = self.weight.dtype not in (x.dtype, torch.float32)
         if is_mixed:
             vectors = tuple(None if vector is None else vector.float() for vector in vectors)
-        scaling = {} if self.quantize_to is None else activation_scaling(x, self.scale_mode)
+        scaling = {}
+        if self.quantize_to is not None:
+            scaling = activation_scaling(x, self.scale_mode) | {"hadamard": self.hadamard}
         y = norm(
             x,
             *vectors,
@@ -68,6 +73,7 @@ class LayerNorm(_Norm):
         zero_centered_weight: Multiplies by `1 + weight`.
         quantize_to: An 8-bit type, which makes the result a `Quantized` for `Linear` layers.
         scale_mode: Their scale mode.
+        hadamard: Their rotation, which is their attribute of this name.
     """
 
     def __init__(
@@ -79,8 +85,9 @@ class LayerNorm(_Norm):
         zero_centered_weight: bool = False,
         quantize_to: DType | None = None,
         scale_mode: str = "row",
+        hadamard: int | None = None,
     ) -> None:
-        super().__init__(weight, eps, zero_centered_weight, quantize_to, scale_mode)
+        super().__init__(weight, eps, zero_centered_weight, quantize_to, scale_mode, hadamard)
         self.bias = None if bias is None else _as_parameter("LayerNorm", "bias", bias)
 
     def forward(self, x: Tensor) -> Tensor | Quantized:
@@ -98,8 +105,9 @@ class RMSNorm(_Norm):
         zero_centered_weight: bool = False,
         quantize_to: DType | None = None,
         scale_mode: str = "row",
+        hadamard: int | None = None,
     ) -> None:
-        super().__init__(weight, eps, zero_centered_weight, quantize_to, scale_mode)
+        super().__init__(weight, eps, zero_centered_weight, quantize_to, scale_mode, hadamard)
 
     def forward(self, x: Tensor) -> Tensor | Quantized:
         return self._normalize(rms_norm, x, self.weight)

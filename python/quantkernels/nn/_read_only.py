@@ -22,8 +22,9 @@ _IN_PLACE_OPERATORS = {"__setitem__"} | {
 
 def refuse_write() -> NoReturn:
     raise RuntimeError(
-        "Linear: weight is a read-only copy of the 8-bit weight; merge adapters and edit weights "
-        "before quantising, or make a new Linear from weight.clone()"
+        "Linear: weight is a read-only copy of the quantised weight; merge adapters with "
+        "huggingface.merge_lora, edit weights before quantising, or make a new Linear from "
+        "weight.clone()"
     )
 
 

@@ -141,6 +141,6 @@ def test_a_peft_model_runs_with_its_adapters_in_their_type(kind, use_dora):
 def test_merging_a_lora_into_8_bits_raises_and_loses_nothing(safe_merge):
     model, inputs = quantized(adapted("llama")), batch(None)
     before = logits(model, inputs)
-    with pytest.raises(RuntimeError, match="merge adapters and edit weights before quantising"):
+    with pytest.raises(RuntimeError, match=r"merge adapters with huggingface\.merge_lora"):
         model.merge_and_unload(safe_merge=safe_merge)
     assert torch.equal(logits(model, inputs), before)

@@ -139,17 +139,45 @@ def test_a_decoder_made_bidirectional(device):
     assert_agree(pair("llama", device), batch("right") | {"is_causal": False}, device)
 
 
-@pytest.mark.parametrize("marked_by", ["position_ids", "cu_seq_lens"])
-def test_sequences_packed_in_one_row_stay_apart(marked_by, device):
+@pytest.mark.parametrize(
+    ("offsets", "use_cache"),  # transformers reads position_ids only without a cache.
+    [(None, False), ([0, 5, 12], True), ([0, 5, 12], False), ([0, 12], False), ([0, 5], True)],
+    ids=str,
+)
+def test_sequences_packed_in_one_row_stay_apart(offsets, use_cache, device, calls):
     ours, eager = pair("llama", device)
-    ids, starts = batch(None)["input_ids"][:1], torch.tensor([0, 5, 12])
-    inputs = {"input_ids": ids, "position_ids": torch.tensor([[*range(5), *range(7)]])}
-    if marked_by == "position_ids":
-        inputs["use_cache"] = False
-    else:
-        inputs |= {"cu_seq_lens_q": starts, "cu_seq_lens_k": starts, "use_cache": True}
+    ids, positions = batch(None)["input_ids"][:1], torch.tensor([[*range(5), *range(7)]])
+    inputs = {"input_ids": ids, "position_ids": positions, "use_cache": use_cache}
+    if offsets is not None:
+        inputs |= dict.fromkeys(["cu_seq_lens_q", "cu_seq_lens_k"], torch.tensor(offsets))
     apart = [logits(eager, {"input_ids": part}) for part in ids.split([5, 7], 1)]
     assert relative_error(logits(ours, inputs), torch.cat(apart, 1)) < tolerance(device)
+    assert [call["bias"] for call in calls] == [None, None]
+
+
+def packed_rows():
+    positions = [[*range(3), *range(9)], [*range(12)], [*range(7, 18), 0]]
+    return {
+        "input_ids": batch(None)["input_ids"],
+        "position_ids": torch.tensor(positions),
+        "use_cache": False,
+    }
+
+
+@pytest.mark.parametrize("kind", ["llama", "gemma2", "mistral"])
+def test_several_packed_rows_train_without_a_stored_mask(kind, device, calls):
+    models, inputs = pair(kind, device), packed_rows()
+    assert_agree(models, inputs, device)
+    is_varlen = [call["bias"] is None and call.get("max_seqlen_q") == 12 for call in calls]
+    assert is_varlen == [True, True]
+    for model in models:
+        model(**on(model.device, inputs)).logits.float().square().sum().backward()
+    ours, eager = (model.model.layers[0].self_attn.k_proj.weight.grad.cpu() for model in models)
+    assert relative_error(ours, eager.double()) < 3 * tolerance(device)
+
+
+def test_packed_rows_beside_a_head_that_no_kernel_takes(device):
+    assert_agree(pair("llama", device, head_dim=272), packed_rows(), device)
 
 
 def test_a_layer_compiled_alone_takes_the_models_mask():
@@ -223,8 +251,6 @@ def test_what_cannot_be_honoured_is_refused():
     q, k, v = torch.randn(3, 2, 4, 9, 16)
     for cause, call in {
         "output_attentions is set": lambda: model(**inputs, output_attentions=True),
-        "has no backward": lambda: model(**inputs).logits.sum().backward(),
-        r"dropout is 0.1.*model.eval\(\)": lambda: model.train()(**inputs),
         "passes block_indices": lambda: attend(q, k, v, block_indices=torch.zeros(1)),
         "passes key_gate": lambda: attend(q, k, v, key_gate=torch.zeros(1)),
         r"indices has shape \[2, 4, 9, 3\]": lambda: attend(q, k, v, indices=q[..., :3].int()),

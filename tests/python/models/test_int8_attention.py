@@ -97,7 +97,7 @@ def test_calibration_data_is_used_in_any_form_and_its_padding_is_not():
 
 def test_calibration_leaves_the_mode_and_the_random_state():
     model, state = tiny("gpt2").train(), torch.get_rng_state()
-    huggingface._calibration.quantize_attention(model, None, set())
+    huggingface.quantize_model(model, attention=True, kv_cache="int8")
     assert all(module.training for module in model.modules())
     assert torch.equal(torch.get_rng_state(), state)
 
@@ -156,3 +156,13 @@ def test_a_state_dict_without_statistics_gets_new_ones():
     assert torch.equal(statistics(model), before)
     model.load_state_dict(saved.state_dict())
     assert before.abs().max() < 10 and statistics(model).abs().max() > 250
+
+
+@pytest.mark.parametrize("kv_cache", [None, "int8"])
+def test_sequences_packed_in_a_row_give_what_they_do_alone(kv_cache):
+    model = attention_alone(qwen2(), kv_cache=kv_cache)
+    ids, starts = batch(None)["input_ids"][:1], torch.tensor([0, 5, 12])
+    inputs = {"input_ids": ids, "position_ids": torch.tensor([[*range(5), *range(7)]])}
+    inputs |= {"cu_seq_lens_q": starts, "cu_seq_lens_k": starts}
+    apart = [logits(model, {"input_ids": part}) for part in ids.split([5, 7], 1)]
+    assert relative_error(logits(model, inputs), torch.cat(apart, 1)) < 1e-3

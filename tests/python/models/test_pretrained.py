@@ -38,3 +38,12 @@ def test_the_default_and_int8_attention_keep_their_kl(pythia, device):
 def test_the_coarsest_recipe_is_far_from_doubling_perplexity(pythia, device):
     """Doubling is a KL of about ln 2."""
     assert kl(pythia, device, dtype="int8", scale_mode="tensor") < 0.35
+
+
+def test_rotated_int8_is_far_closer_than_fp8(pythia, device):
+    assert kl(pythia, device, dtype="int8") < 0.4 * kl(pythia, device)
+
+
+def test_an_int8_cache_adds_little(pythia, device):
+    without = kl(pythia, device, dtype="int8")
+    assert without < kl(pythia, device, dtype="int8", kv_cache="int8") < without + 0.005

@@ -60,14 +60,6 @@ def test_generation_follows_the_unquantised_model(dtype, scale_mode, device):
         assert 1e-2 < relative_error(torch.stack(got), want) < FP8_ERROR
 
 
-def test_save_pretrained_is_refused_and_writes_nothing(tmp_path):
-    model = copy.deepcopy(quantized(tiny("llama")))
-    for saved in (model, model.base_model):
-        with pytest.raises(NotImplementedError, match="save before quantize_model"):
-            saved.save_pretrained(tmp_path / "model")
-    assert not any(tmp_path.iterdir())
-
-
 def test_beam_search_finds_what_the_quantised_model_scores_best(device):
     model, inputs = quantized(tiny("gpt2", device)), on(device, batch(None))
     found = model.generate(**inputs, max_new_tokens=2, num_beams=97, length_penalty=0.0)
@@ -128,7 +120,9 @@ def test_the_report_says_what_was_converted():
     assert report.converted["linear layers"].weights == sum(map(torch.numel, projections)) - sinks
     assert report.converted["attention"].names == ["model.layers.1.self_attn"]
     assert report.kept["attention"].names == ["model.layers.0.self_attn"]
-    assert {"embeddings", "head", "MoE routers", "stacked experts", "skipped"} <= set(report.kept)
+    assert {"embeddings", "head", "MoE routers", "skipped"} <= set(report.kept)
+    experts = [f"model.layers.{layer}.mlp.experts" for layer in (0, 1)]
+    assert report.converted["stacked experts"].names == experts
     assert report.share == sum(part.weights for part in report.converted.values()) / total
     assert str(report).startswith(f"Converted {report.share:.1%} of {total:,} weights\n")
 
@@ -194,7 +188,7 @@ def test_a_refusal_names_the_cause_and_changes_nothing():
     hooked.model.norm.register_forward_hook(lambda *_: None)
     for cause, model, options in (
         ("scale_mode is 'rows'; use one of tensor, row, block", llama, {"scale_mode": "rows"}),
-        ("dtype is e5m2; use one of e4m3", llama, {"dtype": "e5m2"}),
+        ("dtype is 'e5m2'; use one of e4m3", llama, {"dtype": "e5m2"}),
         ("skip has 'dwon_proj', which names no module", llama, {"skip": ["mlp", "dwon_proj"]}),
         ("skip has a value of type type; use modules' names", llama, {"skip": torch.nn.Linear}),
         ("skip has a value of type LlamaMLP", llama, {"skip": [llama.model.layers[0].mlp]}),
@@ -216,5 +210,5 @@ def test_a_refusal_names_the_cause_and_changes_nothing():
         with pytest.raises((ValueError, NotImplementedError), match=cause):
             quantize_model(model, **options)
         assert (repr(model), model.config._attn_implementation) == (before, "eager")
-    with pytest.raises(ValueError, match="model is of type Linear; use a PreTrainedModel"):
+    with pytest.raises(ValueError, match="model is of type Linear; use a module that holds"):
         quantize_model(torch.nn.Linear(2, 2))

@@ -40,7 +40,20 @@ OTHERS = {
     "modernbert": {"intermediate_size": 160, "local_attention": 6},
     "t5": {"d_kv": 16, "d_ff": 160, "num_decoder_layers": 2, "decoder_start_token_id": 1},
 }
-SIZES = DECODERS | OTHERS
+EXPERTS = LLAMA | {"intermediate_size": 96, "num_experts_per_tok": 2}
+MOE = {
+    "mixtral": EXPERTS | {"num_local_experts": 4},
+    "qwen3_moe": EXPERTS | {"num_experts": 4, "moe_intermediate_size": 64},
+    "granitemoe": EXPERTS | {"num_local_experts": 4},
+    "gpt_oss": DECODERS["gpt_oss"],
+}
+UNUSUAL = {
+    "jamba": LLAMA | {"num_experts": 1, "attn_layer_period": 2, "attn_layer_offset": 1},
+    "rwkv": {},
+    # Its two attention blocks have tied weights.
+    "zamba2": {"layers_block_type": ["hybrid"] * 2, "n_mamba_heads": 4, "chunk_size": 8},
+}
+SIZES = DECODERS | OTHERS | MOE | UNUSUAL
 LOADERS = {"bert": "AutoModelForMaskedLM", "modernbert": "AutoModelForMaskedLM"}
 LOADERS["t5"] = "AutoModelForSeq2SeqLM"
 
@@ -63,6 +76,10 @@ def quantized(model, *args, **options):
     model = copy.deepcopy(model)
     huggingface.quantize_model(model, *args, **options)
     return model
+
+
+def layer_bytes(model):
+    return sum(tensor.nbytes for tensor in model.base_model.layers.state_dict().values())
 
 
 def pair(kind, device, **changes):

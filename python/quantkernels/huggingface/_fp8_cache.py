@@ -1,0 +1,51 @@
+"""The e4m3 KV cache, with the static scales that a checkpoint brings."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from quantkernels._core.quantized import Quantized
+from quantkernels._ops.quantize_heads import quantize_heads
+from quantkernels.huggingface._kv_cache import quantize_cache_of
+from quantkernels.huggingface._smoothing import PER_TOKEN
+
+
+class Fp8Cache(Module):
+    """A `CacheRecipe`. Each scale is [kv heads]."""
+
+    attribute = "fp8_cache"
+    format = "e4m3"
+    k_scale: Tensor
+    v_scale: Tensor
+
+    def __init__(self, k_scale: Tensor, v_scale: Tensor) -> None:
+        super().__init__()
+        # Checkpoints hold them under the layer's own name.
+        self.register_buffer("k_scale", k_scale, persistent=False)
+        self.register_buffer("v_scale", v_scale, persistent=False)
+
+    def attach(self, layer: Module) -> None:
+        layer.add_module(self.attribute, self.train(layer.training))
+        quantize_cache_of(layer, self.attribute)
+
+    def quantize_keys(self, k: Tensor) -> Quantized:
+        return _with_scales(k, self.k_scale)
+
+    def quantize_values(self, v: Tensor) -> Quantized:
+        return _with_scales(v, self.v_scale)
+
+    def restore_keys(self, dequantized: Tensor) -> Tensor:
+        return dequantized
+
+    def match_queries(self, q: Tensor, quantizes: bool) -> Tensor:
+        return q
+
+    def removed_mean(self, options: Mapping[str, object], device: torch.device) -> None:
+        return None
+
+
+def _with_scales(x: Tensor, of_heads: Tensor) -> Quantized:
+    scales = of_heads.float()[:, None].expand(*x.shape[:3], 1).contiguous()
+    return quantize_heads(x, "e4m3", block=PER_TOKEN, scale=scales)

@@ -1,0 +1,57 @@
+"""Moving a whole model's training to FP8."""
+
+from collections.abc import Iterable
+
+import torch
+from torch.nn import Module
+
+from quantkernels._core.arguments import DType
+from quantkernels.nn._fp8_linear import FP8Linear
+from quantkernels.nn._skipping import find_skipped
+
+
+def convert_to_fp8(
+    model: Module,
+    *,
+    scaling: str = "row",
+    dtype: DType = "e4m3",
+    skip: str | Iterable[str] | None = None,
+) -> list[str]:
+    """Replaces the model's `torch.nn.Linear` layers with `FP8Linear`, and returns their names.
+
+    The layers share their parameters with the old ones, so an optimiser or a tie stays valid.
+    Convert before FSDP or torch.compile. A refused model is left unchanged.
+
+    Args:
+        scaling: As in `FP8Linear`, and so is `dtype`.
+        skip: Names or globs of modules to leave. A transformers model's head is always left.
+    """
+    skipped = find_skipped("convert_to_fp8", model, skip)
+    if hasattr(model, "get_output_embeddings"):
+        skipped.add(model.get_output_embeddings())  # type: ignore[operator]
+    chosen = {
+        name: module
+        for name, module in model.named_modules(remove_duplicate=False)
+        if name and type(module) is torch.nn.Linear and module not in skipped
+    }
+    if not chosen:
+        raise ValueError("convert_to_fp8: the model holds no torch.nn.Linear that is not skipped")
+    for name, layer in chosen.items():
+        if layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer):
+            raise ValueError(f"convert_to_fp8: {name} has a hook, which would be lost; skip it")
+    replacements = {
+        layer: FP8Linear(layer.weight, layer.bias, scaling=scaling, dtype=dtype).train(
+            layer.training
+        )
+        for layer in chosen.values()
+    }
+    for name, layer in chosen.items():
+        model.set_submodule(name, replacements[layer])
+    return list(chosen)
+
+
+def update_fp8_scales(model: Module) -> None:
+    """Ends a step for the layers with delayed scaling. Call it after the optimiser's step."""
+    for module in model.modules():
+        if isinstance(module, FP8Linear):
+            module.update_scales()
