@@ -40,7 +40,7 @@ def measure(shape: gemm.Shape, device: torch.device, batches: int = timing.BATCH
         peers = [peer for peer in variant.gpu_peers if peer.library == baseline]
         contenders = [replace(each, batches=batches) for each in (case.contenders[0], *peers)]
         for result in runner.run_case("gemm", replace(case, contenders=contenders), description):
-            times[variant.name if result.library == OURS else baseline] = _microseconds(result)
+            times[variant.name if result.library == OURS else baseline] = microseconds(result)
     return times
 
 
@@ -56,7 +56,7 @@ def summary(shapes: Sequence[gemm.Shape], times: Sequence[Times]) -> Iterator[st
         )
 
 
-def _microseconds(result: Result) -> float:
+def microseconds(result: Result) -> float:
     """A peer does not promise our bound: cuBLAS may add split-K's partial sums in bf16."""
     is_close = result.status == Status.INEXACT and (result.error or 0) <= 4 * (result.bound or 0)
     if result.microseconds is None or not (result.status == Status.PASSED or is_close):

@@ -15,6 +15,7 @@ from benchmarks.operations import quantize
 from benchmarks.peers.compiled import pytorch_peer
 from benchmarks.reference import norm as define
 from benchmarks.reference.quantize import quantize as quantize_in_pytorch
+from benchmarks.reference.quantize import rotated
 from benchmarks.timing import Tensors
 
 BOUND = 1e-5 + BF16_OUTPUT_BOUND
@@ -29,6 +30,7 @@ class Variant:
     ours: Function | None
     pytorch: Function
     reference: Callable[..., Measure]
+    has_peers: bool = True
 
     def inputs_for(self, rows: int, width: int, device: torch.device) -> Tensors:
         shapes = (rows, width), (rows, width), (width,), (width,)
@@ -39,18 +41,26 @@ class Variant:
         eager = Contender(EAGER, self.pytorch)
         if self.ours is None:
             return [eager]
+        if not self.has_peers:
+            return [Contender(OURS, self.ours)]
         compiled = [] if device.type == "cpu" else [pytorch_peer(self.pytorch, device)]
         return [Contender(OURS, self.ours), *compiled, eager]
 
 
-def fused(x: Tensor, residual: Tensor, weight: Tensor) -> Tensors:
-    y, total = qk.rms_norm(x, weight, residual=residual, quantize_to="e4m3", block=0)
+def fused(x: Tensor, residual: Tensor, weight: Tensor, hadamard: int | None = None) -> Tensors:
+    y, total = qk.rms_norm(
+        x, weight, residual=residual, quantize_to="e4m3", block=0, hadamard=hadamard
+    )
     return y.values, y.scales, total
 
 
-def fused_in_pytorch(x: Tensor, residual: Tensor, weight: Tensor) -> Tensors:
+def fused_in_pytorch(
+    x: Tensor, residual: Tensor, weight: Tensor, hadamard: int | None = None
+) -> Tensors:
     total = x + residual
     y = rms_norm(total, weight.shape, weight, define.RMS_EPS)
+    if hadamard:
+        y = rotated(y, hadamard)
     return *quantize_in_pytorch(y, (1, 0)), total
 
 
@@ -93,6 +103,15 @@ VARIANTS = [
         fused,
         fused_in_pytorch,
         define.add_rms_norm_quantize,
+    ),
+    Variant(
+        "Add + RMS norm + quantise, Hadamard 64",
+        7,
+        lambda x, residual, weight, _: (x, residual, weight),
+        partial(fused, hadamard=64),
+        partial(fused_in_pytorch, hadamard=64),
+        partial(define.add_rms_norm_quantize, hadamard=64),
+        has_peers=False,
     ),
     Variant(
         "Layer norm backward",

@@ -23,12 +23,14 @@ HEAD_SIZE = 128
 SEQUENCE_LENGTH = 2000
 # An activation is computed in fp32, so a code may fall on either side of a near tie.
 ACTIVATION_SLACK = 1e-5
+# So is a rotation. Relative to a block's amax:
+ROTATION_SLACK = 2e-6
 
 
 @dataclass(frozen=True)
 class Variant:
     name: str
-    bytes_per_element: int
+    bytes_per_element: float
     ours: Function | None
     # The same in PyTorch: the peer, and unless there is another, the exact reference.
     formula: Function
@@ -132,6 +134,30 @@ def gated_reference(gate: Tensor, up: Tensor) -> Measure:
     return measure
 
 
+def with_rotation(name: str, block: tuple[int, ...], order: int, is_gated: bool = False) -> Variant:
+    def ours(x: Tensor, up: Tensor | None = None) -> Tensors:
+        activation = "silu" if is_gated else None
+        return parts(
+            qk.quantize(x, "e4m3", block=block, activation=activation, up=up, hadamard=order)
+        )
+
+    def real(x: Tensor, up: Tensor | None = None) -> Tensor:
+        return define.rotated(x.double() if up is None else silu(x.double()) * up, order)
+
+    def reference(*inputs: Tensor) -> Measure:
+        return partial(define.share_off_nearest, x=real(*inputs), block=block, slack=ROTATION_SLACK)
+
+    return Variant(
+        f"{name}, Hadamard {order}",
+        5 if is_gated else 3,
+        ours,
+        lambda *inputs: define.quantize(real(*inputs).float(), block),
+        with_up if is_gated else lambda x: (x,),
+        reference,
+        has_peer=False,
+    )
+
+
 VARIANTS = [
     Variant("Copy", 4, None, lambda x: (x.clone(),)),
     Variant("quant_max", 3, partial(qk.quant_max, dtype="e4m3"), cast_and_amax, with_multiplier),
@@ -145,9 +171,13 @@ VARIANTS = [
     hif8("quant_max to hif8", "nearest_away"),
     hif8("quant_max to hif8, hybrid", "hybrid"),
     in_blocks("Per row", (1, 0)),
+    with_rotation("Per row", (1, 0), 64),
     in_blocks("1x128", GROUPS),
+    with_rotation("1x128", GROUPS, 32),
+    with_rotation("1x128", GROUPS, 128),
     packed("1x128, packed", 1),
     in_blocks("128x128", (128, 128)),
+    with_rotation("128x128", (128, 128), 128),
     replace(in_blocks("Token blocks", (1, 128, 1, 0)), inputs=lambda x: (as_heads(x)[None],)),
     packed("Token blocks, packed", 128),
     Variant(
@@ -171,6 +201,7 @@ VARIANTS = [
         with_up,
         gated_reference,
     ),
+    with_rotation("SiLU(gate) x up, 1x128", GROUPS, 128, is_gated=True),
     Variant(
         "SiLU(gate) x up, 1x128 + transposed",
         6,

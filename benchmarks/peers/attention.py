@@ -77,3 +77,32 @@ def flash_attention_3_over_pages(*operands: torch.Tensor) -> Tensors:
     descales = _descales(len(q), k.shape[2], scales)
     attend = import_module(PEERS[FLASH_ATTENTION_3]).flash_attn_with_kvcache
     return (attend(q, k, v, page_table=table, cache_seqlens=lengths, **descales),)
+
+
+def backward(device: torch.device, causal: bool) -> Contender:
+    """It takes `attention_backward`'s tensors, so that only the backward pass is timed."""
+    return Contender(EAGER if device.type == "cpu" else CUDNN, partial(_backward, causal))
+
+
+def _backward(causal: bool, *tensors: torch.Tensor) -> Tensors:
+    heads_first, lse = [each.transpose(1, 2) for each in tensors[:5]], tensors[5]
+    if lse.is_cpu:
+        gradients = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward(
+            *heads_first, lse, 0.0, causal
+        )
+    else:
+        unused, length = lse.new_zeros((), dtype=torch.int64), lse.shape[2]
+        gradients = torch.ops.aten._scaled_dot_product_cudnn_attention_backward(
+            *heads_first,
+            lse[..., None],
+            unused,
+            unused,
+            None,
+            None,
+            None,
+            length,
+            length,
+            0.0,
+            causal,
+        )
+    return tuple(each.transpose(1, 2) for each in gradients)

@@ -7,10 +7,12 @@ import random
 import torch
 
 from benchmarks.model import Measure
-from benchmarks.reference.sampling import ROWS_PER_RUN, worst_run
+from benchmarks.reference.sampling import ROWS_PER_RUN, spread_runs, worst_run
 from benchmarks.timing import Tensors
 
 MOST_RUNS = 16
+# So many queries are differentiated at a time, which bounds the memory that float64 takes.
+GRADIENT_ROWS = 512
 
 
 def sample_runs(batch: int, queries: int, heads: int) -> list[tuple[int, slice, int]]:
@@ -45,3 +47,30 @@ def measure_against(operands: Tensors, causal: bool) -> Measure:
 
     expected = [(run, attend(*run)) for run in sample_runs(batch, queries, heads)]
     return worst_run((*q.shape[:3], operands[2].shape[3]), expected)
+
+
+def measure_gradients(causal: bool, *tensors: torch.Tensor) -> Measure:
+    """By autograd, for the last sequence's last GQA group, from `attention_backward`'s tensors."""
+    dout, q, k, v = tensors[:4]
+    group = q.shape[2] // k.shape[2]
+    heads = slice(-group, None), slice(-1, None), slice(-1, None)
+    leaves = [
+        x[-1, :, own].double().requires_grad_() for x, own in zip((q, k, v), heads, strict=True)
+    ]
+    for first in range(0, q.shape[1], GRADIENT_ROWS):
+        rows = slice(first, first + GRADIENT_ROWS)
+        with torch.enable_grad():
+            scores = leaves[0][rows].transpose(0, 1) @ leaves[1][:, 0].T / q.shape[3] ** 0.5
+            if causal:
+                hidden = torch.ones_like(scores[0], dtype=torch.bool).triu(first + 1)
+                scores = scores.masked_fill(hidden, -math.inf)
+            out = (scores.softmax(-1) @ leaves[2][:, 0]).transpose(0, 1)
+        out.backward(dout[-1, rows, heads[0]].double())
+
+    def measure_of(like: torch.Tensor, own: slice, exact: torch.Tensor | None) -> Measure:
+        assert exact is not None
+        runs = [rows for _, rows in spread_runs([0, len(exact)])]
+        return worst_run(like.shape, [((-1, rows, own), exact[rows]) for rows in runs])
+
+    measures = list(map(measure_of, (q, k, v), heads, (leaf.grad for leaf in leaves)))
+    return lambda outputs: max(measure((x,)) for measure, x in zip(measures, outputs, strict=True))

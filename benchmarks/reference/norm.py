@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.model import Measure
-from benchmarks.reference.quantize import E4M3_LARGEST, to_e4m3
+from benchmarks.reference.quantize import E4M3_LARGEST, rotated, to_e4m3
 from benchmarks.reference.sampling import ROWS_PER_RUN, is_finite, spread_runs
 from benchmarks.timing import Tensors
 
@@ -61,10 +61,14 @@ def layer_norm_backward(
     return measure_against(sampled(rstd) * centred, dweight, dy.sum(0, dtype=torch.float64))
 
 
-def add_rms_norm_quantize(x: Tensor, residual: Tensor, weight: Tensor) -> Measure:
+def add_rms_norm_quantize(
+    x: Tensor, residual: Tensor, weight: Tensor, hadamard: int | None = None
+) -> Measure:
     """Of codes, their rows' scales and the sum. A code is held to the nearest one's distance."""
     z = sampled(x) + sampled(residual)
     y = z * (z.square().mean(1, keepdim=True) + RMS_EPS).rsqrt() * weight
+    if hadamard:
+        y = rotated(y, hadamard)
     exact_scales = y.abs().amax(1, keepdim=True) / E4M3_LARGEST
 
     def measure(outputs: Tensors) -> float:

@@ -15,6 +15,16 @@ def to_e4m3(x: torch.Tensor) -> torch.Tensor:
     return x.clamp(-E4M3_LARGEST, E4M3_LARGEST).to(torch.float8_e4m3fn)
 
 
+def rotated(x: torch.Tensor, order: int) -> torch.Tensor:
+    """The Hadamard rotation, by its matrix."""
+    signs = [
+        [(-1) ** ((i & j).bit_count() + (j & j // 2).bit_count()) for i in range(order)]
+        for j in range(order)
+    ]
+    matrix = x.new_tensor(signs) / math.sqrt(order)
+    return (x.reshape(-1, order) @ matrix).reshape(x.shape)
+
+
 def in_blocks(x: torch.Tensor, block: Sequence[int]) -> torch.Tensor:
     """Splits each axis in two: the blocks, then the places in a block."""
     sizes = [(size // (b or size), b or size) for size, b in zip(x.shape, block, strict=True)]
@@ -93,6 +103,18 @@ def share_that_differs(got: Tensors, want: Tensors) -> float:
         bits = integers[a.element_size()]
         wrong += int((a.view(bits).squeeze() != b.view(bits).squeeze()).count_nonzero())
     return wrong / sum(b.numel() for b in want)
+
+
+def share_off_nearest(got: Tensors, x: torch.Tensor, block: Sequence[int], slack: float) -> float:
+    """The share of codes and scales that no input near x would give. A sum's error follows its
+    terms, so `slack` is relative to the block's amax."""
+    values, scales = got
+    wrong = (~((scales / block_scales(x, block) - 1).abs() <= slack)).count_nonzero()
+    scaled = (in_blocks(x, block) / per_block(scales)).reshape(x.shape).float()
+    low, high = (to_e4m3(scaled + s * E4M3_LARGEST).float() for s in (-slack, slack))
+    codes = values.float()
+    wrong += (~((low <= codes) & (codes <= high))).count_nonzero()
+    return int(wrong) / (values.numel() + scales.numel())
 
 
 def share_out_of_reach(got: Tensors, x: torch.Tensor, block: Sequence[int], slack: float) -> float:

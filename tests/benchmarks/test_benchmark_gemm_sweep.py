@@ -76,3 +76,10 @@ def test_the_command_names_what_it_lacks(monkeypatch, capsys):
         with pytest.raises(SystemExit):
             command.main(arguments)
         assert message in capsys.readouterr().err
+
+
+def test_the_list_needs_no_gpu(monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    command.main(["--list", "--count", "3", "--seed", "4"])
+    listed = [Shape(*map(int, line.split()[:3])) for line in capsys.readouterr().out.splitlines()]
+    assert listed == list(command.sweep(3, 4))
