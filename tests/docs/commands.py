@@ -110,6 +110,12 @@ def built_tool(words):
     assert len(words) == 1 and (BUILD / "bin" / words[0].rpartition("/")[2]).exists()
 
 
+def cost_model_tool(words):
+    """They are built on request, and one needs a GPU."""
+    check_targets([words[0].rpartition("/")[2]])
+    check_options_appear(words, (ROOT / "benchmarks/gemm_cost/fit.cpp").read_text())
+
+
 def client_example(words):
     """tests/package runs them."""
     folder = ROOT / "client_example"
@@ -142,10 +148,11 @@ RULES = {
     r"(.*/)?qk-profile": profiler,
     r".*/qk-tests": tests,
     r".*/qk-(host-cost|first-call)": built_tool,
+    r".*/qk-(time-gemm-tilings|fit-gemm)": cost_model_tool,
     r"build/client_example/\w+": client_example,
     r"(.*/)?(python3?|torchrun)|.*\.py": python,
     r"(scripts|\.ci)/.*": script,
-    r"(.*/)?(pip|pytest)|command|cpack": not_ours,
+    r"(.*/)?(pip|pytest)|cat|command|cpack": not_ours,
 }
 
 

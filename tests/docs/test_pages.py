@@ -11,7 +11,7 @@ TESTED_LANGUAGES = {"c", "cpp", "cmake", "json", "python", "sh", "toml"}
 CODE_IN_TEXT = re.compile(
     rf"^(\$ )?({'|'.join(RULES)})( |$)|^(import|#include) |\bqk(\.|::)\w+\(", re.M
 )
-INSTANCE_NAME = re.compile(r"[a-z]\w+_\w+_(sm\d+|gfx\w+|generic|avx\d+|neon|vnni|amx)")
+INSTANCE_NAME = re.compile(r"[a-z]\w+_\w+_(sm\d+|gfx\w+|generic|avx\w+|neon|vnni|amx)")
 
 
 def anchors(page):
@@ -45,6 +45,7 @@ def faults(page):
     for name in filter(INSTANCE_NAME.fullmatch, quoted):
         if not any(instance.name == name for instance in legal_instances()):
             yield f"no such instance {name}"
+    yield from (f"{word} is not filled in" for word in re.findall(r"@[A-Z]+@", page.prose))
     if re.search(r"\n\n    \S|```|~~~", page.prose):
         yield "a block is indented instead of fenced, or has no end"
     for block in page.blocks():
@@ -73,6 +74,7 @@ def test_the_readme_lists_every_page():
         ("[a](../..)", "broken link"),
         ("Run `scripts/gone --all`.", "no such path"),
         ("Pin `gemm_e4m3_1x1_sm90`.", "no such instance"),
+        ("The figures:\n\n@TABLE@", "not filled in"),
         ("Run\n\n    scripts/test\n", "indented"),
         ("```sh\nscripts/test\n", "has no end"),
         ("```\nscripts/test\n```", "no language"),
