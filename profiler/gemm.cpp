@@ -33,13 +33,19 @@ Tensor place_like(const Tensor& like, const HostTensor& contents, TensorSet& ten
                       like.dtype(), like.shape());
 }
 
+std::vector<std::int32_t> offsets_of(const std::vector<std::int32_t>& sizes) {
+  std::vector<std::int32_t> offsets(sizes.size() + 1);
+  std::partial_sum(sizes.begin(), sizes.end(), offsets.begin() + 1);
+  return offsets;
+}
+
 class Gemm : public Operation {
  public:
   void declare(Options& options) override {
     options.size("--m", m_, "Rows of a: of each matrix in a batch, or in all with --offsets");
     options.size("--n", n_, "Rows of b");
     options.size("--k", k_, "Columns of a and b");
-    options.size("--groups", groups_, "Matrices of b: a batch, unless --offsets is given");
+    options.size("--groups", groups_, "Matrices of b: a batch, unless offsets are given");
     options.type("--type", a_type_, accepted::gemm::a, "Of a");
     options.type("--b-type", b_type_, accepted::gemm::b, "Default: --type");
     options.word("--scale", scale_, {"no_scale", "pertensor", "rowwise", "blockscale", "groupwise"},
@@ -53,6 +59,8 @@ class Gemm : public Operation {
                  "Default: --type; for an 8-bit type bf16, or fp32 in a build without it");
     options.flag("--offsets", has_offsets_, "MoE: divide a's rows unevenly among the groups");
     options.flag("--counts", has_counts_, "Compute an uneven part of each matrix in the batch");
+    options.flag("--k-offsets", has_k_offsets_,
+                 "MoE's weight gradient: divide K unevenly among the groups, in steps of 128");
     options.flag("--shared-b", shares_b_, "Use one b for the whole batch");
     options.flag("--transpose-a", transposes_a_, "Make a contiguous along M");
     options.flag("--transpose-b", transposes_b_, "Make b contiguous along N");
@@ -78,8 +86,10 @@ class Gemm : public Operation {
     if (scale_.empty()) scale_ = format_of(b_type_).is_quantized ? "pertensor" : "no_scale";
     if (out_type_ == DType::none && !format_of(a_type_).is_quantized) out_type_ = a_type_;
     if (out_type_ == DType::none) out_type_ = has_bf16 ? DType::bf16 : DType::fp32;
-    if (has_offsets_ && (has_counts_ || shares_b_)) {
-      throw std::invalid_argument("--counts and --shared-b are for a batch; leave out --offsets");
+    if ((has_offsets_ || has_k_offsets_) && (has_counts_ || shares_b_)) {
+      throw std::invalid_argument(
+          std::string("--counts and --shared-b are for a batch; leave out ") +
+          (has_offsets_ ? "--offsets" : "--k-offsets"));
     }
   }
 
@@ -88,6 +98,7 @@ class Gemm : public Operation {
     std::ostringstream text;
     text << m_ << " x " << n_ << " x " << k_;
     if (has_offsets_) text << " in " << groups_ << " groups";
+    if (has_k_offsets_) text << " in " << groups_ << " groups along K";
     if (is_batch()) text << ", batch " << groups_;
     text << flag(has_counts_, " with row counts") << flag(shares_b_, ", one b") << ", "
          << to_string(a_type_) << flag(transposes_a_, " transposed") << " by " << to_string(b_type_)
@@ -107,13 +118,19 @@ class Gemm : public Operation {
   Call describe() const override { return Call(described()); }
 
   Work work() const override {
+    if (has_k_offsets_) {
+      Work work = Work::flops(2.0 * m_ * n_ * k_);
+      work.traffic = 1.0 * (m_ + n_) * storage_bytes(a_type_, k_) +
+                     1.0 * groups_ * m_ * out_columns() * out_bytes_moved();
+      return work;
+    }
     const std::vector<std::int32_t> sizes = group_sizes();
     const double rows = std::accumulate(sizes.begin(), sizes.end(), 0.0);
     const double groups_used = std::ssize(sizes) - std::ranges::count(sizes, 0);
     const double b_rows = (shares_b_ ? std::min(groups_used, 1.0) : groups_used) * n_;
     Work work = Work::flops(2 * rows * n_ * k_);
     work.traffic = rows * storage_bytes(a_type_, k_) + b_rows * storage_bytes(b_type_, k_) +
-                   rows * out_columns() * size_of(out_type_) * (accumulates_ ? 2 : 1);
+                   rows * out_columns() * out_bytes_moved();
     return work;
   }
 
@@ -139,9 +156,12 @@ class Gemm : public Operation {
       inputs_.given_scales.fill(static_cast<float>(4 * spread / largest_value(out_type_)));
     }
     if (has_counts_) inputs_.row_counts = group_sizes();
-    if (has_offsets_) {
-      std::vector<std::int32_t>& offsets = inputs_.group_offsets = {0};
-      for (const std::int32_t size : group_sizes()) offsets.push_back(offsets.back() + size);
+    if (has_offsets_) inputs_.group_offsets = offsets_of(group_sizes());
+    if (has_k_offsets_) {
+      inputs_.k_offsets = offsets_of(uneven_parts((k_ + gemm_scale_block - 1) / gemm_scale_block));
+      for (std::int32_t& offset : inputs_.k_offsets) {
+        offset = std::min<std::int32_t>(offset * gemm_scale_block, k_);
+      }
     }
     if (coverage == Coverage::all) reference_.emplace(inputs_);
     if (coverage == Coverage::sample) reference_.emplace(inputs_, sample_budget);
@@ -164,6 +184,7 @@ class Gemm : public Operation {
     args.group_offsets = tensors.input(reference::tensor_of(inputs_.group_offsets));
     args.row_counts = tensors.input(reference::tensor_of(inputs_.row_counts));
     args.k_order = tensors.input(inputs_.k_order);
+    args.k_offsets = tensors.input(reference::tensor_of(inputs_.k_offsets));
     return Call(args);
   }
 
@@ -172,23 +193,37 @@ class Gemm : public Operation {
   }
 
  private:
-  bool is_batch() const { return !has_offsets_ && (groups_ != 1 || has_counts_); }
+  bool is_batch() const {
+    return !has_offsets_ && !has_k_offsets_ && (groups_ != 1 || has_counts_);
+  }
   std::int64_t out_columns() const { return gate_ == "none" ? n_ : n_ / 2; }
+  double out_bytes_moved() const { return size_of(out_type_) * (accumulates_ ? 2.0 : 1.0); }
 
-  /// The rows that each group computes. Uneven ones differ by up to seven times.
-  std::vector<std::int32_t> group_sizes() const {
-    std::vector<std::int32_t> sizes(groups_, static_cast<std::int32_t>(m_));
-    if (!has_offsets_ && !has_counts_) return sizes;
+  /// They differ by up to seven times.
+  std::vector<std::int64_t> shares() const {
     reference::Random random(5);
     std::vector<std::int64_t> shares(groups_);
     for (std::int64_t& share : shares) share = random.between(4, 28);
-    std::int64_t shares_left = std::accumulate(shares.begin(), shares.end(), std::int64_t{0});
-    std::int64_t rows_left = m_;
-    for (std::int64_t group = 0; group < groups_; ++group) {
-      sizes[group] =
-          has_counts_ ? (m_ * shares[group] + 27) / 28 : rows_left * shares[group] / shares_left;
-      rows_left -= sizes[group];
-      shares_left -= shares[group];
+    return shares;
+  }
+
+  std::vector<std::int32_t> uneven_parts(std::int64_t total) const {
+    const std::vector<std::int64_t> all = shares();
+    std::int64_t shares_left = std::accumulate(all.begin(), all.end(), std::int64_t{0});
+    std::vector<std::int32_t> parts;
+    for (const std::int64_t share : all) {
+      total -= parts.emplace_back(total * share / shares_left);
+      shares_left -= share;
+    }
+    return parts;
+  }
+
+  /// The rows that each group computes.
+  std::vector<std::int32_t> group_sizes() const {
+    if (has_offsets_) return uneven_parts(m_);
+    std::vector<std::int32_t> sizes;
+    for (const std::int64_t share : shares()) {
+      sizes.push_back(has_counts_ ? (m_ * share + 27) / 28 : m_);
     }
     return sizes;
   }
@@ -222,12 +257,13 @@ class Gemm : public Operation {
   }
 
   Operand output() const {
-    const Dims shape = is_batch() ? Dims{groups_, m_, out_columns()} : Dims{m_, out_columns()};
+    const bool is_stack = is_batch() || has_k_offsets_;
+    const Dims shape = is_stack ? Dims{groups_, m_, out_columns()} : Dims{m_, out_columns()};
     const Tensor values(nullptr, out_type_, shape);
     if (!format_of(out_type_).is_quantized) return values;
     const std::int64_t rows = are_scales_given_ ? 0 : 1;
     const std::int64_t columns = are_scales_given_ ? 0 : gemm_scale_block;
-    const Dims block = is_batch() ? Dims{rows, rows, columns} : Dims{rows, columns};
+    const Dims block = is_stack ? Dims{rows, rows, columns} : Dims{rows, columns};
     return {values, {nullptr, DType::fp32, scales_shape(shape, block)}, block};
   }
 
@@ -235,12 +271,13 @@ class Gemm : public Operation {
     const auto list_if = [](bool is_given, DType type, std::int64_t size) {
       return is_given ? Tensor(nullptr, type, {size}) : Tensor();
     };
+    const std::int64_t offsets = std::min(groups_, INT64_MAX - 1) + 1;
     return {
         .a = input(a_type_, is_batch(), m_, transposes_a_, 1),
         .b = weights(),
         .out = output(),
         .bias = list_if(has_bias_, format_of(out_type_).is_quantized ? DType::fp32 : out_type_, n_),
-        .group_offsets = list_if(has_offsets_, DType::int32, std::min(groups_, INT64_MAX - 1) + 1),
+        .group_offsets = list_if(has_offsets_, DType::int32, offsets),
         .row_counts = list_if(has_counts_, DType::int32, groups_),
         .accumulate = accumulates_,
         .fast_accumulate = is_fast_,
@@ -249,7 +286,8 @@ class Gemm : public Operation {
         .activation = named<Activation>(activation_),
         .gate = named<GateLayout>(gate_),
         .scales_given = are_scales_given_,
-        .k_order = list_if(has_k_order_, DType::int32, k_)};
+        .k_order = list_if(has_k_order_, DType::int32, k_),
+        .k_offsets = list_if(has_k_offsets_, DType::int32, offsets)};
   }
 
   std::int64_t m_ = 1024;
@@ -269,6 +307,7 @@ class Gemm : public Operation {
   bool has_k_order_ = false;
   bool has_offsets_ = false;
   bool has_counts_ = false;
+  bool has_k_offsets_ = false;
   bool shares_b_ = false;
   bool transposes_a_ = false;
   bool transposes_b_ = false;

@@ -101,13 +101,14 @@ class QuantizedOut {
 }  // namespace
 
 Dims GemmInputs::out_shape() const {
+  if (!k_offsets.empty()) return {std::ssize(k_offsets) - 1, m(), out_columns()};
   Dims shape = a.values.shape();
   shape[shape.size() - 1] = out_columns();
   return shape;
 }
 
 std::vector<std::int64_t> GemmInputs::groups_of_rows() const {
-  const std::int64_t matrices = is_stack(a) ? a.values.shape()[0] : 1;
+  const std::int64_t matrices = out_shape().size() == 3 ? out_shape()[0] : 1;
   std::vector<std::int64_t> groups(matrices * m(), -1);
   for (std::int64_t group = 0; group + 1 < std::ssize(group_offsets); ++group) {
     std::fill(groups.begin() + group_offsets[group], groups.begin() + group_offsets[group + 1],
@@ -209,7 +210,8 @@ GemmReference::GemmReference(const GemmInputs& inputs, std::int64_t budget)
 
   for (std::size_t first = 0, count = 0; first < rows_.size(); first += count) {
     const auto shares_b = [&](std::size_t index) {
-      return !is_stack(inputs.b) || groups_of_rows_[rows_[index]] == groups_of_rows_[rows_[first]];
+      return (!is_stack(inputs.b) && inputs.k_offsets.empty()) ||
+             groups_of_rows_[rows_[index]] == groups_of_rows_[rows_[first]];
     };
     count = 1;
     while (count < rows_per_step && first + count < rows_.size() && shares_b(first + count))
@@ -223,7 +225,7 @@ GemmReference::GemmReference(const GemmInputs& inputs, std::int64_t budget)
 
 /// In the order in which b's columns meet them.
 void GemmReference::read_a(std::int64_t row, std::span<double> values) const {
-  inputs_->a.read_row(row, values);
+  inputs_->a.read_row(is_stack(inputs_->a) ? row : row % inputs_->m(), values);
   const HostTensor& order = inputs_->k_order;
   if (!order.is_present()) return;
   const std::vector<double> given(values.begin(), values.end());
@@ -235,14 +237,17 @@ void GemmReference::multiply_rows(std::size_t first, std::size_t count) {
   const std::int64_t depth = inputs_->k();
   const std::int64_t columns = std::ssize(columns_);
   if (depth == 0) return;
+  const std::int64_t group = groups_of_rows_[rows_[first]];
+  const std::vector<std::int32_t>& k_offsets = inputs_->k_offsets;
+  const std::int64_t k_begin = k_offsets.empty() ? 0 : k_offsets[group];
+  const std::int64_t summed = k_offsets.empty() ? depth : k_offsets[group + 1] - k_begin;
   std::vector<double> a(count * depth);
   std::vector<double> a_lengths(count);
   for (std::size_t row = 0; row < count; ++row) {
     read_a(rows_[first + row], std::span(a).subspan(row * depth, depth));
-    a_lengths[row] = length(&a[row * depth], depth);
+    a_lengths[row] = length(a.data() + row * depth + k_begin, summed);
   }
-  const std::int64_t b_start =
-      is_stack(inputs_->b) ? groups_of_rows_[rows_[first]] * inputs_->n() : 0;
+  const std::int64_t b_start = is_stack(inputs_->b) ? group * inputs_->n() : 0;
 
 #pragma omp parallel for if (count * columns * depth > 1 << 22)
   for (std::int64_t start = 0; start < columns; start += columns_per_step) {
@@ -252,12 +257,13 @@ void GemmReference::multiply_rows(std::size_t first, std::size_t count) {
     for (std::int64_t column = 0; column < width; ++column) {
       inputs_->b.read_row(b_start + columns_[start + column],
                           std::span(b).subspan(column * depth, depth));
-      b_lengths[column] = length(&b[column * depth], depth);
+      b_lengths[column] = length(b.data() + column * depth + k_begin, summed);
     }
     for (std::size_t row = 0; row < count; ++row) {
       for (std::int64_t column = 0; column < width; ++column) {
         const std::size_t at = (first + row) * columns + start + column;
-        values_[at] = dot(&a[row * depth], &b[column * depth], depth);
+        values_[at] =
+            dot(a.data() + row * depth + k_begin, b.data() + column * depth + k_begin, summed);
         ceilings_[at] = a_lengths[row] * b_lengths[column];
       }
     }

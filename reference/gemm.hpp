@@ -22,6 +22,7 @@ struct GemmInputs {
   std::vector<std::int32_t> group_offsets{};
   std::vector<std::int32_t> row_counts{};
   HostTensor k_order{};
+  std::vector<std::int32_t> k_offsets{};
   bool fast_accumulate = false;
   bool allow_tf32 = false;
   Activation activation = Activation::none;
@@ -35,7 +36,7 @@ struct GemmInputs {
   std::int64_t out_columns() const { return gate == GateLayout::none ? n() : n() / 2; }
   Dims out_shape() const;
 
-  /// For each row of a, through all its matrices: the group that computes it, or -1.
+  /// For each row of out, through all its matrices: the group that computes it, or -1.
   std::vector<std::int64_t> groups_of_rows() const;
 };
 

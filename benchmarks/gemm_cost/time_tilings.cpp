@@ -97,7 +97,7 @@ class Bench {
         {std::size_t{24}, ceil_div(200'000'000, bytes), pool_bytes / std::max(bytes, out_bytes)});
     if (count == 0) throw std::runtime_error("a problem's operands, or its out, pass 2 GiB");
     const std::int64_t b_stride = shape.groups > 1 ? std::int64_t{shape.n} * shape.k : 0;
-    if (shape.groups > 1) problem.group_rows = uneven_offsets(shape);
+    if (shape.groups > 1) problem.group_bounds = uneven_offsets(shape);
     std::vector<GemmProblem> sets;
     for (std::size_t set = 0; set < count; ++set) {
       char* const operands = (kernel.type == DType::bf16 ? bf16_ : e4m3_) + set * bytes;

@@ -35,6 +35,7 @@ ARGUMENTS = (
     Argument("gate", kind.choice(GATE_LAYOUT, "gemm", None), flag="--gate"),
     Argument("scales_given", kind.FLAG, flag="--scales-given"),
     Argument("k_order", kind.OPTIONAL_ROWS, flag="--k-order"),
+    Argument("k_offsets", kind.ROWS),
 )
 
 GEMM = Operation(

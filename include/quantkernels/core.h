@@ -116,7 +116,7 @@ enum {
   QK_INDEX_ERROR_PAGE = 2,     /* page_table */
   QK_INDEX_ERROR_SLOT = 3,     /* append_kv's slots */
   QK_INDEX_ERROR_POSITION = 4, /* append_kv's positions */
-  QK_INDEX_ERROR_GROUP = 5,    /* gemm's group_offsets or row_counts */
+  QK_INDEX_ERROR_GROUP = 5,    /* gemm's group_offsets, row_counts or k_offsets */
   QK_INDEX_ERROR_K_ORDER = 6,  /* gemm's k_order */
   QK_INDEX_ERROR_EXPERT = 7    /* moe's expert_ids */
 };

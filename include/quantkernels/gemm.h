@@ -50,6 +50,10 @@ typedef struct qk_gemm_args {
   /* Optional int32 or int64 [K] or [G, K], for a 16-bit a with an 8-bit or 4-bit b: b's column j
    * meets a's column k_order[j]. This is GPTQ's activation order. */
   qk_tensor k_order;
+  /* Optional int32 or int64 [G + 1], for the experts' weight gradient: out is [G, M, N], and out[g]
+   * sums over K from offset g up to offset g + 1. If scales change along K, each offset is K or a
+   * multiple of QK_GEMM_SCALE_BLOCK. */
+  qk_tensor k_offsets;
 } qk_gemm_args;
 
 QK_API qk_status qk_gemm(const qk_gemm_args* args, const qk_context* context);

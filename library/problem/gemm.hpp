@@ -81,7 +81,7 @@ struct MatrixScales {
   }
 };
 
-struct RowRange {
+struct IndexRange {
   int begin;
   int end;
 
@@ -89,7 +89,7 @@ struct RowRange {
 };
 
 /// A plain GEMM is one group, and a batch is one group per entry. With `group_offsets` the groups
-/// share a and out, whose group strides are then 0.
+/// share a and out, and with `k_offsets` a and b. Shared matrices have a group stride of 0.
 struct GemmProblem {
   static constexpr const char* operation = "gemm";
 
@@ -112,9 +112,10 @@ struct GemmProblem {
   Activation activation;
   GateLayout gate;
 
-  Indices group_rows;  ///< The offsets or the counts
+  Indices group_bounds;  ///< The offsets or the counts
   bool has_group_offsets;
   bool has_row_counts;
+  bool has_k_offsets;
 
   bool accumulate;
   bool fast_accumulate;
@@ -151,17 +152,23 @@ struct GemmProblem {
     return 1 << (a_scales.k_shift < b_scales.k_shift ? a_scales.k_shift : b_scales.k_shift);
   }
 
-  /// The rows of a and out that a group computes. Offsets and counts that are out of range are
-  /// clamped, and a GPU reports them afterwards. So an int64's low half is enough.
-  QK_HOST_DEVICE RowRange rows_of(int group) const {
-    const auto entry = [&](int index, int least) {
-      return clamped(static_cast<int>(group_rows.low_half(index, 0)), least, m);
-    };
-    if (has_row_counts) return {0, entry(group, 0)};
-    if (!has_group_offsets) return {0, m};
-    const int begin = entry(group, 0);
-    return {begin, entry(group + 1, begin)};
+  /// The rows of a and out that a group computes.
+  QK_HOST_DEVICE IndexRange rows_of(int group) const {
+    if (has_row_counts) return {0, bound(group, 0, m)};
+    return has_group_offsets ? between_offsets(group, m) : IndexRange{0, m};
   }
+
+  /// The part of K that a group sums.
+  QK_HOST_DEVICE IndexRange k_of(int group) const {
+    return has_k_offsets ? between_offsets(group, k) : IndexRange{0, k};
+  }
+
+  /// Each of `k_offsets` is K or a multiple of this, so that no group begins inside a scale's
+  /// block.
+  int k_offset_step() const { return scales_vary_along_k(scale_mode) ? gemm_scale_block : 1; }
+
+  /// The K per group that `cost` uses.
+  int typical_k() const { return has_k_offsets && groups > 0 ? (k + groups - 1) / groups : k; }
 
   /// The rows per group that `cost` and split-K use. Under `batch_invariant` neither
   /// they, nor `check`, nor the order of a sum may depend on `m`.
@@ -172,6 +179,18 @@ struct GemmProblem {
 
   InstanceKey key() const { return {{a_type, b_type}, scale_mode}; }
   bool is_empty() const { return groups == 0 || m == 0 || n == 0; }
+
+ private:
+  /// Offsets and counts that are out of range are clamped, and a GPU reports them afterwards. So an
+  /// int64's low half is enough.
+  QK_HOST_DEVICE int bound(int index, int least, int most) const {
+    return clamped(static_cast<int>(group_bounds.low_half(index, 0)), least, most);
+  }
+
+  QK_HOST_DEVICE IndexRange between_offsets(int group, int most) const {
+    const int begin = bound(group, 0, most);
+    return {begin, bound(group + 1, begin, most)};
+  }
 };
 
 }  // namespace quantkernels::inline problem

@@ -220,7 +220,9 @@ TEST_P(Gemm, OffsetsAndCountsOutOfRange) {
     SCOPED_TRACE(testing::PrintToString(bad));
     const GemmInputs inputs = subject().inputs(clamped);
     GemmTensors tensors = subject().tensors(clamped, inputs);
-    DeviceTensor& indices = clamped.offsets.empty() ? tensors.counts : tensors.offsets;
+    DeviceTensor& indices = !clamped.counts.empty()   ? tensors.counts
+                            : clamped.offsets.empty() ? tensors.k_offsets
+                                                      : tensors.offsets;
     indices = DeviceTensor(device(), index_list(clamped.index_type, bad));
     if (device().kind == DeviceKind::cpu) return expect_refusal(tensors, name);
     const IndexErrorWord word(device());
@@ -237,6 +239,13 @@ TEST_P(Gemm, OffsetsAndCountsOutOfRange) {
   constexpr std::int64_t high = std::int64_t{1} << 32;
   try_with({.offsets = {3, 7, 9}, .index_type = DType::int64}, {3, 7, high + 9}, "group_offsets");
   try_with({.counts = {5, 2}, .index_type = DType::int64}, {5, 2 - high}, "row_counts");
+
+  if (subject().has_narrower_b()) return;
+  const GemmCase along_k{.m = 9, .k_offsets = {0, 128, 144}, .index_type = DType::int64};
+  for (const Indices& bad : {Indices{-128, 128, 144}, {0, 128, 256}, {0, 128, 0}, {0, high, 144}}) {
+    try_with(along_k, bad, "k_offsets");
+  }
+  if (subject().has_scales_along_k()) try_with(along_k, {0, 64, 144}, "k_offsets");
 }
 
 TEST_P(Gemm, OffsetsPastTwoToThe32) {

@@ -60,6 +60,9 @@ std::ostream& operator<<(std::ostream& stream, const GemmCase& problem) {
   if (problem.batch) stream << ", batch " << *problem.batch;
   if (!problem.offsets.empty()) stream << ", offsets " << testing::PrintToString(problem.offsets);
   if (!problem.counts.empty()) stream << ", counts " << testing::PrintToString(problem.counts);
+  if (!problem.k_offsets.empty()) {
+    stream << ", k_offsets " << testing::PrintToString(problem.k_offsets);
+  }
   stream << name(orders, problem.k_order);
   if (problem.index_type != DType::int32) stream << " in " << problem.index_type;
   if (problem.out_type != DType::none) stream << ", out " << problem.out_type;
@@ -94,13 +97,14 @@ GemmArgs GemmTensors::args() const {
   args.group_offsets = offsets.view();
   args.row_counts = counts.view();
   args.k_order = k_order.view();
+  args.k_offsets = k_offsets.view();
   return args;
 }
 
 HostTensor GemmTensors::read() const {
   EXPECT_TRUE(a.is_unchanged() && b.is_unchanged() && bias.is_unchanged() &&
               offsets.is_unchanged() && counts.is_unchanged() && k_order.is_unchanged() &&
-              (!options.scales_given || out_scales.is_unchanged()))
+              k_offsets.is_unchanged() && (!options.scales_given || out_scales.is_unchanged()))
       << "an input was written";
   return out.read();
 }
@@ -151,6 +155,7 @@ GemmTensors GemmSubject::tensors(const GemmCase& problem, const GemmInputs& inpu
       .offsets = {device, index_list(problem.index_type, inputs.group_offsets), {.is_tight = true}},
       .counts = {device, index_list(problem.index_type, inputs.row_counts), {.is_tight = true}},
       .k_order = {device, inputs.k_order, bias_layout(inputs.k_order.shape(), problem.placement)},
+      .k_offsets = {device, index_list(problem.index_type, inputs.k_offsets), {.is_tight = true}},
       .options = options};
 }
 

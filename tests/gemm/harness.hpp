@@ -58,7 +58,8 @@ struct GemmCase {
   bool shares_b = false;  ///< In a batch.
   std::vector<std::int32_t> offsets{};
   std::vector<std::int32_t> counts{};  ///< Their number is the batch.
-  DType index_type = DType::int32;     ///< Of either, and of the order.
+  std::vector<std::int32_t> k_offsets{};
+  DType index_type = DType::int32;  ///< Of those, and of the order.
   GemmOrder k_order = GemmOrder::natural;
   DType out_type = DType::none;  ///< By default, the first of the subject's.
   GemmBias bias = GemmBias::none;
@@ -97,6 +98,7 @@ struct GemmTensors {
   DeviceTensor offsets;
   DeviceTensor counts;
   DeviceTensor k_order;
+  DeviceTensor k_offsets;
   GemmArgs options;  ///< All but the tensors.
 };
 
@@ -122,9 +124,12 @@ struct GemmSubject {
   std::vector<GemmScaling> unusual_scalings() const;
   /// Those that only a narrower b has: zero points, a tensor scale, and for 4 bits any block.
   std::vector<GemmScaling> weight_scalings() const;
+  bool has_scales_along_k() const {
+    return scale_mode == "blockscale" || scale_mode == "groupwise";
+  }
   bool has_narrower_b() const { return storage_bytes(b_type, 2) < storage_bytes(a_type, 2); }
 
-  /// Rows of a that no group computes are NaN, and so are the scales that only they have.
+  /// What is in no group is NaN: columns, and rows of a with the scales that only they have.
   GemmInputs inputs(const GemmCase& problem) const;
   GemmTensors tensors(const GemmCase& problem, const GemmInputs& inputs) const;
   /// The call with null pointers and dense strides, to plan.

@@ -95,6 +95,18 @@ void spoil_idle_rows(GemmInputs& inputs) {
   }
 }
 
+void spoil_idle_columns(GemmInputs& inputs) {
+  if (inputs.k_offsets.empty()) return;
+  const std::vector<float> nans(inputs.k(), std::nanf(""));
+  const std::int64_t end = inputs.k_offsets.back();
+  for (HostTensor* values : {&inputs.a.values, &inputs.b.values}) {
+    for (std::int64_t first = 0; first < values->size(); first += inputs.k()) {
+      values->write(first, std::span(nans).first(inputs.k_offsets.front()));
+      values->write(first + end, std::span(nans).subspan(end));
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<GemmScaling> GemmSubject::scalings() const {
@@ -206,13 +218,15 @@ GemmArgs GemmSubject::described(const GemmCase& problem) const {
   };
   const auto batch = problem.counts.empty() ? problem.batch : std::ssize(problem.counts);
   const auto groups = problem.offsets.empty() ? batch : std::ssize(problem.offsets) - 1;
+  const auto outs = problem.k_offsets.empty() ? batch : std::ssize(problem.k_offsets) - 1;
   const GemmScaling scaling = problem.scaling.value_or(scalings().front());
   const DType out_type = problem.out_type != DType::none ? problem.out_type : out_types().front();
   const DType usual_bias_type = size_of(out_type) == 1 ? DType::fp32 : out_type;
   const std::int64_t columns = problem.gate == GateLayout::none ? problem.n : problem.n / 2;
-  const Tensor bias(
-      nullptr, problem.bias_type != DType::none ? problem.bias_type : usual_bias_type,
-      problem.bias == GemmBias::per_group ? Dims{groups.value_or(1), problem.n} : Dims{problem.n});
+  const Tensor bias(nullptr, problem.bias_type != DType::none ? problem.bias_type : usual_bias_type,
+                    problem.bias == GemmBias::per_group
+                        ? Dims{groups.value_or(outs.value_or(1)), problem.n}
+                        : Dims{problem.n});
   const std::int64_t k = problem.k + (is_four_bit(b_type) ? problem.k % 2 : 0);
   const Tensor k_order(
       nullptr, problem.index_type,
@@ -220,7 +234,7 @@ GemmArgs GemmSubject::described(const GemmCase& problem) const {
   return {.a = described_operand(a_type, batch, problem.m, k, scaling.a),
           .b = described_operand(b_type, problem.shares_b ? std::nullopt : groups, problem.n, k,
                                  scaling.b),
-          .out = described_operand(out_type, batch, problem.m, columns, problem.out_block),
+          .out = described_operand(out_type, outs, problem.m, columns, problem.out_block),
           .bias = problem.bias == GemmBias::none ? Tensor() : bias,
           .group_offsets = indices(problem.offsets),
           .row_counts = indices(problem.counts),
@@ -231,7 +245,8 @@ GemmArgs GemmSubject::described(const GemmCase& problem) const {
           .activation = problem.activation,
           .gate = problem.gate,
           .scales_given = problem.scales_given,
-          .k_order = problem.k_order == GemmOrder::natural ? Tensor() : k_order};
+          .k_order = problem.k_order == GemmOrder::natural ? Tensor() : k_order,
+          .k_offsets = indices(problem.k_offsets)};
 }
 
 GemmInputs GemmSubject::inputs(const GemmCase& problem) const {
@@ -245,6 +260,7 @@ GemmInputs GemmSubject::inputs(const GemmCase& problem) const {
       .group_offsets = problem.offsets,
       .row_counts = problem.counts,
       .k_order = reference::random_k_order(like.k_order, problem.seed),
+      .k_offsets = problem.k_offsets,
       .fast_accumulate = fast_accumulate,
       .allow_tf32 = allow_tf32,
       .activation = problem.activation,
@@ -253,6 +269,7 @@ GemmInputs GemmSubject::inputs(const GemmCase& problem) const {
       .given_scales =
           draw(problem.scales_given ? like.out : Operand(), GemmValues::exact, random).scales};
   spoil_idle_rows(drawn);
+  spoil_idle_columns(drawn);
   return drawn;
 }
 

@@ -198,6 +198,22 @@ TEST_P(GemmInstance, Groups) {
          {.m = 9, .n = 8, .k = 16, .counts = {4, 0, 9}, .index_type = DType::int64}});
 }
 
+TEST_P(GemmInstance, GroupsAlongK) {
+  if (subject.has_narrower_b()) skip("the types take no k_offsets");
+  std::vector<GemmCase> problems{
+      {.m = 19, .n = 20, .k = 528, .k_offsets = {128, 128, 384, 528}, .bias = per_group},
+      {.m = 3,
+       .n = 9,
+       .k = 401,
+       .k_offsets = {0, 128, 384},
+       .index_type = DType::int64,
+       .accumulate = true}};
+  if (!subject.has_scales_along_k()) {
+    problems.push_back({.m = 19, .n = 9, .k = 208, .k_offsets = {3, 4, 48, 48, 96, 201}});
+  }
+  check(problems);
+}
+
 // epilogue_test.cpp has the rest, which does not depend on the instance.
 TEST_P(GemmInstance, GatedActivationToComputedScales) {
   if (subject.a_type == DType::fp64) skip("fp64 has no activations");
@@ -281,7 +297,7 @@ std::vector<Instance> one_of_each_kind() {
                                 [](const Instance& one) { return one.scale_mode == "rowwise"; });
   std::set<std::string> seen;
   std::erase_if(all, [&](const Instance& one) {
-    const bool scales_depth = one.scale_mode == "blockscale" || one.scale_mode == "groupwise";
+    const bool scales_depth = GemmSubject::of(one, {}).has_scales_along_k();
     const DType a = one.types.at("a");
     const auto kind = std::tuple(one.kernel, one.target, one.tile, size_of(a), a == DType::int8,
                                  size_of(one.types.at("b")), scales_depth ? one.scale_mode : "");
@@ -436,6 +452,37 @@ TEST_P(GemmTile, GroupsByCounts) {
 }
 
 // Enough work for clusters, whose blocks share a group's rows evenly.
+TEST_P(GemmTile, GroupsAlongKInEveryForm) {
+  if (subject.has_narrower_b()) skip("the types take no k_offsets");
+  std::vector<GemmCase> problems{{.m = rows + 1, .n = 9, .k = 256, .k_offsets = {0, 128, 256}},
+                                 {.m = 2, .n = 9, .k = 4500, .k_offsets = {0, 128, 4352, 4500}}};
+  for (const GemmScaling& scaling : subject.unusual_scalings()) {
+    problems.push_back({.m = 5, .n = 40, .k = 300, .k_offsets = {0, 128, 300}, .scaling = scaling});
+  }
+  if (size_of(subject.a_type) > 1) {
+    // The weight gradient, from the rows of the activations as they are.
+    for (const int m : {8, 40}) {
+      problems.push_back({.m = m,
+                          .n = 24,
+                          .k = 150,
+                          .k_offsets = {0, 1, 76, 150},
+                          .transposes_a = m > 8,
+                          .transposes_b = true});
+    }
+  }
+  if (subject.a_type != DType::fp64) {
+    problems.push_back({.m = 9,
+                        .n = 64,
+                        .k = 256,
+                        .k_offsets = {0, 128, 256},
+                        .out_type = DType::fp32,
+                        .activation = Activation::silu,
+                        .gate = GateLayout::first,
+                        .values = GemmValues::normal});
+  }
+  check(problems);
+}
+
 TEST_P(GemmTile, GroupsOfOddAndEvenHeight) {
   if (!instance().kernel.starts_with("hopper")) skip("the kernel has no clusters");
   const int n = 8 * columns + 8;

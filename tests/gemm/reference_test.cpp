@@ -27,6 +27,14 @@ TEST(GemmReference, AppliesScalesGroupsBiasAndAddend) {
   }
 }
 
+TEST(GemmReference, SumsEachGroupsPartOfK) {
+  const GemmInputs inputs{.a = {tensor_of(DType::int8, {2, 4}, {9, 1, 2, 3, 9, 4, 5, 6})},
+                          .b = {tensor_of(DType::int8, {1, 4}, {9, 1, 10, 100})},
+                          .k_offsets = {1, 3, 3, 4}};
+  const HostTensor right = tensor_of(DType::fp32, {3, 2, 1}, {21, 54, 0, 0, 300, 600});
+  EXPECT_TRUE(GemmReference(inputs).compare_exactly(right).passes());
+}
+
 TEST(GemmReference, Gfx11sToleranceAllowsItsDriftButNoWrongProduct) {
   // Every sum is 144 times 9, so that the bound for all the outputs together hides one product.
   constexpr std::int64_t side = 128;

@@ -220,6 +220,21 @@ TEST_F(GemmRefusals, Groups) {
   expect_refused({a, b_stack, c, {}, offsets, counts}, invalid, {"group_offsets and row_counts"});
 }
 
+TEST_F(GemmRefusals, GroupsAlongK) {
+  const Tensor offsets = in(int32, {4});
+  const auto along_k = [&](GemmArgs args) {
+    args.k_offsets = offsets;
+    return args;
+  };
+  expect_refused(along_k({a, b, c}), invalid, {"out has shape [4, 8]", "k_offsets"});
+  expect_refused(along_k({a_stack, b, c_stack}), invalid, {"a has shape", "k_offsets"});
+  expect_refused(along_k({a, b_stack, c_stack}), invalid, {"b has shape", "k_offsets"});
+  expect_refused(along_k({a, b, c_stack, {}, offsets}), invalid, {"k_offsets and group_offsets"});
+  expect_refused(along_k({in(bf16, {4, 256}), b, c_stack}), unsupported, {"of one width"});
+  expect_refused({.a = a, .b = b, .out = c_stack, .k_offsets = in(int32, {3})}, invalid,
+                 {"k_offsets has shape [3]", "[4]"});
+}
+
 TEST_F(GemmRefusals, Memory) {
   skip_if_left_out(plan(GemmArgs{a, b, c}), {e4m3});
   expect_refused({Tensor(nullptr, e4m3, {4, 256}), b, c}, invalid, {"a [4, 256] has null data"});

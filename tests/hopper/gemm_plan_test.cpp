@@ -59,7 +59,7 @@ void for_seeded_candidates(int trials, Check check) {
     std::vector<std::int32_t> offsets(problem.groups + 1);
     for (std::int32_t& offset : offsets) offset = static_cast<int>(random() % (problem.m + 1));
     std::ranges::sort(offsets);
-    problem.group_rows = {offsets.data(), 1, 0, DType::int32};
+    problem.group_bounds = {offsets.data(), 1, 0, DType::int32};
     problem.has_group_offsets = trial % 6 == 1;
     problem.has_row_counts = trial % 6 == 2;
     if (trial % 7 < 2) problem.out_type = DType::fp32;
@@ -97,7 +97,7 @@ void expect_exact_cover(Tile tile, const GemmProblem& problem, const DevicePrope
       if (work.rows == 0 || work.first_column >= problem.n) return;
       k_by_tile[{work.group, work.first_row, work.first_column}].emplace_back(
           work.first_k_block, work.first_k_block + work.k_blocks);
-      const RowRange own = schedule.rows_to_finish(work.rows, rank);
+      const IndexRange own = schedule.rows_to_finish(work.rows, rank);
       rows_by_column[{work.group, work.first_column}].emplace_back(work.first_row + own.begin,
                                                                    work.first_row + own.end);
     });
@@ -115,7 +115,7 @@ void expect_exact_cover(Tile tile, const GemmProblem& problem, const DevicePrope
   };
   for (auto& [place, ranges] : k_by_tile) ASSERT_TRUE(tile_exactly(ranges, 0, k_blocks));
   for (int group = 0; group < problem.groups; ++group) {
-    const RowRange rows = problem.rows_of(group);
+    const IndexRange rows = problem.rows_of(group);
     for (int column = 0; column < problem.n; column += candidate.tiling.columns) {
       ASSERT_TRUE(tile_exactly(rows_by_column[{group, column}], rows.begin, rows.end));
     }

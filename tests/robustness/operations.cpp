@@ -158,9 +158,13 @@ void draw_gemm(Call& call) {
   const bool may_reorder = is_widened && size_of(stored("a")) == 2;
   call.indices(args.k_order, only_if(may_reorder, call.maybe(index_type)), {k},
                [&](std::int64_t column) { return call.sizes.width - 1 - column; });
+  const bool has_k_offsets = has_one_b && !is_widened && call.maybe();
+  call.indices(args.k_offsets, only_if(has_k_offsets, index_type), {groups + 1},
+               [&](std::int64_t group) { return group == 0 ? 0 : call.sizes.width; });
+  const bool has_one_out = is_flat && !has_k_offsets;
   call.operand(args.out, written, out,
-               without_batch(is_flat, {groups, m, args.gate != 0 ? n / 2 : n}),
-               out == e4m3 && call.maybe() ? without_batch(is_flat, {1, 1, 128}) : Dims{});
+               without_batch(has_one_out, {groups, m, args.gate != 0 ? n / 2 : n}),
+               out == e4m3 && call.maybe() ? without_batch(has_one_out, {1, 1, 128}) : Dims{});
   args.scales_given = args.out.scales.dtype != 0 && call.maybe();
   call.tensor(args.bias, read, call.maybe(real), {n});
   starts(call, args.group_offsets, only_if(has_offsets, index_type), groups, m);

@@ -18,15 +18,18 @@ bool is_stack(const Argument& matrix) { return matrix.rank() == 3; }
 std::int64_t rows_of(const Argument& matrix) { return matrix.size(row_axis(matrix)); }
 std::int64_t columns_of(const Argument& matrix) { return matrix.size(column_axis(matrix)); }
 
+void check_extents(const Argument& matrix) {
+  if (std::ranges::max(matrix.shape()) <= max_gemm_extent) return;
+  fail(Status::unsupported, "{} has an axis longer than {}; split the call", matrix.described(),
+       max_gemm_extent);
+}
+
 void check_operand(const Argument& matrix, std::string_view rows) {
   if (matrix.rank() != 2 && matrix.rank() != 3) {
     fail(Status::invalid, "{} has shape {}, but needs [{}, K] or [G, {}, K]", matrix.name(),
          listed(matrix.shape()), rows, rows);
   }
-  if (std::ranges::max(matrix.shape()) > max_gemm_extent) {
-    fail(Status::unsupported, "{} has an axis longer than {}; split the call", matrix.described(),
-         max_gemm_extent);
-  }
+  check_extents(matrix);
   const bool may_be_transposed =
       !matrix.is_quantized() && (rows_of(matrix) == 1 || matrix.stride(row_axis(matrix)) == 1);
   if (!may_be_transposed) matrix.require_adjacent_last_axis();
@@ -40,10 +43,10 @@ void check_types(DType a, DType b) {
        a, b);
 }
 
-void check_indices(const Argument& indices, std::int64_t count, const Argument& b) {
+void check_indices(const Argument& indices, std::int64_t count, const Argument& stack) {
   indices.require_type({DType::int32, DType::int64});
   if (indices.rank() != 1 || indices.size(0) != count) {
-    indices.require_shape(std::array{count}, b.described());
+    indices.require_shape(std::array{count}, stack.described());
   }
   indices.require_adjacent_last_axis();
 }
@@ -67,6 +70,24 @@ std::int64_t check_groups(const Argument& a, const Argument& b, const Argument& 
     check_indices(counts, a.size(0), a);
   }
   return is_stack(a) ? a.size(0) : is_stack(b) ? b.size(0) : 1;
+}
+
+/// For groups along K. Returns G.
+std::int64_t check_k_groups(const Argument& a, const Argument& b, const Argument& out,
+                            const Argument& k_offsets, const Argument& row_groups) {
+  if (row_groups.is_present()) {
+    fail(Status::invalid, "k_offsets and {} are both given; leave one out", row_groups.name());
+  }
+  a.require_rank(2, "[M, K], with k_offsets");
+  b.require_rank(2, "[N, K], with k_offsets");
+  out.require_rank(3, "[G, M, N], with k_offsets");
+  if (format_of(b.dtype()).bits != format_of(a.dtype()).bits) {
+    fail(Status::unsupported, "k_offsets is given, but a is {} and b is {}; use types of one width",
+         a.dtype(), b.dtype());
+  }
+  check_extents(out);
+  check_indices(k_offsets, out.size(0) + 1, out);
+  return out.size(0);
 }
 
 /// How many elements along an axis share a scale: 0 for all, or -1 for a size that no kernel takes.
@@ -150,10 +171,10 @@ void check_activation(const qk_gemm_args& args, const Argument& b) {
   }
 }
 
-void check_out(const Argument& out, const Argument& a, const Argument& b, GemmQuantScale mode,
-               bool is_gated) {
-  const std::array shape{a.size(0), rows_of(a), rows_of(b) / (is_gated ? 2 : 1)};
-  const auto needed = std::span(shape).last(a.rank());
+void check_out(const Argument& out, const Argument& a, const Argument& b, std::int64_t groups,
+               int rank, GemmQuantScale mode, bool is_gated) {
+  const std::array shape{groups, rows_of(a), rows_of(b) / (is_gated ? 2 : 1)};
+  const auto needed = std::span(shape).last(rank);
   if (!std::ranges::equal(out.shape(), needed)) {
     out.require_shape(needed, formatted("{} times {}{}", a.described(), b.described(),
                                         is_gated ? " with a gate" : ""));
@@ -273,6 +294,7 @@ struct Gemm {
     const Argument offsets("group_offsets", args.group_offsets);
     const Argument counts("row_counts", args.row_counts);
     const Argument k_order("k_order", args.k_order);
+    const Argument k_offsets("k_offsets", args.k_offsets);
 
     check_operand(a.values, "M");
     check_operand(b.values, "N");
@@ -282,7 +304,11 @@ struct Gemm {
            a.values.described(), depth, b.values.described(), columns_of(b.values));
     }
     check_types(a.values.dtype(), b.values.dtype());
-    const std::int64_t groups = check_groups(a.values, b.values, offsets, counts);
+    const Argument& row_groups = offsets.is_present() ? offsets : counts;
+    const std::int64_t groups =
+        k_offsets.is_present()
+            ? check_k_groups(a.values, b.values, out.values, k_offsets, row_groups)
+            : check_groups(a.values, b.values, offsets, counts);
     const ScaleFormat a_scaling = scaling_of(a);
     const ScaleFormat b_scaling = scaling_of(b, is_four_bit(b.values.dtype()) ? 16 : 32);
     const GemmQuantScale mode = mode_for(a_scaling, b_scaling, b.values.dtype());
@@ -293,17 +319,18 @@ struct Gemm {
            max_int8_k);
     }
     check_activation(args, b.values);
-    check_out(out.values, a.values, b.values, mode, args.gate != QK_GATE_NONE);
+    check_out(out.values, a.values, b.values, groups, k_offsets.is_present() ? 3 : a.values.rank(),
+              mode, args.gate != QK_GATE_NONE);
     check_epilogue(args, out.values);
     const bool scales_given = args.scales_given != 0;
     const ScaleFormat out_scaling = out_scaling_of(out, scales_given);
     check_bias(bias, out.values, groups, rows_of(b.values));
     memory.reads({a.values, a.scales, b.values, b.scales, bias, offsets, counts});
-    memory.reads({b.zero_points, b.tensor_scale, k_order});
+    memory.reads({b.zero_points, b.tensor_scale, k_order, k_offsets});
     memory.writes({out.values});
     scales_given ? memory.reads({out.scales}) : memory.writes({out.scales});
 
-    const Argument& group_rows = offsets.is_present() ? offsets : counts;
+    const Argument& bounds = k_offsets.is_present() ? k_offsets : row_groups;
     // A row stride's alignment can decide the instance, so one row must be treated like many.
     const bool batch_invariant = args.batch_invariant != 0;
     return {.groups = static_cast<int>(groups),
@@ -325,9 +352,10 @@ struct Gemm {
             .out_largest = out.values.is_quantized() ? largest_value(out.values.dtype()) : 0,
             .activation = static_cast<Activation>(args.activation),
             .gate = static_cast<GateLayout>(args.gate),
-            .group_rows = {group_rows.data(), 1, 0, group_rows.dtype()},
+            .group_bounds = {bounds.data(), 1, 0, bounds.dtype()},
             .has_group_offsets = offsets.is_present(),
             .has_row_counts = counts.is_present(),
+            .has_k_offsets = k_offsets.is_present(),
             .accumulate = args.accumulate != 0,
             .fast_accumulate = args.fast_accumulate != 0,
             .batch_invariant = batch_invariant,
@@ -341,18 +369,18 @@ struct Gemm {
   static std::string profile_options(const Args& /*args*/, const Problem& problem) {
     const auto flag = [](bool is_set, const char* text) { return is_set ? text : ""; };
     const bool is_scaled = problem.scale_mode != GemmQuantScale::NO_SCALE;
-    const bool shares_b =
-        problem.groups > 1 && !problem.has_group_offsets && problem.b.group_stride == 0;
+    const bool shares_b = problem.groups > 1 && !problem.has_group_offsets &&
+                          !problem.has_k_offsets && problem.b.group_stride == 0;
     const auto is_row_major = [](const MatrixScales& scales) {
       return scales.row_shift == 0 && scales.k_stride == 1 && scales.row_stride > 1;
     };
     return formatted(
         "--m {} --n {} --k {} --groups {} --type {} --b-type {} --scale {} --out-type {}"
-        "{}{}{}{}{}{}{}{}",
+        "{}{}{}{}{}{}{}{}{}",
         problem.m, problem.n, problem.k, problem.groups, problem.a_type, problem.b_type,
         is_scaled ? to_string(problem.scale_mode) : "no_scale", problem.out_type,
         flag(problem.has_group_offsets, " --offsets"), flag(problem.has_row_counts, " --counts"),
-        flag(shares_b, " --shared-b"),
+        flag(problem.has_k_offsets, " --k-offsets"), flag(shares_b, " --shared-b"),
         flag(is_row_major(problem.a_scales) || is_row_major(problem.b_scales),
              " --row-major-scales"),
         flag(problem.a.is_transposed(), " --transpose-a"),

@@ -16,21 +16,34 @@
 namespace quantkernels::cpu::gemm {
 namespace {
 
-void check_rows(const GemmProblem& problem) {
-  const Indices& entries = problem.group_rows;
+void check_offsets(const GemmProblem& problem, const char* name, int limit, const char* axis) {
+  const Indices& offsets = problem.group_bounds;
+  for (int group = 0; group <= problem.groups; ++group) {
+    const std::int64_t least = group == 0 ? 0 : offsets.at(group - 1);
+    if (const std::int64_t offset = offsets.at(group); offset < least || offset > limit) {
+      fail(Status::invalid, "{}[{}] is {}; use {} to {}, as offsets never decrease or pass {}",
+           name, group, offset, least, limit, axis);
+    }
+  }
+}
+
+void check_groups(const GemmProblem& problem) {
+  const Indices& entries = problem.group_bounds;
   for (int group = 0; problem.has_row_counts && group < problem.groups; ++group) {
     if (const std::int64_t count = entries.at(group); count < 0 || count > problem.m) {
       fail(Status::invalid, "row_counts[{}] is {}; use 0 to {}, the rows of each matrix in a",
            group, count, problem.m);
     }
   }
-  for (int group = 0; problem.has_group_offsets && group <= problem.groups; ++group) {
-    const std::int64_t least = group == 0 ? 0 : entries.at(group - 1);
-    if (const std::int64_t offset = entries.at(group); offset < least || offset > problem.m) {
-      fail(Status::invalid,
-           "group_offsets[{}] is {}; use {} to {}, as offsets never decrease or pass the rows of a",
-           group, offset, least, problem.m);
-    }
+  if (problem.has_group_offsets)
+    check_offsets(problem, "group_offsets", problem.m, "the rows of a");
+  if (problem.has_k_offsets) check_offsets(problem, "k_offsets", problem.k, "K");
+  for (int group = 0; problem.has_k_offsets && group <= problem.groups; ++group) {
+    const std::int64_t offset = entries.at(group);
+    if (offset % problem.k_offset_step() == 0 || offset == problem.k) continue;
+    fail(Status::invalid,
+         "k_offsets[{}] is {}; as scales change along K, pad each group to a multiple of {}", group,
+         offset, problem.k_offset_step());
   }
 }
 
@@ -64,7 +77,7 @@ double tile_work(int rows, int columns) {
 int useful_workers(const GemmProblem& problem, int threads) {
   constexpr double work_worth_a_thread = 1 << 19;
   const double work = tile_work(problem.typical_rows(), problem.n) * problem.groups *
-                      (problem.k + products_per_read);
+                      (problem.typical_k() + products_per_read);
   return static_cast<int>(std::clamp<double>(work / work_worth_a_thread, 1, threads));
 }
 
@@ -114,7 +127,7 @@ const Scratch& kept_scratch(int workers, std::size_t bytes_each) {
 
 Schedule::Schedule(const GemmProblem& problem, TileShape limit, int threads)
     : problem_(problem), threads_(threads), workers_(useful_workers(problem, threads)) {
-  check_rows(problem);
+  check_groups(problem);
   check_k_order(problem);
   shape_ = choose_shape(problem, limit, workers_);
   tiles_ = count_tile_rows(problem, shape_.rows) * ceil_div(problem.out_columns(), shape_.columns);
@@ -140,7 +153,7 @@ Tile Schedule::tile(std::int64_t index) const {
     group = static_cast<int>(tile_row / down);
     tile_row %= down;
   }
-  const RowRange rows = problem_.rows_of(group);
+  const IndexRange rows = problem_.rows_of(group);
   const int first_row = rows.begin + static_cast<int>(tile_row) * shape_.rows;
   return {.group = group,
           .first_row = first_row,

@@ -32,7 +32,7 @@ struct Tile {
 
 class Schedule {
  public:
-  /// Throws if the group offsets, row counts or `k_order` are out of range.
+  /// Throws if the offsets, row counts or `k_order` are out of range.
   Schedule(const GemmProblem& problem, TileShape limit, int threads);
 
   /// No tile is larger. Both sizes are multiples of their steps.

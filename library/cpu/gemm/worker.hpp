@@ -109,13 +109,14 @@ class Worker {
   }
 
   Rows<Sum> sums() const {
-    if (problem_.k <= partial_k) {
-      accumulate(0, problem_.k);
+    const IndexRange k = problem_.k_of(tile_.group);
+    if (k.size() <= partial_k) {
+      accumulate(k.begin, k.end);
     } else {
       const std::int64_t count = tile_.rows * acc_.stride;
       std::fill_n(totals_, count, 0.0);
-      for (int first = 0; first < problem_.k; first += partial_k) {
-        accumulate(first, first + std::min(partial_k, problem_.k - first));
+      for (int first = k.begin; first < k.end; first += partial_k) {
+        accumulate(first, first + std::min(partial_k, k.end - first));
         for (std::int64_t index = 0; index < count; ++index) totals_[index] += acc_.data[index];
       }
       std::copy_n(totals_, count, acc_.data);

@@ -48,7 +48,7 @@ class TileSchedule {
     const auto across = static_cast<int>(in_band / height);
     const auto [group, row_tile] = locate(problem, first_slot + in_band % height);
 
-    const RowRange rows = problem.rows_of(group);
+    const IndexRange rows = problem.rows_of(group);
     const int skipped = row_tile >= 0 && row_tile < row_tiles_ ? row_tile * tile_rows : rows.size();
     const int split = across % splits_;
     const int first_column = across / splits_ * tile_columns;

@@ -22,6 +22,7 @@ struct OffsetRules {
   std::int64_t limit;  ///< Each lies from 0 to this.
   IndexError error;
   bool may_fall = false;
+  std::int64_t step = 1;  ///< A power of two. Each is a multiple of it, or else `limit`.
 
   // Optionally, each sequence's first row of scales. Its blocks end before the next one's begin.
   const std::int32_t* first_blocks = nullptr;
@@ -32,6 +33,7 @@ struct OffsetRules {
     const std::int64_t offset = offsets.at(index);
     const std::int64_t least = index == 0 || may_fall ? 0 : offsets.at(index - 1);
     if (offset < least || offset > limit) return true;
+    if ((offset & (step - 1)) != 0 && offset != limit) return true;
     if (first_blocks == nullptr || index == 0) return false;
     const std::int64_t first = first_blocks[index - 1];
     const std::int64_t end = first + ceil_div(offset - least, block);
@@ -109,14 +111,15 @@ void report_bad_offsets(const OffsetRules& rules, const MarkedResult& result, co
 /// For a grouped GEMM's offsets or row counts.
 template <class Target>
 void report_bad_groups(const GemmProblem& problem, const Launch& call) {
-  if (!problem.groups_differ()) return;
+  if (!problem.groups_differ() && !problem.has_k_offsets) return;
   const bool has_counts = problem.has_row_counts;
-  const OffsetRules rules{.offsets = problem.group_rows,
+  const OffsetRules rules{.offsets = problem.group_bounds,
                           .count = problem.groups + (has_counts ? 0 : 1),
-                          .limit = problem.m,
+                          .limit = problem.has_k_offsets ? problem.k : problem.m,
                           .error = IndexError::group,
-                          .may_fall = has_counts};
-  const int matrices = has_counts ? problem.groups : 1;
+                          .may_fall = has_counts,
+                          .step = problem.has_k_offsets ? problem.k_offset_step() : 1};
+  const int matrices = problem.has_group_offsets ? 1 : problem.groups;
   report_bad_offsets<Target>(rules,
                              MarkedResult{problem.out.data, problem.out_type}
                                  .add_axis(problem.out_columns(), 1)

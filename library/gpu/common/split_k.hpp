@@ -111,7 +111,7 @@ GemmProblem partial_sums_of(GemmProblem problem, void* workspace) {
   return problem;
 }
 
-/// The workspace holds Sum[splits][G][M][N]. Not for problems with group_offsets or row_counts.
+/// The workspace holds Sum[splits][G][M][N]. Not for problems with offsets or row counts.
 template <class Target, class Sum>
 void reduce_splits(const GemmProblem& problem, int splits, const Launch& call) {
   const std::int64_t vectors =

@@ -11,7 +11,7 @@ _CAUSES = (
     "page_table named a page that does not exist",
     "append_kv's slots had one outside the cache, and that token was not stored",
     "append_kv's positions had one outside cos and sin",
-    "gemm's group_offsets or row_counts was out of range",
+    "gemm's group_offsets, row_counts or k_offsets was out of range",
     "gemm's k_order had an index outside K",
     "moe's expert_ids had one that names no expert",
 )

@@ -23,6 +23,7 @@ class _Options(TypedDict, total=False):
     group_offsets: Tensor | None
     row_counts: Tensor | None
     k_order: Tensor | None
+    k_offsets: Tensor | None
     accumulate: bool
     fast_accumulate: bool
     batch_invariant: bool
@@ -70,6 +71,7 @@ def gemm(
     group_offsets: Tensor | None = None,
     row_counts: Tensor | None = None,
     k_order: Tensor | None = None,
+    k_offsets: Tensor | None = None,
     accumulate: bool = False,
     fast_accumulate: bool = False,
     batch_invariant: bool = False,
@@ -104,6 +106,9 @@ def gemm(
         row_counts: int32 or int64 [G], for a batch. Only each entry's first rows are computed.
         k_order: int32 or int64 [K] or [G, K], for a 16-bit `a` with a narrower `b`. The product is
             that of `a[..., k_order]`, as GPTQ's activation order needs.
+        k_offsets: int32 or int64 [G + 1], for the experts' weight gradient. `out[g]` sums over
+            `k_offsets[g]:k_offsets[g + 1]`. If scales change along K, each offset is K or a
+            multiple of 128.
         accumulate: Adds to `out` instead of overwriting it.
         fast_accumulate: Skips FP8 accumulator promotion, and may exceed the error bounds.
         batch_invariant: Makes each row's bits independent of M and of the other rows.
@@ -119,6 +124,7 @@ def gemm(
     accumulate = read_flag("gemm: accumulate", accumulate)
     if out_dtype is not None:
         out_dtype = read_real_type("gemm: out_dtype", out_dtype, GEMM_OUT_TYPES)
+    k_offsets = call.optional("k_offsets", k_offsets)
     has_idle_rows = group_offsets is not None or row_counts is not None
     if out is not None:
         out = call.out(out, out_dtype)
@@ -133,6 +139,8 @@ def gemm(
         # With a wrong rank nothing is allocated, and the library names the operand.
         has_axes = rows.dim() in (2, 3) and columns.dim() in (2, 3)
         shape = (*rows.shape[:-1], columns.shape[-2] // (2 if gate else 1)) if has_axes else (0, 0)
+        if k_offsets is not None:
+            shape = (max(k_offsets.numel() - 1, 0), *shape[-2:])
         out = rows.new_empty(shape, dtype=out_dtype if form is None else call.storage(form))
         if has_idle_rows:
             out.zero_()
@@ -161,6 +169,7 @@ def gemm(
         gate,
         given is not None,
         k_order,
+        k_offsets,
     )
     scales = computed if given is None else given
     if scales is None or block is None or form is None:

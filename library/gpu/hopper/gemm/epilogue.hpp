@@ -37,7 +37,7 @@ class Epilogue {
         consumer_(consumer) {}
 
   /// `sums` begins with those of the work's `rows`.
-  QK_DEVICE void run(Sums& sums, const Work& work, RowRange rows) {
+  QK_DEVICE void run(Sums& sums, const Work& work, IndexRange rows) {
     const GemmProblem& problem = parameters_.problem;
     const OutWindow window = out_.window_of(work, rows);
     const bool has_scales_or_bias = !Shape::has_block_scales || problem.bias_type != DType::none;
@@ -89,7 +89,7 @@ class Epilogue {
   }
 
   /// A function of `(strip, i, j)` that applies the scales and the bias.
-  QK_DEVICE auto linear_results(Sums& sums, RowRange rows) const {
+  QK_DEVICE auto linear_results(Sums& sums, IndexRange rows) const {
     if constexpr (Shape::tile.is_upright()) {
       return [&sums, biases = shared_.biases()](int strip, int i, int j) {
         return sums[strip](i, j) + along_free_axis(biases, j);

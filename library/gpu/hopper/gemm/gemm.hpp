@@ -22,6 +22,7 @@ class TiledGemm {
 
   static Refusal check_layout(const Problem& problem) {
     if (problem.k == 0) return refuse("K is 0, and TMA needs at least one column");
+    if (problem.has_k_offsets) return refuse("k_offsets is given, and this instance sums all of K");
     if (problem.a.is_transposed() || problem.b.is_transposed()) {
       return refuse("{} is transposed, and this instance needs a stride of 1 along K",
                     problem.a.is_transposed() ? "a" : "b");

@@ -39,7 +39,7 @@ QK_DEVICE void consume(const Parameters& parameters, Shared<Shape> shared, int c
       main_loop.run(sums, Shape::tile.is_upright() ? parameters.schedule.tiling().columns : rows,
                     k_blocks);
     }
-    const RowRange own = parameters.schedule.rows_to_finish(rows, rank_in_cluster());
+    const IndexRange own = parameters.schedule.rows_to_finish(rows, rank_in_cluster());
     if (!Shape::tile.is_upright() && parameters.schedule.cluster().splits > 1) {
       SplitExchange<Shape>(parameters, shared).reduce(sums, rows, own);
     }

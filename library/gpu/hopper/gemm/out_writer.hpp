@@ -28,7 +28,7 @@ class OutWriter {
         consumer_(consumer) {}
 
   /// For the consumer's part of some of a work's rows.
-  QK_DEVICE OutWindow window_of(const Work& work, RowRange rows) const {
+  QK_DEVICE OutWindow window_of(const Work& work, IndexRange rows) const {
     const int group = problem_.has_group_offsets ? 0 : work.group;
     const int skipped = consumer_ * own_size;
     const int shift = is_gated() ? 1 : 0;

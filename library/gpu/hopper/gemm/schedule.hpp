@@ -105,14 +105,14 @@ class Schedule {
   }
 
   /// The part of a work's `rows` that a block finishes.
-  QK_HOST_DEVICE RowRange rows_to_finish(int rows, int rank) const {
+  QK_HOST_DEVICE IndexRange rows_to_finish(int rows, int rank) const {
     const int first = cluster().split_of(rank) * rows_per_split_;
     return {std::min(first, rows), std::min(first + rows_per_split_, rows)};
   }
 
  private:
   struct Group {
-    RowRange rows;
+    IndexRange rows;
     int height;  ///< In units
     int tile_rows;
   };
@@ -136,7 +136,7 @@ class Schedule {
 #pragma unroll 1
 #endif
     for (; group < problem.groups; ++group) {
-      const RowRange rows = problem.rows_of(group);
+      const IndexRange rows = problem.rows_of(group);
       const int height = unit_rows_.divide(rows.size() + unit_rows_.value() - 1).quotient;
       if (unit < height * width_) {
         return {rows, height, round_up(ceil_div(rows.size(), height * cluster().rows), 8)};

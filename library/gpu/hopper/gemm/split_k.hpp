@@ -26,7 +26,7 @@ class SplitExchange {
         takes_stages_(parameters.layout.inbox == 0) {}
 
   /// Leaves the totals of this block's rows at the front of `sums`.
-  QK_DEVICE void reduce(Sums& sums, int rows, RowRange own) {
+  QK_DEVICE void reduce(Sums& sums, int rows, IndexRange own) {
     if (thread_index() == warpgroup_size) {
       barriers_.inbox_full.arrive_expecting(peers_.count * round_up(own.size(), 8) * row_bytes);
     }

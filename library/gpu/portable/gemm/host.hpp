@@ -69,10 +69,12 @@ class TiledGemm {
     const double grid_waves =
         std::ceil(tiles(problem) * splits / std::max(device.compute_units, 1));
     // Filling the stages and storing the tile take about as long as a few more k-blocks.
-    const double products = grid_waves * (k_per_split + 3.0 * Shape::block_k) * time_per_k;
+    const int k = problem.typical_k();
+    const double products =
+        grid_waves * (std::min(k_per_split, k) + 3.0 * Shape::block_k) * time_per_k;
     const double rows = problem.typical_rows();
     const double operands =
-        1.0 * problem.groups * problem.k * (rows * a_bits + 1.0 * problem.n * b_bits) / 8;
+        1.0 * problem.groups * k * (rows * a_bits + 1.0 * problem.n * b_bits) / 8;
     const double partial_sums = 1.0 * splits * problem.groups * rows * problem.n * sizeof(Sum);
     // The two overlap, but not fully.
     const double multiplying = std::hypot(products, operands / dram_rate);
@@ -142,7 +144,7 @@ class TiledGemm {
 
   /// A split is at least two blocks of scales deep.
   static int most_splits(const Problem& problem) {
-    if (problem.batch_invariant || problem.groups_differ()) return 1;
+    if (problem.batch_invariant || problem.groups_differ() || problem.has_k_offsets) return 1;
     return std::clamp(problem.k / (2 * gemm_scale_block), 1, 32);
   }
 

@@ -15,6 +15,7 @@ struct Gemm : gemm::TiledGemm<typename Config::Target, Shape, mx_gemm_kernel<Sha
                               bits_of_type<typename Config::A>, Shape::weight_bits> {
   static Refusal check(const GemmProblem& problem, const DeviceProperties& /*device*/) {
     constexpr int scale_k = Shape::Instruction::scale_k;
+    if (problem.has_k_offsets) return refuse("k_offsets is given, and this instance sums all of K");
     if (!instruction_applies(problem.b_scales)) {
       return refuse("b has no e8m0 scales, which this instance needs");
     }
