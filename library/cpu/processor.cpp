@@ -34,9 +34,10 @@ std::vector<std::string> runnable_targets() {
                       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512bw");
   const bool vnni = avx512 && __builtin_cpu_supports("avx512vnni");
-  if (vnni && obtain_amx()) return {"amx", "vnni", "avx512", "avx2", "generic"};
+  const bool bf16 = vnni && __builtin_cpu_supports("avx512bf16");
+  if (bf16 && obtain_amx()) return {"amx", "vnni", "avx512", "avx2", "generic"};
   // Intel's bf16 dot product is no faster than its two FMAs.
-  if (vnni && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd")) {
+  if (bf16 && __builtin_cpu_is("amd")) {
     return {"avx512bf16", "vnni", "avx512", "avx2", "generic"};
   }
   if (vnni) return {"vnni", "avx512", "avx2", "generic"};

@@ -117,7 +117,8 @@ AttentionSubject AttentionSubject::of(const Instance& instance, Device device) {
                                            : Scaling::none,
           .head_size = head_size,
           .value_size = tile("value_size", std::min(head_size, 512)),
-          .is_fast = instance.kernel.ends_with("fast")};
+          .is_fast = instance.kernel.ends_with("fast"),
+          .multiplies_in_bf16 = instance.kernel == "bf16_dot" || instance.kernel == "amx_bf16"};
 }
 
 AttentionCase AttentionSubject::complete(AttentionCase problem) const {
@@ -159,16 +160,18 @@ AttentionResult AttentionSubject::run(const AttentionCase& problem,
   return placed.read();
 }
 
-double AttentionSubject::bound(double on_gpu) const {
-  return context.device.kind == DeviceKind::cpu ? 1e-4 : on_gpu;
+double AttentionSubject::bound(double on_gpu, DType out_type) const {
+  if (context.device.kind != DeviceKind::cpu) return on_gpu;
+  return multiplies_in_bf16 || (!is_pinned() && out_type == DType::bf16) ? 3e-3 : 1e-4;
 }
 
 void AttentionSubject::verify(const AttentionInputs& inputs, const AttentionResult& result,
                               double bound_on_gpu) const {
   reference::Accuracy accuracy =
       reference::AttentionReference(inputs).compare(result.out, result.lse);
+  const DType out_type = result.out.dtype();
   accuracy.bound = std::min(
-      accuracy.bound, bound(bound_on_gpu) + reference::output_rounding_bound(result.out.dtype()));
+      accuracy.bound, bound(bound_on_gpu, out_type) + reference::output_rounding_bound(out_type));
   expect_accurate(accuracy);
   expect_unused_rows_unwritten(inputs, result);
 }
@@ -229,7 +232,7 @@ void skip_if_its_code_is_shared(const Instance& instance,
       subject.value_type == (subject.type == DType::int8 ? DType::bf16 : DType::none);
   const bool is_finest = size_of(subject.type) > 1 || subject.scaling == Scaling::block;
   const std::string_view test = testing::UnitTest::GetInstance()->current_test_info()->name();
-  if (instance.kernel != "cpu" || (has_one_type && is_finest) ||
+  if ((instance.kernel != "cpu" && !subject.multiplies_in_bf16) || (has_one_type && is_finest) ||
       std::ranges::find(kept, test.substr(0, test.find('/'))) != kept.end()) {
     return;
   }

@@ -58,7 +58,8 @@ struct AttentionSubject {
   std::int64_t head_size = 64;
   std::int64_t value_size = 0;  ///< 0 takes the head size.
   Placement placement = Placement::dense;
-  bool is_fast = false;  ///< Over a few hundred keys, it keeps every bound but LSE's.
+  bool is_fast = false;             ///< Over a few hundred keys, it keeps every bound but LSE's.
+  bool multiplies_in_bf16 = false;  ///< On the CPU
 
   bool is_pinned() const { return !context.instance.empty(); }
   /// Whether k and v have one type.
@@ -73,8 +74,8 @@ struct AttentionSubject {
   void run(const AttentionArgs& args) const;
   AttentionResult run(const AttentionCase& problem, const AttentionInputs& inputs) const;
 
-  /// The CPU multiplies every type in fp32, so it is held to much less than their bounds.
-  double bound(double on_gpu) const;
+  /// The CPU is held to the precision that it multiplies in, whatever the types.
+  double bound(double on_gpu, DType out_type = DType::fp32) const;
   /// Holds a result to the documented bound or to `bound`, whichever is tighter. The rows outside
   /// every sequence must not have been written.
   void verify(const AttentionInputs& inputs, const AttentionResult& result,

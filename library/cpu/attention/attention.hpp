@@ -1,8 +1,9 @@
-// Attention forward on the CPU, in fp32 whatever the input type.
+// Attention forward on the CPU. The softmax and the sums are fp32, whatever the input type.
 #pragma once
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <utility>
 
@@ -28,6 +29,15 @@ struct Call {
   int block_rows;
 };
 
+/// Divides the scales by the first one's significand, and returns that. Where they are all alike,
+/// they then add no rounding error to the probabilities.
+inline float factor_out(PerKey<float>& scales) {
+  if (!std::isnormal(scales[0])) return 1;
+  const float significand = std::scalbn(scales[0], -std::ilogb(scales[0]));
+  for (float& scale : scales) scale /= significand;
+  return significand;
+}
+
 /// Computes one task, on one thread.
 template <class Tile>
 class Worker {
@@ -37,7 +47,7 @@ class Worker {
         formats_(call.formats),
         task_(task),
         tile_keys_(std::min(call.tile_keys, Tile::max_keys)),
-        block_(problem_, call.block_rows, arena),
+        block_(problem_, call.block_rows, Tile::max_rows, arena),
         tile_(problem_, formats_, task.rows_per_kv_head, arena),
         logits_(problem_, task.sequence) {}
 
@@ -45,6 +55,7 @@ class Worker {
     block_.load(problem_, formats_.q, task_);
     for (int row = 0; row < task_.rows(); ++row) totals[row].clear();
     if (task_.keys.begin == task_.keys.end) return;
+    tile_.prepare(block_.queries, task_.rows());
 
     const Places blank{{problem_.k, problem_.k_scales, formats_.k.bytes},
                        {problem_.v, problem_.v_scales, formats_.v.bytes}};
@@ -93,6 +104,7 @@ class Worker {
     tile_.load({places.keys.rows(kv_head), places.values.rows(kv_head), places.keys.count()});
     places.keys.read_scales(kv_head, formats_.k.factor, key_scales_);
     places.values.read_scales(kv_head, formats_.v.factor, value_scales_);
+    const float value_factor = Tile::rounds_probabilities ? factor_out(value_scales_) : 1;
     const Rows<float> scores{scores_.data(), Tile::max_keys};
     std::array<float, Tile::max_rows> max{};
     std::array<float, Tile::max_rows> decay{};
@@ -117,7 +129,8 @@ class Worker {
       for (int row = 0; row < rows && problem_.dropout.is_on(); ++row) {
         drop(problem_.dropout, task_.sequence.index, states[row].logits, keys, scores[row]);
       }
-      tile_.accumulate(group, scores, {block_.acc.from(first), decay.data()}, next_values_);
+      tile_.accumulate(group, scores, {block_.acc.from(first), decay.data(), value_factor},
+                       next_values_);
     }
   }
 
@@ -135,12 +148,13 @@ class Worker {
   Lookahead next_values_;
 };
 
-inline void run_attention(const Call& call, const Schedule& schedule, int threads) {
+template <class Products>
+void run_attention(const Call& call, const Schedule& schedule, int threads) {
   const AttentionProblem& problem = call.problem;
   Arena worker_size;
   Arena partials_size;
   BlockTotals(problem, call.block_rows, worker_size);
-  Worker<PackedTile>(call, schedule.task(0), worker_size);
+  Worker<PackedTile<Products>>(call, schedule.task(0), worker_size);
   BlockTotals(problem, schedule.partial_rows(), partials_size);
   const Scratch for_workers(worker_count(schedule.tasks(), threads), worker_size.used());
   const Scratch for_partials(1, partials_size.used());
@@ -155,7 +169,7 @@ inline void run_attention(const Call& call, const Schedule& schedule, int thread
     if (DirectTile::suits(problem, task)) {
       Worker<DirectTile>(call, task, arena).attend(totals);
     } else {
-      Worker<PackedTile>(call, task, arena).attend(totals);
+      Worker<PackedTile<Products>>(call, task, arena).attend(totals);
     }
     if (task.parts == 1) write_results(problem, task, totals);
   });
@@ -182,7 +196,7 @@ inline namespace HWY_NAMESPACE {
 
 /// Config gives `Input`, `Value`, and the most `queries` and `keys` in a tile. A query counts once
 /// for each head of its GQA group. Scales are read at run time, so the modes share code.
-template <class Config>
+template <class Config, class Products = Fp32Products>
 struct Attention {
   static_assert(Config::queries % rows_per_group == 0);
   static_assert(max_tile_keys % Config::keys == 0);
@@ -198,8 +212,8 @@ struct Attention {
     if (schedule.tasks() == 0) return;
     const Formats formats{format_of<typename Config::Input>, format_of<KeyTypeOf<Config>>,
                           format_of<typename Config::Value>};
-    run_attention({problem, formats, Config::keys, schedule.block_rows()}, schedule,
-                  launch.threads);
+    run_attention<Products>({problem, formats, Config::keys, schedule.block_rows()}, schedule,
+                            launch.threads);
   }
 };
 

@@ -49,9 +49,10 @@ struct RowBlock {
   Rows<float> queries;
   Rows<float> acc;  ///< PV, since `clear_accumulators`.
 
-  RowBlock(const AttentionProblem& problem, int max_rows, Arena& arena)
+  /// A product may read a whole group's rows, though the block ends sooner.
+  RowBlock(const AttentionProblem& problem, int max_rows, int group_rows, Arena& arena)
       : states(arena.take<RowState>(max_rows)),
-        queries(take_rows(arena, max_rows, round_up(problem.head_size, pair_width))),
+        queries(take_rows(arena, max_rows + group_rows, round_up(problem.head_size, pair_width))),
         acc(take_rows(arena, max_rows, round_up(problem.value_size, panel_width))) {}
 
   void load(const AttentionProblem& problem, const StoredFormat& format, const Task& task) {

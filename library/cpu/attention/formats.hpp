@@ -32,6 +32,9 @@ struct GroupShape {
 struct PvAccumulator {
   Rows<float> rows;
   const float* decay;
+  float factor = 1;  ///< For the new sums
+
+  HWY_INLINE PvAccumulator from(int row) const { return {rows.from(row), decay + row, factor}; }
 
   template <std::size_t count, std::size_t vectors>
   HWY_INLINE void add(const VectorGrid<count, vectors>& sums, int column) const {
@@ -40,7 +43,7 @@ struct PvAccumulator {
       float* const start = rows[row] + column;
       QK_UNROLL for (std::size_t vector = 0; vector < vectors; ++vector) {
         float* const sum = start + vector * lanes;
-        store(hn::MulAdd(load(sum), kept, sums[row][vector]), sum);
+        store(hn::MulAdd(load(sum), kept, hn::Mul(sums[row][vector], floats(factor))), sum);
       }
     }
   }

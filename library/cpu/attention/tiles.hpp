@@ -1,5 +1,6 @@
 // A tile of keys and values, and attention's two products with it. Both kinds of tile offer:
 //
+//   prepare(queries, rows)                    puts a task's queries in the form that `score` takes
 //   load(source)                              moves to a tile
 //   score(group, queries, scores, ahead)      scores = queries x keys^T
 //   accumulate(group, probs, output, ahead)   output = output * decay + probs x values
@@ -25,11 +26,34 @@ struct TileSource {
   int count;
 };
 
-/// Converts keys and values once, into fp32 panels in the order in which the products read them.
-class PackedTile {
- public:
+/// Multiplies a group of rows with a panel, in vector registers.
+template <class WordType, class Arithmetic>
+struct VectorProducts {
+  using Words = WordType;
   static constexpr int max_rows = rows_per_group;
+
+  /// Calls `use(grid, row, column)` with each part of `left` [rows, words] times the first
+  /// `columns` of `panel`. The parts may cover more columns.
+  template <class Use>
+  HWY_INLINE void multiply(Rows<float> left, int rows, Rows<float> panel, int /*columns*/,
+                           int words, const Use& use) const {
+    with_constant<max_rows>(rows, [&](auto count) HWY_ATTR {
+      use(matmul::multiply<count, panel_vectors, Arithmetic>(left, panel, words), 0, 0);
+    });
+  }
+};
+
+using Fp32Products = VectorProducts<Fp32Words, FusedMultiplyAdd>;
+
+/// Converts keys and values once, into panels in the order in which the products read them.
+template <class Products>
+class PackedTile {
+  using Words = typename Products::Words;
+
+ public:
+  static constexpr int max_rows = Products::max_rows;
   static constexpr int max_keys = max_tile_keys;
+  static constexpr bool rounds_probabilities = Words::per_word > 1;
 
   PackedTile(const AttentionProblem& problem, const Formats& formats, int block_rows, Arena& arena)
       : formats_(formats),
@@ -41,6 +65,10 @@ class PackedTile {
             ceil_div(max_tile_keys * panel_width,
                      ceil_div(block_rows, max_rows) * std::min(value_size_, max_tile_keys))) {}
 
+  void prepare(Rows<float> queries, int rows) const {
+    for (int row = 0; row < rows; ++row) Words::join_columns(queries[row], head_size_);
+  }
+
   void load(const TileSource& source) {
     keys_.pack(formats_.k, source.keys, source.count);
     values_.pack(formats_.v, source.values, source.count);
@@ -48,32 +76,36 @@ class PackedTile {
 
   HWY_NOINLINE void score(GroupShape group, Rows<float> queries, Rows<float> scores,
                           Lookahead& ahead) {
-    with_constant<max_rows>(group.rows, [&](auto rows) HWY_ATTR {
-      for (int key = 0; key < group.keys; key += panel_width) {
-        ahead.fetch(fetch_step_);
-        store_grid(multiply<rows, panel_vectors>(queries, keys_.from(key), head_size_),
-                   scores.from(0, key));
-      }
-    });
+    const int words = ceil_div(head_size_, Words::per_word);
+    for (int key = 0; key < group.keys; key += panel_width) {
+      ahead.fetch(fetch_step_);
+      products_.multiply(queries, group.rows, keys_.from(key), group.keys - key, words,
+                         [&](const auto& grid, int row, int column)
+                             HWY_ATTR { store_grid(grid, scores.from(row, key + column)); });
+    }
   }
 
+  /// Overwrites the probabilities.
   HWY_NOINLINE void accumulate(GroupShape group, Rows<float> probs, PvAccumulator output,
                                Lookahead& ahead) {
-    with_constant<max_rows>(group.rows, [&](auto rows) HWY_ATTR {
-      for (int column = 0; column < value_size_; column += panel_width) {
-        ahead.fetch(fetch_step_);
-        output.add(multiply<rows, panel_vectors>(probs, values_.from(column), group.keys), column);
-      }
-    });
+    for (int row = 0; row < group.rows; ++row) Words::join_columns(probs[row], group.keys);
+    const int words = ceil_div(group.keys, Words::per_word);
+    for (int first = 0; first < value_size_; first += panel_width) {
+      ahead.fetch(fetch_step_);
+      products_.multiply(probs, group.rows, values_.from(first), value_size_ - first, words,
+                         [&](const auto& grid, int row, int column)
+                             HWY_ATTR { output.from(row).add(grid, first + column); });
+    }
   }
 
  private:
   const Formats& formats_;
   int head_size_;
   int value_size_;
-  TransposedPanels keys_;
-  RowPanels values_;
+  TransposedPanels<Words> keys_;
+  RowPanels<Words> values_;
   int fetch_step_;
+  Products products_;
 };
 
 /// Reads keys and values in place. With few rows, as in decoding, packing would not pay.
@@ -82,6 +114,7 @@ class DirectTile {
   static constexpr int max_rows = direct_rows;
   /// Rows that lie a power of two apart compete for a few cache sets, so not many of them fit.
   static constexpr int max_keys = 32;
+  static constexpr bool rounds_probabilities = false;
 
   static bool suits(const AttentionProblem& problem, const Task& task) {
     return std::int64_t{task.sequence.queries} * task.group <= 3 * max_rows &&
@@ -92,6 +125,7 @@ class DirectTile {
              Arena& /*arena*/)
       : formats_(formats), head_size_(problem.head_size), value_size_(problem.value_size) {}
 
+  void prepare(Rows<float> /*queries*/, int /*rows*/) const {}
   void load(const TileSource& source) { source_ = source; }
 
   void score(GroupShape group, Rows<float> queries, Rows<float> scores, Lookahead& ahead) const {

@@ -167,8 +167,8 @@ class TilePair {
   const AttentionBackwardProblem& problem_;
   const attention::StoredFormat& format_;
   const Sequence& sequence_;
-  attention::TransposedPanels k_transposed_, v_transposed_;
-  attention::RowPanels k_;
+  attention::TransposedPanels<> k_transposed_, v_transposed_;
+  attention::RowPanels<> k_;
   attention::LogitMaker logits_;
   attention::PerKey<float> ones_{};
   attention::PerKey<std::int64_t> offsets_{};

@@ -69,19 +69,60 @@ HWY_INLINE void multiply_add() {
   }
 }
 
+// Registers 0 to 3 hold a square of accumulators, 4 and 5 its rows of a, and 6 and 7 its columns
+// of b.
+inline constexpr int square_side = 2 * side;
+
+HWY_INLINE void clear_square() {
+  clear<0>();
+  clear<1>();
+  clear<2>();
+  clear<3>();
+}
+
+template <class Word>
+HWY_INLINE void load_square(Rows<Word> from) {
+  load<0>(from[0], from.stride);
+  load<1>(from[0] + side, from.stride);
+  load<2>(from[side], from.stride);
+  load<3>(from[side] + side, from.stride);
+}
+
+template <class Word>
+HWY_INLINE void store_square(Rows<Word> to) {
+  store<0>(to[0], to.stride);
+  store<1>(to[0] + side, to.stride);
+  store<2>(to[side], to.stride);
+  store<3>(to[side] + side, to.stride);
+}
+
+/// Adds `a` [row, word] times `b` [word, column]. `words` is rounded up to a multiple of `side`.
+template <class Word>
+HWY_INLINE void add_to_square(Rows<Word> a, Rows<Word> b, int words) {
+  using Plain = std::remove_const_t<Word>;
+  for (int word = 0; word < words; word += side) {
+    load<4>(a[0] + word, a.stride);
+    load_once<6>(b[word], b.stride);
+    multiply_add<Plain, 0, 4, 6>();
+    load_once<7>(b[word] + side, b.stride);
+    multiply_add<Plain, 1, 4, 7>();
+    load<5>(a[side] + word, a.stride);
+    multiply_add<Plain, 2, 5, 6>();
+    multiply_add<Plain, 3, 5, 7>();
+  }
+}
+
 }  // namespace amx
 
-/// Registers 0 to 3 hold a square of accumulators, 4 and 5 its rows of a, and 6 and 7 its columns
-/// of b.
 template <class Words>
 class AmxEngine {
  public:
   using Arithmetic = Words;
   using Word = typename Words::Word;
 
-  static constexpr int row_step = 2 * amx::side;
+  static constexpr int row_step = amx::square_side;
   static constexpr int word_step = amx::side;
-  static constexpr int panel_columns = 2 * amx::side;
+  static constexpr int panel_columns = amx::square_side;
   static constexpr int least_scale_block = word_step * Words::per_word;
 
   template <class Sum>
@@ -98,12 +139,9 @@ class AmxEngine {
   static void multiply_square(const PackedProduct<Word, std::int32_t>& product, int row,
                               int column) {
     const Rows<Word> sums = product.sums.from(row, column);
-    amx::load<0>(sums[0], sums.stride);
-    amx::load<1>(sums[0] + amx::side, sums.stride);
-    amx::load<2>(sums[amx::side], sums.stride);
-    amx::load<3>(sums[amx::side] + amx::side, sums.stride);
+    amx::load_square(sums);
     add_products(product, row, column, 0, product.words);
-    store_square(sums);
+    amx::store_square(sums);
   }
 
   static void multiply_square(const PackedProduct<Word, float>& product, int first_row,
@@ -117,13 +155,10 @@ class AmxEngine {
     for (int first = 0; first < blocks; first += most_blocks) {
       const int end = std::min(first + most_blocks, blocks);
       for (int block = first; block < end; ++block) {
-        amx::clear<0>();
-        amx::clear<1>();
-        amx::clear<2>();
-        amx::clear<3>();
+        amx::clear_square();
         add_products(product, first_row, column, block * block_words,
                      std::min((block + 1) * block_words, product.words));
-        store_square({squares[block - first].data(), panel_columns});
+        amx::store_square<Word>({squares[block - first].data(), panel_columns});
       }
       for (int block = first; block < end; ++block) {
         add_square(product, squares[block - first].data(), block, first_row, column);
@@ -153,23 +188,7 @@ class AmxEngine {
                                       int first_word, int end_word) {
     const Rows<const Word> a{product.a + row * packed_stride<Word>, packed_stride<Word>};
     const Rows<const Word> b{product.b + column * product.b_words, panel_columns};
-    for (int word = first_word; word < end_word; word += word_step) {
-      amx::load<4>(a[0] + word, a.stride);
-      amx::load_once<6>(b[word], b.stride);
-      amx::multiply_add<Word, 0, 4, 6>();
-      amx::load_once<7>(b[word] + amx::side, b.stride);
-      amx::multiply_add<Word, 1, 4, 7>();
-      amx::load<5>(a[amx::side] + word, a.stride);
-      amx::multiply_add<Word, 2, 5, 6>();
-      amx::multiply_add<Word, 3, 5, 7>();
-    }
-  }
-
-  HWY_INLINE static void store_square(Rows<Word> to) {
-    amx::store<0>(to[0], to.stride);
-    amx::store<1>(to[0] + amx::side, to.stride);
-    amx::store<2>(to[amx::side], to.stride);
-    amx::store<3>(to[amx::side] + amx::side, to.stride);
+    amx::add_to_square(a.from(0, first_word), b.from(first_word), end_word - first_word);
   }
 };
 

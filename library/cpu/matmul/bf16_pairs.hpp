@@ -37,6 +37,15 @@ struct Bf16Pairs {
                        hn::Or(hn::ShiftRight<16>(hn::BitCast(bits, even)), hn::BitCast(bits, odd)));
   }
 
+  /// To nearest even. Subnormals become 0.
+  HWY_INLINE static Floats round(Floats low, Floats high) {
+    decltype(low.raw) pairs;
+    asm("vcvtne2ps2bf16 %[low], %[high], %[pairs]"
+        : [pairs] "=v"(pairs)
+        : [low] "v"(low.raw), [high] "v"(high.raw));
+    return Floats{pairs};
+  }
+
  private:
   template <class T>
   HWY_INLINE static std::array<Floats, 2> widen(const T* from) {

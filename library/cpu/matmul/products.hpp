@@ -49,8 +49,15 @@ HWY_INLINE void store_grid(const VectorGrid<rows, columns>& grid, Rows<float> to
   }
 }
 
+struct FusedMultiplyAdd {
+  HWY_INLINE static Floats multiply_add(Floats a, Floats b, Floats sum) {
+    return hn::MulAdd(a, b, sum);
+  }
+};
+
 /// `left` [rows, depth] times `right` [depth, vectors * lanes], less `pair_factor`.
-template <int rows, int vectors, class LeftRows, class RightRows>
+template <int rows, int vectors, class Arithmetic = FusedMultiplyAdd, class LeftRows,
+          class RightRows>
 HWY_INLINE VectorGrid<rows, vectors> multiply(LeftRows left, RightRows right, int depth) {
   auto sums = zero_grid<rows, vectors>();
 #pragma GCC unroll 2
@@ -62,7 +69,8 @@ HWY_INLINE VectorGrid<rows, vectors> multiply(LeftRows left, RightRows right, in
     QK_UNROLL for (int row = 0; row < rows; ++row) {
       const Floats factor = hn::Set(FloatTag(), left[row][step]);
       QK_UNROLL for (int vector = 0; vector < vectors; ++vector) {
-        sums[row][vector] = hn::MulAdd(factor, pairs[vector / 2][vector % 2], sums[row][vector]);
+        sums[row][vector] =
+            Arithmetic::multiply_add(factor, pairs[vector / 2][vector % 2], sums[row][vector]);
       }
     }
   }
