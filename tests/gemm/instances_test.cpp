@@ -471,7 +471,7 @@ TEST_P(GemmTile, GroupsAlongKInEveryForm) {
     }
   }
   if (subject.a_type != DType::fp64) {
-    problems.push_back({.m = 9,
+    problems.push_back({.m = 17,
                         .n = 64,
                         .k = 256,
                         .k_offsets = {0, 128, 256},

@@ -8,6 +8,7 @@ PROBLEMS = [
     ("e4m3", "e4m3", "pertensor", "--bias --fast-accumulate"),
     ("e4m3", "e5m2", "rowwise", "--accumulate --batch-invariant"),
     ("e4m3", "e4m3", "blockscale", "--groups 5 --offsets"),
+    ("e4m3", "e4m3", "blockscale", "--groups 3 --k-offsets"),
     ("e4m3", "e4m3", "blockscale", "--row-major-scales --groups 3 --counts"),
     ("e4m3", "e4m3", "blockscale", "--scale-block 32 --scale-type bf16"),
     ("int8", "int8", "rowwise", "--scale-type fp16"),

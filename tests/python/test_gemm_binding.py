@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import pytest
@@ -148,6 +149,17 @@ def test_rows_in_no_group_are_zero_or_kept(device, poisoned):
     assert torch.equal(qk.gemm(a, b, group_offsets=offsets.long()), want)
     want[0] = want[7:] = 5
     assert torch.equal(qk.gemm(a, b, group_offsets=offsets, out=torch.full_like(want, 5)), want)
+
+
+def test_groups_along_k_give_the_experts_weight_gradient(device, poisoned):
+    gradient = torch.randint(-3, 4, (70, 24), device=device).bfloat16()
+    x = torch.randint(-3, 4, (70, 40), device=device).bfloat16()
+    offsets = [2, 2, 35, 69]
+    want = [gradient[i:j].double().mT @ x[i:j].double() for i, j in itertools.pairwise(offsets)]
+    got = qk.gemm(
+        gradient.mT, x.mT, k_offsets=torch.tensor(offsets, device=device), out_dtype="fp32"
+    )
+    assert torch.equal(got.double(), torch.stack(want))
 
 
 def test_batches_and_row_counts(device, poisoned):

@@ -14,14 +14,13 @@ from quantkernels._core.quantized import Quantized
 from quantkernels.huggingface._device_maps import carry_hook
 from quantkernels.huggingface._state_dicts import expect_plain_experts
 from quantkernels.nn._experts import Experts
-from quantkernels.nn._gates import recognize_gate
 from quantkernels.nn._projection import Projection
 from quantkernels.nn._recipe import Recipe
+from quantkernels.nn._stacked import EXPERT_WEIGHTS, gating_of
 
 LINEAR_TYPES = (torch.nn.Linear, Conv1D)
 # An attribute of our linear layers.
 WAS_CONV1D = "was_conv1d"
-EXPERT_WEIGHTS = ("gate_up_proj", "down_proj")
 
 
 class Weight(NamedTuple):
@@ -94,18 +93,8 @@ class Layer:
 def as_layer(module: Module) -> Layer | None:
     if type(module) in LINEAR_TYPES:
         return Layer(module, isinstance(module, Conv1D))
-    # transformers' experts interface sets these attributes.
-    apply_gate = getattr(module, "_apply_gate", None)
-    if apply_gate is None or not getattr(module, "has_gate", False):
-        return None
-    biases = [f"{name}_bias" for name in EXPERT_WEIGHTS if getattr(module, "has_bias", False)]
-    has_more = getattr(module, "has_post_expert_norm", False) or [*module.buffers()]
-    if has_more or dict(module.named_parameters()).keys() != {*EXPERT_WEIGHTS, *biases}:
-        return None
-    is_transposed = bool(module.is_transposed)
-    width = module.get_parameter("gate_up_proj").shape[-1 if is_transposed else -2]
-    gating = recognize_gate(apply_gate, width)
-    return None if gating is None else Layer(module, is_transposed, gating)
+    gating = gating_of(module)
+    return None if gating is None else Layer(module, bool(module.is_transposed), gating)
 
 
 def _has_weights(experts: Module) -> bool:

@@ -6,8 +6,11 @@ import torch
 from torch.nn import Module
 
 from quantkernels._core.arguments import DType
+from quantkernels.nn._fp8_experts import FP8Experts
 from quantkernels.nn._fp8_linear import FP8Linear
+from quantkernels.nn._fp8_products import FP8Layer
 from quantkernels.nn._skipping import find_skipped
+from quantkernels.nn._stacked import gating_of
 
 
 def convert_to_fp8(
@@ -17,8 +20,9 @@ def convert_to_fp8(
     dtype: DType = "e4m3",
     skip: str | Iterable[str] | None = None,
 ) -> list[str]:
-    """Replaces the model's `torch.nn.Linear` layers with `FP8Linear`, and returns their names.
+    """Replaces the model's linear layers and stacked experts, and returns their names.
 
+    A `torch.nn.Linear` becomes an `FP8Linear`, and transformers' experts become `FP8Experts`.
     The layers share their parameters with the old ones, so an optimiser or a tie stays valid.
     Convert before FSDP or torch.compile. A refused model is left unchanged.
 
@@ -32,7 +36,7 @@ def convert_to_fp8(
     chosen = {
         name: module
         for name, module in model.named_modules(remove_duplicate=False)
-        if name and type(module) is torch.nn.Linear and module not in skipped
+        if name and module not in skipped and (type(module) is torch.nn.Linear or gating_of(module))
     }
     if not chosen:
         raise ValueError("convert_to_fp8: the model holds no torch.nn.Linear that is not skipped")
@@ -40,9 +44,7 @@ def convert_to_fp8(
         if layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer):
             raise ValueError(f"convert_to_fp8: {name} has a hook, which would be lost; skip it")
     replacements = {
-        layer: FP8Linear(layer.weight, layer.bias, scaling=scaling, dtype=dtype).train(
-            layer.training
-        )
+        layer: _replacement(layer, scaling, dtype).train(layer.training)
         for layer in chosen.values()
     }
     for name, layer in chosen.items():
@@ -50,8 +52,23 @@ def convert_to_fp8(
     return list(chosen)
 
 
+def _replacement(layer: Module, scaling: str, dtype: DType) -> FP8Layer:
+    gating = gating_of(layer)
+    if gating is None:
+        assert isinstance(layer, torch.nn.Linear)
+        return FP8Linear(layer.weight, layer.bias, scaling=scaling, dtype=dtype)
+    return FP8Experts(
+        **dict(layer.named_parameters()),
+        activation=gating[0],
+        gate=gating[1],
+        transposed=bool(layer.is_transposed),
+        scaling=scaling,
+        dtype=dtype,
+    )
+
+
 def update_fp8_scales(model: Module) -> None:
     """Ends a step for the layers with delayed scaling. Call it after the optimiser's step."""
     for module in model.modules():
-        if isinstance(module, FP8Linear):
+        if isinstance(module, FP8Layer):
             module.update_scales()

@@ -7,6 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+ACTIVATIONS = ("silu", "gelu", "gelu_tanh", "clamped_swiglu")
+GATES = ("first", "interleaved")
+
 
 def apply_gate(sums: Tensor, activation: str, gate: str) -> Tensor:
     gates, up = sums.chunk(2, -1) if gate == "first" else (sums[:, ::2], sums[:, 1::2])
@@ -24,9 +27,7 @@ def recognize_gate(function: Callable[[Tensor], Tensor], width: int) -> tuple[st
     x = torch.randn(8, width, generator=generator, dtype=torch.float32, device="cpu")
     x[4:] *= 100  # Rows large enough for any clamp to matter.
     y = function(x.clone())
-    for gating in product(
-        ("silu", "gelu", "gelu_tanh", "clamped_swiglu"), ("first", "interleaved")
-    ):
+    for gating in product(ACTIVATIONS, GATES):
         if torch.allclose(y, apply_gate(x, *gating), 1e-5, 1e-5):
             return gating
     return None

@@ -44,6 +44,25 @@ def test_a_model_in_fp8_has_nearly_the_same_gradient(device, scaling):
     assert 0.01 < relative_error(gradient_of(model, inputs), want) < 0.25
 
 
+@pytest.mark.parametrize("kind", MOE)
+def test_experts_train_in_fp8(device, kind):
+    # Every expert is chosen, so that rounding changes no routing.
+    model = tiny(kind, device, **({} if kind == "gpt_oss" else {"num_experts_per_tok": 4}))
+    inputs, parameters = batch(None, 40), dict(model.named_parameters())
+    of_experts = [each for name, each in parameters.items() if ".experts." in name]
+
+    def gradient():
+        return torch.autograd.grad(loss_of(model, inputs), of_experts)
+
+    want = gradient()
+    names = qk.nn.convert_to_fp8(model, scaling="block", skip="self_attn")
+    assert sum(type(model.get_submodule(name)) is qk.nn.FP8Experts for name in names) == 2
+    assert all(parameters.pop(name) is each for name, each in model.named_parameters())
+    assert not parameters
+    for one, other in zip(gradient(), want, strict=True):
+        assert 0.005 < relative_error(one, other.double()) < 0.25
+
+
 @pytest.mark.parametrize("kind", ["llama", "gpt2", *MOE])
 @pytest.mark.parametrize("options", [{}, {"weight_only": True}], ids=str)
 def test_frozen_int8_layers_pass_the_gradient_on(device, kind, options):

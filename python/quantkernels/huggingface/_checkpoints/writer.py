@@ -13,11 +13,12 @@ from quantkernels import nn
 from quantkernels.huggingface._checkpoints import cache_scales, compressed_writer, native
 from quantkernels.huggingface._checkpoints.names import Names
 from quantkernels.huggingface._checkpoints.stacking import can_split, split
-from quantkernels.huggingface._layers import EXPERT_WEIGHTS, Weight
+from quantkernels.huggingface._layers import Weight
 from quantkernels.huggingface._norms import recognize
 from quantkernels.huggingface._smoothing import Smoothed
 from quantkernels.nn._experts import Experts
 from quantkernels.nn._projection import Projection
+from quantkernels.nn._stacked import EXPERT_WEIGHTS
 
 Tensors: TypeAlias = dict[str, Tensor]
 Group: TypeAlias = tuple[dict[str, Any], list[str]]
