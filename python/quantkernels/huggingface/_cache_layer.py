@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, TypeAlias
 
 import torch
 from torch import Tensor
@@ -11,12 +11,19 @@ from transformers.cache_utils import CacheLayerMixin
 from quantkernels._core.quantized import Quantized
 from quantkernels._formats import STORAGE
 
+# A paged cache's codes and scales, both as int8 [..., kv heads, bytes].
+Bytes: TypeAlias = tuple[Tensor, Tensor]
+
 
 class CacheRecipe(Protocol):
     """How an attention layer quantises its KV cache. Tensors are [batch, tokens, heads, size]."""
 
     format: ClassVar[str]
+    # What a paged cache holds for each token and head, beside its codes.
+    scale_bytes: ClassVar[int]
 
+    def as_operands(self, k: Bytes, v: Bytes) -> tuple[Quantized, Quantized]: ...
+    def append_options(self) -> dict[str, Any]: ...
     def quantize_keys(self, k: Tensor) -> Quantized: ...
     def quantize_values(self, v: Tensor) -> Quantized: ...
     def restore_keys(self, dequantized: Tensor) -> Tensor: ...

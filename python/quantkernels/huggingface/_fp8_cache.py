@@ -1,13 +1,15 @@
 """The e4m3 KV cache, with the static scales that a checkpoint brings."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Module
 
-from quantkernels._core.quantized import Quantized
+from quantkernels._core.quantized import Quantized, assemble
 from quantkernels._ops.quantize_heads import quantize_heads
+from quantkernels.huggingface._cache_layer import Bytes
 from quantkernels.huggingface._kv_cache import quantize_cache_of
 from quantkernels.huggingface._smoothing import PER_TOKEN
 
@@ -17,6 +19,7 @@ class Fp8Cache(Module):
 
     attribute = "fp8_cache"
     format = "e4m3"
+    scale_bytes = 0
     k_scale: Tensor
     v_scale: Tensor
 
@@ -36,6 +39,12 @@ class Fp8Cache(Module):
     def quantize_values(self, v: Tensor) -> Quantized:
         return _with_scales(v, self.v_scale)
 
+    def as_operands(self, k: Bytes, v: Bytes) -> tuple[Quantized, Quantized]:
+        return _with_head_scales(k[0], self.k_scale), _with_head_scales(v[0], self.v_scale)
+
+    def append_options(self) -> dict[str, Any]:
+        return {}
+
     def restore_keys(self, dequantized: Tensor) -> Tensor:
         return dequantized
 
@@ -44,6 +53,12 @@ class Fp8Cache(Module):
 
     def removed_mean(self, options: Mapping[str, object], device: torch.device) -> None:
         return None
+
+
+def _with_head_scales(codes: Tensor, of_heads: Tensor) -> Quantized:
+    shared = codes.dim() - 2
+    scales = of_heads.float().view((1,) * shared + (-1, 1))
+    return assemble(codes.view(torch.float8_e4m3fn), scales, (0,) * shared + (1, 0), "e4m3")
 
 
 def _with_scales(x: Tensor, of_heads: Tensor) -> Quantized:

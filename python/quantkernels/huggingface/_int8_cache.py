@@ -1,11 +1,14 @@
 """The int8 KV cache, whose keys are centred and smoothed."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import Module
 
-from quantkernels._core.quantized import Quantized
+from quantkernels._core.quantized import Quantized, assemble
 from quantkernels._ops.quantize_heads import quantize_heads
+from quantkernels.huggingface._cache_layer import Bytes
 from quantkernels.huggingface._kv_cache import quantize_cache_of
 from quantkernels.huggingface._smoothing import PER_TOKEN, Smoothed
 
@@ -15,6 +18,7 @@ class Int8Cache(Smoothed):
 
     attribute = "int8_cache"
     format = "int8"
+    scale_bytes = 4
 
     def attach(self, layer: Module) -> None:
         super().attach(layer)
@@ -23,6 +27,12 @@ class Int8Cache(Smoothed):
     def quantize_values(self, v: Tensor) -> Quantized:
         return quantize_heads(v, "int8", block=PER_TOKEN)
 
+    def as_operands(self, k: Bytes, v: Bytes) -> tuple[Quantized, Quantized]:
+        return _with_token_scales(*k), _with_token_scales(*v)
+
+    def append_options(self) -> dict[str, Any]:
+        return {"k_mean": self.k_mean.float()[None, None], "smoothing": self.smoothing.float()}
+
     def restore_keys(self, dequantized: Tensor) -> Tensor:
         return dequantized * self.smoothing.to(dequantized) + self.k_mean.to(dequantized)
 
@@ -30,5 +40,9 @@ class Int8Cache(Smoothed):
         if quantizes:
             return self.quantize_queries(q)
         factors = self.smoothing.to(q.device, torch.float32)
-        product: Tensor = q.unflatten(2, (len(factors), -1)) * factors[:, None]
-        return product.flatten(2, 3)
+        product: Tensor = q.unflatten(-2, (len(factors), -1)) * factors[:, None]
+        return product.flatten(-3, -2)
+
+
+def _with_token_scales(codes: Tensor, scales: Tensor) -> Quantized:
+    return assemble(codes, scales.view(torch.float32), PER_TOKEN[-codes.dim() :], "int8")

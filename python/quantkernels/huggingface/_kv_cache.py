@@ -15,10 +15,10 @@ from transformers.cache_utils import (
     StaticSlidingWindowLayer,
 )
 
-from quantkernels._core.quantized import assemble
+from quantkernels._core.quantized import Operand, assemble
 from quantkernels._formats import STORAGE
 from quantkernels._ops.attention import attention
-from quantkernels.huggingface._cache_layer import Cached, QuantizedLayer
+from quantkernels.huggingface._cache_layer import Cached, CacheRecipe, QuantizedLayer
 from quantkernels.huggingface._keywords import NAME
 from quantkernels.huggingface._smoothing import PER_TOKEN
 from quantkernels.nn._recipe import HALF_TYPE
@@ -78,9 +78,22 @@ def attend_to_cached(
         )
         for codes, cached in ((k, key), (v, value))
     )
+    return attend_to_codes(recipe, quantizes_q, q, k8, v8, value.dtype, **options)
+
+
+def attend_to_codes(
+    recipe: CacheRecipe,
+    quantizes_q: bool,
+    q: Tensor,
+    k: Operand,
+    v: Operand,
+    out_dtype: torch.dtype,
+    **options: Any,  # noqa: ANN401
+) -> Tensor:
+    """`attention`, over keys and values that the recipe has quantised."""
     queries = recipe.match_queries(q, quantizes_q)
     if isinstance(queries, Tensor):
         queries = queries.to(q.dtype if q.element_size() == 2 else HALF_TYPE)
     mean = recipe.removed_mean(options, q.device)
-    out: Tensor = attention(queries, k8, v8, k_mean=mean, out_dtype=value.dtype, **options)
+    out: Tensor = attention(queries, k, v, k_mean=mean, out_dtype=out_dtype, **options)
     return out

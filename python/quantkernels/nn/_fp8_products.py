@@ -53,6 +53,7 @@ class FP8Layer(torch.nn.Module):
 
     amax_history: Tensor | None
     multipliers: Tensor | None
+    _recipe: _Recipe
 
     def update_scales(self) -> None:
         """Ends a step of delayed scaling. Until the first call, it uses current scaling."""
