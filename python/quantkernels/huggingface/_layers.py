@@ -18,7 +18,6 @@ from quantkernels.nn._projection import Projection
 from quantkernels.nn._recipe import Recipe
 from quantkernels.nn._stacked import EXPERT_WEIGHTS, gating_of
 
-LINEAR_TYPES = (torch.nn.Linear, Conv1D)
 # An attribute of our linear layers.
 WAS_CONV1D = "was_conv1d"
 
@@ -90,8 +89,15 @@ class Layer:
         return weight.mT if self.is_transposed else weight
 
 
+def is_linear(module: Module) -> bool:
+    """A subclass may do anything, but Falcon's only adds the bias in a step of its own."""
+    kind = type(module)
+    is_falcons = kind.__name__ == "FalconLinear" and kind.__module__.startswith("transformers.")
+    return kind in (torch.nn.Linear, Conv1D) or is_falcons
+
+
 def as_layer(module: Module) -> Layer | None:
-    if type(module) in LINEAR_TYPES:
+    if is_linear(module):
         return Layer(module, isinstance(module, Conv1D))
     gating = gating_of(module)
     return None if gating is None else Layer(module, bool(module.is_transposed), gating)

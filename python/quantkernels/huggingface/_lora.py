@@ -10,7 +10,7 @@ from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from quantkernels.huggingface._fusion import refresh_fused_norms
-from quantkernels.huggingface._layers import LINEAR_TYPES, WAS_CONV1D
+from quantkernels.huggingface._layers import WAS_CONV1D
 from quantkernels.huggingface._selection import find_kept
 from quantkernels.huggingface._tensor_parallel import is_sharded
 from quantkernels.nn._linear import Linear
@@ -75,7 +75,7 @@ def _linear_layers(model: PreTrainedModel) -> set[str]:
     return {
         name
         for name, module in model.named_modules()
-        if isinstance(module, (Linear, *LINEAR_TYPES)) and module not in kept
+        if isinstance(module, (Linear, torch.nn.Linear, Conv1D)) and module not in kept
     }
 
 

@@ -11,7 +11,7 @@ from quantkernels._core.arguments import DType, read_flag, read_format
 from quantkernels.huggingface._calibration import Wanted, quantize_attention
 from quantkernels.huggingface._calibration_inputs import Calibration, read_batches
 from quantkernels.huggingface._conversion import convert, try_out
-from quantkernels.huggingface._layers import LINEAR_TYPES, Layer
+from quantkernels.huggingface._layers import Layer, is_linear
 from quantkernels.huggingface._report import Report, make_report
 from quantkernels.huggingface._selection import require_replaceable, select
 from quantkernels.huggingface._state_dicts import expect_quantized_weight
@@ -63,7 +63,7 @@ def quantize_model(
     """
     if hasattr(model, "get_base_model"):
         model = model.get_base_model()  # type: ignore[operator]
-    if not isinstance(model, Module) or type(model) in LINEAR_TYPES:
+    if not isinstance(model, Module) or is_linear(model):
         raise ValueError(
             f"quantize_model: model is of type {type(model).__name__}; use a module that holds "
             "linear layers"
@@ -93,7 +93,7 @@ def quantize_model(
 
     convert(model, selection.layers, partial(_quantized, recipe), selection.norms)
     for module in model.modules():
-        if type(module) in LINEAR_TYPES:
+        if is_linear(module):
             expect_quantized_weight(module, recipe.scale_mode)
     return make_report(model, selection.kept, attention_layers if attention else [])
 

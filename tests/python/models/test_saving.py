@@ -9,12 +9,14 @@ from unittest.mock import DEFAULT, Mock
 
 import checkpoint_writers as writers
 import pytest
+import quantkernels as qk
 import torch
 from quantkernels.nn._recipe import Recipe
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from test_loading import FORMATS
 from tiny_models import batch, huggingface, layer_bytes, logits, quantized, tiny, transformers
+from torch_reference import relative_error
 
 from_pretrained = huggingface.from_pretrained
 
@@ -119,6 +121,15 @@ def test_another_librarys_checkpoint_is_saved_bit_for_bit(name, kind, tmp_path):
     model = from_pretrained(tmp_path, dtype=torch.bfloat16)
     model.save_pretrained(tmp_path / "again")
     assert_same_bits(from_pretrained(tmp_path / "again"), model)
+
+
+def test_falcons_linear_layers_are_quantised_and_saved(tmp_path):
+    model = quantized(tiny("falcon", bias=True), "int8")
+    assert sum(isinstance(each, qk.nn.Linear) for each in model.modules()) == 8
+    inputs = batch(None)
+    assert relative_error(logits(model, inputs), logits(tiny("falcon", bias=True), inputs)) < 0.05
+    model.save_pretrained(tmp_path)
+    assert_same_bits(from_pretrained(tmp_path, attn_implementation="eager"), model)
 
 
 def test_experts_are_saved_under_the_names_that_other_engines_read(tmp_path):
