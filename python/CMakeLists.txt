@@ -1,6 +1,6 @@
 # The extension module. A wheel holds the installed library, headers and CMake package beside it.
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
   RESULT_VARIABLE nanobind_missing OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 if(nanobind_missing)
@@ -14,7 +14,9 @@ set(generated "${QK_GENERATED_DIR}/python")
 configure_file(_configured.py.in "${generated}/_configured.py" @ONLY)
 file(GLOB generated_modules "${generated}/*.py")
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
-nanobind_add_module(qk_python NOMINSIZE NB_SUPPRESS_WARNINGS ${sources} "${generated}/operations.cpp")
+# STABLE_ABI takes effect only in an abi3 wheel, which asks for that component of Python.
+nanobind_add_module(qk_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
+  ${sources} "${generated}/operations.cpp")
 target_include_directories(qk_python PRIVATE native)
 target_link_libraries(qk_python PRIVATE quantkernels)
 target_compile_options(qk_python PRIVATE $<$<CONFIG:Release>:-O2>)

@@ -92,7 +92,7 @@ class Call {
     quantkernels::run(args, context);
   }
 
-  nb::handle next() { return PyTuple_GET_ITEM(slots_.ptr(), taken_++); }
+  nb::handle next() { return PyTuple_GetItem(slots_.ptr(), taken_++); }
   Dims block();
   DType dtype_called(std::string_view name) const;
   Tensor view_of(std::string_view name, nb::handle tensor, Use use, Format format = {});
