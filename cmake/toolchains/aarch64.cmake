@@ -7,5 +7,5 @@ set(CMAKE_CXX_COMPILER aarch64-linux-gnu-g++)
 set(CMAKE_CROSSCOMPILING_EMULATOR qemu-aarch64 -L /usr/aarch64-linux-gnu)
 
 # The library needs only the headers of Highway and fmt, so the host's packages serve.
-# qk-tests also links GoogleTest: build that with this file, and name it with GTest_DIR.
+# qk-tests also links GoogleTest, which scripts/test-neon builds with this file.
 list(APPEND CMAKE_PREFIX_PATH "/usr/lib/${CMAKE_HOST_SYSTEM_PROCESSOR}-linux-gnu/cmake")
