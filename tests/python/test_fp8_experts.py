@@ -19,7 +19,8 @@ def draw(device, scaling, **options):
     choices = torch.tensor([0, 0, 0, 1, 2, 4, -1, EXPERTS], device=device)
     ids = choices[torch.randint(len(choices), (TOKENS, 2))]
     x, gradient = torch.randn(2, TOKENS, HIDDEN, device=device)
-    inputs = x, ids, torch.rand(TOKENS, 2, device=device), gradient * 1e-6
+    weights = torch.rand(TOKENS, 2, device=device).masked_fill(ids == -1, torch.nan)
+    inputs = x, ids, weights, gradient * 1e-6
     return qk.nn.FP8Experts(*tensors, scaling=scaling, **options), inputs
 
 
@@ -108,3 +109,5 @@ def test_wrong_shapes_and_words_are_named():
         qk.nn.FP8Experts(gate_up, down)(torch.ones(3, 5), ids, torch.ones(3, 2))
     with pytest.raises(ValueError, match=r"use \[3, top k\]"):
         qk.nn.FP8Experts(gate_up, down)(torch.ones(3, 4), ids, torch.ones(3, 1))
+    with pytest.raises(ValueError, match=r"the ids are torch\.float32"):
+        qk.nn.FP8Experts(gate_up, down)(torch.ones(3, 4), torch.ones(3, 2), ids)

@@ -34,6 +34,10 @@ def paged_attention(model: PreTrainedModel) -> Iterator[None]:
             f"paged_attention: transformers is {transformers.__version__}, whose paged cache is of "
             "an older design; run: pip install 'transformers>=5.27'"
         )
+    if hasattr(model, "get_base_model"):  # PEFT's wrapper passes `generate_batch` on to it.
+        model = model.get_base_model()
+    if model.config._attn_implementation == _PAGED_NAME:
+        raise RuntimeError("paged_attention: the model is within that context already")
     if not model._supports_attention_backend:
         raise NotImplementedError(
             f"paged_attention: {type(model).__name__} does not use transformers' attention "
@@ -46,6 +50,12 @@ def paged_attention(model: PreTrainedModel) -> Iterator[None]:
         for part in layer.children()
         if isinstance(part, (Int8Cache, Fp8Cache))
     }
+    layers = model.config.get_text_config().num_hidden_layers
+    if 0 < len(recipes) < layers:
+        raise NotImplementedError(
+            f"paged_attention: layer {min(set(range(layers)) - recipes.keys())} has no 8-bit KV "
+            "cache, but others do, and all share pages; quantise without skipping its attention"
+        )
 
     def stand_in(_: Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:  # noqa: ANN401
         if not isinstance(
@@ -90,9 +100,12 @@ def _attend(
     )
     if options.get("position_bias") is not None or options.get("indices") is not None:
         raise refusal("the model adds a bias to the logits, which paged_attention does not take")
-    q = query.transpose(1, 2)
+    if not getattr(module, "is_causal", True):
+        raise refusal("the layer is not causal, as continuous batching needs")
+    q, window = query.transpose(1, 2), options.get("sliding_window")
     keywords: dict[str, Any] = {
         "causal": True,
+        "window": (window - 1, 0) if window else None,
         "softmax_scale": scaling,
         "softcap": options.get("softcap"),
         "sinks": read_sinks(options, heads=q.shape[2]),

@@ -6,7 +6,7 @@ values, or their 8-bit codes and then any scales.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -17,6 +17,10 @@ from quantkernels.huggingface._cache_layer import CacheRecipe
 
 # The fastest kernels need rows that begin at multiples of this.
 _ROW_ALIGNMENT = 16
+_COMPUTES_WITH_CACHE = (
+    "paged_attention: the model computes with its cached keys or values, which stay in their "
+    "pages here; call generate_batch outside the context"
+)
 
 
 @dataclass(frozen=True)
@@ -27,9 +31,13 @@ class Paged:
     recipe: CacheRecipe | None
     keywords: Mapping[str, Any]
 
-    def to(self, _: torch.device) -> "Paged":
-        """For a later layer that shares them, as in Gemma 4. The cache has one device."""
-        return self
+    def __getattr__(self, name: str) -> NoReturn:
+        """A model that treats this as a tensor gets the cause."""
+        raise AttributeError(_COMPUTES_WITH_CACHE)
+
+    @classmethod
+    def __torch_function__(cls, *_: object, **__: object) -> NoReturn:
+        raise NotImplementedError(_COMPUTES_WITH_CACHE)
 
 
 class PagedCache:

@@ -9,6 +9,7 @@ from transformers.pytorch_utils import Conv1D
 from quantkernels._core.arguments import REAL_TYPES
 from quantkernels.huggingface._layers import Layer, as_layer
 from quantkernels.huggingface._norms import Formula, recognize
+from quantkernels.nn._fp8_products import FP8Layer
 from quantkernels.nn._projection import Projection
 from quantkernels.nn._recipe import Recipe
 
@@ -33,6 +34,10 @@ class Selection:
 def select(model: Module, skipped: set[Module], recipe: Recipe) -> Selection:
     if any(isinstance(module, Projection) for module in model.modules()):
         raise ValueError("quantize_model: model is quantised already; load it again")
+    if any(isinstance(module, FP8Layer) for module in model.modules()):
+        raise ValueError(
+            "quantize_model: model has layers that train in FP8; save and load it first"
+        )
     selection = Selection(kept=find_kept(model) | dict.fromkeys(skipped, "skipped"))
     for module in model.modules():
         if module in selection.kept or module is model:

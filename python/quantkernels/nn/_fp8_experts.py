@@ -42,7 +42,7 @@ class FP8Experts(FP8Layer):
         scaling: str = "row",
         dtype: DType = "e4m3",
     ) -> None:
-        super().__init__()
+        torch.nn.Module.__init__(self)
         self.activation = _read_choice("activation", activation, ACTIVATIONS)
         self.gate = _read_choice("gate", gate, GATES)
         self.transposed = transposed
@@ -77,10 +77,17 @@ class FP8Experts(FP8Layer):
                 f"FP8Experts: the ids have shape {list(ids.shape)}, and their weights "
                 f"{list(top_k_weights.shape)}; use [{len(x)}, top k] for both"
             )
+        if ids.dtype not in (torch.int32, torch.int64):
+            raise ValueError(
+                f"FP8Experts: the ids are {ids.dtype}; use int32 or int64, then weights"
+            )
+        is_expert = (ids >= 0) & (ids < self.num_experts)
         # The weight gradient sums over rows. Its groups must begin at a block of scales, and are
         # fastest in whole 16-byte vectors.
         step = 128 if self._recipe.scaling == "block" else 16
-        places, offsets, count = _padded_rows(ids, self.num_experts, step)
+        places, offsets, count = _padded_rows(
+            ids.where(is_expert, self.num_experts), self.num_experts, step
+        )
         rows = x.new_zeros(count, self.hidden_size).index_put((places,), x[:, None])
         sums = self._multiply(
             rows, self._upright(self.gate_up_proj), self.gate_up_proj_bias, offsets, product=0
@@ -89,7 +96,7 @@ class FP8Experts(FP8Layer):
         results = self._multiply(
             inner, self._upright(self.down_proj), self.down_proj_bias, offsets, product=1
         )
-        return (results[places] * top_k_weights[..., None]).sum(1).to(x.dtype)
+        return (results[places] * top_k_weights.where(is_expert, 0)[..., None]).sum(1).to(x.dtype)
 
     def extra_repr(self) -> str:
         gating = f"activation={self.activation}, gate={self.gate}"
@@ -121,13 +128,13 @@ def _check_projection(name: str, weight: Tensor, bias: Tensor | None, transposed
 def _padded_rows(ids: Tensor, experts: int, step: int) -> tuple[Tensor, Tensor, int]:
     """Sorts the choices by expert, and pads each expert's rows to a multiple of `step`.
 
+    The id `experts` is no expert's, and its rows come last.
+
     Returns:
         Each choice's row, the experts' offsets, and a count of rows that serves any routing.
     """
     choices = ids.flatten().long()
-    sorted_ids, order = choices.where((choices >= 0) & (choices < experts), experts).sort(
-        stable=True
-    )
+    sorted_ids, order = choices.sort(stable=True)
     starts = torch.searchsorted(sorted_ids, torch.arange(experts + 1, device=ids.device))
     padding = torch.nn.functional.pad((-starts.diff() % step).cumsum(0), (1, 0))
     rows = torch.arange(len(choices), device=ids.device) + padding[sorted_ids]

@@ -1,6 +1,7 @@
 """Moving a whole model's training to FP8."""
 
 from collections.abc import Iterable
+from functools import cache
 
 import torch
 from torch.nn import Module
@@ -39,7 +40,10 @@ def convert_to_fp8(
         if name and module not in skipped and (type(module) is torch.nn.Linear or gating_of(module))
     }
     if not chosen:
-        raise ValueError("convert_to_fp8: the model holds no torch.nn.Linear that is not skipped")
+        raise ValueError(
+            "convert_to_fp8: the model holds no torch.nn.Linear that is not skipped; subclasses "
+            "of it are not swapped"
+        )
     for name, layer in chosen.items():
         if layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer):
             raise ValueError(f"convert_to_fp8: {name} has a hook, which would be lost; skip it")
@@ -57,7 +61,7 @@ def _replacement(layer: Module, scaling: str, dtype: DType) -> FP8Layer:
     if gating is None:
         assert isinstance(layer, torch.nn.Linear)
         return FP8Linear(layer.weight, layer.bias, scaling=scaling, dtype=dtype)
-    return FP8Experts(
+    return _experts_like(type(layer))(
         **dict(layer.named_parameters()),
         activation=gating[0],
         gate=gating[1],
@@ -65,6 +69,12 @@ def _replacement(layer: Module, scaling: str, dtype: DType) -> FP8Layer:
         scaling=scaling,
         dtype=dtype,
     )
+
+
+@cache
+def _experts_like(original: type[Module]) -> type[FP8Experts]:
+    """transformers initialises a module by its class, as after `to_empty`."""
+    return type(f"FP8{original.__name__}", (FP8Experts, original), {})
 
 
 def update_fp8_scales(model: Module) -> None:

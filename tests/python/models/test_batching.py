@@ -4,7 +4,7 @@ import pytest
 import torch
 from test_fp8_cache import LAYOUTS, write
 from test_int8_cache import cache_alone
-from tiny_models import huggingface, quantized, tiny, transformers
+from tiny_models import LLAMA, huggingface, quantized, tiny, transformers
 
 pytest.importorskip("transformers", minversion="5.27")
 
@@ -43,6 +43,14 @@ def worst_difference(model, alone):
     return max(differences)
 
 
+def cache_bytes(model):
+    with (
+        huggingface.paged_attention(model),
+        model.continuous_batching_context_manager(**settings()) as manager,
+    ):
+        return manager.batch_processor.cache.cache_tensor.nbytes
+
+
 MLA = {
     "num_key_value_heads": 4,
     "first_k_dense_replace": 2,
@@ -75,6 +83,15 @@ def test_an_int8_cache_is_that_of_generate(kind, device):
     assert 1e-3 < worst_difference(model, original) < 0.1
 
 
+def test_a_model_with_a_lora_keeps_its_window_and_its_int8_cache(device):
+    peft = pytest.importorskip("peft")
+    adapter = peft.LoraConfig(target_modules=["o_proj"], init_lora_weights=False)
+    base = quantized(tiny("mistral", device), "int8", weight_only=True, kv_cache="int8")
+    model = huggingface.add_lora(base, adapter).eval()
+    assert worst_difference(model, model) < 2e-2
+    assert cache_bytes(model) < 0.4 * cache_bytes(tiny("mistral", device))
+
+
 def test_an_e4m3_cache_is_that_of_generate(tmp_path, device):
     folder = write(tmp_path, LAYOUTS["per head"])
     model = huggingface.from_pretrained(folder, kv_cache="e4m3", device_map=device)
@@ -83,15 +100,8 @@ def test_an_e4m3_cache_is_that_of_generate(tmp_path, device):
 
 
 def test_an_int8_cache_takes_about_half_the_memory(device):
-    def page_bytes(model):
-        with (
-            huggingface.paged_attention(model),
-            model.continuous_batching_context_manager(**settings()) as manager,
-        ):
-            return manager.batch_processor.cache.cache_tensor.nbytes
-
     model = tiny("llama", device, head_dim=128, num_key_value_heads=4).bfloat16()
-    assert page_bytes(quantized(model, "int8", kv_cache="int8")) / page_bytes(model) == 132 / 256
+    assert cache_bytes(quantized(model, "int8", kv_cache="int8")) / cache_bytes(model) == 132 / 256
 
 
 def test_other_calls_within_the_context_are_refused():
@@ -100,3 +110,15 @@ def test_other_calls_within_the_context_are_refused():
         model(torch.ones(1, 3, dtype=torch.int64))
     with pytest.raises(NotImplementedError, match="BloomForCausalLM does not use"):
         huggingface.paged_attention(tiny("bloom")).__enter__()
+    with huggingface.paged_attention(model), pytest.raises(RuntimeError, match="already"):
+        huggingface.paged_attention(model).__enter__()
+    with pytest.raises(NotImplementedError, match="layer 1 has no 8-bit KV cache"):
+        huggingface.paged_attention(quantized(model, kv_cache="int8", skip="layers.1")).__enter__()
+
+
+@pytest.mark.parametrize("kind", ["doge", "diffllama"])
+def test_computing_with_the_cache_is_refused_by_name(kind):
+    model = tiny(kind, **LLAMA)
+    with huggingface.paged_attention(model):
+        (result,) = model.generate_batch([[5, 6, 7]], **settings(), warmup=False).values()
+    assert "computes with its cached keys" in result.error

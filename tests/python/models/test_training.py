@@ -3,7 +3,7 @@
 import pytest
 import quantkernels as qk
 import torch
-from tiny_models import MOE, batch, on, pair, quantized, tiny, tolerance
+from tiny_models import MOE, batch, on, pair, quantized, tiny, tolerance, transformers
 from torch_reference import relative_error
 
 
@@ -56,11 +56,25 @@ def test_experts_train_in_fp8(device, kind):
 
     want = gradient()
     names = qk.nn.convert_to_fp8(model, scaling="block", skip="self_attn")
-    assert sum(type(model.get_submodule(name)) is qk.nn.FP8Experts for name in names) == 2
+    assert sum(isinstance(model.get_submodule(name), qk.nn.FP8Experts) for name in names) == 2
     assert all(parameters.pop(name) is each for name, each in model.named_parameters())
     assert not parameters
     for one, other in zip(gradient(), want, strict=True):
         assert 0.005 < relative_error(one, other.double()) < 0.25
+
+
+@pytest.mark.parametrize("kind", MOE)
+def test_a_model_converted_on_meta_can_be_initialised(kind):
+    config = tiny(kind).config
+    with torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(config)
+    qk.nn.convert_to_fp8(model, scaling="delayed")
+    for parameter in model.to_empty(device="cpu").parameters():
+        parameter.data.fill_(torch.nan)
+    model.init_weights()
+    assert gradient_of(model, batch(None)).isfinite().all()
+    with pytest.raises(ValueError, match="train in FP8; save and load"):
+        quantized(model)
 
 
 @pytest.mark.parametrize("kind", ["llama", "gpt2", *MOE])
