@@ -37,6 +37,7 @@ class TileSchedule {
 
   QK_HOST_DEVICE std::int64_t blocks() const { return slots_ * column_tiles_ * splits_; }
 
+  template <bool takes_k_offsets = false>
   QK_DEVICE WorkTile tile(const GemmProblem& problem, std::int64_t launched) const {
     const std::int64_t block = has_chiplets ? in_chiplet_order(launched, blocks()) : launched;
     // Blocks that run together cover a few rows of tiles, and find most of a and b in L2.
@@ -52,7 +53,8 @@ class TileSchedule {
     const int skipped = row_tile >= 0 && row_tile < row_tiles_ ? row_tile * tile_rows : rows.size();
     const int split = across % splits_;
     const int first_column = across / splits_ * tile_columns;
-    const int k = split * k_per_split_;
+    const IndexRange summed = takes_k_offsets ? problem.k_of(group) : IndexRange{0, problem.k};
+    const int k = summed.begin + split * k_per_split_;
     return {.group = group,
             .split = split,
             .first_row = rows.begin + skipped,
@@ -60,7 +62,7 @@ class TileSchedule {
             .first_column = first_column,
             .columns = at_most(problem.n - first_column, tile_columns),
             .k_begin = k,
-            .k_end = k + at_most(problem.k - k, k_per_split_)};
+            .k_end = k + at_most(summed.end - k, k_per_split_)};
   }
 
  private:

@@ -78,13 +78,9 @@ __global__ void __launch_bounds__(Shape::threads, Shape::least_occupancy)
     gemm_kernel(const Parameters<typename Shape::Schedule> parameters) {
   const GemmProblem& problem = parameters.problem;
   pdl_release_and_wait();
-  WorkTile tile = parameters.schedule.tile(problem, parameters.first_block + block_index());
+  const WorkTile tile = parameters.schedule.template tile</*takes_k_offsets=*/true>(
+      problem, parameters.first_block + block_index());
   if (tile.rows <= 0) return;
-  if (problem.has_k_offsets) {
-    const IndexRange k = problem.k_of(tile.group);
-    tile.k_begin = k.begin;
-    tile.k_end = k.end;
-  }
 
   BlockInputs<Shape> inputs(problem, tile);
   WaveAccumulator<Shape> acc;
