@@ -28,6 +28,7 @@ WITHOUT_A_FLAG = {
     "left_padding",
     "scale_rounding",
     "tensor_scale_given",
+    "k_offsets",
 }
 
 every_operation = pytest.mark.parametrize("operation", OPERATIONS, ids=lambda each: each.name)
