@@ -26,8 +26,12 @@ def test_types_and_scales(device, mode):
     q, k, v = operands(mode, device)
     out = qk.attention(q, k, v, out_dtype="fp32")
     assert out.dtype == torch.float32 and out.device == device
-    assert relative_error(out, reference.attention(q, k, v)[0]) < bound
-    assert_identical(qk.attention(q, k, v), out.to(default_type))
+    want, narrow = reference.attention(q, k, v)[0], qk.attention(q, k, v)
+    assert relative_error(out, want) < bound
+    if device.type == "cpu" and default_type == torch.bfloat16:  # It may multiply in bf16 then.
+        assert narrow.dtype == default_type and relative_error(narrow, want) < 3e-3
+    else:
+        assert_identical(narrow, out.to(default_type))
 
 
 def test_fp32(device):
