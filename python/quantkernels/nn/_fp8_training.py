@@ -61,7 +61,8 @@ def _replacement(layer: Module, scaling: str, dtype: DType) -> FP8Layer:
     if gating is None:
         assert isinstance(layer, torch.nn.Linear)
         return FP8Linear(layer.weight, layer.bias, scaling=scaling, dtype=dtype)
-    return _experts_like(type(layer))(
+    original: type = type(layer)
+    return _experts_like(original)(
         **dict(layer.named_parameters()),
         activation=gating[0],
         gate=gating[1],
@@ -72,7 +73,7 @@ def _replacement(layer: Module, scaling: str, dtype: DType) -> FP8Layer:
 
 
 @cache
-def _experts_like(original: type[Module]) -> type[FP8Experts]:
+def _experts_like(original: type) -> type[FP8Experts]:
     """transformers initialises a module by its class, as after `to_empty`."""
     return type(f"FP8{original.__name__}", (FP8Experts, original), {})
 
