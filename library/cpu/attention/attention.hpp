@@ -154,7 +154,7 @@ void run_attention(const Call& call, const Schedule& schedule, int threads) {
   Arena worker_size;
   Arena partials_size;
   BlockTotals(problem, call.block_rows, worker_size);
-  Worker<PackedTile<Products>>(call, schedule.task(0), worker_size);
+  const Worker<PackedTile<Products>> measured(call, schedule.task(0), worker_size);
   BlockTotals(problem, schedule.partial_rows(), partials_size);
   const Scratch for_workers(worker_count(schedule.tasks(), threads), worker_size.used());
   const Scratch for_partials(1, partials_size.used());
