@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from quantkernels._core.arguments import REAL_TYPES, DType, read_word
+from quantkernels._core.arguments import REAL_TYPES, DType, read_choice
 from quantkernels._core.quantized import require_tensor
 from quantkernels.nn._fp8_products import FP8Layer, as_parameter
 from quantkernels.nn._gates import ACTIVATIONS, GATES, apply_gate
@@ -43,8 +43,10 @@ class FP8Experts(FP8Layer):
         dtype: DType = "e4m3",
     ) -> None:
         torch.nn.Module.__init__(self)
-        self.activation = _read_choice("activation", activation, ACTIVATIONS)
-        self.gate = _read_choice("gate", gate, GATES)
+        self.activation = ACTIVATIONS[
+            read_choice("FP8Experts: activation", activation, ACTIVATIONS)
+        ]
+        self.gate = GATES[read_choice("FP8Experts: gate", gate, GATES)]
         self.transposed = transposed
         for name, weight, bias in (
             ("gate_up_proj", gate_up_proj, gate_up_proj_bias),
@@ -104,13 +106,6 @@ class FP8Experts(FP8Layer):
 
     def _upright(self, weight: Tensor) -> Tensor:
         return weight.mT if self.transposed else weight
-
-
-def _read_choice(name: str, given: str, choices: tuple[str, ...]) -> str:
-    word = read_word(f"FP8Experts: {name}", given)
-    if word is None or word not in choices:
-        raise ValueError(f"FP8Experts: {name} is {given!r}; use one of {', '.join(choices)}")
-    return word
 
 
 def _check_projection(name: str, weight: Tensor, bias: Tensor | None, transposed: bool) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from quantkernels._core.arguments import DType, read_format, read_word
+from quantkernels._core.arguments import DType, read_choice, read_format
 from quantkernels._core.gradients import apply
 from quantkernels._core.quantized import Quantized, assemble
 from quantkernels._ops.delayed_scaling import quant_max_with_transpose, update_multipliers
@@ -22,6 +22,7 @@ _BLOCKS = {
     "row": ((1, 0), (1, 0), (1, 0)),
     "block": ((1, 128), (128, 128), (1, 128)),
 }
+_SCALINGS = tuple(_BLOCKS)
 _WIDE_RANGE = {"e4m3": "e5m2", "e4m3fnuz": "e5m2fnuz"}
 
 
@@ -73,9 +74,7 @@ class FP8Layer(torch.nn.Module):
 
     def _set_recipe(self, scaling: str, dtype: DType, products: int) -> None:
         name = type(self).__name__
-        mode = read_word(f"{name}: scaling", scaling)
-        if mode is None or mode not in _BLOCKS:
-            raise ValueError(f"{name}: scaling is {scaling!r}; use one of {', '.join(_BLOCKS)}")
+        mode = _SCALINGS[read_choice(f"{name}: scaling", scaling, _SCALINGS)]
         self._recipe = _Recipe(mode, read_format(f"{name}: dtype", dtype, _WIDE_RANGE))
         self._products = products
         self._forget_scales(next(self.parameters()).device)
