@@ -37,6 +37,8 @@ class Kernel:
     matrix_products: Callable[["Instance"], Iterable[Product]] | None = None
     """The matrix instructions that an instance issues, asked once `rules` hold. The instance is
     legal only if its target has them all, and the capability query reports them as used."""
+    products_by_pass: Callable[["Instance"], Iterable[Iterable[Product]]] | None = None
+    """How those are divided, where an instance launches several kernels that issue some."""
     derived: Callable[["Instance"], Mapping[str, object]] = lambda _: {}
     """What the generator decides for the kernel. In the config struct, an integer becomes a
     constant, and anything else a type alias."""
@@ -158,6 +160,13 @@ class Instance:
     def matrix_products(self) -> tuple[Product, ...]:
         declare = self.kernel.matrix_products
         return tuple(declare(self)) if declare else ()
+
+    @property
+    def products_by_pass(self) -> list[set[Product]]:
+        declare = self.kernel.products_by_pass
+        return [
+            set(each) for each in (declare(self) if declare else [self.matrix_products]) if each
+        ]
 
     @property
     def broken_rule(self) -> str | None:

@@ -102,11 +102,14 @@ def manifest(built: Sequence[Instance], units: Mapping[str, str]) -> str:
             "scale_mode": instance.scale_mode.key if instance.scale_mode else None,
             "tile": instance.tile,
             "target": instance.target.name,
-            "instructions": sorted(
-                row.instruction
-                for product in set(instance.matrix_products)
-                if (row := find_combination(instance.target.name, product))
-            ),
+            "instructions": [
+                sorted(
+                    row.instruction
+                    for product in products
+                    if (row := find_combination(instance.target.name, product))
+                )
+                for products in instance.products_by_pass
+            ],
             "unit": units[instance.source],
         }
         for instance in built

@@ -39,7 +39,7 @@ class Unit:
 
     path: Path
     target: Target
-    instructions: set[frozenset[str]] = field(default_factory=set)  # Each instance's
+    instructions: set[frozenset[str]] = field(default_factory=set)  # Each kernel's
     instances: list[str] = field(default_factory=list)
 
 
@@ -56,7 +56,7 @@ def units_of(build: Path) -> list[Unit]:
         name, target = instance["unit"], TARGETS[instance["target"]]
         if target.family != "cpu":
             unit = units.setdefault(name, Unit(objects[name], target))
-            unit.instructions.add(frozenset(instance["instructions"]))
+            unit.instructions.update(map(frozenset, instance["instructions"]))
             unit.instances.append(instance["name"])
     return list(units.values())
 

@@ -21,7 +21,7 @@ def matrix_products(instance: Instance, is_fast: bool = False) -> list[Product]:
     scores, output = [tile["keys"]], [tile["value_size"]]
     if dtype.is_fp8:
         if tile["head_size"] > 128 and not is_fast:
-            scores = [64] if instance.kernel.name == "hopper" else [128, 32]
+            scores.append(64 if instance.kernel.name == "hopper" else 32)
         if tile["value_size"] > 128:
             output = [128, 128] if is_fast else [64] * 4
         output[-1] += 8

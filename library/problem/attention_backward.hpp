@@ -112,6 +112,13 @@ struct AttentionBackwardProblem {
             visible.end < keys.end ? visible.end : keys.end};
   }
 
+  /// Of a kernel that pads the heads to these sizes, and computes P twice.
+  double typical_flops(int head_size, int value_size) const {
+    const TypicalSizes sizes = forward.typical();
+    const double pairs = 1.0 * sizes.batches * forward.heads * sizes.queries * sizes.keys;
+    return (pairs + 1) * (8 * head_size + 6 * value_size);
+  }
+
   InstanceKey key() const { return InstanceKey({forward.input_type}); }
   /// Without queries there are still gradients to clear.
   bool is_empty() const { return forward.kv_heads == 0; }

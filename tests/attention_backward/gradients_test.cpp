@@ -107,6 +107,15 @@ std::int64_t unwritten_rows(const HostTensor& gradient) {
   return count;
 }
 
+/// Of 20 queries among 150 keys of size 32.
+void expect_even_shares(const Backward& call, const HostTensor& grad_v) {
+  for (std::int64_t column = 0; column < 32; ++column) {
+    double sum = 0;
+    for (std::int64_t row = 0; row < 20; ++row) sum += call.given.grad_out.get(row * 32 + column);
+    ASSERT_NEAR(grad_v.get(149 * 32 + column), sum / 150, 1e-3);
+  }
+}
+
 class AttentionBackwardInstance : public InstanceTest {
  protected:
   static int tile(const char* field, int otherwise) {
@@ -115,6 +124,7 @@ class AttentionBackwardInstance : public InstanceTest {
 
   static AttentionCase complete(AttentionCase problem) {
     problem.type = instance().types.at("input");
+    if (instance().kernel == "hopper") problem.out_type = problem.type;
     if (problem.head_size == 0) {
       problem.head_size = tile("head_size", 64);
       problem.value_size = tile("value_size", 64);
@@ -122,11 +132,21 @@ class AttentionBackwardInstance : public InstanceTest {
     return problem;
   }
 
-  static void check(const AttentionCase& given) {
+  /// Only Hopper's kernel may refuse, and then another must take the call.
+  static bool is_left_to_another(const Backward& call) {
+    if (instance().kernel != "hopper" || plan(call.args(), context())) return false;
+    const Plan unpinned = plan(call.args(), {.device = context().device});
+    EXPECT_TRUE(unpinned || unpinned.status == Status::not_built) << unpinned.refusal;
+    return true;
+  }
+
+  /// Returns whether the instance ran.
+  static bool check(const AttentionCase& given) {
     const AttentionCase problem = complete(given);
     SCOPED_TRACE(testing::PrintToString(problem));
     const AttentionInputs inputs = draw_inputs(problem);
     const Backward call(problem, inputs, context().device);
+    if (is_left_to_another(call)) return false;
     const Gradients got = call.gradients(context());
     const reference::Accuracy accuracy = compare_gradients(inputs, call.given, got);
     EXPECT_TRUE(accuracy.passes()) << accuracy.describe();
@@ -140,13 +160,14 @@ class AttentionBackwardInstance : public InstanceTest {
     EXPECT_EQ(unwritten_rows(got.q), got.q.size() / problem.head_size - queries);
     EXPECT_EQ(unwritten_rows(got.k), got.k.size() / problem.head_size - keys);
     EXPECT_EQ(unwritten_rows(got.v), got.k.size() / problem.head_size - keys);
+    return true;
   }
 };
 
 TEST_P(AttentionBackwardInstance, TileEdges) {
   const std::int64_t queries = tile("queries", 96);
   const std::int64_t keys = tile("keys", 128);
-  check({.queries = queries, .keys = keys, .heads = 1, .placement = Placement::tight});
+  EXPECT_TRUE(check({.queries = queries, .keys = keys, .heads = 1, .placement = Placement::tight}));
   check({.queries = queries + 1,
          .keys = 2 * keys - 1,
          .mask = Mask::top_left,
@@ -197,6 +218,58 @@ TEST_P(AttentionBackwardInstance, SeededDrawsOfEveryOption) {
   }
 }
 
+// What training mostly is, at lengths of several tiles. Hopper's kernel must take it all.
+TEST_P(AttentionBackwardInstance, SeededMasksAndLengths) {
+  if (instance().kernel != "hopper") skip("the draws of every option cover its smaller tiles");
+  for (std::uint64_t seed = 0; seed < 24 && !HasFailure(); ++seed) {
+    Random random(seed);
+    const auto lengths = [&] {
+      return std::vector{random.between(100, 420), random.among<std::int64_t>({0, 1, 128}),
+                         random.between(8, 140)};
+    };
+    AttentionCase problem{.batches = 3,
+                          .queries = lengths()[0],
+                          .keys = lengths()[0],
+                          .heads = random.among({2, 4}),
+                          .kv_heads = random.between(1, 2),
+                          .head_size = tile("head_size", 0) - random.among({0, 24}),
+                          .value_size = tile("value_size", 0) - random.among({0, 8}),
+                          .mask = random.among({Mask::none, Mask::bottom_right, Mask::top_left}),
+                          .has_sinks = random.coin(),
+                          .placement = random.among({Placement::dense, Placement::tight}),
+                          .seed = seed};
+    if (random.coin()) problem.window = {random.between(5, 300), random.between(-1, 9)};
+    if (random.coin()) {
+      problem.query_lengths = lengths();
+      problem.key_lengths = lengths();
+      problem.packs_keys = random.coin();
+      problem.pads_queries = !problem.packs_keys && random.coin();
+      problem.spare_tokens = 3;
+    }
+    if (random.between(0, 2) == 0) problem.left_padding = {random.between(1, 99), 0, 3};
+    EXPECT_TRUE(check(problem));
+  }
+  EXPECT_TRUE(check({.batches = 40, .queries = 70, .keys = 40, .heads = 9, .kv_heads = 9}));
+}
+
+// The keys are all the same, so P is even, and the logits too large for an LSE to hold log(keys).
+TEST_P(AttentionBackwardInstance, HugeLogitsShareTheirGradientEvenly) {
+  const AttentionCase problem = complete({.queries = 20, .keys = 150, .heads = 1, .head_size = 32});
+  AttentionInputs inputs = draw_inputs(problem);
+  inputs.k.values.fill(4096);
+  for (std::int64_t at = 0; at < 10L * 32; ++at)
+    inputs.q.values.set(at, inputs.q.values.get(at) * 4096);
+  for (std::int64_t at = 10L * 32; at < 20L * 32; ++at) inputs.q.values.set(at, 0);
+  const Backward call(problem, inputs, context().device);
+  expect_even_shares(call, call.gradients(context()).v);
+}
+
+// A whole tile of such rows would reach far outside any allocation.
+TEST_P(AttentionBackwardInstance, AFewTokensThatLieFarApart) {
+  if (instance().kernel != "hopper") skip("only TMA forms addresses for rows out of bounds");
+  check({.queries = 2, .keys = 3, .heads = 16'384, .kv_heads = 16'384, .head_size = 64});
+}
+
 TEST_P(AttentionBackwardInstance, WithoutQueriesOrKeysTheGradientsAreZero) {
   check({.queries = 0, .keys = 20, .has_sinks = true});
   check({.queries = 20, .keys = 0, .has_sinks = true});
@@ -227,12 +300,8 @@ TEST_P(AttentionBackwardInstance, RowsThatAFiniteBiasMasksWhollyShareTheirGradie
     skip_if_left_out(plan(forward.args(), unpinned), {problem.type});
     run_guarded(forward.args(), unpinned);
     call.forward.lse = {context().device, forward.read().lse};
-    const HostTensor grad_v = call.gradients(context()).v;
-    for (std::int64_t column = 0; column < 32; ++column) {
-      double sum = 0;
-      for (std::int64_t row = 0; row < 20; ++row) sum += call.given.grad_out.get(row * 32 + column);
-      ASSERT_NEAR(grad_v.get(149 * 32 + column), sum / 150, 1e-3);
-    }
+    if (is_left_to_another(call)) skip("the instance takes no bias");
+    expect_even_shares(call, call.gradients(context()).v);
   }
 }
 

@@ -119,7 +119,7 @@ class Consumer {
     Scores scores;
     const int stage = keys_.wait_until_full();
     ping_pong_.wait();
-    multiply_in_quarters<Shape>(scores, queries_.tile(), shared_.keys[stage]);
+    multiply_in_strips<Shape>(scores, queries_.tile(), shared_.keys[stage]);
     const TileMetadata metadata = shared_.metadata[stage][index_];
     PerRow max_scores = row_maxima(scores);
     ping_pong_.pass();

@@ -4,7 +4,7 @@
 #include <cstddef>
 
 #include "gpu/arch/launch.hpp"
-#include "gpu/portable/attention_backward/finish.hpp"
+#include "gpu/common/backward_finish.hpp"
 #include "gpu/portable/attention_backward/kernels.hpp"
 
 namespace quantkernels::gpu::portable::attention_backward {
@@ -20,10 +20,7 @@ class AttentionBackward {
 
   /// Instances differ only in how far they pad the heads.
   static double cost(const Problem& problem, const DeviceProperties& device) {
-    const AttentionProblem& forward = problem.forward;
-    const TypicalSizes sizes = forward.typical();
-    const double pairs = 1.0 * sizes.batches * forward.heads * sizes.queries * sizes.keys;
-    const double flops = (pairs + 1) * (8 * Config::head_size + 6 * Config::value_size);
+    const double flops = problem.typical_flops(Config::head_size, Config::value_size);
     return 2 * device.model.launch_time +
            flops / (device.compute_units * device.model.vector_rate());
   }
@@ -35,14 +32,12 @@ class AttentionBackward {
   static void run(const Problem& problem, const Launch& call) {
     const AttentionProblem& forward = problem.forward;
     const BiasGradient& grad_bias = problem.grad_bias;
-    const TileGrid of_queries(
-        {forward.cu_seqlens_q, forward.query_tokens, forward.queries, Config::queries},
-        grad_bias.joins_batches ? 1 : forward.batches, grad_bias.joins_heads ? 1 : forward.heads);
-    const TileGrid of_keys({forward.cu_seqlens_k, forward.key_tokens, forward.keys, Config::keys},
-                           forward.batches, forward.kv_heads);
+    const auto of_queries =
+        grid_of_queries(forward, Config::queries, grad_bias.joins_batches, grad_bias.joins_heads);
+    const auto of_keys = grid_of_keys(forward, Config::keys);
     launch_tiles<queries_kernel<Shape<Config>>>({problem, call.workspace, of_queries}, call);
     launch_tiles<keys_kernel<Shape<Config>>>({problem, call.workspace, of_keys}, call);
-    finish<Target>(problem, call);
+    finish_backward<Target>(problem, call);
   }
 
  private:

@@ -48,8 +48,8 @@ __global__ void __launch_bounds__(Shape::threads, 1) queries_kernel(const Parame
   const AttentionProblem& forward = parameters.problem.forward;
   const BiasGradient& grad_bias = parameters.problem.grad_bias;
   // Under a causal mask the last tiles take longest.
-  const TileGrid::Place place = parameters.grid.place(parameters.grid.blocks() - 1 -
-                                                      (parameters.first_block + block_index()));
+  const BackwardTileGrid::Place place = parameters.grid.place(
+      parameters.grid.blocks() - 1 - (parameters.first_block + block_index()));
   const int end_batch = grad_bias.joins_batches ? forward.batches : place.batch + 1;
   const int end_head = grad_bias.joins_heads ? forward.heads : place.head + 1;
 #pragma unroll 1
@@ -70,7 +70,8 @@ __global__ void __launch_bounds__(Shape::threads, 1) keys_kernel(const Parameter
   using Element = Shape::Element;
   const AttentionBackwardProblem& problem = parameters.problem;
   const AttentionProblem& forward = problem.forward;
-  const TileGrid::Place place = parameters.grid.place(parameters.first_block + block_index());
+  const BackwardTileGrid::Place place =
+      parameters.grid.place(parameters.first_block + block_index());
   const Sequence sequence = forward.sequence(place.batch);
   if (place.first < 0 || place.first >= sequence.keys) return;
   const KeyRange keys{place.first, std::min(place.first + Shape::keys, sequence.keys)};

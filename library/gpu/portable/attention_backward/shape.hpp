@@ -3,9 +3,9 @@
 
 #include <cstdint>
 
+#include "gpu/common/backward_tile_grid.hpp"
 #include "gpu/common/dropout_mask.hpp"
 #include "gpu/portable/attention/copy.hpp"
-#include "gpu/portable/attention_backward/tile_grid.hpp"
 #include "problem/attention_backward.hpp"
 
 namespace quantkernels::gpu::portable::attention_backward {
@@ -13,7 +13,8 @@ namespace quantkernels::gpu::portable::attention_backward {
 using attention::RowSource;
 
 struct Parameters {
-  Parameters(const AttentionBackwardProblem& backward, void* statistics, const TileGrid& tiles)
+  Parameters(const AttentionBackwardProblem& backward, void* statistics,
+             const BackwardTileGrid& tiles)
       : problem(backward),
         workspace(statistics),
         grid(tiles),
@@ -24,7 +25,7 @@ struct Parameters {
 
   AttentionBackwardProblem problem;
   void* workspace;
-  TileGrid grid;
+  BackwardTileGrid grid;
   RowSource q, k, v, grad_out;
   std::int64_t first_block = 0;
 };

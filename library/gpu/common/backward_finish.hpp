@@ -1,4 +1,5 @@
-// The small kernels that follow the two main ones: the sinks' gradient, and the check of lengths.
+// The small kernels that end attention's backward pass: the sinks' gradient, and the check of
+// lengths.
 #pragma once
 
 #include <array>
@@ -7,7 +8,7 @@
 #include "gpu/common/offset_check.hpp"
 #include "problem/attention_backward.hpp"
 
-namespace quantkernels::gpu::portable::attention_backward {
+namespace quantkernels::gpu::inline common {
 
 struct SinkSums {
   static constexpr int threads = 256;
@@ -61,7 +62,7 @@ __global__ void __launch_bounds__(OffsetCheck::threads)
 }
 
 template <class Target>
-void finish(const AttentionBackwardProblem& problem, const Launch& call) {
+void finish_backward(const AttentionBackwardProblem& problem, const Launch& call) {
   const AttentionProblem& forward = problem.forward;
   if (problem.grad_sinks != nullptr) {
     SinkSums sums{problem, call.workspace, 0};
@@ -86,4 +87,4 @@ void finish(const AttentionBackwardProblem& problem, const Launch& call) {
                   call.index_error});
 }
 
-}  // namespace quantkernels::gpu::portable::attention_backward
+}  // namespace quantkernels::gpu::inline common

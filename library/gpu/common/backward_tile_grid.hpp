@@ -1,17 +1,17 @@
-// Which tile of which sequence's queries, or keys, a block takes.
+// Which tile of which sequence's queries, or keys, a block of attention's backward pass takes.
 #pragma once
 
 #include <cstdint>
 
 #include "base/integers.hpp"
 #include "gpu/arch/thread.hpp"
-#include "problem/indices.hpp"
+#include "problem/attention.hpp"
 
-namespace quantkernels::gpu::portable::attention_backward {
+namespace quantkernels::gpu::inline common {
 
 /// Tiles are numbered through the batch as slots. With varlen, sequence i's begin at
 /// `starts[i] / tile + i`, so the slots grow with the tokens and not with the longest sequence.
-class TileGrid {
+class BackwardTileGrid {
  public:
   struct Place {
     int batch;
@@ -26,7 +26,7 @@ class TileGrid {
     int tile;
   };
 
-  TileGrid(const Axis& axis, int batches, int heads)
+  BackwardTileGrid(const Axis& axis, int batches, int heads)
       : axis_(axis),
         batches_(batches),
         heads_(heads),
@@ -37,11 +37,14 @@ class TileGrid {
     if (is_varlen_) slots_ = varlen_slots;
   }
 
+  QK_HOST_DEVICE std::int64_t slots() const { return slots_; }
   QK_HOST_DEVICE std::int64_t blocks() const { return slots_ * heads_; }
 
   QK_DEVICE Place place(std::int64_t block) const {
-    const std::int64_t slot = block % slots_;
-    const auto head = static_cast<int>(block / slots_);
+    return place(block % slots_, static_cast<int>(block / slots_));
+  }
+
+  QK_DEVICE Place place(std::int64_t slot, int head) const {
     if (!is_varlen_) {
       return {static_cast<int>(slot / tiles_each_),
               static_cast<int>(slot % tiles_each_) * axis_.tile, head};
@@ -67,4 +70,18 @@ class TileGrid {
   bool is_varlen_;
 };
 
-}  // namespace quantkernels::gpu::portable::attention_backward
+/// It leaves out the axes that a bias's gradient joins.
+inline BackwardTileGrid grid_of_queries(const AttentionProblem& forward, int tile,
+                                        bool joins_batches = false, bool joins_heads = false) {
+  return {{forward.cu_seqlens_q, forward.query_tokens, forward.queries, tile},
+          joins_batches ? 1 : forward.batches,
+          joins_heads ? 1 : forward.heads};
+}
+
+inline BackwardTileGrid grid_of_keys(const AttentionProblem& forward, int tile) {
+  return {{forward.cu_seqlens_k, forward.key_tokens, forward.keys, tile},
+          forward.batches,
+          forward.kv_heads};
+}
+
+}  // namespace quantkernels::gpu::inline common
