@@ -103,12 +103,14 @@ class Decode {
         .has_fine_scales = problem.has_fine_scales(),
         .has_only_kv_lengths = problem.has_only_kv_lengths(),
         .index_error = call.index_error};
-    // No PDL: the blocks would be placed among the previous kernel's registers, and leave gaps too
-    // small for the last ones, which would then run after all the others.
-    launch_in_parts<Target, decode_kernel<Shape>>(
-        schedule.blocks + checking_blocks<Shape>(problem),
-        {.threads = Shape::threads, .shared_bytes = sizeof(typename Shape::Shared)}, call,
-        parameters);
+    // With PDL the blocks are placed among the previous kernel's registers. In a full grid they
+    // would leave gaps too small for the last ones, which would then run after all the others.
+    const bool has_room = 2 * schedule.blocks <= sizes_on(call.device).resident_blocks;
+    launch_in_parts<Target, decode_kernel<Shape>>(schedule.blocks + checking_blocks<Shape>(problem),
+                                                  {.threads = Shape::threads,
+                                                   .shared_bytes = sizeof(typename Shape::Shared),
+                                                   .uses_pdl = has_room},
+                                                  call, parameters);
     if (schedule.splits()) {
       merge_partitions<Target, Shape::value_size, std::max(Shape::value_size / 2, 64)>(
           problem, parameters.workspace, schedule.group, call);

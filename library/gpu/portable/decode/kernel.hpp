@@ -64,6 +64,7 @@ QK_HOST_DEVICE int checking_blocks(const AttentionProblem& problem) {
 
 template <class Shape>
 __global__ void __launch_bounds__(Shape::threads, 1) decode_kernel(const Parameters parameters) {
+  wait_for_previous_kernel();
   // Blocks past the schedule's check the lengths, which would hold up one that also attends.
   const std::int64_t checker = parameters.first_block + block_index() - parameters.schedule.blocks;
   if (checker >= 0) [[unlikely]] {
