@@ -73,16 +73,22 @@ def _input(use: str) -> Kind:
     return Kind("Tensor @{}", "Tensor? @", f'tensor("@", Use::{use})', "Tensor | None")
 
 
+def _codes(slot: str, use: str) -> Kind:
+    slots, take = f"{slot} @, str? @_dtype", f'codes("@", Use::{use})'
+    return Kind("Tensor @{}", slots, take, "tuple[Tensor | None, str]", "*@")
+
+
 def _operand(use: str) -> Kind:
     slots = "Tensor? @, Tensor? @_scales, int[]? @_block, str? @_dtype"
     return Kind("Operand @{}", slots, f'operand("@", Use::{use})', "OperandParts", "*@")
 
 
 def extended(operand: Kind) -> Kind:
-    """An operand that is read, and may have 8-bit scales, zero points and a tensor scale."""
+    """One that is read, and may have 8-bit scales, zero points, a tensor scale and a layout."""
     return replace(
         operand,
-        slots=f"{operand.slots}, str? @_scale_dtype, Tensor? @_zero_points, Tensor? @_tensor_scale",
+        slots=f"{operand.slots}, str? @_scale_dtype, Tensor? @_zero_points, "
+        "Tensor? @_tensor_scale, bool @_is_prepacked",
         take=f"extended_{operand.take}",
         annotation="ExtendedParts",
     )
@@ -125,15 +131,14 @@ INPUT = _input("read")
 ROWS = _input("read_rows")
 OPTIONAL_INPUT = replace(INPUT, fill='None if @ is None else call.tensor("@", @)')
 OPTIONAL_ROWS = replace(ROWS, fill=OPTIONAL_INPUT.fill)
+CODES = _codes("Tensor?", "read_rows")
 OPERAND = _operand("read")
 OPERAND_ROWS = _operand("read_rows")
 OPERAND_MATRIX = _operand("read_matrix")
 
 # What is only read has other slots than what is written, or torch.compile would copy it.
 OUTPUT = replace(_input("write"), slots="Tensor! @")
-OUTPUT_CODES = Kind(
-    "Tensor @{}", "Tensor! @, str? @_dtype", 'codes("@")', "tuple[Tensor | None, str]", "*@"
-)
+OUTPUT_CODES = _codes("Tensor!", "write")
 ROWS_OR_OUTPUT = Kind(
     "Tensor @{}",
     "Tensor? @, Tensor! new_@",

@@ -8,6 +8,7 @@
 
 #include "core/operation.hpp"
 #include "quantkernels/gemm.hpp"
+#include "reference/prepack.hpp"
 #include "reference/quantize.hpp"
 
 namespace quantkernels::profiler {
@@ -54,6 +55,7 @@ class Gemm : public Operation {
                  "How much of K shares a block's scale");
     options.type("--scale-type", scale_type_, accepted::gemm::scales, "Of a's and b's scales");
     options.flag("--zero-points", has_zero_points_, "Give an int4 or int8 b zero points");
+    options.flag("--prepacked", is_prepacked_, "Give a 4-bit b the interleaved layout");
     options.flag("--k-order", has_k_order_, "Permute a's columns, as GPTQ's activation order does");
     options.type("--out-type", out_type_, accepted::gemm::out,
                  "Default: --type; for an 8-bit type bf16, or fp32 in a build without it");
@@ -106,10 +108,11 @@ class Gemm : public Operation {
     if (std::stoi(scale_block_) != gemm_scale_block) text << " per " << scale_block_;
     if (scale_type_ != DType::fp32) text << " in " << to_string(scale_type_);
     text << flag(has_row_major_scales_, " row-major") << flag(has_zero_points_, " with zero points")
-         << flag(has_k_order_, " reordered") << " to " << to_string(out_type_)
-         << flag(has_bias_, ", bias") << flag(accumulates_, ", accumulating")
-         << flag(is_fast_, ", fast sums") << flag(is_invariant_, ", batch invariant")
-         << flag(allows_tf32_, ", tf32") << flag(are_scales_given_, ", given scale");
+         << flag(is_prepacked_, " prepacked") << flag(has_k_order_, " reordered") << " to "
+         << to_string(out_type_) << flag(has_bias_, ", bias")
+         << flag(accumulates_, ", accumulating") << flag(is_fast_, ", fast sums")
+         << flag(is_invariant_, ", batch invariant") << flag(allows_tf32_, ", tf32")
+         << flag(are_scales_given_, ", given scale");
     if (activation_ != "none") text << ", " << activation_;
     if (gate_ != "none") text << ", gate " << gate_;
     return text.str();
@@ -149,6 +152,7 @@ class Gemm : public Operation {
                .activation = args.activation,
                .gate = args.gate,
                .out_block = args.out.block};
+    if (is_prepacked_) interleaved_b_ = reference::interleaved(inputs_.b.values);
     if (are_scales_given_) {
       // Few results saturate. A sum's spread is about the root of K, and a gate squares it.
       const double spread = std::pow(k_ + 1, args.gate == GateLayout::none ? 0.5 : 1);
@@ -171,10 +175,13 @@ class Gemm : public Operation {
     GemmArgs args = described();
     for (const auto& [operand, contents] :
          {std::pair{&args.a, &inputs_.a}, {&args.b, &inputs_.b}}) {
-      operand->values = place_like(operand->values, contents->values, tensors);
+      const WeightLayout layout = operand->extension.layout();
+      operand->values = layout == WeightLayout::plain
+                            ? place_like(operand->values, contents->values, tensors)
+                            : tensors.input(interleaved_b_);
       operand->scales = place_like(operand->scales, contents->scales, tensors);
       operand->extension = {
-          place_like(operand->extension.zero_points(), contents->zero_points, tensors), {}};
+          place_like(operand->extension.zero_points(), contents->zero_points, tensors), {}, layout};
     }
     args.out.values =
         accumulates_ ? tensors.updated(inputs_.addend) : tensors.output(args.out.values);
@@ -250,9 +257,11 @@ class Gemm : public Operation {
   Operand weights() const {
     Operand b = input(b_type_, has_offsets_ || (is_batch() && !shares_b_), n_, transposes_b_,
                       scale_ == "blockscale" ? gemm_scale_block : 1);
-    if (has_zero_points_) {
-      b.extension = {{nullptr, DType::int8, b.scales.shape(), b.scales.strides()}, {}};
-    }
+    b.extension = {has_zero_points_
+                       ? Tensor(nullptr, DType::int8, b.scales.shape(), b.scales.strides())
+                       : Tensor(),
+                   {},
+                   is_prepacked_ ? WeightLayout::interleaved : WeightLayout::plain};
     return b;
   }
 
@@ -304,6 +313,7 @@ class Gemm : public Operation {
   std::string gate_ = "none";
   bool are_scales_given_ = false;
   bool has_zero_points_ = false;
+  bool is_prepacked_ = false;
   bool has_k_order_ = false;
   bool has_offsets_ = false;
   bool has_counts_ = false;
@@ -319,6 +329,7 @@ class Gemm : public Operation {
   bool allows_tf32_ = false;
 
   reference::GemmInputs inputs_;
+  HostTensor interleaved_b_;
   std::optional<reference::GemmReference> reference_;
 };
 

@@ -8,7 +8,6 @@ from codegen.model import Instance, Kernel, Rule
 
 FP8 = ("e4m3", "e5m2")
 UPRIGHT_STEP = 32
-MIXED_STEP = 16
 WIDEST_UPRIGHT_MMA = 192
 
 
@@ -36,10 +35,21 @@ def upright_products(instance: Instance) -> list[Product]:
     return [multiplies(a.name, b.name, 64, n, 32) for n in {*sizes, *(n // 2 for n in halves)}]
 
 
+def mixed_step(instance: Instance) -> int:
+    """Each size has its own main loop, so a larger tile has them further apart."""
+    rows = instance.tile["rows"]
+    return 8 if rows <= 32 else 16 if rows <= 160 else 32
+
+
 def mixed_products(instance: Instance) -> list[Product]:
-    a = instance.types["a"].name
-    sizes = range(MIXED_STEP, instance.tile["rows"] + 1, MIXED_STEP)
-    return [multiplies(a, a, 64, size, 16) for size in sizes]
+    a, step, rows = instance.types["a"], mixed_step(instance), instance.tile["rows"]
+    sizes = range(64 if rows > 128 else step, rows + 1, step)
+    return [multiplies(a.name, a.name, 64, size, 256 // a.bits) for size in sizes]
+
+
+def can_fold(instance: Instance) -> bool:
+    a, b = instance.types["a"].name, instance.types["b"].name
+    return a == "bf16" or (a, b) == ("fp16", "e2m1")
 
 
 def widths_match(instance: Instance) -> bool:
@@ -62,7 +72,7 @@ HOPPER = Kernel(
     rules=(
         *TYPE_RULES,
         one_of("rows", *range(16, 257, 16)),
-        one_of("columns", 64, 128, 256),
+        one_of("columns", 64, 128, 192, 256),
     ),
     matrix_products=transposed_products,
     derived=lambda instance: {"step": row_step(instance)},
@@ -75,26 +85,37 @@ MIXED = replace(
     cpp="MixedGemm",
     rules=(
         HAS_WGMMA,
-        takes("a", "fp16", "bf16"),
+        takes("a", "fp16", "bf16", "e4m3", "int8"),
         takes("b", "int4", "e2m1", "e4m3", "int8"),
-        one_of("rows", *range(16, 257, 16)),
-        one_of("columns", 64, 128),
+        Rule(
+            "a has 16 bits, or b is int4",
+            lambda instance: instance.types["a"].is_half or instance.types["b"].name == "int4",
+        ),
+        one_of("rows", *range(16, 161, 16), 192, 224, 256),
+        one_of("columns", 64, 128, 192, 256),
     ),
     matrix_products=mixed_products,
-    derived=lambda _: {"step": MIXED_STEP},
+    derived=lambda instance: {"step": mixed_step(instance)},
 )
 
 KERNELS = (
     HOPPER,
     MIXED,
-    replace(MIXED, name="hopper_folded", cpp="FoldedGemm", tile_name="{rows}x{columns}_folded"),
+    replace(
+        MIXED,
+        name="hopper_folded",
+        cpp="FoldedGemm",
+        tile_name="{rows}x{columns}_folded",
+        rules=(*MIXED.rules, Rule("a has the range for b's scales", can_fold)),
+    ),
+    replace(MIXED, name="hopper_widened", cpp="WidenedGemm", tile_name="{rows}x{columns}_widened"),
     replace(
         HOPPER,
         name="hopper_upright",
         cpp="UprightGemm",
         rules=(
             *TYPE_RULES,
-            one_of("rows", 128),
+            one_of("rows", 64, 128),
             one_of("columns", *range(64, 257, UPRIGHT_STEP)),
             Rule("the scales are in blocks", lambda instance: scale_key(instance) == "blockscale"),
         ),

@@ -1,7 +1,7 @@
 """Every operation. Each has a table of the same name in instances/."""
 
 from codegen.operations.attention import ATTENTION, ATTENTION_BACKWARD
-from codegen.operations.gemm import GEMM
+from codegen.operations.gemm import GEMM, PREPACK
 from codegen.operations.heads import APPEND_KV, MERGE_ATTENTION, QUANTIZE_HEADS
 from codegen.operations.moe import MOE, ROUTE
 from codegen.operations.norm import NORM, NORM_BACKWARD
@@ -22,4 +22,5 @@ OPERATIONS = (
     ROUTE,
     MOE,
     ATTENTION_BACKWARD,
+    PREPACK,
 )

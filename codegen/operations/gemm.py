@@ -6,6 +6,7 @@ from codegen import arguments as kind
 from codegen.arguments import Argument, Enum, Signature
 from codegen.dtypes import FOUR_BIT, HALF, REAL, SCALES
 from codegen.kernels import cpu_gemm, hopper_gemm, mixed_gemm, mx_gemm, portable_gemm
+from codegen.kernels.untiled import cpu_kernel, gpu_kernel
 from codegen.model import Operation, Pairs, ScaleMode, Scales
 from codegen.operations.quantize import ACTIVATION
 
@@ -72,5 +73,30 @@ GEMM = Operation(
         *mixed_gemm.KERNELS,
         *mx_gemm.KERNELS,
         *hopper_gemm.KERNELS,
+    ),
+)
+
+# tensor.hpp declares it, as an operand has one.
+WEIGHT_LAYOUT = Enum(
+    "WeightLayout",
+    "qk_layout",
+    {name: f"QK_LAYOUT_{name.upper()}" for name in ("plain", "interleaved")},
+)
+
+PREPACK = Operation(
+    name="prepack",
+    signature=Signature(
+        (
+            Argument("input", kind.CODES),
+            Argument("output", kind.OUTPUT_CODES),
+            Argument("input_layout", kind.choice(WEIGHT_LAYOUT, "", "plain")),
+            Argument("output_layout", kind.choice(WEIGHT_LAYOUT, "", "plain")),
+        )
+    ),
+    roles=("input",),
+    accepts={"input": FOUR_BIT},
+    kernels=(
+        cpu_kernel("gemm/prepack.hpp", "Prepack"),
+        gpu_kernel("mixed_gemm/prepack.hpp", "Prepack"),
     ),
 )

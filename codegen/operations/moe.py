@@ -1,8 +1,11 @@
 """A mixture-of-experts layer, and its router."""
 
+from dataclasses import replace
+
 from codegen import arguments as kind
 from codegen.arguments import Argument, Enum, Signature
 from codegen.dtypes import REAL
+from codegen.kernels.lowering import fnuz_is_native
 from codegen.kernels.untiled import cpu_kernel, gpu_kernel
 from codegen.model import Operation
 from codegen.operations.gemm import GATE_LAYOUT, ROUNDED
@@ -56,5 +59,8 @@ MOE = Operation(
     ),
     roles=("input",),
     accepts={"input": ROUNDED, "out": REAL},
-    kernels=(cpu_kernel("moe/moe.hpp", "Moe"), gpu_kernel("moe/moe.hpp", "Moe")),
+    kernels=(
+        cpu_kernel("moe/moe.hpp", "Moe"),
+        replace(gpu_kernel("moe/moe.hpp", "Moe"), rules=(fnuz_is_native("input"),)),
+    ),
 )

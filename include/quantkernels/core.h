@@ -82,7 +82,7 @@ typedef struct qk_operand_extension {
   qk_tensor zero_points; /* Optional int8, in the shape of the scales; for int4 and int8 values */
   qk_tensor
       tensor_scale; /* Optional fp32: a lone one, or the values' shape less the last two axes */
-  uint64_t layout;  /* 0: the strides describe the values. No other layout exists. */
+  uint64_t layout;  /* Of gemm's b or dequantize's input: 0, or see prepack.h */
 } qk_operand_extension;
 
 /* Stands for value x scale. One scale covers `block[axis]` values along each axis, or the whole

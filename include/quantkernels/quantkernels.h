@@ -15,6 +15,7 @@
 #include "quantkernels/merge_attention.h"
 #include "quantkernels/moe.h"
 #include "quantkernels/norm.h"
+#include "quantkernels/prepack.h"
 #include "quantkernels/quantize.h"
 #include "quantkernels/quantize_heads.h"
 #include "quantkernels/tuning.h"

@@ -13,6 +13,7 @@
 #include "quantkernels/core.h"
 #include "quantkernels/dtype.hpp"
 #include "quantkernels/error.hpp"
+#include "quantkernels/prepack.h"
 
 namespace quantkernels {
 
@@ -110,20 +111,28 @@ class Tensor {
   qk_tensor view_{};
 };
 
-/// An operand's zero points and tensor scale, both optional; see `qk_operand_extension`.
+/// See `qk_layout`.
+enum class WeightLayout : qk_layout {
+  plain = QK_LAYOUT_PLAIN,
+  interleaved = QK_LAYOUT_INTERLEAVED
+};
+
+/// An operand's zero points, tensor scale and layout, all optional; see `qk_operand_extension`.
 class OperandExtension {
  public:
   OperandExtension() = default;
-  OperandExtension(const Tensor& zero_points, const Tensor& tensor_scale)
-      : fields_{sizeof(fields_), zero_points.to_c(), tensor_scale.to_c(), 0} {}
+  OperandExtension(const Tensor& zero_points, const Tensor& tensor_scale, WeightLayout layout = {})
+      : fields_{sizeof(fields_), zero_points.to_c(), tensor_scale.to_c(),
+                static_cast<std::uint64_t>(layout)} {}
 
   Tensor zero_points() const { return Tensor(fields_.zero_points); }
   Tensor tensor_scale() const { return Tensor(fields_.tensor_scale); }
+  WeightLayout layout() const { return static_cast<WeightLayout>(fields_.layout); }
 
-  /// Points into this object; null if both are absent.
+  /// Points into this object; null if all are absent.
   const qk_operand_extension* to_c() const {
-    const bool is_empty =
-        fields_.zero_points.dtype == QK_DTYPE_NONE && fields_.tensor_scale.dtype == QK_DTYPE_NONE;
+    const bool is_empty = fields_.zero_points.dtype == QK_DTYPE_NONE &&
+                          fields_.tensor_scale.dtype == QK_DTYPE_NONE && fields_.layout == 0;
     return is_empty ? nullptr : &fields_;
   }
 

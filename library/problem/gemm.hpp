@@ -124,6 +124,7 @@ struct GemmProblem {
   bool scales_given;
 
   // These are only for a b that is narrower than a.
+  bool is_b_interleaved;
   MatrixScales b_zero_points;    ///< With the blocks of `b_scales`
   MatrixScales b_tensor_scales;  ///< fp32, by group alone
   Indices k_order;               ///< By group, and b's column. Then a has 16 bits.
@@ -175,6 +176,11 @@ struct GemmProblem {
   int typical_rows() const {
     if (batch_invariant) return 512;
     return has_group_offsets && groups > 0 ? (m + groups - 1) / groups : m;
+  }
+
+  Refusal check_plain_layout() const {
+    return is_b_interleaved ? refuse("b is prepacked, and this instance takes the plain layout")
+                            : Refusal{};
   }
 
   InstanceKey key() const { return {{a_type, b_type}, scale_mode}; }

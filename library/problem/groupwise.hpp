@@ -152,6 +152,12 @@ struct GroupwiseDequantizeProblem {
   void* output = nullptr;
   GroupScales scales;
   GroupLayout layout;
+  bool is_interleaved = false;
+
+  Refusal check_plain_layout() const {
+    return is_interleaved ? refuse("input is prepacked, and this instance takes the plain layout")
+                          : Refusal{};
+  }
 
   InstanceKey key() const { return groupwise_key(input_type, output_type); }
   bool is_empty() const { return layout.elements() == 0; }

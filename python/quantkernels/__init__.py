@@ -23,6 +23,7 @@ from quantkernels._ops.gemm import gemm
 from quantkernels._ops.merge_attention import merge_attention
 from quantkernels._ops.moe import moe, route
 from quantkernels._ops.norm import layer_norm, rms_norm
+from quantkernels._ops.prepack import prepack
 from quantkernels._ops.quantize import dequantize, quantize, quantize_with_transpose
 from quantkernels._ops.quantize_heads import quantize_heads
 from quantkernels._ops.sdpa import scaled_dot_product_attention
@@ -53,6 +54,7 @@ __all__ = [
     "merge_attention",
     "moe",
     "nn",
+    "prepack",
     "quant_max",
     "quant_max_with_transpose",
     "quantize",

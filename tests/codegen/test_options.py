@@ -81,7 +81,7 @@ def test_the_cover_has_each_row_type_mode_and_instruction_of_each_target(generat
                 (entry["kernel"], *entry["tile"].values()),
                 entry["scale_mode"],
                 *entry["types"].items(),
-                *entry["instructions"],
+                *(each for kernel in entry["instructions"] for each in kernel),
             )
         }
 

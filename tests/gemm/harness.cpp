@@ -4,6 +4,7 @@
 #include <ostream>
 
 #include "quantkernels/device.hpp"
+#include "reference/prepack.hpp"
 #include "reference/quantize.hpp"
 
 namespace quantkernels::test {
@@ -82,7 +83,8 @@ std::ostream& operator<<(std::ostream& stream, const GemmCase& problem) {
                 << flag(problem.batch_invariant, ", batch invariant")
                 << flag(problem.has_column_major_scales, ", column-major scales")
                 << flag(problem.transposes_a, ", a transposed")
-                << flag(problem.transposes_b, ", b transposed") << ", inputs "
+                << flag(problem.transposes_b, ", b transposed")
+                << flag(problem.is_prepacked, ", prepacked") << ", inputs "
                 << name(placements, problem.placement) << ", out "
                 << name(placements, problem.out_placement) << ", " << name(values, problem.values)
                 << " values, seed " << problem.seed;
@@ -92,6 +94,7 @@ GemmArgs GemmTensors::args() const {
   GemmArgs args = options;
   args.a = a.view();
   args.b = b.view();
+  args.b.extension = {b.zero_points.view(), b.tensor_scale.view(), options.b.extension.layout()};
   args.out = {out.view(), out_scales.view(), options.out.block};
   args.bias = bias.view();
   args.group_offsets = offsets.view();
@@ -121,7 +124,8 @@ GemmSubject GemmSubject::of(const Instance& instance, const Context& context) {
           .fast_accumulate = instance.kernel == "hopper_fast",
           .allow_tf32 = instance.kernel == "portable_tf32",
           .has_fine_scales = instance.kernel == "hopper_folded",
-          .has_mx_scales = instance.kernel == "mx"};
+          .has_mx_scales = instance.kernel == "mx",
+          .has_whole_row_scales = instance.kernel == "hopper_mixed"};
 }
 
 GemmTensors GemmSubject::tensors(const GemmCase& problem, const GemmInputs& inputs) const {
@@ -137,6 +141,8 @@ GemmTensors GemmSubject::tensors(const GemmCase& problem, const GemmInputs& inpu
                   is_four_bit(operand.values.dtype()) ? 2 : 1),
         layout_of(operand.scales.shape(), scales_placement, problem.has_column_major_scales));
   };
+  HostOperand b = inputs.b;
+  if (problem.is_prepacked) b.values = reference::interleaved(b.values);
   const GemmArgs options = described(problem);
   const Layout out_layout = layout_of(inputs.out_shape(), problem.out_placement);
   const Tensor& scales = options.out.scales;
@@ -144,7 +150,7 @@ GemmTensors GemmSubject::tensors(const GemmCase& problem, const GemmInputs& inpu
       layout_of(scales.shape(), scales_placement, problem.has_column_major_scales);
   return {
       .a = place(inputs.a, problem.transposes_a),
-      .b = place(inputs.b, problem.transposes_b),
+      .b = place(b, problem.transposes_b),
       .out = problem.accumulate
                  ? DeviceTensor(device, inputs.addend, out_layout)
                  : DeviceTensor(device, options.out.values.dtype(), inputs.out_shape(), out_layout),

@@ -74,6 +74,7 @@ struct GemmCase {
   bool has_column_major_scales = false;
   bool transposes_a = false;
   bool transposes_b = false;
+  bool is_prepacked = false;
   MatrixPlacement placement = MatrixPlacement::padded;
   MatrixPlacement out_placement = MatrixPlacement::padded;  ///< Also the bias's.
   GemmValues values = GemmValues::exact;
@@ -114,6 +115,8 @@ struct GemmSubject {
   bool has_fine_scales = false;
   /// For an instance whose matrix instruction applies e8m0 scales.
   bool has_mx_scales = false;
+  /// For an instance that applies a's scales only in its epilogue.
+  bool has_whole_row_scales = false;
 
   static GemmSubject of(const Instance& instance, const Context& context);
 

@@ -37,6 +37,8 @@ class HopperGemm : public InstanceTest {
       extended.scaling = one_of(subject.weight_scalings());
       extended.k = (problem.k + 31) / 32 * 32;  // Or a dense 4-bit b would be refused.
       if (plan(subject.described(extended), context())) problem.scaling = extended.scaling;
+      problem.is_prepacked = is_four_bit(subject.b_type) && random.coin();
+      if (problem.is_prepacked) problem.k = extended.k;
     }
     return problem;
   }
@@ -68,6 +70,18 @@ TEST_P(HopperGemm, SeveralWavesOfWholeTiles) {
   }
 }
 
+// Several waves, with empty groups, a ragged last k-block and NaN in the columns before the first.
+TEST_P(HopperGemm, ManyGroupsAlongK) {
+  if (subject.has_narrower_b() || !subject.has_scales_along_k()) skip("it refuses k_offsets");
+  for (const int k : {1024, 1040}) {
+    EXPECT_TRUE(subject.check({.m = 700,
+                               .n = 1000,
+                               .k = k,
+                               .k_offsets = {128, 128, 256, 640, 640, 896, k, k},
+                               .bias = GemmBias::per_group}));
+  }
+}
+
 TEST_P(HopperGemm, SeededShapes) {
   for (int trial = 0; trial < 24 && !HasFailure(); ++trial) {
     GemmCase problem = drawn_problem();
@@ -90,6 +104,11 @@ TEST_P(HopperGemm, SeededEpilogues) {
     problem.gate = static_cast<GateLayout>(trial % 3);
     const Activation third = trial % 3 == 0 ? Activation::none : Activation::clamped_swiglu;
     problem.activation = one_of(std::array{Activation::silu, Activation::gelu_tanh, third});
+    if (subject.has_fine_scales && subject.b_type == DType::int4 && subject.a_type == DType::bf16 &&
+        problem.activation == Activation::clamped_swiglu) {
+      EXPECT_FALSE(subject.check(problem)) << "rounded weights would be past the bound";
+      problem.activation = Activation::silu;
+    }
     problem.out_type =
         random.coin() ? codes : one_of(std::array{codes, subject.out_types().back()});
     if (size_of(problem.out_type) == 1) {
@@ -106,6 +125,7 @@ TEST_P(HopperGemm, SeededEpilogues) {
 // The choice of tile may depend on M even then, and only some tiles fuse the epilogue.
 TEST_P(HopperGemm, BatchInvariantBitsAreThoseOfEveryOtherTile) {
   if (subject.fast_accumulate) skip("its sums are its own");
+  if (instance().kernel == "hopper_widened") skip("it refuses batch_invariant");
   GemmSubject by_default = subject;
   by_default.context.instance = {};
   GemmCase problem{.m = 21,
@@ -134,6 +154,7 @@ std::vector<Instance> hopper_kernels() {
   std::erase_if(all, [](const Instance& one) {
     const bool is_coarse = one.scale_mode == "pertensor" || one.scale_mode == "no_scale";
     if (one.kernel == "hopper_mixed") return one.scale_mode != "groupwise";
+    if (one.kernel == "hopper_widened") return is_coarse;
     return !one.kernel.starts_with("hopper") || (is_coarse && size_of(one.types.at("a")) == 1);
   });
   return all;

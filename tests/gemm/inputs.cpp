@@ -122,8 +122,12 @@ std::vector<GemmScaling> GemmSubject::scalings() const {
   };
   std::vector<GemmScaling> all{{}};
   if (has_fine_scales) {
-    const DType type = a_type == DType::fp16 ? DType::e4m3 : DType::e8m0;
+    const DType type = b_type == DType::int4   ? DType::bf16
+                       : a_type == DType::fp16 ? DType::e4m3
+                                               : DType::e8m0;
     all = {{none, ScaleBlock{1, 32, false, type}}, {none, ScaleBlock{32, 64, true, type}}};
+  } else if (has_whole_row_scales && size_of(a_type) == 1) {
+    all = {{row, group}, {none, group}, {whole, shared(group)}, {band, row}, {row, square}};
   } else if (has_mx_scales) {
     const auto mx = [](int rows, int depth) { return ScaleBlock{rows, depth, false, DType::e8m0}; };
     const int rows = scale_mode == "blockscale" ? 128 : 1;
@@ -231,9 +235,12 @@ GemmArgs GemmSubject::described(const GemmCase& problem) const {
   const Tensor k_order(
       nullptr, problem.index_type,
       problem.k_order == GemmOrder::shuffled_per_group ? Dims{groups.value_or(1), k} : Dims{k});
+  Operand b =
+      described_operand(b_type, problem.shares_b ? std::nullopt : groups, problem.n, k, scaling.b);
+  b.extension = {b.extension.zero_points(), b.extension.tensor_scale(),
+                 problem.is_prepacked ? WeightLayout::interleaved : WeightLayout::plain};
   return {.a = described_operand(a_type, batch, problem.m, k, scaling.a),
-          .b = described_operand(b_type, problem.shares_b ? std::nullopt : groups, problem.n, k,
-                                 scaling.b),
+          .b = b,
           .out = described_operand(out_type, outs, problem.m, columns, problem.out_block),
           .bias = problem.bias == GemmBias::none ? Tensor() : bias,
           .group_offsets = indices(problem.offsets),

@@ -144,17 +144,21 @@ TEST_P(GemmInstance, EveryWeightLessItsZeroPoint) {
     skip("the instance has no such codes");
   }
   GemmScaling scaling = subject.scalings().front();
-  scaling.b->has_zero_points = is_integer;
-  const GemmCase problem{.m = 64, .n = 256, .k = 64, .scaling = scaling};
-  GemmInputs inputs = subject.inputs(problem);
-  for (std::int64_t at = 0; at < inputs.a.values.size(); ++at)
-    inputs.a.values.set(at, at % 65 == 0 ? 1 : 0);
-  const std::span codes = inputs.b.values.bytes();
-  for (std::size_t at = 0; at < codes.size(); ++at) codes[at] = std::byte(at * 0x25 + at / 16);
-  for (std::int64_t at = 0, count = inputs.b.zero_points.size(); at < count; ++at) {
-    inputs.b.zero_points.set_integer(at, at * 256 / count - 128);
+  for (const int form : {0, 1, 2, 3}) {
+    scaling.b->has_zero_points = form % 2 == 1;
+    const GemmCase problem{
+        .m = 64, .n = 256, .k = 64, .scaling = scaling, .is_prepacked = form >= 2};
+    if (!plan(subject.described(problem), context())) continue;
+    GemmInputs inputs = subject.inputs(problem);
+    for (std::int64_t at = 0; at < inputs.a.values.size(); ++at)
+      inputs.a.values.set(at, at % 65 == 0 ? 1 : 0);
+    const std::span codes = inputs.b.values.bytes();
+    for (std::size_t at = 0; at < codes.size(); ++at) codes[at] = std::byte(at * 0x25 + at / 16);
+    for (std::int64_t at = 0, count = inputs.b.zero_points.size(); at < count; ++at) {
+      inputs.b.zero_points.set_integer(at, at * 256 / count - 128);
+    }
+    subject.check(problem, inputs);
   }
-  subject.check(problem, inputs);
 }
 
 // Scales that fp16 cannot hold, times codes, are still within fp32's range.

@@ -112,6 +112,7 @@ struct Call {
     qk_moe_args moe;
     qk_norm_args norm;
     qk_norm_backward_args norm_backward;
+    qk_prepack_args prepack;
     qk_quant_max_args quant_max;
     qk_quantize_args quantize;
     qk_quantize_heads_args quantize_heads;

@@ -231,6 +231,17 @@ void draw_dequantize(Call& call) {
   call.tensor(args.output, written, call.type("output"), shape);
 }
 
+void draw_prepack(Call& call) {
+  qk_prepack_args& args = call.args.prepack;
+  const auto [batch, rows, keys, heads, width] = call.sizes;
+  const Dims shape = without_batch(call.maybe(), {batch, rows, times(width, 32)});
+  call.tensor(args.input, read, call.type("input"), shape);
+  call.tensor(args.output, written, call.type("input"), shape);
+  call.enumeration(args.input_layout, 2, true);
+  call.enumeration(args.output_layout, 2);
+  args.output_layout = 1 - args.input_layout;
+}
+
 void draw_quant_max(Call& call) {
   qk_quant_max_args& args = call.args.quant_max;
   const auto [batch, rows, keys, heads, width] = call.sizes;
@@ -435,6 +446,7 @@ std::span<const Operation> operations() {
                                   QK_OPERATION(moe),
                                   QK_OPERATION(norm),
                                   QK_OPERATION(norm_backward),
+                                  QK_OPERATION(prepack),
                                   QK_OPERATION(quant_max),
                                   QK_OPERATION(quantize),
                                   QK_OPERATION(quantize_heads),

@@ -91,6 +91,7 @@ TEST_P(Promises, AnOlderShorterStructActsAsIfItsMissingFieldsWereZero) {
       }
     });
   }
+  accepted.erase("prepack");  // It needs every field.
   for (const auto& [name, successes] : accepted) EXPECT_GT(successes, 0) << name;
 }
 

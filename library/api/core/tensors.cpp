@@ -9,6 +9,8 @@
 #include "base/messages.hpp"
 #include "dispatch/choose.hpp"
 #include "formats/built_types.hpp"
+#include "formats/interleaved.hpp"
+#include "quantkernels/prepack.h"
 
 namespace quantkernels::api::inline core {
 namespace {
@@ -83,7 +85,8 @@ void check_scales_shape(const OperandArgument& operand, const Argument* cu_seqle
 }
 
 void check_extension(const OperandArgument& operand, Extension extension) {
-  const auto& [values, scales, block_offsets, zero_points, tensor_scale, block] = operand;
+  const auto& [values, scales, block_offsets, zero_points, tensor_scale, block, is_interleaved] =
+      operand;
   for (const Argument* part : {&zero_points, &tensor_scale}) {
     if (!part->is_present()) continue;
     if (extension == Extension::refused) {
@@ -254,11 +257,30 @@ const qk_operand_extension& extension_of(std::string_view name, const qk_operand
     fail(Status::invalid, "{}.struct_size is {}; set it to the struct's sizeof", owner,
          operand.extension->struct_size);
   }
-  if (read_struct(owner, operand.extension).layout != 0) {
-    fail(Status::unsupported, "{}.layout is set, but this release has no other layout; zero it",
-         owner);
-  }
+  read_struct(owner, operand.extension);
   return *operand.extension;
+}
+
+bool suits_interleaving(const Argument& codes) {
+  if (!is_four_bit(codes.dtype()) || codes.rank() == 0) return false;
+  bool has_whole_chunks = codes.shape().back() % Interleaved::chunk_codes == 0;
+  for (int axis = 0; axis < codes.rank() - 1 && !codes.is_empty(); ++axis) {
+    has_whole_chunks &= codes.stride(axis) % Interleaved::chunk_codes == 0;
+  }
+  return has_whole_chunks && is_aligned(codes.data(), Interleaved::chunk_bytes);
+}
+
+void check_layout(const Argument& codes, std::string_view field, std::uint64_t layout) {
+  if (layout > QK_LAYOUT_INTERLEAVED) {
+    fail(Status::unsupported, "{} is {}; use a QK_LAYOUT_* value, or upgrade the library", field,
+         layout);
+  }
+  if (layout == QK_LAYOUT_INTERLEAVED && !suits_interleaving(codes)) {
+    fail(Status::invalid,
+         "{} is interleaved, but {} is {} with strides {}; that needs 4-bit codes at a multiple of "
+         "16 bytes, whose K and other strides are multiples of 32",
+         field, codes.described(), codes.dtype(), listed(codes.strides()));
+  }
 }
 
 bool is_given(std::string_view name, const qk_operand& operand) {
@@ -276,8 +298,16 @@ OperandArgument::OperandArgument(std::string_view name, const qk_operand& operan
       block_offsets(name, operand.block_offsets, ".block_offsets"),
       zero_points(name, extension_of(name, operand).zero_points, ".zero_points"),
       tensor_scale(name, extension_of(name, operand).tensor_scale, ".tensor_scale"),
-      block(operand.block, values.shape().size()) {
+      block(operand.block, values.shape().size()),
+      is_interleaved(extension_of(name, operand).layout != QK_LAYOUT_PLAIN) {
   values.require_present();
+  if (is_interleaved && extension != Extension::with_layout) {
+    fail(Status::unsupported, "{}.extension.layout is set, but this operand must be plain; zero it",
+         name);
+  }
+  if (is_interleaved) {
+    check_layout(values, formatted("{}.extension.layout", name), operand.extension->layout);
+  }
   if (cu_seqlens != nullptr && !cu_seqlens->is_present()) cu_seqlens = nullptr;
   if (cu_seqlens != nullptr) {
     check_packing(*this, *cu_seqlens);

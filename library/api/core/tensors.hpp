@@ -69,8 +69,8 @@ class Argument {
   std::int64_t span_bytes_ = 0;
 };
 
-/// Whether an operand may have zero points and a tensor scale.
-enum class Extension : std::uint8_t { refused, taken };
+/// Whether an operand may have zero points and a tensor scale, and whether also a layout.
+enum class Extension : std::uint8_t { refused, taken, with_layout };
 
 /// An operand whose values are present, and whose scales and extension, if any, fit its block.
 struct OperandArgument {
@@ -91,7 +91,13 @@ struct OperandArgument {
   Argument zero_points;
   Argument tensor_scale;  ///< A lone one, or the values' shape less the last two axes
   std::span<const std::int64_t> block;
+  bool is_interleaved;
 };
+
+/// Whether the tensor's codes could be interleaved.
+bool suits_interleaving(const Argument& codes);
+/// `field` names the layout, which may be any number.
+void check_layout(const Argument& codes, std::string_view field, std::uint64_t layout);
 
 /// Checks the struct, but not its tensors. It is the caller's own, since an Argument borrows one.
 const qk_operand_extension& extension_of(std::string_view name, const qk_operand& operand);

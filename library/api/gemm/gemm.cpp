@@ -278,7 +278,8 @@ std::string unusual_scale_options(const GemmProblem& problem) {
   const int block = problem.scale_block_k();
   return (block != gemm_scale_block ? formatted(" --scale-block {}", block) : "") +
          (type != DType::fp32 ? formatted(" --scale-type {}", type) : "") +
-         (problem.has_zero_points() ? " --zero-points" : "");
+         (problem.has_zero_points() ? " --zero-points" : "") +
+         (problem.is_b_interleaved ? " --prepacked" : "");
 }
 
 struct Gemm {
@@ -288,7 +289,7 @@ struct Gemm {
   static Problem validate(const Args& args, MemoryUse& memory) {
     require_zero("reserved", args.reserved);
     const OperandArgument a("a", args.a, nullptr, accepted::gemm::scales);
-    const OperandArgument b("b", args.b, nullptr, accepted::gemm::scales, Extension::taken);
+    const OperandArgument b("b", args.b, nullptr, accepted::gemm::scales, Extension::with_layout);
     const OperandArgument out("out", args.out);
     const Argument bias("bias", args.bias);
     const Argument offsets("group_offsets", args.group_offsets);
@@ -361,6 +362,7 @@ struct Gemm {
             .batch_invariant = batch_invariant,
             .allow_tf32 = args.allow_tf32 != 0,
             .scales_given = scales_given,
+            .is_b_interleaved = b.is_interleaved,
             .b_zero_points = matrix_scales(b, b.zero_points, b_scaling),
             .b_tensor_scales = tensor_scales(b.tensor_scale),
             .k_order = order_of(k_order)};
@@ -389,7 +391,43 @@ struct Gemm {
   }
 };
 
+/// Whether a kernel that is made for such weights would take them, and not only one that takes any.
+bool prefers_interleaved(const qk_operand& weights, DType a_type, qk_device device) {
+  const Argument b("weights", weights.values);
+  b.require_present();
+  check_operand(b, "N");
+  const DeviceProperties& properties = dispatch::properties_of(device);
+  if (!format_of(a_type).is_half || !suits_interleaving(b)) return false;
+
+  const auto one_row = [&](std::int64_t columns) {
+    return Tensor(nullptr, a_type, is_stack(b) ? Dims{b.size(0), 1, columns} : Dims{1, columns});
+  };
+  qk_gemm_args args = GemmArgs{.a = one_row(columns_of(b)), .out = one_row(rows_of(b))}.to_c();
+  args.b = weights;
+  MemoryUse unchecked;
+  GemmProblem problem = Gemm::validate(args, unchecked);
+  problem.is_b_interleaved = true;
+  const dispatch::Registry registry = dispatch::Registry::of(GemmProblem::operation);
+  return std::ranges::any_of(
+      dispatch::rank({registry, properties, &problem, problem.key()}), [&](const auto& verdict) {
+        return verdict.refusal.empty() && verdict.instance->tier(&problem) == Tier::preferred;
+      });
+}
+
 }  // namespace
 }  // namespace quantkernels::api::gemm
 
 QK_DEFINE_ENTRY_POINTS(gemm, gemm::Gemm)
+
+qk_status qk_fastest_layout(const qk_operand* weights, qk_dtype a_type, qk_device device,
+                            qk_layout* layout) {
+  using namespace quantkernels::api;
+  return guarded("fastest_layout", [&] {
+    require_pointer("weights", weights);
+    require_pointer("layout", layout);
+    const qk_tensor of_that_type{nullptr, a_type, 1, {}, {}};
+    const Argument a("a_type", of_that_type);
+    *layout = gemm::prefers_interleaved(*weights, a.dtype(), device) ? QK_LAYOUT_INTERLEAVED
+                                                                     : QK_LAYOUT_PLAIN;
+  });
+}

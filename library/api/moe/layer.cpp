@@ -74,8 +74,9 @@ PermutedScales scales_to_permute(const OperandArgument& x) {
 Layer::Layer(const qk_moe_args& args, MemoryUse& memory) : args(args) {
   const OperandArgument x("x", args.x, nullptr, accepted::gemm::scales);
   const OperandArgument gate_up("gate_up", args.gate_up, nullptr, accepted::gemm::scales,
-                                Extension::taken);
-  const OperandArgument down("down", args.down, nullptr, accepted::gemm::scales, Extension::taken);
+                                Extension::with_layout);
+  const OperandArgument down("down", args.down, nullptr, accepted::gemm::scales,
+                             Extension::with_layout);
   const Argument ids("expert_ids", args.expert_ids);
   const Argument weights("expert_weights", args.expert_weights);
   const Argument out("out", args.out);

@@ -22,7 +22,8 @@ bool is_groupwise(std::string_view name, const qk_operand& operand) {
 
 /// What makes an operand groupwise, for messages.
 std::string peculiarity_of(const OperandArgument& operand) {
-  const auto& [values, scales, block_offsets, zero_points, tensor_scale, block] = operand;
+  const auto& [values, scales, block_offsets, zero_points, tensor_scale, block, is_interleaved] =
+      operand;
   if (is_four_bit(values.dtype())) return formatted("{} is {}", values.name(), values.dtype());
   if (scales.dtype() != DType::fp32) return formatted("{} is {}", scales.name(), scales.dtype());
   return (zero_points.is_present() ? zero_points : tensor_scale).name() + " is given";
@@ -35,14 +36,14 @@ void refuse_if(bool is_set, std::string_view option, const OperandArgument& oper
 }
 
 OperandArgument groupwise_operand(std::string_view name, const qk_operand& given,
-                                  const qk_tensor& cu_seqlens) {
+                                  const qk_tensor& cu_seqlens, Extension extension) {
   if (Argument("cu_seqlens", cu_seqlens).is_present()) {
     fail(Status::unsupported,
          "cu_seqlens needs 8-bit codes with fp32 scales alone, which {} does not have; leave it "
          "out, since blocks within a row never cross a sequence",
          name);
   }
-  const OperandArgument operand(name, given, nullptr, accepted::quantize::scales, Extension::taken);
+  const OperandArgument operand(name, given, nullptr, accepted::quantize::scales, extension);
   const DType codes = operand.values.dtype();
   operand.values.require_type(accepted::quantize::output);
   if (std::ranges::count(accepted::quantize::groupwise, codes) == 0) {
@@ -153,7 +154,8 @@ bool GroupwiseQuantize::takes(const Args& args) { return is_groupwise("output", 
 GroupwiseQuantizeProblem GroupwiseQuantize::validate(const Args& args, MemoryUse& memory) {
   const Argument input("input", args.input);
   require_real(input);
-  const OperandArgument output = groupwise_operand("output", args.output, args.cu_seqlens);
+  const OperandArgument output =
+      groupwise_operand("output", args.output, args.cu_seqlens, Extension::taken);
   require_shape_of(output.values, input);
   output.scales.require_present_if(args.scales_given != 0, "scales_given");
   check_scale_options(args, output);
@@ -199,7 +201,8 @@ std::string GroupwiseQuantize::profile_options(const Args& args, const Problem& 
 bool GroupwiseDequantize::takes(const Args& args) { return is_groupwise("input", args.input); }
 
 GroupwiseDequantizeProblem GroupwiseDequantize::validate(const Args& args, MemoryUse& memory) {
-  const OperandArgument input = groupwise_operand("input", args.input, args.cu_seqlens);
+  const OperandArgument input =
+      groupwise_operand("input", args.input, args.cu_seqlens, Extension::with_layout);
   const Argument output("output", args.output);
   require_real(output);
   require_shape_of(output, input.values);
@@ -210,7 +213,8 @@ GroupwiseDequantizeProblem GroupwiseDequantize::validate(const Args& args, Memor
           .codes = static_cast<const std::uint8_t*>(input.values.data()),
           .output = output.data(),
           .scales = group_scales(input),
-          .layout = group_layout(output, input)};
+          .layout = group_layout(output, input),
+          .is_interleaved = input.is_interleaved};
 }
 
 std::string GroupwiseDequantize::profile_options(const Args& args, const Problem& problem) {

@@ -21,6 +21,7 @@ struct GemmWith {
   using Problem = GemmProblem;
 
   static Refusal check(const Problem& problem, const DeviceProperties& /*device*/) {
+    if (const Refusal refusal = problem.check_plain_layout()) return refusal;
     if (problem.scale_block_k() >= Engine::least_scale_block) return {};
     return refuse("scales change every {} of K, and this instance needs at least {}",
                   problem.scale_block_k(), Engine::least_scale_block);

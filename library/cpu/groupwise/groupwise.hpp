@@ -169,7 +169,9 @@ template <class Config>
 struct Dequantize {
   using Problem = GroupwiseDequantizeProblem;
 
-  static Refusal check(const Problem&, const DeviceProperties&) { return {}; }
+  static Refusal check(const Problem& problem, const DeviceProperties&) {
+    return problem.check_plain_layout();
+  }
   static void run(const Problem& problem, const Launch& launch) {
     run_segments(problem,
                  {.decode = decode_groups<typename Config::Input>,

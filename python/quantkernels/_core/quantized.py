@@ -32,6 +32,7 @@ class Quantized:
     Attributes:
         proxy: Set by a norm whose inputs require grad, since 8 bits cannot carry a gradient: zeros
             of the real shape and type, in no memory, whose gradient is that of the real values.
+        is_prepacked: Whether `prepack` has reordered the codes. Then `values` is a plain copy.
     """
 
     values: Tensor
@@ -40,6 +41,7 @@ class Quantized:
     dtype: str
     cu_seqlens: Tensor | None
     proxy: Tensor | None = None
+    is_prepacked = False
     # The defaults also serve operands that were saved without them.
     zero_points: Tensor | None = None
     tensor_scale: Tensor | None = None
@@ -87,15 +89,20 @@ class Quantized:
         self.hadamard = hadamard or None
 
     @property
+    def stored_values(self) -> Tensor:
+        """The codes in the layout that the library reads."""
+        return self.values
+
+    @property
     def shape(self) -> torch.Size:
         """The shape of the values, counting elements where a byte holds two."""
-        shape = self.values.shape
+        shape = self.stored_values.shape
         return torch.Size((*shape[:-1], 2 * shape[-1])) if self.dtype in FOUR_BIT else shape
 
     @property
     def device(self) -> torch.device:
         """The device of the values."""
-        return self.values.device
+        return self.stored_values.device
 
     def to(self, device: torch.device | str | int) -> "Quantized":
         """The same operand with its tensors on `device`."""
@@ -110,7 +117,8 @@ class Quantized:
             f"device={self.device}{'' if self.cu_seqlens is None else ', packed'}"
             f"{'' if self.zero_points is None else ', zero points'}"
             f"{'' if self.tensor_scale is None else ', tensor scale'}"
-            f"{'' if self.hadamard is None else f', hadamard={self.hadamard}'})"
+            f"{'' if self.hadamard is None else f', hadamard={self.hadamard}'}"
+            f"{', prepacked' if self.is_prepacked else ''})"
         )
 
 
@@ -178,14 +186,19 @@ def _unflatten(tensors: Any, context: Any) -> Quantized:  # noqa: ANN401
     )
 
 
-if register_pytree_node and attribute_key:  # For torch.export
-    register_pytree_node(
-        Quantized,
-        _flatten,
-        _unflatten,
-        serialized_type_name="quantkernels.Quantized",
-        flatten_with_keys_fn=_flatten_with_keys,
-    )
+def register_as_pytree(kind: type[Quantized]) -> None:
+    """For torch.export. Its parts come back together as a plain Quantized."""
+    if register_pytree_node and attribute_key:
+        register_pytree_node(
+            kind,
+            _flatten,
+            _unflatten,
+            serialized_type_name=f"quantkernels.{kind.__name__}",
+            flatten_with_keys_fn=_flatten_with_keys,
+        )
+
+
+register_as_pytree(Quantized)
 # Saved files name the class, so they should hold its public name.
 Quantized.__module__ = "quantkernels"
 torch.serialization.add_safe_globals([Quantized])

@@ -18,16 +18,20 @@ struct Candidate {
   int resident_blocks;  ///< On a multiprocessor, which they divide the shared memory of.
 };
 
-/// A cluster lies within one of up to eight GPCs, each with an even number of multiprocessors. The
-/// driver tells how many fit only once there is a context. So this has its answers for the 132 of
-/// an H100 or H200, and otherwise assumes the worst. If fewer fit, the rest merely wait.
+/// A cluster of more than two lies within one of up to eight GPCs, each with an even number of
+/// multiprocessors. The driver tells how many fit only once there is a context. So this has the
+/// sizes that give its answers for the 132 of an H100 or H200, and otherwise assumes the worst. If
+/// fewer fit, the rest merely wait.
 inline int resident_clusters(const Candidate& candidate, const DeviceProperties& device) {
-  constexpr std::array<int, Cluster::max_blocks + 1> in_132{0, 132, 66, 39, 30, 0, 17, 0, 15};
   const int blocks = candidate.tiling.cluster.blocks();
-  const int idle = 8 * (blocks % 2 == 0 ? blocks - 2 : blocks - 1);
-  return candidate.resident_blocks * (device.compute_units == 132
-                                          ? in_132[blocks]
-                                          : std::max((device.compute_units - idle) / blocks, 1));
+  const int resident = candidate.resident_blocks;
+  if (device.compute_units != 132 || blocks <= 2) {
+    const int idle = 8 * (blocks % 2 == 0 ? blocks - 2 : blocks - 1);
+    return resident * std::max((device.compute_units - idle) / blocks, 1);
+  }
+  int clusters = 0;
+  for (const int gpc : {18, 18, 16, 16, 16, 16, 16, 8}) clusters += resident * gpc / blocks;
+  return clusters;
 }
 
 /// Of a multiprocessor. The driver keeps 1 KiB for each block.
@@ -118,19 +122,22 @@ void for_each_size(Tile tile, const GemmProblem& problem, const DeviceProperties
 template <class Visit>
 void for_each_candidate(Tile tile, const GemmProblem& problem, const DeviceProperties& device,
                         Visit visit) {
-  constexpr std::array<Cluster, 6> planes{{{1, 1}, {2, 1}, {1, 2}, {2, 2}, {4, 1}, {1, 4}}};
+  constexpr std::array<Cluster, 8> planes{
+      {{1, 1}, {2, 1}, {1, 2}, {2, 2}, {4, 1}, {1, 4}, {4, 2}, {2, 4}}};
   const int k_blocks = ceil_div(problem.k, tile.block_k());
-  const bool may_split = !tile.is_upright() && !problem.groups_differ() && !problem.batch_invariant;
+  const bool may_split = !tile.is_upright() && !problem.groups_differ() && !problem.has_k_offsets &&
+                         !problem.batch_invariant;
   for (Cluster cluster : planes) {
     // A gate's rows come in two copies, and row counts may leave a second block nothing.
     const int most_rows = problem.has_row_counts ? 1 : problem.is_gated() ? 2 : 4;
     if (cluster.rows > most_rows || (cluster.rows - 1) * tile.step >= problem.typical_rows())
       continue;
-    for (const int splits : {1, 2, 3, 4, 6, 8}) {
+    for (const int splits : {1, 2, 3, 4, 5, 6, 8}) {
       cluster.splits = splits;
       if (splits > (may_split ? k_blocks : 1) || cluster.blocks() > Cluster::max_blocks) break;
-      // Blocks without a cluster are spread unevenly if two fit.
-      const int most_resident = cluster.blocks() > 1 ? tile.resident_blocks() : 1;
+      // Blocks without a cluster are spread unevenly if two fit, which only widening repays.
+      const int most_resident =
+          cluster.blocks() > 1 || tile.is_mixed() ? tile.resident_blocks() : 1;
       for (int resident = 1; resident <= most_resident; ++resident) {
         for_each_size(tile, problem, device, {{0, tile.columns, cluster}, resident}, visit);
       }

@@ -19,7 +19,7 @@ struct Workload {
 
   Workload(Tile tile, const GemmProblem& problem, const Tiling& tiling)
       : width(ceil_div(problem.n, tiling.columns * tiling.cluster.columns)),
-        k_blocks(ceil_div(ceil_div(problem.k, tile.block_k()), tiling.cluster.splits)) {
+        k_blocks(ceil_div(ceil_div(problem.typical_k(), tile.block_k()), tiling.cluster.splits)) {
     const int unit_rows = tiling.rows * tiling.cluster.rows;
     const int groups =
         problem.has_group_offsets ? std::min(problem.groups, problem.m) : problem.groups;
@@ -45,12 +45,13 @@ class CostModel {
     const double clusters = std::min<double>(load.units, resident_clusters(candidate, device_));
     const double blocks = clusters * tiling.cluster.blocks();
     // Where two blocks fit, some multiprocessors get both even if others idle.
-    const double sharers = blocks > device_.compute_units ? 2
-                           : candidate.resident_blocks > 1
-                               ? 1 + fit_.crowding * blocks / device_.compute_units
-                               : 1;
-    // The clock rises while some multiprocessors idle.
     const double whole_waves = std::ceil(load.units / clusters);
+    const double all_blocks = load.units * tiling.cluster.blocks();
+    const double sharers =
+        blocks > device_.compute_units ? std::ceil(all_blocks / device_.compute_units) / whole_waves
+        : candidate.resident_blocks > 1 ? 1 + fit_.crowding * blocks / device_.compute_units
+                                        : 1;
+    // The clock rises while some multiprocessors idle.
     const double waves = whole_waves - fit_.idle_refund * (whole_waves - load.units / clusters);
 
     const double fabric = fabric_cycles(tiling, load, clusters);
@@ -64,10 +65,17 @@ class CostModel {
         fit_.first_load + waves * load.k_blocks * k_block + (waves - 1) * epilogue;
     // Each multiprocessor can wait for only so many bytes from DRAM.
     const double idle = std::max(device_.compute_units / blocks - 1, 0.0);
+    // Those with an extra block are still waiting when the rest are done.
+    const double uneven =
+        blocks > device_.compute_units ? sharers * device_.compute_units / blocks - 1 : 0;
+    // Room that is kept for a block that never comes holds no loads.
+    const double slots = 1.0 * candidate.resident_blocks * device_.compute_units;
+    const double vacant = candidate.resident_blocks > 1 ? slots / blocks - 1 : 0;
     const double dram =
         dram_bytes(tiling, load, clusters) *
         (1 + (tiling.cluster.blocks() == 1 ? fit_.lone_dram_idle : fit_.dram_idle) * idle +
-         fit_.dram_crowding * (candidate.resident_blocks - 1)) /
+         (tiling.cluster.splits > 1 ? fit_.split_dram_uneven : fit_.dram_uneven) * uneven +
+         fit_.dram_vacancy * vacant) /
         (fit_.dram_efficiency * device_.dram_rate());
 
     const double start = device_.model.launch_time * fit_.launch +
@@ -91,10 +99,12 @@ class CostModel {
 
   /// Of one k-block: the tensor cores' time, or a consumer's own if that is longer.
   double mma_cycles(const Tiling& tiling, const Workload& load, double sharers) const {
-    const double size = tile_.is_upright() ? tiling.columns : load.rows;
+    const double size = tile_.is_upright() ? tiling.columns
+                        : tile_.is_mixed() ? tile_.size_for(static_cast<int>(load.rows))
+                                           : load.rows;
     const double strip =
         size * strip_size * tile_.a_row_bytes() * device_.model.clock / device_.model.matrix_rate;
-    if (tile_.is_mixed()) return mixed_cycles(strip, sharers * tile_.consumers());
+    if (tile_.is_mixed()) return mixed_cycles(size, strip, sharers * tile_.consumers());
     // Each MMA also reads its strip from shared memory.
     const int strips = tile_.strips() * tile_.consumers();
     const double tensor = strips * (strip * fit_.mma + fit_.strip_read);
@@ -109,17 +119,20 @@ class CostModel {
     return std::max(sharers * tensor * (1 + scales + shared * promotion), own);
   }
 
-  /// The same for a narrower b. Widening a strip is bound by its instructions, and hides little of
-  /// its MMAs. These figures were read from an H200's times, and are not part of the fit.
-  double mixed_cycles(double strip, double strips) const {
-    const bool is_folded = tile_.accumulation == Accumulation::in_place;
-    const bool has_nibbles = tile_.weight_bits == 4;
-    const double widening = is_folded ? (has_nibbles ? 790 : 570) : (has_nibbles ? 415 : 480);
-    const double exposed_share = is_folded ? 0.55 : 0.8;
-    // A lone warpgroup has no other to fill its stalls.
-    constexpr double lone_slowdown = 1.25;
-    return std::max(strips, lone_slowdown) *
-           std::max(widening + exposed_share * strip, strip * fit_.mma);
+  /// The same for a narrower b, on a multiprocessor with so many `strips`. An MMA takes issue slots
+  /// from the widening, and a warpgroup waits for its own.
+  double mixed_cycles(double size, double strip, double strips) const {
+    const double widening = tile_.weight_bits == 8     ? fit_.byte_widening
+                            : tile_.operand_bytes == 1 ? fit_.widening_to_bytes
+                                                       : fit_.nibble_widening;
+    const double scaling =
+        tile_.accumulation == Accumulation::folded ? fit_.folding
+        : tile_.sums_in_place()
+            ? 0
+            : size * (tile_.operand_bytes == 1 ? fit_.integer_promotion : fit_.mixed_promotion);
+    const double issue = widening + scaling;
+    return overlapped(strips * (issue + fit_.mma_issue * strip), strips * strip * fit_.mixed_mma,
+                      fit_.lone_widening * issue + strip);
   }
 
   /// Of one k-block of every block, between L2 and the GPCs. Multicast divides an operand's
@@ -146,7 +159,7 @@ class CostModel {
   /// An operand that does not stay in L2 is read again by each wave that needs it.
   double dram_bytes(const Tiling& tiling, const Workload& load, double clusters) const {
     const double groups = load.units / (load.height * load.width);
-    const double row_bytes = 1.0 * problem_.k * tile_.operand_bytes;
+    const double row_bytes = 1.0 * problem_.typical_k() * tile_.operand_bytes;
     const double b_bytes = problem_.n * row_bytes * tile_.b_row_bytes() / tile_.a_row_bytes();
     const double rows = problem_.has_group_offsets ? problem_.m / groups : problem_.m;
     const double height = height_in_flight(tiling, load, clusters);

@@ -22,7 +22,9 @@ class TiledGemm {
 
   static Refusal check_layout(const Problem& problem) {
     if (problem.k == 0) return refuse("K is 0, and TMA needs at least one column");
-    if (problem.has_k_offsets) return refuse("k_offsets is given, and this instance sums all of K");
+    if (problem.has_k_offsets && !Shape::has_block_scales) {
+      return refuse("k_offsets is given, and only block scales keep those to whole k-blocks");
+    }
     if (problem.a.is_transposed() || problem.b.is_transposed()) {
       return refuse("{} is transposed, and this instance needs a stride of 1 along K",
                     problem.a.is_transposed() ? "a" : "b");

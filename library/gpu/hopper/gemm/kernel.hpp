@@ -1,4 +1,4 @@
-// The GEMM kernel: a producer warpgroup, and one or two consumers.
+// The GEMM kernel: a producer warpgroup, and up to four consumers.
 #pragma once
 
 #include "gpu/hopper/gemm/epilogue.hpp"

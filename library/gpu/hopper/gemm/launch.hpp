@@ -112,10 +112,11 @@ void launch(const GemmProblem& problem, const Plan& plan, const Launch& call) {
       .has_out_map = out.has_value(),
       .is_nonlinear = problem.has_nonlinear_epilogue(),
       .problem = problem,
-      .weight_scales = problem.b_scales,
+      .weight_scales = {problem.b_scales, Shape::window_k, Shape::tile.block_k()},
+      .weight_zero_points = {problem.b_zero_points, Shape::window_k, Shape::tile.block_k()},
   };
   // The main loop applies a narrower b's scales, which leaves its tensor scales to the epilogue.
-  if constexpr (Shape::tile.is_mixed()) parameters.problem.b_scales = problem.b_tensor_scales;
+  if constexpr (Shape::tile.scales_weights()) parameters.problem.b_scales = problem.b_tensor_scales;
   const Grid grid{.blocks = schedule.blocks(),
                   .threads = Shape::threads,
                   .shared_bytes = plan.layout.bytes,

@@ -84,7 +84,10 @@ struct SharedLayout {
     const int fixed = (is_last_work ? 0 : staging) + own_inbox + barrier_bytes + biases +
                       layout.scales_bytes - staged_scales;
     // An MMA may read past a's rows, for results that nobody uses.
-    const int overread = (tile.is_upright() ? tile.rows - tiling.rows : 8) * panel_row_bytes;
+    const int overread =
+        (tile.is_upright() ? tile.rows - tiling.rows
+                           : std::max(tile.size_for(tiling.rows) - tiling.rows, 8)) *
+        panel_row_bytes;
     layout.stages = std::min(
         (budget - std::max(fixed, overread)) / (layout.stage_bytes + staged_scales), max_stages);
 

@@ -159,12 +159,13 @@ QK_DEVICE void load_b(const Parameters& parameters, Shared<Shape> shared) {
   };
   // The previous kernel may still be writing the groups' sizes. Without those, every block has a
   // first work, which it can prepare before the PDL wait.
-  bool before_pdl_wait = !problem.groups_differ();
+  constexpr bool takes_k_offsets = Shape::has_block_scales;
+  bool before_pdl_wait = !problem.groups_differ() && !(takes_k_offsets && problem.has_k_offsets);
   if (!before_pdl_wait) {
     wait_for_cluster();
     wait_for_previous_kernel();
   }
-  parameters.schedule.for_each(problem, cluster_index(), rank_in_cluster(), [&](const Work& work) {
+  const auto load = [&](const Work& work) {
     if (before_pdl_wait) wait_for_cluster();
     announce(work);
     const auto part = loader.part_of(work);
@@ -174,7 +175,8 @@ QK_DEVICE void load_b(const Parameters& parameters, Shared<Shape> shared) {
       before_pdl_wait = false;
     }
     loader.load(part, work.k_blocks);
-  });
+  };
+  parameters.schedule.for_each<takes_k_offsets>(problem, cluster_index(), rank_in_cluster(), load);
   let_next_kernel_start();
   announce({});
   loader.wait_for_plane();

@@ -8,10 +8,6 @@ namespace quantkernels::gpu::hopper::gemm {
 template <class Shape>
 class MainLoop {
   static constexpr Tile tile = Shape::tile;
-  /// ptxas cannot keep an MMA of 8 in the registers of the others' accumulators.
-  static constexpr int least_size = tile.is_upright()                             ? 64
-                                    : tile.accumulation == Accumulation::in_place ? 16
-                                                                                  : tile.step;
 
  public:
   using Sums = typename Shape::template Strips<typename Shape::Sum>;
@@ -26,7 +22,7 @@ class MainLoop {
         consumer_(consumer) {}
 
   /// Adds a work's product to `sums`, by the loop with the smallest MMAs that cover `size`.
-  template <int least = least_size, int most = tile.free_size()>
+  template <int least = tile.least_size(), int most = tile.free_size()>
   QK_DEVICE void run(Sums& sums, int size, int k_blocks) {
     if constexpr (least < most) {
       constexpr int middle = (least + most) / 2 / tile.step * tile.step;

@@ -1,4 +1,4 @@
-// GEMM on Hopper with 16-bit activations and narrower weights.
+// GEMM on Hopper with weights that are narrower than the activations.
 #pragma once
 
 #include <type_traits>
@@ -8,27 +8,41 @@
 
 namespace quantkernels::gpu::hopper::gemm {
 
-/// Scales that change within a k-block are too many to apply to the sums, so they are folded into
-/// the widened weights.
-template <class Config, bool folds,
+template <class Config, Accumulation how,
           class Shape = TileShape<typename Config::A, typename Config::B, Form::transposed,
-                                  Config::rows, Config::columns, Config::step,
-                                  folds ? Accumulation::in_place : Accumulation::promoted>>
+                                  Config::rows, Config::columns, Config::step, how>>
 class MixedInputs : public TiledGemm<typename Config::Target, Shape> {
   using Base = TiledGemm<typename Config::Target, Shape>;
+
+  static_assert(how != Accumulation::folded || std::is_same_v<typename Config::A, Bf16> ||
+                    std::is_same_v<typename Config::B, E2M1>,
+                "fp16 has the range only for NVFP4's scaled weights");
 
  public:
   static Refusal check(const GemmProblem& problem, const DeviceProperties& /*device*/) {
     const int scale_k = problem.scale_block_k();
     if (scale_k < Shape::scale_k) {
-      return refuse("b's scales change every {} of K, and this instance needs {} or more", scale_k,
+      return refuse("the scales change every {} of K, and this instance needs {} or more", scale_k,
                     Shape::scale_k);
     }
-    if (folds && scale_k == gemm_scale_block) {
-      return refuse("b's scales span 128 of K, which another instance applies without rounding");
+    if (problem.has_zero_points() && !Shape::has_zero_points) {
+      return refuse("b has zero points, which this instance does not take");
     }
-    if (folds && !can_fold(problem.b_scales.type)) {
-      return refuse("b's scales are of a type that this instance would round too much");
+    if (!suit_epilogue(problem.a_scales)) {
+      return refuse("a's scales change along K or are not fp32, and this instance takes neither");
+    }
+    if (how != Accumulation::promoted && problem.batch_invariant && scale_k == gemm_scale_block) {
+      return refuse("batch_invariant is set, and a few rows would have their sums scaled instead");
+    }
+    if (how == Accumulation::folded && !can_fold(problem.b_scales.type)) {
+      return refuse("b's scales are of a type that this instance does not fold into the weights");
+    }
+    // A clamp keeps a small sum's error and drops the large sums, which would have hidden it.
+    if (rounds_weights && problem.activation == Activation::clamped_swiglu) {
+      return refuse("clamped_swiglu needs exact weights, and this instance rounds them to bf16");
+    }
+    if (how == Accumulation::in_place && !suit_epilogue(problem.b_scales)) {
+      return refuse("b's scales change along K or are not fp32, and this instance takes neither");
     }
     return Base::check_layout(problem);
   }
@@ -38,22 +52,42 @@ class MixedInputs : public TiledGemm<typename Config::Target, Shape> {
 
   static void run(GemmProblem problem, const Launch& call) {
     problem.scale_mode = GemmQuantScale::GROUPWISE;  // So that a deferred epilogue scales nothing.
+    // A 16-bit a has no scales, which leaves their place in the epilogue free.
+    if constexpr (how == Accumulation::in_place) problem.a_scales = problem.b_tensor_scales;
     Base::run(problem, call);
   }
 
  private:
+  static constexpr bool rounds_weights = how == Accumulation::folded &&
+                                         std::is_same_v<typename Config::A, Bf16> &&
+                                         std::is_same_v<typename Config::B, Int4>;
+
+  static bool suit_epilogue(const MatrixScales& scales) {
+    return scales.type == DType::fp32 && scales.k_stride == 0;
+  }
+
   /// fp16 lacks the range for other scales, and an 8-bit b's bound leaves no room for rounding.
   static bool can_fold(DType scales) {
+    const bool are_bytes = scales == DType::e4m3 || scales == DType::e8m0;
+    if (std::is_same_v<typename Config::B, Int4>) return !are_bytes;
     if (std::is_same_v<typename Config::A, Fp16>) return scales == DType::e4m3;
-    if (!is_four_bit(dtype_of<typename Config::B>)) return scales == DType::e8m0;
-    return Shape::folds_any_scale || (scales != DType::fp32 && scales != DType::fp16);
+    return is_four_bit(dtype_of<typename Config::B>) ? are_bytes : scales == DType::e8m0;
   }
 };
 
-template <class Config>
-using MixedGemm = WithKOrder<typename Config::Target, MixedInputs<Config, false>>;
+template <class Config, Accumulation how>
+using AnyOrderGemm = WithKOrder<typename Config::Target, MixedInputs<Config, how>>;
 
+/// The weights are exact, and each k-block's product is scaled in fp32.
 template <class Config>
-using FoldedGemm = WithKOrder<typename Config::Target, MixedInputs<Config, true>>;
+using MixedGemm = AnyOrderGemm<Config, Accumulation::promoted>;
+
+/// For scales that change within a k-block, and for tiles too large to hold a product.
+template <class Config>
+using FoldedGemm = AnyOrderGemm<Config, Accumulation::folded>;
+
+/// For scales that span K.
+template <class Config>
+using WidenedGemm = AnyOrderGemm<Config, Accumulation::in_place>;
 
 }  // namespace quantkernels::gpu::hopper::gemm

@@ -1,14 +1,32 @@
-// A consumer's main loop where b is narrower than a. It widens one panel's weights in registers
-// while the MMAs of the panel before are running.
+// A consumer's main loop where b is narrower than a. It widens a k-block's weights in registers and
+// then multiplies them. The other warpgroups fill its waits better than its own next k-block would.
 #pragma once
+
+#include <type_traits>
 
 #include "gpu/hopper/gemm/weight_fragments.hpp"
 
 namespace quantkernels::gpu::hopper::gemm {
 
+/// A stage's panels of a, as one operand.
+template <class Shape>
+struct Activations {
+  using Panel = decltype(k_major(std::declval<typename Shape::ATile>()));
+  using Element = typename Shape::A;
+  static constexpr Major major = Major::k;
+  static constexpr int k = Shape::tile.block_k();
+
+  QK_DEVICE std::uint64_t at(int first_k, int first_row) const {
+    return (first_k < Panel::k ? first : last).at(first_k % Panel::k, first_row);
+  }
+
+  Panel first, last;
+};
+
 template <class Shape>
 class MixedLoop {
-  using Scales = WeightScales<Shape>;
+  static constexpr Tile tile = Shape::tile;
+  using Scales = std::conditional_t<tile.scales_weights(), WeightScales<Shape>, NoWeightScales>;
   using Weights = typename WeightFragments<Shape>::Operand;
 
  public:
@@ -17,10 +35,11 @@ class MixedLoop {
   QK_DEVICE MixedLoop(const Parameters& parameters, Shared<Shape> shared, int consumer)
       : parameters_(parameters),
         shared_(shared),
-        fragments_(consumer),
+        fragments_(parameters, consumer),
         operands_(shared.operand_cursor()),
         plane_{rank_in_cluster() & -parameters.schedule.cluster().plane(),
                parameters.schedule.cluster().plane()},
+        turns_(consumer),
         consumer_(consumer) {}
 
   QK_DEVICE void run(Sums& sums, const Work& work, int rows, int k_blocks) {
@@ -30,74 +49,44 @@ class MixedLoop {
 
  private:
   /// By the loop with the smallest MMAs that cover the rows.
-  template <int least = Shape::tile.step, int most = Shape::tile.rows>
+  template <int least = tile.least_size(), int most = tile.rows>
   QK_DEVICE void run(Sums& sums, Scales& scales, int rows, int k_blocks) {
-    constexpr int step = Shape::tile.step;
     if constexpr (least < most) {
-      constexpr int middle = (least + most) / 2 / step * step;
+      constexpr int middle = (least + most) / 2 / tile.step * tile.step;
       rows <= middle ? run<least, middle>(sums, scales, rows, k_blocks)
-                     : run<middle + step, most>(sums, scales, rows, k_blocks);
-    } else if constexpr (Shape::folds_scales) {
-      accumulate_in_place(reinterpret_cast<Accumulator<most>&>(sums[0]), scales, k_blocks);
+                     : run<middle + tile.step, most>(sums, scales, rows, k_blocks);
     } else {
-      promote_each_k_block(reinterpret_cast<Accumulator<most>&>(sums[0]), scales, k_blocks);
+#pragma unroll 1
+      for (int k_block = 0; k_block < k_blocks; ++k_block) {
+        scales.begin(k_block);
+        const int stage = operands_.wait_until_full();
+        Weights weights = fragments_.widen(shared_.b(stage), scales);
+        multiply(reinterpret_cast<Accumulator<most>&>(sums[0]), weights, stage, scales);
+      }
     }
   }
 
-  /// The weights come scaled. Each wait has the same MMAs before it on every path: otherwise ptxas
-  /// keeps the registers of all the sizes' loops at once.
   template <int size>
-  QK_DEVICE void accumulate_in_place(Accumulator<size>& total, Scales& scales, int k_blocks) {
-    Weights first, second;
-    Cursor ahead = operands_;
-    total.pin();
-    int stage = widen_next(first, ahead, scales, 0);
-    mma_async(total, first, k_major(shared_.a(stage, 0)), true);
-#pragma unroll 1
-    for (int k_block = 1;; ++k_block) {
-      fragments_.widen(second, shared_.b(stage), 1, scales);
-      mma_async(total, second, k_major(shared_.a(stage, 1)), true);
-      if (k_block == k_blocks) break;
-      mma_wait<1>();  // Frees `first`.
-      stage = widen_next(first, ahead, scales, k_block);
-      mma_async(total, first, k_major(shared_.a(stage, 0)), true);
-      mma_wait<1>();  // Frees `second`, and the stage before.
+  QK_DEVICE void multiply(Accumulator<size>& total, Weights& weights, int stage,
+                          const Scales& scales) {
+    const Activations<Shape> a{k_major(shared_.a(stage)),
+                               k_major(shared_.a(stage, tile.a_panels() - 1))};
+    if constexpr (tile.sums_in_place()) {
+      mma_async(total, weights, a, true);
+      mma_wait<0>(total);
       operands_.release_to(plane_);
-    }
-    mma_wait<0>(total);
-    operands_.release_to(plane_);
-  }
-
-  /// The weights are exact, and each k-block's product is scaled in fp32.
-  template <int size>
-  QK_DEVICE void promote_each_k_block(Accumulator<size>& total, Scales& scales, int k_blocks) {
-    Weights first, second;
-    Accumulator<size> product;
-    Cursor ahead = operands_;
-    int stage = widen_next(first, ahead, scales, 0);
-#pragma unroll 1
-    for (int k_block = 1; k_block <= k_blocks; ++k_block) {
-      mma_async(product, first, k_major(shared_.a(stage, 0)));
-      fragments_.widen(second, shared_.b(stage), 1, scales);
-      mma_async(product, second, k_major(shared_.a(stage, 1)), true);
-      const float scale[]{__uint_as_float(scales.scale(0, 0)), __uint_as_float(scales.scale(1, 0))};
-      mma_wait<1>();  // Frees `first`.
-      if (k_block < k_blocks) stage = widen_next(first, ahead, scales, k_block);
+    } else {
+      Accumulator<size, SumOf<typename Shape::A>> product;
+      turns_.wait();
+      mma_async(product, weights, a);
+      turns_.pass();
+      const float scale[]{scales.scale(0), scales.scale(1)};
       mma_wait<0>(product);
       operands_.release_to(plane_);
-      product.for_each(
-          [&](float value, int i, int j) { total(i, j) = fmaf(value, scale[i], total(i, j)); });
+      product.for_each([&](auto value, int i, int j) {
+        total(i, j) = fmaf(static_cast<float>(value), scale[i], total(i, j));
+      });
     }
-  }
-
-  /// Waits for a k-block, widens its first panel's weights, and returns its stage.
-  QK_DEVICE int widen_next(Weights& weights, Cursor<max_stages, UsedStages>& ahead, Scales& scales,
-                           int k_block) const {
-    scales.begin(k_block);
-    const int stage = ahead.wait_until_full();
-    ahead.skip();
-    fragments_.widen(weights, shared_.b(stage), 0, scales);
-    return stage;
   }
 
   const Parameters& parameters_;
@@ -105,6 +94,8 @@ class MixedLoop {
   WeightFragments<Shape> fragments_;
   Cursor<max_stages, UsedStages> operands_;
   Peers plane_;
+  /// Two that promote would fall into step, and leave the tensor cores idle together.
+  PingPong<Shape::consumers == 2 && !tile.sums_in_place() ? 2 : 1> turns_;
   int consumer_;
 };
 

@@ -34,11 +34,11 @@ Plan search(Tile tile, const GemmProblem& problem, const DeviceProperties& devic
 
 // A search takes microseconds, and a model repeats a few shapes, so each thread keeps its latest.
 Plan plan_of(Tile tile, const GemmProblem& problem, const DeviceProperties& device) {
-  const auto key =
-      std::tuple(tile, problem.groups, problem.m, problem.n, problem.k, problem.out_type,
-                 problem.bias_type, problem.activation, problem.gate, problem.has_group_offsets,
-                 problem.has_row_counts, problem.accumulate, problem.batch_invariant,
-                 device.compute_units, device.model.dram_rate, device.model.l2_bytes);
+  const auto key = std::tuple(tile, problem.groups, problem.m, problem.n, problem.k,
+                              problem.out_type, problem.bias_type, problem.activation, problem.gate,
+                              problem.has_group_offsets, problem.has_row_counts,
+                              problem.has_k_offsets, problem.accumulate, problem.batch_invariant,
+                              device.compute_units, device.model.dram_rate, device.model.l2_bytes);
   using Key = std::remove_const_t<decltype(key)>;
   struct Entry {
     Key key;

@@ -117,6 +117,7 @@ class ScaleLoader {
       return copy + 1 < copies ? index : min(index, count - 1);
     };
     const int skipped = is_second_ ? 1 : 0;
+    const bool is_past_k = work.first_k_block * gemm_scale_block >= problem_.k;
     const float* from[copies];
     std::int64_t strides[copies];
     QK_UNROLL for (int copy = 0; copy < copies; ++copy) {
@@ -125,7 +126,7 @@ class ScaleLoader {
       const MatrixScales& scales = is_of_b ? problem_.b_scales : problem_.a_scales;
       const int row = is_of_b ? b_row(work, index * tile.scale_columns())
                               : a_row(work, row_of_a_scale(index - b_scales));
-      from[copy] = scales.data == nullptr
+      from[copy] = scales.data == nullptr || is_past_k
                        ? &unit_scale
                        : scales.address(work.group, row, work.first_k_block + skipped);
       strides[copy] = 2 * scales.k_stride;

@@ -82,7 +82,7 @@ class Schedule {
   int blocks() const { return clusters_ * cluster().blocks(); }
 
   /// Calls `visit(work)` for each work of a block, given its cluster and its rank there.
-  template <class Visit>
+  template <bool takes_k_offsets = false, class Visit>
   QK_HOST_DEVICE void for_each(const GemmProblem& problem, int unit, int rank, Visit visit) const {
     const int split = cluster().split_of(rank);
 #if defined(__CUDA_ARCH__)
@@ -94,13 +94,16 @@ class Schedule {
       if (group >= problem.groups) return;
       const auto [row, column] = place_in_bands(unit, found.height, problem.groups_differ());
       const int skipped = (row * cluster().rows + cluster().row_of(rank)) * found.tile_rows;
+      const IndexRange k_blocks = takes_k_offsets && problem.has_k_offsets
+                                      ? k_blocks_of_group(problem, group)
+                                      : k_blocks_of_split(split);
       visit(Work{.group = group,
                  .first_row = found.rows.begin + skipped,
                  .rows = clamped(found.rows.size() - skipped, 0, found.tile_rows),
                  .first_column =
                      (column * cluster().columns + cluster().column_of(rank)) * tiling_.columns,
-                 .first_k_block = split * k_blocks_ + std::min(split, longer_splits_),
-                 .k_blocks = k_blocks_ + (split < longer_splits_ ? 1 : 0)});
+                 .first_k_block = k_blocks.begin,
+                 .k_blocks = k_blocks.size()});
     }
   }
 
@@ -121,6 +124,18 @@ class Schedule {
     int row;
     int column;
   };
+
+  QK_HOST_DEVICE IndexRange k_blocks_of_split(int split) const {
+    const int first = split * k_blocks_ + std::min(split, longer_splits_);
+    return {first, first + k_blocks_ + (split < longer_splits_ ? 1 : 0)};
+  }
+
+  /// A work needs a k-block, so an empty group gets the one past K, which reads as zeros.
+  QK_HOST_DEVICE IndexRange k_blocks_of_group(const GemmProblem& problem, int group) const {
+    const IndexRange summed = problem.k_of(group);
+    if (summed.size() <= 0) return {k_blocks_, k_blocks_ + 1};
+    return {summed.begin / gemm_scale_block, ceil_div(summed.end, gemm_scale_block)};
+  }
 
   /// Moves on to the group that has `unit`, and counts that from the group's first.
   QK_HOST_DEVICE Group find(const GemmProblem& problem, int& group, int& unit) const {

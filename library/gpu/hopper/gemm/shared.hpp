@@ -1,6 +1,8 @@
 // What a GEMM's warps share: their roles, the kernel's parameters, and shared memory.
 #pragma once
 
+#include <algorithm>
+
 #include "gpu/hopper/async/pipeline.hpp"
 #include "gpu/hopper/async/tma.hpp"
 #include "gpu/hopper/gemm/layout.hpp"
@@ -31,13 +33,19 @@ struct TileShape {
 
   static constexpr int threads = (1 + consumers) * warpgroup_size;
   static constexpr int producer_registers = 40;
-  static constexpr int consumer_registers = consumers == 1 ? 216 : 232;
+  /// A multiprocessor has 512 for each lane of a warpgroup, which come in eights.
+  static constexpr int block_registers =
+      512 / (tile.resident_blocks() * (1 + consumers)) / 8 * 8 * (1 + consumers);
+  static constexpr int consumer_registers =
+      (block_registers - producer_registers) / consumers / 8 * 8;
 
   /// For a narrower b: whether the widened weights are scaled, and how much of K has one scale.
-  static constexpr bool folds_scales = tile.is_mixed() && how == Accumulation::in_place;
-  /// Otherwise it folds only scales that A holds exactly.
-  static constexpr bool folds_any_scale = std::is_same_v<A, Bf16> && std::is_same_v<B, Int4>;
+  static constexpr bool folds_scales = how == Accumulation::folded;
   static constexpr int scale_k = !folds_scales ? tile.block_k() : std::is_same_v<B, E2M1> ? 16 : 32;
+  static constexpr int window_k = 4 * scale_k;
+  /// A code less its zero point would not fit in 8 bits.
+  static constexpr bool has_zero_points =
+      tile.scales_weights() && is_half<A> && traits_of<B>.kind == FormatKind::integer;
 
   /// One panel of each. A 4-bit B stands for a byte.
   using ATile = SharedTile<A, rows, panel_row_bytes / sizeof(A)>;
@@ -55,7 +63,7 @@ struct TileShape {
 
   static_assert(!has_block_scales || tile.block_k() == gemm_scale_block,
                 "each stage carries one scale of a row, so a k-block must be one block of scales");
-  static_assert(tile.is_upright() || (strips + (how == Accumulation::in_place ? 0 : 1)) * rows / 2 +
+  static_assert(tile.is_upright() || (strips + (tile.sums_in_place() ? 0 : 1)) * rows / 2 +
                                              (has_block_scales ? rows / 4 : 0) <=
                                          consumer_registers - 8,
                 "the tile has too many rows for a consumer's registers");
@@ -80,6 +88,19 @@ struct OutMaps {
   CUtensorMap eight_rows;
 };
 
+/// A narrower b's scales or zero points, with what would cost the main loop a few instructions.
+struct WeightTable : MatrixScales {
+  WeightTable(const MatrixScales& source, int window_k, int block_k)
+      : MatrixScales(source),
+        entry_bytes(size_of(type)),
+        window_bytes((window_k >> k_shift) * k_stride * entry_bytes),
+        advance_bytes((std::max(window_k, block_k) >> k_shift) * k_stride * entry_bytes) {}
+
+  int entry_bytes;
+  /// From an entry to the one a window on, and an `advance` on. See QuadTable.
+  std::int64_t window_bytes, advance_bytes;
+};
+
 struct Parameters {
   OperandMaps a_maps, b_maps;
   OutMaps out_maps;
@@ -91,8 +112,8 @@ struct Parameters {
   bool has_out_map;
   bool is_nonlinear;
   GemmProblem problem;
-  /// A narrower b's, which the main loop applies. The problem's are then the tensor scales.
-  MatrixScales weight_scales;
+  /// Where the main loop applies these, the problem's scales of b are its tensor scales.
+  WeightTable weight_scales, weight_zero_points;
 };
 
 template <class Shape>
@@ -119,7 +140,7 @@ struct Barriers {
   /// By one thread of each consumer warp, as they take a while.
   QK_DEVICE void initialize(Cluster cluster, int warp) {
     QK_UNROLL for (int stage = 0; stage < max_stages; stage += Consumers::warps) {
-      operands.initialize_stage(stage + warp, cluster.plane());
+      if (stage + warp < max_stages) operands.initialize_stage(stage + warp, cluster.plane());
     }
     if (warp < queued_works) queue.pipeline.initialize_stage(warp, 1);
     if (warp == Consumers::warps - 1) {

@@ -43,7 +43,7 @@ class SplitExchange {
   /// The sum in a vector's `word`. Vectors lie in aligned registers, so this order decides their
   /// banks: an MMA's own must stay, and promoted sums must differ from their MMA's.
   QK_DEVICE static Sum& sum_in(Sums& sums, int strip, int row, int word) {
-    const int swap = Shape::tile.accumulation == Accumulation::in_place ? 0 : 1;
+    const int swap = Shape::tile.sums_in_place() ? 0 : 1;
     return sums[strip].values[row / 2 + (word ^ swap)];
   }
 

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "formats/interleaved.hpp"
 #include "gpu/arch/vector_store.hpp"
 #include "gpu/common/pdl.hpp"
 #include "gpu/portable/groupwise/alignment.hpp"
@@ -46,6 +47,12 @@ class CodeRun {
     } else {
       codes_ = *reinterpret_cast<const Words<words>*>(from);
     }
+  }
+
+  QK_DEVICE void load_interleaved(const std::uint8_t* row, std::int64_t column) {
+    const auto* const words = reinterpret_cast<const std::uint32_t*>(row);
+    const int code = static_cast<int>(column % Interleaved::chunk_codes);
+    codes_.at[0] = Interleaved::read(words[(column - code) / 8 + Interleaved::word_of(code)], code);
   }
 
   QK_DEVICE void store(const GroupScale& scale, Output* to) const {
@@ -104,6 +111,9 @@ __global__ void __launch_bounds__(decoding_threads)
   const std::uint8_t* const codes = problem.codes + byte_of<typename Config::Input>(origin.code);
   CodeRun<Config, size> runs[decoding_steps];
   for_each_run([&](int step, std::int64_t column) {
+    if constexpr (size == 1 && bits_of_type<typename Config::Input> == 4) {
+      if (problem.is_interleaved) return runs[step].load_interleaved(codes, column);
+    }
     runs[step].load(codes, size > 1 ? column : column * strides.code);
   });
   const float tensor_scale = problem.scales.tensor_scale_at(origin);
@@ -122,6 +132,7 @@ struct Dequantize {
 
   static Refusal check(const Problem& problem, const DeviceProperties&) {
     if constexpr (size == 1) return {};
+    if (const Refusal why = problem.check_plain_layout()) return why;
     const GroupLayout& layout = problem.layout;
     if (layout.columns.size > 1 << 30) return refuse("this instance has 32-bit columns");
     if (const Refusal why = check_multiples(layout.columns, size)) return why;

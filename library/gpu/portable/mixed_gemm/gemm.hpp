@@ -11,8 +11,12 @@
 namespace quantkernels::gpu::portable::mixed_gemm {
 
 /// One kernel serves every scale mode.
-template <class Tiled>
+template <class Shape, class Tiled>
 struct ScaledInLoop : Tiled {
+  static Refusal check(const GemmProblem& problem, const DeviceProperties& /*device*/) {
+    return Shape::takes_interleaved ? Refusal{} : problem.check_plain_layout();
+  }
+
   static void run(GemmProblem problem, const Launch& call) {
     problem.scale_mode = GemmQuantScale::GROUPWISE;  // So that the epilogue scales nothing.
     Tiled::run(problem, call);
@@ -33,7 +37,7 @@ using ShapeOf = TileShape<typename Config::Target, AInput<typename Config::A>, t
 template <class Config, class Shape = ShapeOf<Config>>
 using Gemm = WithKOrder<
     typename Config::Target,
-    ScaledInLoop<gemm::TiledGemm<typename Config::Target, Shape, mixed_gemm_kernel<Shape>,
-                                 bits_of_type<typename Config::A>, Shape::weight_bits>>>;
+    ScaledInLoop<Shape, gemm::TiledGemm<typename Config::Target, Shape, mixed_gemm_kernel<Shape>,
+                                        bits_of_type<typename Config::A>, Shape::weight_bits>>>;
 
 }  // namespace quantkernels::gpu::portable::mixed_gemm

@@ -1,6 +1,7 @@
 // The mixed-input GEMM kernel. A block takes one tile of out, and its waves may also divide K.
 #pragma once
 
+#include "formats/interleaved.hpp"
 #include "gpu/common/gemm_epilogue.hpp"
 #include "gpu/common/pdl.hpp"
 #include "gpu/portable/gemm/host.hpp"
@@ -8,6 +9,17 @@
 #include "gpu/portable/mixed_gemm/product.hpp"
 
 namespace quantkernels::gpu::portable::mixed_gemm {
+
+template <class Shape, class Tile>
+QK_DEVICE void restore_plain_layout(Tile& tile) {
+#pragma unroll 1
+  for (int index = thread_index(); index < Tile::rows * Tile::row_chunks; index += Shape::threads) {
+    WholeChunk& chunk = tile.at(index / Tile::row_chunks, index % Tile::row_chunks);
+    chunk = detail::bit_cast<WholeChunk>(
+        Interleaved::to_plain(detail::bit_cast<Interleaved::Chunk>(chunk)));
+  }
+  shared_memory_barrier();
+}
 
 template <template <class, int> class Copy, class Shape, class Stage, int stages>
 QK_DEVICE void run_pipeline(WaveProduct<Shape>& product, Stage (&pipeline)[stages],
@@ -26,7 +38,11 @@ QK_DEVICE void run_pipeline(WaveProduct<Shape>& product, Stage (&pipeline)[stage
     close_copy_group();
     if constexpr (ahead == 0) shared_memory_barrier();
     if (k_block < 0) continue;
-    product.add(pipeline[static_cast<unsigned>(k_block) % stages]);
+    Stage& stage = pipeline[static_cast<unsigned>(k_block) % stages];
+    if constexpr (Shape::takes_interleaved) {
+      if (problem.is_b_interleaved) restore_plain_layout<Shape>(stage.b);
+    }
+    product.add(stage);
   }
 }
 

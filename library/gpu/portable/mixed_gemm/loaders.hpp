@@ -5,20 +5,11 @@
 
 #include "gpu/arch/widen_weights.hpp"
 #include "gpu/common/gemm_epilogue.hpp"
+#include "gpu/common/one_of.hpp"
 #include "gpu/portable/mixed_gemm/panels.hpp"
 #include "gpu/portable/mixed_gemm/shape.hpp"
 
 namespace quantkernels::gpu::portable::mixed_gemm {
-
-template <class T, class... Others>
-struct OneOf {
-  /// Calls `use(T{})` for the one that `type` names, or else for the last.
-  template <class Use>
-  QK_DEVICE static void with(DType type, Use use) {
-    if (sizeof...(Others) == 0 || type == dtype_of<T>) return use(T{});
-    if constexpr (sizeof...(Others) > 0) OneOf<Others...>::with(type, use);
-  }
-};
 
 /// One thread's scales or zero points, of one of `Types`: those of one row, for one wave's part of
 /// each k-block. They wait in registers as stored, since converting them would wait for the load.

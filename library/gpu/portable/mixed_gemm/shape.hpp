@@ -34,6 +34,9 @@ struct TileShape {
   static constexpr int threads = waves_down * waves_across * waves_deep * Instruction::wave_size;
   static constexpr int weight_bits = bits_of_type<Weight>;
   static constexpr bool converts = true;
+  /// So that a prepacked b works in the calls that Hopper's own kernels refuse.
+  static constexpr bool takes_interleaved =
+      weight_bits == 4 && Target::architecture == targets::Architecture::hopper;
   static constexpr bool has_zero_points = traits_of<Weight>.kind == FormatKind::integer;
 
   using AccTile = WaveTile<Instruction, wave_columns, wave_rows>;

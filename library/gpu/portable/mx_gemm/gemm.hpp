@@ -16,6 +16,7 @@ struct Gemm : gemm::TiledGemm<typename Config::Target, Shape, mx_gemm_kernel<Sha
   static Refusal check(const GemmProblem& problem, const DeviceProperties& /*device*/) {
     constexpr int scale_k = Shape::Instruction::scale_k;
     if (problem.has_k_offsets) return refuse("k_offsets is given, and this instance sums all of K");
+    if (const Refusal refusal = problem.check_plain_layout()) return refusal;
     if (!instruction_applies(problem.b_scales)) {
       return refuse("b has no e8m0 scales, which this instance needs");
     }

@@ -134,9 +134,9 @@ struct Rotated {
             .span_scale_stride = static_cast<int>(span_scale_stride)};
   }
 
-  /// A thread prefetches for one that starts soon after it. Five times as far costs a quarter.
+  /// A thread prefetches for one that starts soon after it. Much further ahead costs a quarter.
   static void plan_prefetch(RotatedParameters& parameters, const DeviceProperties& device) {
-    constexpr std::int64_t bytes_per_unit = 24 * 1024;
+    constexpr std::int64_t bytes_per_unit = 48 * 1024;
     RegularSpans& regular = parameters.regular;
     const SpanGrid& grid = parameters.grid;
     if (!regular.exists || parameters.scaling.step == ScaleStep::measure) return;
