@@ -11,6 +11,7 @@
 #include <sstream>
 #include <stdexcept>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "sample.hpp"
@@ -32,13 +33,12 @@ void read_contests(const std::string& path, std::vector<Contest>& contests) {
   std::ifstream file(path);
   DeviceProperties device;
   with_fields(device, read_from(file));
-  std::map<std::array<int, 7>, Contest> by_problem;
+  std::map<std::tuple<int, int, int, int, Family>, Contest> by_problem;
   for (Sample sample; sample.with_fields(read_from(file)), file;) {
     const auto layout = layout_of(sample.tile, sample.problem(), device, sample.candidate);
     if (!layout) continue;
-    const Tile& tile = sample.tile;
-    Contest& contest = by_problem[{sample.m, sample.n, sample.k, sample.groups, tile.operand_bytes,
-                                   static_cast<int>(tile.accumulation)}];
+    Contest& contest =
+        by_problem[{sample.m, sample.n, sample.k, sample.groups, family_of(sample.tile)}];
     contest.device = device;
     contest.problem = sample.problem();
     contest.entries.emplace_back(sample, *layout);

@@ -18,7 +18,14 @@ constexpr int threads = 256;
 template <class T, Accumulation how, int rows, int columns, Form form = Form::transposed>
 TimedKernel kernel() {
   using Shape = TileShape<T, T, form, rows, columns, form == Form::upright ? 32 : 8, how>;
-  return {dtype_of<T>, Shape::tile, &launch<targets::sm_90, Shape>};
+  return {Shape::tile, &launch<targets::sm_90, Shape>};
+}
+
+template <class A, class B, Accumulation how, int rows, int columns>
+TimedKernel mixed() {
+  constexpr int step = rows <= 32 ? 8 : rows <= 160 ? 16 : 32;
+  using Shape = TileShape<A, B, Form::transposed, rows, columns, step, how>;
+  return {Shape::tile, &launch<targets::sm_90, Shape>};
 }
 
 template <class T>
@@ -54,13 +61,40 @@ __global__ void distance_kernel(const Bf16* got, const Bf16* wanted, std::size_t
 std::span<const TimedKernel> timed_kernels() {
   using enum Accumulation;
   static const std::array kernels{
-      kernel<Bf16, in_place, 128, 64>(),      kernel<Bf16, in_place, 256, 128>(),
-      kernel<Bf16, in_place, 176, 256>(),     kernel<E4M3, promoted, 128, 64>(),
-      kernel<E4M3, promoted, 208, 128>(),     kernel<E4M3, promoted, 144, 256>(),
-      kernel<E4M3, block_scaled, 128, 64>(),  kernel<E4M3, block_scaled, 160, 128>(),
-      kernel<E4M3, block_scaled, 112, 256>(), kernel<E4M3, block_scaled, 128, 256, Form::upright>(),
-      kernel<E4M3, fully_scaled, 128, 64>(),  kernel<E4M3, fully_scaled, 128, 128>(),
+      kernel<Bf16, in_place, 128, 64>(),
+      kernel<Bf16, in_place, 256, 128>(),
+      kernel<Bf16, in_place, 176, 256>(),
+      kernel<E4M3, promoted, 128, 64>(),
+      kernel<E4M3, promoted, 208, 128>(),
+      kernel<E4M3, promoted, 144, 256>(),
+      kernel<E4M3, block_scaled, 128, 64>(),
+      kernel<E4M3, block_scaled, 160, 128>(),
+      kernel<E4M3, block_scaled, 112, 256>(),
+      kernel<E4M3, block_scaled, 128, 256, Form::upright>(),
+      kernel<E4M3, fully_scaled, 128, 64>(),
+      kernel<E4M3, fully_scaled, 128, 128>(),
       kernel<E4M3, fully_scaled, 112, 256>(),
+      kernel<Bf16, in_place, 128, 192>(),
+      kernel<E4M3, promoted, 128, 192>(),
+      kernel<E4M3, block_scaled, 64, 128, Form::upright>(),
+      mixed<Bf16, Int4, promoted, 32, 64>(),
+      mixed<Bf16, Int4, promoted, 64, 64>(),
+      mixed<Bf16, Int4, promoted, 32, 256>(),
+      mixed<Bf16, Int4, promoted, 160, 128>(),
+      mixed<Bf16, Int4, folded, 32, 64>(),
+      mixed<Bf16, Int4, folded, 64, 64>(),
+      mixed<Bf16, Int4, folded, 64, 256>(),
+      mixed<Bf16, Int4, folded, 256, 128>(),
+      mixed<Bf16, E4M3, promoted, 32, 64>(),
+      mixed<Bf16, E4M3, promoted, 64, 64>(),
+      mixed<Bf16, E4M3, promoted, 32, 256>(),
+      mixed<Bf16, E4M3, promoted, 160, 128>(),
+      mixed<Bf16, E4M3, in_place, 224, 128>(),
+      mixed<std::int8_t, Int4, promoted, 32, 64>(),
+      mixed<std::int8_t, Int4, promoted, 64, 64>(),
+      mixed<std::int8_t, Int4, promoted, 64, 256>(),
+      mixed<std::int8_t, Int4, promoted, 192, 128>(),
+
   };
   return kernels;
 }

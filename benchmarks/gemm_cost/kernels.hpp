@@ -9,12 +9,11 @@
 namespace quantkernels::gpu::hopper::gemm {
 
 struct TimedKernel {
-  DType type;
   Tile tile;
   void (*launch)(const GemmProblem& problem, const Plan& plan, const Launch& call);
 };
 
-/// The tiles of instances/gemm.toml, for e4m3 and bf16.
+/// The tiles of instances/gemm.toml, for e4m3 and bf16, and for int4 and e4m3 weights.
 std::span<const TimedKernel> timed_kernels();
 
 /// With bell-shaped values, or for fp32 with scales. The data decides the power, and so the clock.

@@ -1,12 +1,22 @@
 // One timed tiling, as `qk-time-gemm-tilings` writes it and `qk-fit-gemm` reads it.
 #pragma once
 
+#include <array>
 #include <istream>
 #include <ostream>
 
 #include "gpu/hopper/gemm/cost.hpp"
 
 namespace quantkernels::gpu::hopper::gemm {
+
+/// Tiles compete for the same problems if they agree in this. A narrower b has a choice of ways to
+/// accumulate.
+using Family = std::array<int, 3>;
+
+inline Family family_of(const Tile& tile) {
+  return {tile.operand_bytes, tile.weight_bits,
+          tile.is_mixed() ? 0 : static_cast<int>(tile.accumulation)};
+}
 
 /// A problem with a bf16 out. Several groups divide M unevenly.
 struct Sample {
@@ -33,8 +43,8 @@ struct Sample {
     int accumulation = static_cast<int>(tile.accumulation);
     auto& [rows, columns, cluster] = candidate.tiling;
     use(m, n, k, groups, form, tile.rows, tile.columns, tile.step, tile.operand_bytes, accumulation,
-        rows, columns, cluster.rows, cluster.columns, cluster.splits, candidate.resident_blocks,
-        microseconds);
+        tile.weight_bits, rows, columns, cluster.rows, cluster.columns, cluster.splits,
+        candidate.resident_blocks, microseconds);
     tile.form = static_cast<Form>(form);
     tile.accumulation = static_cast<Accumulation>(accumulation);
   }

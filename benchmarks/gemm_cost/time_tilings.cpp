@@ -1,11 +1,15 @@
 // Reads lines of M, N, K and a number of groups, and times the tilings of Hopper's GEMM that come
 // near the cost model's choice, for `qk-fit-gemm`. Each result is compared with the first tiling's.
+// With `--weight-only` it times the kernels for a narrower b.
 #include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <cstddef>
 #include <iostream>
+#include <map>
+#include <set>
 #include <stdexcept>
+#include <string_view>
 #include <thread>
 #include <vector>
 
@@ -41,8 +45,8 @@ class Bench {
     with_fields(device_, write_to(std::cout));
   }
 
-  void time_tilings(const Sample& shape, Accumulation accumulation) {
-    std::vector<Trial> trials = trials_of(shape, accumulation);
+  void time_tilings(const Sample& shape, Family family) {
+    std::vector<Trial> trials = trials_of(shape, family);
     const std::vector<GemmProblem> sets = sets_of(shape, *trials.front().kernel);
     const std::size_t count = std::size_t{1} * shape.m * shape.n;
     void* const out = sets.front().out.data;
@@ -60,11 +64,11 @@ class Bench {
 
  private:
   /// Fewer for a large problem, which takes longer and has fewer that differ much.
-  std::vector<Trial> trials_of(Sample sample, Accumulation accumulation) const {
+  std::vector<Trial> trials_of(Sample sample, Family family) const {
     const GemmProblem problem = sample.problem();
     std::vector<Trial> trials;
     for (const TimedKernel& kernel : timed_kernels()) {
-      if (kernel.tile.accumulation != accumulation) continue;
+      if (family_of(kernel.tile) != family) continue;
       sample.tile = kernel.tile;
       for_each_candidate(kernel.tile, problem, device_, [&](const Candidate& candidate) {
         const auto layout = layout_of(kernel.tile, problem, device_, candidate);
@@ -79,7 +83,10 @@ class Bench {
     }
     std::ranges::sort(trials, {}, [](const Trial& trial) { return trial.plan.microseconds; });
     const double least = trials.front().plan.microseconds;
-    trials.resize(std::min<std::size_t>(trials.size(), least > 100 ? 12 : 32));
+    std::map<const TimedKernel*, int> taken;
+    std::erase_if(trials, [&](const Trial& trial) {
+      return ++taken[trial.kernel] > (least > 100 ? 3 : 8) || trial.plan.microseconds > 1.6 * least;
+    });
     return trials;
   }
 
@@ -91,7 +98,8 @@ class Bench {
     };
     const std::size_t a_bytes = bytes_of(shape.m, shape.k, kernel.tile.operand_bytes);
     const std::size_t bytes =
-        a_bytes + shape.groups * bytes_of(shape.n, shape.k, kernel.tile.operand_bytes);
+        a_bytes + shape.groups * bytes_of(shape.n, ceil_div(shape.k, kernel.tile.block_k()),
+                                          kernel.tile.b_row_bytes());
     const std::size_t out_bytes = bytes_of(shape.m, shape.n, 2);
     const std::size_t count = std::min(
         {std::size_t{24}, ceil_div(200'000'000, bytes), pool_bytes / std::max(bytes, out_bytes)});
@@ -100,12 +108,24 @@ class Bench {
     if (shape.groups > 1) problem.group_bounds = uneven_offsets(shape);
     std::vector<GemmProblem> sets;
     for (std::size_t set = 0; set < count; ++set) {
-      char* const operands = (kernel.type == DType::bf16 ? bf16_ : e4m3_) + set * bytes;
+      const bool is_bf16 = kernel.tile.operand_bytes == 2;
       char* const scales = scales_ + set * round_up(bytes / 16, 512);
-      problem.a = {operands, 0, shape.k, 1};
-      problem.b = {operands + a_bytes, b_stride, shape.k, 1};
+      char* const b_pool = is_bf16 && !kernel.tile.is_mixed() ? bf16_ : e4m3_;
+      problem.a = {(is_bf16 ? bf16_ : e4m3_) + set * bytes, 0, shape.k, 1};
+      problem.b = {b_pool + set * bytes + a_bytes, b_stride, shape.k, 1};
       problem.out = {outs_ + set * out_bytes, 0, shape.n, 1};
-      if (kernel.type != DType::bf16) problem.a_scales = problem.b_scales = {scales};
+      if (!is_bf16) problem.a_scales = problem.b_scales = {scales};
+      if (kernel.tile.weight_bits == 8) problem.b_scales = {scales, 0, 1};
+      if (kernel.tile.weight_bits == 4) {
+        const int blocks = ceil_div(shape.k, gemm_scale_block);
+        problem.b_type = DType::int4;
+        problem.is_b_interleaved = is_bf16;
+        problem.b_scales = {.data = bf16_ + set * bytes + a_bytes,
+                            .group_stride = std::int64_t{shape.n} * blocks,
+                            .row_stride = blocks,
+                            .k_stride = 1,
+                            .type = DType::bf16};
+      }
       if (kernel.tile.has_block_scales()) {
         const bool is_full = kernel.tile.accumulation == Accumulation::fully_scaled;
         problem.a_scales = {scales, 0, 1, shape.m};
@@ -171,9 +191,15 @@ class Bench {
 }  // namespace
 }  // namespace quantkernels::gpu::hopper::gemm
 
-int main() try {
+int main(int argc, char** argv) try {
   using namespace quantkernels::gpu::hopper::gemm;
-  using enum Accumulation;
+  const bool is_weight_only = argc == 2 && argv[1] == std::string_view("--weight-only");
+  if (argc > 1 && !is_weight_only) throw std::runtime_error("the only option is --weight-only");
+  std::set<Family> families;
+  for (const TimedKernel& kernel : timed_kernels()) {
+    if (kernel.tile.is_mixed() == is_weight_only) families.insert(family_of(kernel.tile));
+  }
+  const Family rarest = family_of({.operand_bytes = 1, .accumulation = Accumulation::fully_scaled});
   std::cout.precision(10);
   Bench bench;
   int line = 0;
@@ -182,9 +208,9 @@ int main() try {
         shape.k % 16 != 0) {
       throw std::runtime_error("the sizes must be positive, and N and K multiples of 16");
     }
-    for (const Accumulation accumulation : {in_place, promoted, block_scaled})
-      bench.time_tilings(shape, accumulation);
-    if (line % 4 == 0) bench.time_tilings(shape, fully_scaled);
+    for (const Family& family : families) {
+      if (family != rarest || line % 4 == 0) bench.time_tilings(shape, family);
+    }
   }
   if (!std::cin.eof())
     throw std::runtime_error("each line must be four numbers: M, N, K and the groups");
