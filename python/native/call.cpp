@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <span>
 
+#include "replay.hpp"
+
 namespace quantkernels::python {
 namespace {
 
@@ -74,6 +76,8 @@ void import_torch() {
              .index_error_address = find("index_error_address")};
 }
 
+nb::object to_dlpack(nb::handle tensor) { return torch().to_dlpack(tensor); }
+
 Call::Call(std::string_view operation, const nb::tuple& slots, std::size_t count)
     : operation_(operation), slots_(slots) {
   if (slots.size() != count) fail(Status::invalid, {"give ", std::to_string(count), " slots"});
@@ -84,9 +88,9 @@ DType Call::dtype() { return dtype_called(scalar<std::string_view>()); }
 
 Tensor Call::tensor(std::string_view name, Use use) { return view_of(name, next(), use); }
 
-Tensor Call::codes(std::string_view name) {
+Tensor Call::codes(std::string_view name, Use use) {
   const nb::handle values = next();
-  return view_of(name, values, Use::write, scalar<Format>());
+  return view_of(name, values, use, scalar<Format>());
 }
 
 Tensor Call::given_or_new(std::string_view name, Use use) {
@@ -120,7 +124,8 @@ Operand Call::extended_operand(std::string_view name, Use use) {
   return {.values = view_of(name, values, use, scalar<Format>()),
           .scales = part(".scales", scales, scalar<Format>()),
           .block = sizes,
-          .extension = {part(".zero_points", next(), "int8"), part(".tensor_scale", next(), {})}};
+          .extension = {part(".zero_points", next(), "int8"), part(".tensor_scale", next(), {}),
+                        scalar<bool>() ? WeightLayout::interleaved : WeightLayout::plain}};
 }
 
 Operand Call::extended_output(std::string_view name) {
@@ -197,7 +202,9 @@ DType Call::dtype_called(std::string_view name) const {
 
 Tensor Call::view_of(std::string_view name, nb::handle tensor, Use use, Format format) {
   if (tensor.is_none()) return {};
-  const dltensor& view = borrow(name, tensor);
+  const View* replayed = nb::isinstance<View>(tensor) ? nb::inst_ptr<View>(tensor) : nullptr;
+  if (replayed != nullptr) tensor = replayed->base();
+  const dltensor& view = replayed != nullptr ? replayed->layout() : borrow(name, tensor);
   join_device(name, tensor, view.device);
   if (view.ndim > max_rank) {
     fail(Status::invalid, {name, " has ", std::to_string(view.ndim),
@@ -214,15 +221,12 @@ Tensor Call::view_of(std::string_view name, nb::handle tensor, Use use, Format f
 
 const dltensor& Call::borrow(std::string_view name, nb::handle tensor) {
   try {
-    capsules_.push_back(torch().to_dlpack(tensor));
+    capsules_.push_back(to_dlpack(tensor));
   } catch (const nb::python_error& error) {
     fail(Status::unsupported,
          {name, " is not dense (", nb::str(error.value()).c_str(), "); convert it first"});
   }
-  // A capsule that no one has renamed still owns the tensor, and its contents begin with the view.
-  const void* managed = PyCapsule_GetPointer(capsules_.back().ptr(), "dltensor");
-  if (managed == nullptr) throw nb::python_error();
-  return *static_cast<const dltensor*>(managed);
+  return layout_in(capsules_.back());
 }
 
 void Call::join_device(std::string_view name, nb::handle tensor, nb::dlpack::device device) {

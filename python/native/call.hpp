@@ -49,11 +49,11 @@ class Call {
   }
   DType dtype();
   Tensor tensor(std::string_view name, Use use);
-  Tensor codes(std::string_view name);
+  Tensor codes(std::string_view name, Use use);
   /// One slot is read, or else the next is written.
   Tensor given_or_new(std::string_view name, Use use);
   Operand operand(std::string_view name, Use use);
-  /// One that is read, with its scales' format, zero points and a tensor scale.
+  /// One that is read, with its scales' format, zero points, a tensor scale and a layout.
   Operand extended_operand(std::string_view name, Use use);
   /// The same for an output, each of whose other tensors is either read or written.
   Operand extended_output(std::string_view name);
@@ -62,7 +62,10 @@ class Call {
   Dropout dropout();
   std::vector<AttentionPart> parts();
 
-  /// Runs on the tensors' device and PyTorch's current stream, without the GIL.
+  /// The tensors' device, and PyTorch's current stream.
+  Context current_context() const;
+
+  /// Runs there, without the GIL.
   template <class Args>
   void run(const Args& args) {
     Context context = current_context();
@@ -98,7 +101,6 @@ class Call {
   Tensor view_of(std::string_view name, nb::handle tensor, Use use, Format format = {});
   const nb::dlpack::dltensor& borrow(std::string_view name, nb::handle tensor);
   void join_device(std::string_view name, nb::handle tensor, nb::dlpack::device device);
-  Context current_context() const;
   void* allocate(std::size_t bytes);
   [[noreturn]] void fail(Status status, std::initializer_list<std::string_view> message) const;
 
@@ -110,6 +112,7 @@ class Call {
   nb::dlpack::device device_;
 };
 
+void define_layout_query(nb::module_& module);
 void define_matrix_queries(nb::module_& module);
 void define_tuning(nb::module_& module);
 // These two are generated.
@@ -118,5 +121,6 @@ void define_operations(nb::module_& module);
 
 /// Finds the functions of PyTorch that calls use.
 void import_torch();
+nb::object to_dlpack(nb::handle tensor);
 
 }  // namespace quantkernels::python

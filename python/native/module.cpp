@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "call.hpp"
+#include "replay.hpp"
 
 namespace quantkernels::python {
 namespace {
@@ -49,6 +50,8 @@ NB_MODULE(_native, module) {
   module.def("device_info", python::describe_device);
   module.def("gpu_count", quantkernels::gpu_count);
   python::define_operations(module);
+  python::define_layout_query(module);
   python::define_matrix_queries(module);
+  python::define_replay(module);
   python::define_tuning(module);
 }

@@ -43,6 +43,7 @@ MAY_INCLUDE = {
         "gpu/portable/mixed_gemm/panels.hpp",
     ),
     "gpu/hopper/async": GPU,
+    "gpu/hopper/attention_backward": (*HOPPER, "gpu/hopper/attention/epilogue.hpp"),
     "gpu/hopper": HOPPER,
 }
 EVERYWHERE = ("quantkernels", "generated")

@@ -285,7 +285,7 @@ def test_integer_values_do_not_lose_a_gradient_unnoticed(to_int8):
 def test_an_operator_called_directly_refuses_too():
     args = torch.ones(3, dtype=torch.uint8), torch.ones(1, requires_grad=True), [0], "int8"
     out = torch.empty(3)
-    torch.ops.quantkernels.dequantize(*args, None, None, None, out, None)
+    torch.ops.quantkernels.dequantize(*args, None, None, None, False, out, None)
     with pytest.raises(NotImplementedError, match="dequantize has no backward"):
         out.sum().backward()
 

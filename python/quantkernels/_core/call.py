@@ -9,15 +9,22 @@ from torch.compiler import is_dynamo_compiling
 
 from quantkernels._core.arguments import read_positive
 from quantkernels._core.gradients import without_backward
-from quantkernels._core.private import is_observed, is_zero_tensor
+from quantkernels._core.private import is_exporting, is_observed, is_zero_tensor
 from quantkernels._core.quantized import Operand, Quantized, assemble, require_tensor
 from quantkernels._formats import BYTE_SCALES, FORMAT_OF, STORAGE
 
 # How an operand crosses an operator: values, scales, block, and the format if the values are codes.
 OperandParts: TypeAlias = tuple[Tensor, Tensor | None, list[int] | None, str | None]
-# Those, the scales' format if they are bytes, zero points and a tensor scale.
+# Those, the scales' format if they are bytes, zero points, a tensor scale and is_prepacked.
 ExtendedParts: TypeAlias = tuple[
-    Tensor, Tensor | None, list[int] | None, str | None, str | None, Tensor | None, Tensor | None
+    Tensor,
+    Tensor | None,
+    list[int] | None,
+    str | None,
+    str | None,
+    Tensor | None,
+    Tensor | None,
+    bool,
 ]
 # And an output: values, scales to read, scales to write, block and format.
 OutputParts: TypeAlias = tuple[
@@ -125,6 +132,8 @@ class Call:
     def operand(self, name: str, operand: Operand, packed: bool = False) -> OperandParts:
         """A Quantized or a plain tensor; `packed` says that the caller passes on `cu_seqlens`."""
         parts = self.extended_operand(name, operand, packed)
+        if parts[7]:
+            raise NotImplementedError(f"{self.operation}: {name} is prepacked; pass the plain one")
         if parts[4] is not None or parts[5] is not None or parts[6] is not None:
             raise NotImplementedError(
                 f"{self.operation}: {name} has 8-bit scales, zero points or a tensor scale; "
@@ -135,10 +144,15 @@ class Call:
     def extended_operand(self, name: str, operand: Operand, packed: bool = False) -> ExtendedParts:
         if not isinstance(operand, Quantized):
             values = self.tensor(name, operand)
-            return values, None, None, FORMAT_OF.get(values.dtype), None, None, None
+            return values, None, None, FORMAT_OF.get(values.dtype), None, None, None, False
         if operand.cu_seqlens is not None and not packed:
             raise NotImplementedError(f"{self.operation}: {name} is packed; pass a padded batch")
-        values = self.tensor(name, operand.values)
+        if operand.is_prepacked and is_exporting():
+            raise NotImplementedError(
+                f"{self.operation}: {name} is prepacked, and a later release may not read that "
+                "layout; export with the plain weight"
+            )
+        values = self.tensor(name, operand.stored_values)
         if values.dtype is not STORAGE.get(operand.dtype):
             raise ValueError(
                 f"{self.operation}: {name}.values is {values.dtype}, but {name}.dtype is "
@@ -154,9 +168,8 @@ class Call:
                 )
         if tensor_scale is not None:
             tensor_scale = self.tensor(name + ".tensor_scale", tensor_scale)
-        scale_format = BYTE_SCALES.get(scales.dtype)
-        block = list(operand.block)
-        return values, scales, block, operand.dtype, scale_format, zero_points, tensor_scale
+        extension = BYTE_SCALES.get(scales.dtype), zero_points, tensor_scale, operand.is_prepacked
+        return values, scales, list(operand.block), operand.dtype, *extension
 
     def storage(self, dtype: str) -> torch.dtype:
         """The type to allocate codes in: uint8 to cross an operator."""

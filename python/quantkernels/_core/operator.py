@@ -1,8 +1,9 @@
 """Registers operations as PyTorch operators, in torch.ops.quantkernels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,6 +19,17 @@ from quantkernels._formats import BYTE_SCALES, FORMAT_OF
 _library = torch.library.Library("quantkernels", "FRAGMENT")
 
 
+class Launch(NamedTuple):
+    function: Callable[..., None]
+    operation: str
+    slots: tuple[object, ...]
+    outputs: list[Tensor]
+
+
+# While it holds a list, that gets each direct launch.
+RECORDED: ContextVar[list[Launch] | None] = ContextVar("recorded launches", default=None)
+
+
 def operator(schema: str) -> Callable[[Call, tuple[object, ...]], None]:
     """Defines an operator, which writes its results into tensors that it is given.
 
@@ -26,15 +38,18 @@ def operator(schema: str) -> Callable[[Call, tuple[object, ...]], None]:
     name, written = schema[: schema.index("(")], views.written_arguments(schema)
     launch = getattr(_native, f"run_{name}")
 
+    def outputs_in(args: tuple[Any, ...]) -> list[Tensor]:
+        return [args[index] for index in written if args[index] is not None]
+
     def kernel(*args: Any) -> None:  # noqa: ANN401
         launch(name, args)
-        outputs = [args[index] for index in written if args[index] is not None]
+        outputs = outputs_in(args)
         increment_version(outputs)
         if torch.is_grad_enabled():
             _refuse_gradients(name, args, outputs)
 
     def fake(*args: Any) -> None:  # noqa: ANN401
-        outputs = [args[index] for index in written if args[index] is not None]
+        outputs = outputs_in(args)
         after_tracing(lambda _: views.guard_interleaved_inputs(outputs))
 
     overload = _define(schema, "views", kernel, fake)
@@ -48,6 +63,8 @@ def operator(schema: str) -> Callable[[Call, tuple[object, ...]], None]:
             launch(call.operation, args)
             if call.targets:
                 increment_version(call.targets)
+            if (recorded := RECORDED.get()) is not None:
+                recorded.append(Launch(launch, call.operation, args, outputs_in(args)))
             return
         # A view in another type would hide which tensor is written.
         crossing = [a if i in written else _as_codes(a) for i, a in enumerate(args)]
@@ -62,6 +79,14 @@ def operator(schema: str) -> Callable[[Call, tuple[object, ...]], None]:
 def new_like(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     """A contiguous output of the same shape, in half the time of `new_empty`."""
     return torch.empty_like(tensor, dtype=dtype, memory_format=torch.contiguous_format)
+
+
+def new_output(
+    beside: Tensor, shape: Sequence[int], dtype: torch.dtype, has_unwritten: bool
+) -> Tensor:
+    """What the library leaves unwritten is 0. It is not cleared in place, since under PyTorch 2.11
+    a compiled autograd Function that returns such a tensor gets a gradient of 0."""
+    return (beside.new_zeros if has_unwritten else beside.new_empty)(shape, dtype=dtype)
 
 
 def new_float32(beside: Tensor, shape: list[int]) -> Tensor:

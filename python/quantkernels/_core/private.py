@@ -97,6 +97,12 @@ def guard_storage_offset(source: object) -> None:
     install(property_of(source, offset).make_guard(equals))
 
 
+def own_tensors(module: torch.nn.Module) -> tuple[Tensor | None, ...]:
+    """Its buffers and parameters, many times faster than by name. Without them nothing replays."""
+    held = vars(module)
+    return *held.get("_buffers", {}).values(), *held.get("_parameters", {}).values()
+
+
 def version_of(tensor: Tensor) -> int | None:
     """Counts the writes to a tensor. Those to an inference tensor are not counted."""
     return None if tensor.is_inference() else getattr(tensor, "_version", None)

@@ -14,6 +14,7 @@ from quantkernels._core.arguments import (
     read_real_type,
 )
 from quantkernels._core.call import Call
+from quantkernels._core.operator import new_output
 from quantkernels._core.quantized import Operand, Quantized
 from quantkernels._core.sequences import is_varlen, read_sequences
 from quantkernels._formats import ATTENTION_OUT_TYPES, FORMAT_OF
@@ -191,11 +192,14 @@ def attention(
         dtype = call.out(out, None if out_dtype is None else dtype).dtype
     form = FORMAT_OF.get(dtype)
     scales, block = (None, None) if scales is None else _out_scales(scales, shape, dtype)
+    has_idle_rows = cu_seqlens_q is not None or q_lengths is not None
     written = out
     if written is None:
-        written = q_parts[0].new_empty(*shape, dtype=dtype if form is None else call.storage(form))
+        written = new_output(
+            q_parts[0], shape, dtype if form is None else call.storage(form), has_idle_rows
+        )
     plain_bias, plain_sinks = call.optional("bias", bias), call.optional("sinks", sinks)
-    has_backward = bool(call.sources) and not (
+    has_backward = len(call.sources) > 0 and not (
         form or v_parts[3] or k_parts[3] or page_table is not None or k_mean is not None
     )
     dropped = (
@@ -204,13 +208,12 @@ def attention(
     returns_lse = return_lse is not False and read_flag("attention: return_lse", return_lse)
     lse = None
     if returns_lse or has_backward:
-        lse = written.new_empty(*shape[:-3], shape[-2], shape[-3], dtype=torch.float32)
-    if cu_seqlens_q is not None or q_lengths is not None:
-        # The library does not write the rows in no sequence.
-        if out is None:
-            written.zero_()
-        if lse is not None:
-            lse.fill_(-math.inf)
+        rows = *shape[:-3], shape[-2], shape[-3]
+        lse = (
+            written.new_full(rows, -math.inf, dtype=torch.float32)
+            if has_idle_rows
+            else written.new_empty(*rows, dtype=torch.float32)
+        )
 
     _operators.attention(
         call,

@@ -8,6 +8,7 @@ from torch import Tensor
 from quantkernels import _operators
 from quantkernels._core.arguments import WIDENED_TYPE, Block, DType, read_flag, read_real_type
 from quantkernels._core.call import Call
+from quantkernels._core.operator import new_output
 from quantkernels._core.quantized import Operand, Quantized
 from quantkernels._core.rotation import require_same_rotation
 from quantkernels._core.scales import new_scales, read_scaling, swapped
@@ -141,9 +142,9 @@ def gemm(
         shape = (*rows.shape[:-1], columns.shape[-2] // (2 if gate else 1)) if has_axes else (0, 0)
         if k_offsets is not None:
             shape = (max(k_offsets.numel() - 1, 0), *shape[-2:])
-        out = rows.new_empty(shape, dtype=out_dtype if form is None else call.storage(form))
-        if has_idle_rows:
-            out.zero_()
+        out = new_output(
+            rows, shape, out_dtype if form is None else call.storage(form), has_idle_rows
+        )
     block = given = computed = None
     if out_block is not None or out_scale is not None:
         if form is None:

@@ -14,7 +14,7 @@ from quantkernels._core.arguments import (
 )
 from quantkernels._core.call import NO_EXTENSION, NO_OUTPUT, Call, OutputParts
 from quantkernels._core.gradients import straight_through
-from quantkernels._core.operator import as_int32, new_like
+from quantkernels._core.operator import as_int32, new_like, new_output
 from quantkernels._core.quantized import Operand, Quantized
 from quantkernels._core.recipes import GroupwiseOutput, read_recipe, read_scale_type
 from quantkernels._core.scales import Scaling, new_scales, read_scaling, swapped
@@ -221,8 +221,9 @@ def dequantize(q: Operand, dtype: DType = torch.float32) -> Tensor:
 
 def _new_tokens(like: Tensor, dtype: torch.dtype, cu_seqlens: Tensor | None) -> Tensor:
     """The library does not write the tokens outside every sequence."""
-    out = new_like(like, dtype)
-    return out if cu_seqlens is None else out.zero_()
+    return (
+        new_like(like, dtype) if cu_seqlens is None else new_output(like, like.shape, dtype, True)
+    )
 
 
 def _output(

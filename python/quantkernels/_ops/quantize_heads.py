@@ -8,7 +8,7 @@ from torch import Tensor
 from quantkernels import _operators
 from quantkernels._core.arguments import Block, DType, read_flag, read_format
 from quantkernels._core.call import Call
-from quantkernels._core.operator import new_like
+from quantkernels._core.operator import new_output
 from quantkernels._core.quantized import Quantized
 from quantkernels._core.scales import new_scales, read_scaling
 from quantkernels._core.sequences import keep_sequences
@@ -71,9 +71,8 @@ def quantize_heads(
     if remove_mean and mean is not None:
         raise ValueError("quantize_heads: remove_mean finds the mean, but one is given; choose one")
     mean, starts = call.optional("mean", mean), call.optional("cu_seqlens", cu_seqlens)
-    codes = new_like(x, call.storage(dtype))
-    if starts is not None:
-        codes.zero_()  # The library does not write the tokens outside every sequence.
+    # The library does not write the tokens outside every sequence.
+    codes = new_output(x, x.shape, call.storage(dtype), starts is not None)
     blocks = [] if block is None else sizes
     scales = given
     if scales is None:

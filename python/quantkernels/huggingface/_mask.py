@@ -49,7 +49,7 @@ class WindowMask:
 
     def as_tensor(self) -> Tensor:
         if self.dense is None:
-            self.dense = masks.eager_mask(**self._request | {"allow_is_bidirectional_skip": False})
+            self.dense = _additive_mask(self._request)
         return self.dense
 
     @classmethod
@@ -87,7 +87,16 @@ def make_mask(**request: Any) -> WindowMask | Tensor:  # noqa: ANN401
     window = _as_window(_DEFAULTS | request)
     if window is None:
         window = _as_packed_window(_DEFAULTS | request)
-    return masks.eager_mask(**request) if window is None else window
+    return _additive_mask(request) if window is None else window
+
+
+def _additive_mask(request: dict[str, Any]) -> Tensor:
+    """As `eager_mask`, which in transformers 5.17 copies from the host, and fails in a graph."""
+    unskipped = {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
+    visible: Tensor = masks.sdpa_mask(**request | unskipped)
+    dtype = request.get("dtype", torch.float32)
+    hidden = torch.full(visible.shape, torch.finfo(dtype).min, dtype=dtype, device=visible.device)
+    return hidden.masked_fill(visible, 0)
 
 
 _DEFAULTS = {

@@ -6,7 +6,7 @@ values, or their 8-bit codes and then any scales.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import torch
 from torch import Tensor
@@ -15,6 +15,8 @@ from quantkernels._core.quantized import Operand
 from quantkernels._ops.append_kv import append_kv
 from quantkernels.huggingface._cache_layer import CacheRecipe
 
+# The slots of the new tokens, and the keywords that locate all the keys for attention.
+_Places: TypeAlias = tuple[Tensor, dict[str, Any]]
 # The fastest kernels need rows that begin at multiples of this.
 _ROW_ALIGNMENT = 16
 _COMPUTES_WITH_CACHE = (
@@ -45,6 +47,7 @@ class PagedCache:
 
     def __init__(self, cache: Any, recipes: Mapping[int, CacheRecipe]) -> None:  # noqa: ANN401
         self._cache, self._recipes = cache, recipes
+        self._places: dict[int, _Places] = {}  # By allocator, whose layers share them
 
     def __getattr__(self, name: str) -> object:
         return getattr(self._cache, name)
@@ -65,14 +68,19 @@ class PagedCache:
             gathered: tuple[Tensor, Tensor] = self._cache.update(key, value, layer_idx, kwargs)
             return gathered
         if allocator.supports_block_table:
-            return _append_to_pages(allocator, layer_idx, rows, k, v, kwargs)
+            if allocator.index not in self._places:
+                self._places[allocator.index] = _find_places(allocator, kwargs)
+            slots, keywords = self._places[allocator.index]
+            k_pages, v_pages = _pages_of(allocator, layer_idx)
+            paged = rows.paged(k_pages, v_pages, keywords)
+            rows.append(k, v, paged[0].operand, paged[1].operand, slots)
+            return paged
 
         # A sliding window's pages are a ring, from which transformers gathers the window.
         if rows.recipe is not None:
             k_rows, v_rows = rows.new(k), rows.new(v)
-            rows.append(
-                k, v, k_rows[:, None], v_rows[:, None], torch.arange(len(k), device=k.device)
-            )
+            as_pages = rows.operands(k_rows[:, None], v_rows[:, None])
+            rows.append(k, v, *as_pages, torch.arange(len(k), device=k.device))
             k, v = k_rows, v_rows
         key, value = self._cache.update(*_heads_first(k, v), layer_idx, kwargs)
         keywords = {
@@ -103,9 +111,9 @@ class _Rows:
             return k_rows, v_rows
         return self.recipe.as_operands(self._split(k_rows), self._split(v_rows))
 
-    def append(self, k: Tensor, v: Tensor, k_rows: Tensor, v_rows: Tensor, slots: Tensor) -> None:
+    def append(self, k: Tensor, v: Tensor, k_to: Operand, v_to: Operand, slots: Tensor) -> None:
         options = {} if self.recipe is None else self.recipe.append_options()
-        append_kv(k, v, *self.operands(k_rows, v_rows), slots, **options)
+        append_kv(k, v, k_to, v_to, slots, **options)
 
     def paged(
         self, k_rows: Tensor, v_rows: Tensor, keywords: dict[str, Any]
@@ -128,27 +136,20 @@ def _heads_first(k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
     return k.transpose(0, 1)[None], v.transpose(0, 1)[None]
 
 
-def _append_to_pages(
-    allocator: Any,  # noqa: ANN401
-    layer: int,
-    rows: _Rows,
-    k: Tensor,
-    v: Tensor,
-    kwargs: dict[str, Any],
-) -> tuple[Paged, Paged]:
-    # transformers numbers rows through a block, which has a page of K and one of V for each layer.
-    page_size, block_rows = allocator.tokens_per_page, allocator.block_physical_stride
-    pages = [
-        each[:: block_rows // page_size] for each in allocator.get_cache_for_block_table(layer)
-    ]
-    written, read = kwargs["write_index"][allocator.index], kwargs["read_index"][allocator.index]
-    rows.append(k, v, pages[0], pages[1], written // block_rows * page_size + written % block_rows)
+def _pages_of(allocator: Any, layer: int) -> list[Tensor]:  # noqa: ANN401
+    """transformers numbers rows through a block, which has a page of K and of V for each layer."""
+    step = allocator.block_physical_stride // allocator.tokens_per_page
+    return [each[::step] for each in allocator.get_cache_for_block_table(layer)]
 
+
+def _find_places(allocator: Any, kwargs: dict[str, Any]) -> _Places:  # noqa: ANN401
+    page_size, block_rows = allocator.tokens_per_page, allocator.block_physical_stride
+    written, read = kwargs["write_index"][allocator.index], kwargs["read_index"][allocator.index]
     every_key = read if len(read) else written  # A batch of whole prompts has no `read_index`.
     offsets = kwargs["cu_seq_lens_k"][allocator.layer_type]
     first_keys = torch.arange(
-        0, kwargs["max_length_k"][allocator.layer_type], page_size, device=k.device
+        0, kwargs["max_length_k"][allocator.layer_type], page_size, device=written.device
     )
     places = (offsets[:-1, None] + first_keys).clamp(max=len(every_key) - 1)
     keywords = {"page_table": every_key[places] // block_rows, "kv_lengths": offsets.diff()}
-    return rows.paged(pages[0], pages[1], keywords)
+    return written // block_rows * page_size + written % block_rows, keywords

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from quantkernels._core.arguments import REAL_TYPES, WIDENED_TYPE, DType, read_real_type
 from quantkernels._core.quantized import Quantized, replaced, require_tensor
+from quantkernels._core.replay import Replayer, may_replay
 from quantkernels.nn._frozen import needs_gradient, through_weight
 from quantkernels.nn._projection import Projection
 from quantkernels.nn._read_only import read_only, refuse_write
@@ -84,6 +85,7 @@ class Linear(Projection):
             raise ValueError(f"Linear: out_dtype is {out_dtype}; use fp32, fp16 or bf16")
         scale_mode = read_scale_mode("Linear: scale_mode", scale_mode)
         super().__init__(weight, bias, out_dtype, inputs, scale_mode, input_scale, k_order)
+        self._replayer = Replayer()
 
     @property
     def weight(self) -> Tensor:
@@ -97,6 +99,12 @@ class Linear(Projection):
 
     def forward(self, x: Tensor | Quantized) -> Tensor:
         """x is [..., in features]. A `Quantized` has scales per tensor, or within each row."""
+        if not may_replay():
+            return self._forward(x)
+        recipe = self.format, self.block, self.hadamard, self.activations, self.scale_mode
+        return self._replayer(self, self._forward, x, (recipe, _autocast_types()))
+
+    def _forward(self, x: Tensor | Quantized) -> Tensor:
         if not isinstance(x, Quantized):
             require_tensor("Linear", "x", x)
         if x.shape[-1:] != (self.in_features,):
@@ -114,6 +122,10 @@ class Linear(Projection):
             layout = self.layout._replace(hadamard=None) if is_quantized else self.layout
             out = through_weight(out, real.reshape(shape), layout, self.stored)
         return out.view(*x.shape[:-1], self.out_features)
+
+
+def _autocast_types() -> list[torch.dtype | bool]:
+    return [torch.is_autocast_enabled(d) and torch.get_autocast_dtype(d) for d in ("cpu", "cuda")]
 
 
 def _recipe_of(weight: Quantized) -> str:

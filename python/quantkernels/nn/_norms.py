@@ -7,6 +7,7 @@ from torch import Tensor
 
 from quantkernels._core.arguments import DType, read_format
 from quantkernels._core.quantized import Quantized, require_tensor
+from quantkernels._core.replay import Replayer, may_replay
 from quantkernels._ops.norm import layer_norm, rms_norm
 from quantkernels.nn._scale_modes import activation_scaling, read_scale_mode
 
@@ -31,6 +32,14 @@ class _Norm(torch.nn.Module):
         )
         self.scale_mode = read_scale_mode(f"{name}: scale_mode", scale_mode)
         self.hadamard = hadamard
+        self._replayer = Replayer()
+
+    def forward(self, x: Tensor) -> Tensor | Quantized:
+        if not may_replay():
+            return self._forward(x)
+        quantization = self.quantize_to, self.scale_mode, self.hadamard
+        settings = self.eps, self.zero_centered_weight, quantization
+        return self._replayer(self, self._forward, x, settings)
 
     def extra_repr(self) -> str:
         text = f"{len(self.weight)}, eps={self.eps}"
@@ -40,6 +49,9 @@ class _Norm(torch.nn.Module):
             text += f", quantize_to={self.quantize_to}, scale_mode={self.scale_mode}"
             text += "" if self.hadamard is None else f", hadamard={self.hadamard}"
         return text
+
+    def _forward(self, x: Tensor) -> Tensor | Quantized:
+        raise NotImplementedError
 
     def _normalize(
         self, norm: Callable[..., Tensor | Quantized], x: Tensor, *vectors: Tensor | None
@@ -90,7 +102,7 @@ class LayerNorm(_Norm):
         super().__init__(weight, eps, zero_centered_weight, quantize_to, scale_mode, hadamard)
         self.bias = None if bias is None else _as_parameter("LayerNorm", "bias", bias)
 
-    def forward(self, x: Tensor) -> Tensor | Quantized:
+    def _forward(self, x: Tensor) -> Tensor | Quantized:
         return self._normalize(layer_norm, x, self.weight, self.bias)
 
 
@@ -109,7 +121,7 @@ class RMSNorm(_Norm):
     ) -> None:
         super().__init__(weight, eps, zero_centered_weight, quantize_to, scale_mode, hadamard)
 
-    def forward(self, x: Tensor) -> Tensor | Quantized:
+    def _forward(self, x: Tensor) -> Tensor | Quantized:
         return self._normalize(rms_norm, x, self.weight)
 
 

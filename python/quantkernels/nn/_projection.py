@@ -68,7 +68,7 @@ class Projection(torch.nn.Module):
         self.register_buffer("k_order", k_order)
         self.register_buffer("input_scale", input_scale)
         self.register_buffer("bias", bias)
-        like_output = weight.values.new_empty(0, dtype=out_dtype)
+        like_output = self.weight_values.new_empty(0, dtype=out_dtype)
         self.register_buffer("_like_output", like_output, persistent=False)
         self._set_rotation(weight.hadamard)
         torch.nn.Module.register_load_state_dict_pre_hook(self, Projection._before_loading)

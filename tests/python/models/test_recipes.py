@@ -43,7 +43,10 @@ def test_int8_is_rotated_in_the_norms_and_where_k_allows(device):
     assert block.mlp.down_proj.hadamard is None
     fused = logits(model, inputs)
     block.input_layernorm.quantize_to = block.post_attention_layernorm.quantize_to = None
-    assert torch.equal(logits(model, inputs), fused)
+    # A GPU's rotating norm is another instance, which sums a row in another order.
+    assert relative_error(logits(model, inputs), fused.double()) <= (
+        1e-5 if device.type == "cuda" else 0
+    )
 
 
 @pytest.mark.parametrize("scale_mode", ["tensor", "block"])
