@@ -112,8 +112,10 @@ def built_tool(words):
 
 def cost_model_tool(words):
     """They are built on request, and one needs a GPU."""
-    check_targets([words[0].rpartition("/")[2]])
-    check_options_appear(words, (ROOT / "benchmarks/gemm_cost/fit.cpp").read_text())
+    name = words[0].rpartition("/")[2]
+    check_targets([name])
+    source = "fit.cpp" if name == "qk-fit-gemm" else "time_tilings.cpp"
+    check_options_appear(words, (ROOT / "benchmarks/gemm_cost" / source).read_text())
 
 
 def client_example(words):
