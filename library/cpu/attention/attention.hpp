@@ -5,10 +5,12 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <type_traits>
 #include <utility>
 
 #include "cpu/attention/block.hpp"
 #include "cpu/attention/dropout.hpp"
+#include "cpu/attention/int8_scores.hpp"
 #include "cpu/attention/keys.hpp"
 #include "cpu/attention/logits.hpp"
 #include "cpu/attention/lookahead.hpp"
@@ -148,13 +150,13 @@ class Worker {
   Lookahead next_values_;
 };
 
-template <class Products>
+template <class Tile>
 void run_attention(const Call& call, const Schedule& schedule, int threads) {
   const AttentionProblem& problem = call.problem;
   Arena worker_size;
   Arena partials_size;
   BlockTotals(problem, call.block_rows, worker_size);
-  const Worker<PackedTile<Products>> measured(call, schedule.task(0), worker_size);
+  const Worker<Tile> measured(call, schedule.task(0), worker_size);
   BlockTotals(problem, schedule.partial_rows(), partials_size);
   const Scratch for_workers(worker_count(schedule.tasks(), threads), worker_size.used());
   const Scratch for_partials(1, partials_size.used());
@@ -169,7 +171,7 @@ void run_attention(const Call& call, const Schedule& schedule, int threads) {
     if (DirectTile::suits(problem, task)) {
       Worker<DirectTile>(call, task, arena).attend(totals);
     } else {
-      Worker<PackedTile<Products>>(call, task, arena).attend(totals);
+      Worker<Tile>(call, task, arena).attend(totals);
     }
     if (task.parts == 1) write_results(problem, task, totals);
   });
@@ -194,9 +196,13 @@ HWY_AFTER_NAMESPACE();
 namespace quantkernels::cpu::attention {
 inline namespace HWY_NAMESPACE {
 
+template <class Input>
+using Fp32Tile = PackedTile<Fp32Products, std::conditional_t<std::is_same_v<Input, std::int8_t>,
+                                                             Int8ScoreProducts, Fp32Products>>;
+
 /// Config gives `Input`, `Value`, and the most `queries` and `keys` in a tile. A query counts once
 /// for each head of its GQA group. Scales are read at run time, so the modes share code.
-template <class Config, class Products = Fp32Products>
+template <class Config, class Tile = Fp32Tile<typename Config::Input>>
 struct Attention {
   static_assert(Config::queries % rows_per_group == 0);
   static_assert(max_tile_keys % Config::keys == 0);
@@ -212,8 +218,8 @@ struct Attention {
     if (schedule.tasks() == 0) return;
     const Formats formats{format_of<typename Config::Input>, format_of<KeyTypeOf<Config>>,
                           format_of<typename Config::Value>};
-    run_attention<Products>({problem, formats, Config::keys, schedule.block_rows()}, schedule,
-                            launch.threads);
+    run_attention<Tile>({problem, formats, Config::keys, schedule.block_rows()}, schedule,
+                        launch.threads);
   }
 };
 

@@ -73,7 +73,7 @@ HWY_AFTER_NAMESPACE();
 namespace quantkernels::cpu::attention {
 
 template <class Config, class Products>
-struct AttentionInBf16 : Attention<Config, Products> {
+struct AttentionInBf16 : Attention<Config, PackedTile<Products>> {
   /// Only a bf16 result hides the probabilities' rounding.
   static Tier tier(const AttentionProblem& problem) {
     return problem.out_type == DType::bf16 ? Tier::ordinary : Tier::fallback;

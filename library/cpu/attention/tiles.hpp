@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <type_traits>
 
 #include "cpu/attention/formats.hpp"
 #include "cpu/attention/panels.hpp"
@@ -46,9 +47,11 @@ struct VectorProducts {
 using Fp32Products = VectorProducts<Fp32Words, FusedMultiplyAdd>;
 
 /// Converts keys and values once, into panels in the order in which the products read them.
-template <class Products>
+/// `ScoreProducts`, which compute QK, have no state if they differ from PV's.
+template <class Products, class ScoreProducts = Products>
 class PackedTile {
   using Words = typename Products::Words;
+  using ScoreWords = typename ScoreProducts::Words;
 
  public:
   static constexpr int max_rows = Products::max_rows;
@@ -66,7 +69,7 @@ class PackedTile {
                      ceil_div(block_rows, max_rows) * std::min(value_size_, max_tile_keys))) {}
 
   void prepare(Rows<float> queries, int rows) const {
-    for (int row = 0; row < rows; ++row) Words::join_columns(queries[row], head_size_);
+    for (int row = 0; row < rows; ++row) ScoreWords::join_columns(queries[row], head_size_);
   }
 
   void load(const TileSource& source) {
@@ -76,12 +79,12 @@ class PackedTile {
 
   HWY_NOINLINE void score(GroupShape group, Rows<float> queries, Rows<float> scores,
                           Lookahead& ahead) {
-    const int words = ceil_div(head_size_, Words::per_word);
+    const int words = ceil_div(head_size_, ScoreWords::per_word);
     for (int key = 0; key < group.keys; key += panel_width) {
       ahead.fetch(fetch_step_);
-      products_.multiply(queries, group.rows, keys_.from(key), group.keys - key, words,
-                         [&](const auto& grid, int row, int column)
-                             HWY_ATTR { store_grid(grid, scores.from(row, key + column)); });
+      score_products().multiply(queries, group.rows, keys_.from(key), group.keys - key, words,
+                                [&](const auto& grid, int row, int column)
+                                    HWY_ATTR { store_grid(grid, scores.from(row, key + column)); });
     }
   }
 
@@ -99,10 +102,18 @@ class PackedTile {
   }
 
  private:
+  HWY_INLINE decltype(auto) score_products() {
+    if constexpr (std::is_same_v<ScoreProducts, Products>) {
+      return (products_);
+    } else {
+      return ScoreProducts();
+    }
+  }
+
   const Formats& formats_;
   int head_size_;
   int value_size_;
-  TransposedPanels<Words> keys_;
+  TransposedPanels<ScoreWords> keys_;
   RowPanels<Words> values_;
   int fetch_step_;
   Products products_;
