@@ -172,10 +172,10 @@ TEST_P(AttentionBackwardInstance, TileEdges) {
          .keys = 2 * keys - 1,
          .mask = Mask::top_left,
          .placement = Placement::padded});
-  check({.queries = queries - 1,
-         .keys = keys + 1,
-         .mask = Mask::bottom_right,
-         .placement = Placement::tight});
+  EXPECT_TRUE(check({.queries = queries - 1,
+                     .keys = keys + 1,
+                     .mask = Mask::bottom_right,
+                     .placement = Placement::tight}));
 }
 
 TEST_P(AttentionBackwardInstance, SeededDrawsOfEveryOption) {
@@ -267,7 +267,8 @@ TEST_P(AttentionBackwardInstance, HugeLogitsShareTheirGradientEvenly) {
 // A whole tile of such rows would reach far outside any allocation.
 TEST_P(AttentionBackwardInstance, AFewTokensThatLieFarApart) {
   if (instance().kernel != "hopper") skip("only TMA forms addresses for rows out of bounds");
-  check({.queries = 2, .keys = 3, .heads = 16'384, .kv_heads = 16'384, .head_size = 64});
+  EXPECT_TRUE(
+      check({.queries = 2, .keys = 3, .heads = 16'384, .kv_heads = 16'384, .head_size = 64}));
 }
 
 TEST_P(AttentionBackwardInstance, WithoutQueriesOrKeysTheGradientsAreZero) {
@@ -278,13 +279,13 @@ TEST_P(AttentionBackwardInstance, WithoutQueriesOrKeysTheGradientsAreZero) {
 
 TEST_P(AttentionBackwardInstance, ManyShortSequencesWithoutABound) {
   const std::vector<std::int64_t> lengths{9, 0, 70, 12, 64, 31, 0, 17};
-  check({.query_lengths = lengths,
-         .key_lengths = lengths,
-         .heads = 1,
-         .head_size = 32,
-         .packs_keys = true,
-         .max_seqlen_q = 0,
-         .max_seqlen_k = 0});
+  EXPECT_TRUE(check({.query_lengths = lengths,
+                     .key_lengths = lengths,
+                     .heads = 1,
+                     .head_size = 32,
+                     .packs_keys = true,
+                     .max_seqlen_q = 0,
+                     .max_seqlen_k = 0}));
 }
 
 // Their LSE, which comes from this device's own forward pass, is too large to hold log(keys).

@@ -144,6 +144,7 @@ TEST_P(GemmInstance, EveryWeightLessItsZeroPoint) {
     skip("the instance has no such codes");
   }
   GemmScaling scaling = subject.scalings().front();
+  int taken = 0;
   for (const int form : {0, 1, 2, 3}) {
     scaling.b->has_zero_points = form % 2 == 1;
     const GemmCase problem{
@@ -158,7 +159,9 @@ TEST_P(GemmInstance, EveryWeightLessItsZeroPoint) {
       inputs.b.zero_points.set_integer(at, at * 256 / count - 128);
     }
     subject.check(problem, inputs);
+    ++taken;
   }
+  EXPECT_GT(taken, 0);
 }
 
 // Scales that fp16 cannot hold, times codes, are still within fp32's range.
