@@ -8,9 +8,9 @@
 extern "C" {
 #endif
 
-/* An operand's is its `extension->layout`. Only the plain one is the same in every release, so
- * store no other. An interleaved operand keeps its shape, its strides and its scales. Its K and its
- * other strides are multiples of 32, and its address of 16 bytes. */
+/* The order of the codes, in `extension->layout`. Only the plain one is the same in every release,
+ * so store no other. An interleaved operand keeps its shape, its strides and its scales. Its K and
+ * its other strides are multiples of 32, and its address of 16 bytes. */
 typedef int32_t qk_layout;
 enum { QK_LAYOUT_PLAIN = 0, QK_LAYOUT_INTERLEAVED = 1 };
 

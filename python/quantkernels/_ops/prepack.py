@@ -37,7 +37,7 @@ class Prepacked(Quantized):
         stays = isinstance(device, (torch.device, str, int)) and (
             self._codes.new_empty(0, device=device).device == self.device
         )
-        return self if stays else super().to(device)
+        return self if stays else replaced(self).to(device)
 
     def __reduce__(self) -> tuple[Any, ...]:
         saved = replaced(self)
