@@ -4,14 +4,16 @@ import argparse
 import copy
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
+from itertools import pairwise
 from typing import Any
 
 import torch
 import transformers
 from quantkernels import huggingface
 from transformers import PreTrainedModel
+from transformers.generation import BaseStreamer
 
 # Its weights are random, which changes no time.
 LLAMA_3_8B = {
@@ -22,8 +24,7 @@ LLAMA_3_8B = {
     "num_attention_heads": 32,
     "num_key_value_heads": 8,
 }
-RECIPES: dict[str, dict[str, Any] | None] = {
-    "unquantised": None,
+RECIPES: dict[str, dict[str, Any]] = {
     "int8": {"dtype": "int8"},
     "int8, with its cache": {"dtype": "int8", "kv_cache": "int8"},
     "int8 weights": {"dtype": "int8", "weight_only": True},
@@ -31,7 +32,9 @@ RECIPES: dict[str, dict[str, Any] | None] = {
     "int4 weights": {"dtype": "int4"},
 }
 PAGE_SIZE = 64
-REPEATS = 3
+ROUNDS = 4
+
+Times = dict[str, float]
 
 
 def load(name: str | None, dtype: torch.dtype, device: torch.device) -> PreTrainedModel:
@@ -42,35 +45,33 @@ def load(name: str | None, dtype: torch.dtype, device: torch.device) -> PreTrain
         return transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
 
 
-def seconds(run: Callable[[], object]) -> float:
-    """The least of a few, after one that may compile. `run` waits for its result."""
-    times = []
-    for _ in range(1 + REPEATS):
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return min(times[1:])
+class Clock(BaseStreamer):  # type: ignore[misc]
+    """`generate` gives it the prompt and then each step's tokens, which it has waited for."""
+
+    def __init__(self) -> None:
+        self.times = [time.perf_counter()]
+
+    def put(self, _tokens: torch.Tensor) -> None:
+        self.times.append(time.perf_counter())
+
+    def end(self) -> None:
+        del self.times[1]
 
 
-def time_generate(model: PreTrainedModel, options: argparse.Namespace) -> dict[str, float]:
+def time_generate(model: PreTrainedModel, options: argparse.Namespace) -> Times:
     generator = torch.Generator().manual_seed(0)
     shape = options.batch, options.prompt
     ids = torch.randint(model.config.vocab_size, shape, generator=generator).to(model.device)
     settings = {"attention_mask": torch.ones_like(ids), "do_sample": False, "eos_token_id": None}
     if options.static:
         settings["cache_implementation"] = "static"
-
-    def generate(tokens: int) -> float:
-        return seconds(lambda: model.generate(ids, max_new_tokens=tokens, **settings).tolist())
-
-    # The longer comes first, so that one static cache serves both.
-    whole, first = generate(1 + options.tokens), generate(1)
-    return {"first token": first, "each token": (whole - first) / options.tokens}
+    clock = Clock()
+    model.generate(ids, max_new_tokens=1 + options.tokens, streamer=clock, **settings)
+    first, *later = (end - start for start, end in pairwise(clock.times))
+    return {"first token": first, "each token": min(later)}
 
 
-def time_requests(
-    model: PreTrainedModel, options: argparse.Namespace, is_ours: bool
-) -> dict[str, float]:
+def time_requests(model: PreTrainedModel, options: argparse.Namespace) -> Times:
     generator = random.Random(0)
     lengths = [generator.randint(1, options.prompt) for _ in range(options.requests)]
     requests = [generator.choices(range(model.config.vocab_size), k=each) for each in lengths]
@@ -81,14 +82,18 @@ def time_requests(
         page_size=PAGE_SIZE, num_blocks=2 * pages, allow_block_sharing=False
     )
 
-    def serve() -> None:
+    def serve() -> float:
+        start = time.perf_counter()
         results = model.generate_batch(requests, greedy, batching, persistent_manager=True)
         made = sum(len(each.generated_tokens) for each in results.values())
         if made != len(requests) * options.tokens:
             raise RuntimeError(f"generate_batch made only {made} tokens")
+        return (time.perf_counter() - start) / made
 
+    is_ours = hasattr(model, "hf_quantizer")
     with huggingface.paged_attention(model) if is_ours else nullcontext():
-        each_token = seconds(serve) / len(requests) / options.tokens
+        serve()  # This one also makes the cache.
+        each_token = serve()
     model.destroy_cached_continuous_batching_manager()
     return {"each token": each_token}
 
@@ -118,19 +123,21 @@ def main(arguments: Sequence[str] | None = None) -> None:
         parser.error("Llama 3 8B's shape needs a GPU; name a small --model")
 
     original = load(options.model, torch.float32 if options.fp32 else torch.bfloat16, device)
-    baseline: dict[str, float] = {}
+    models = {"unquantised": original}
     for name, recipe in RECIPES.items():
-        model = copy.deepcopy(original)
-        if recipe is not None:
-            huggingface.quantize_model(model, **recipe)
-        torch.compiler.reset()
-        if options.requests:
-            times = time_requests(model, options, is_ours=recipe is not None)
-        else:
-            times = time_generate(model, options)
+        models[name] = copy.deepcopy(original)
+        huggingface.quantize_model(models[name], **recipe)
+    measure = time_requests if options.requests else time_generate
+    # The models take turns, since a shared host's speed drifts.
+    rounds = [
+        {name: measure(model, options) for name, model in models.items()} for _ in range(ROUNDS)
+    ]
+    baseline: Times = {}
+    for name in models:
+        times = {key: min(each[name][key] for each in rounds) for key in rounds[0][name]}
         baseline = baseline or times
         cells = (f"{key} {1e3 * t:.2f} ms ({baseline[key] / t:.2f}x)" for key, t in times.items())
-        print(f"{name}: {', '.join(cells)}", flush=True)
+        print(f"{name}: {', '.join(cells)}")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import timeit
 from collections.abc import Callable, Sequence
 
 import quantkernels as qk
@@ -11,7 +12,7 @@ import transformers
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from benchmarks.generation import LLAMA_3_8B, count, seconds
+from benchmarks.generation import LLAMA_3_8B, count
 from benchmarks.model import normal
 
 SCALINGS = ("tensor", "row", "block")
@@ -47,6 +48,11 @@ def step_of(model: PreTrainedModel, x: Tensor, compiles: bool) -> Callable[[], T
         return found
 
     return step
+
+
+def seconds(step: Callable[[], Tensor]) -> float:
+    """The least of three, after one that warms up. `step` waits for its result."""
+    return min(timeit.repeat(step, repeat=4, number=1)[1:])
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -17,8 +17,8 @@ def test_each_recipe_gets_a_line(way, tmp_path, capsys, monkeypatch):
         num_attention_heads=2,
     )
     transformers.LlamaForCausalLM(config).save_pretrained(tmp_path)
-    monkeypatch.setattr(generation, "REPEATS", 1)
+    monkeypatch.setattr(generation, "ROUNDS", 1)
     generation.main([f"--model={tmp_path}", "--prompt=9", "--tokens=2", way])
     lines = capsys.readouterr().out.splitlines()
-    assert [line.partition(":")[0] for line in lines] == list(generation.RECIPES)
+    assert [line.partition(":")[0] for line in lines] == ["unquantised", *generation.RECIPES]
     assert all("each token" in line for line in lines) and lines[0].endswith("(1.00x)")
