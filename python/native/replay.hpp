@@ -12,14 +12,12 @@ namespace quantkernels::python {
 
 namespace nb = nanobind;
 
-/// Stands in a slot for a tensor that begins where one of a replay's does, and so saves PyTorch
-/// making that view on each call.
+/// Stands in a slot for a tensor that lies `offset` bytes into one of a replay's, and so saves
+/// PyTorch making that view on each call.
 class View {
  public:
-  View(nb::handle like, std::size_t base_index);
+  View(nb::handle like, std::size_t base_index, std::size_t offset);
 
-  /// Whether a tensor has the class, type, device, shape and strides of `like`.
-  bool is_like(nb::handle tensor, const nb::dlpack::dltensor& layout) const;
   void move_to(nb::handle base, const nb::dlpack::dltensor& layout);
 
   std::size_t base_index() const { return base_index_; }
@@ -28,7 +26,7 @@ class View {
 
  private:
   std::size_t base_index_;
-  nb::object class_;
+  std::size_t offset_;
   std::vector<std::int64_t> shape_, strides_;
   nb::dlpack::dltensor layout_;
   nb::handle base_;

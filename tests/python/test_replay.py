@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import quantkernels as qk
 import torch
+from quantkernels._core import replay
 from torch_reference import assert_identical
 
 BF16, WIDTH = torch.bfloat16, 256
@@ -158,6 +159,25 @@ def test_copies_have_their_own_weights_and_profilers_see_the_calls():
     with torch.no_grad(), torch.profiler.profile() as profile:
         layer(x)
     assert any("quantkernels::gemm" in event.name for event in profile.events())
+
+
+def test_like_layers_share_a_recording_and_keep_their_own_weights(device):
+    x = normal(5, WIDTH, device=device)
+    first = warm(linear(device, dtype="int8"), x)
+    other = linear(device, dtype="int8")
+    assert replays(other, x)
+    assert not torch.equal(check(other, x), check(first, x))
+    for unlike in linear(device), linear(device, dtype="int8", hadamard=True):
+        check(unlike, x)
+        check(first, x)
+
+
+def test_ever_new_shapes_keep_few_recordings(monkeypatch):
+    monkeypatch.setattr(replay, "_MOST_RECORDINGS", 8)
+    layer = linear("cpu")
+    for rows in range(100, 120):
+        warm(layer, normal(rows, WIDTH))
+    assert len(replay._recordings) <= 8
 
 
 def test_threads_share_a_layer(device):

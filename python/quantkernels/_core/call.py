@@ -47,7 +47,7 @@ ExtendedOutputParts: TypeAlias = tuple[
 ]
 NO_EXTENSION = None, None, None, None, None
 
-_PLAIN = (Tensor, torch.nn.Parameter)
+PLAIN_CLASSES = (Tensor, torch.nn.Parameter)
 
 
 class Call:
@@ -72,7 +72,7 @@ class Call:
         """A tensor that the operation reads."""
         if (
             not self.is_direct
-            or type(tensor) not in _PLAIN
+            or type(tensor) not in PLAIN_CLASSES
             or tensor.is_neg()
             or is_zero_tensor(tensor)
         ):

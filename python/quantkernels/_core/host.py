@@ -7,6 +7,7 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from quantkernels._core.index_errors import index_error_address
 from quantkernels._core.private import current_stream
+from quantkernels._core.recording import RECORDED
 
 __all__ = [
     "allocate",
@@ -24,4 +25,6 @@ def allocate(beside: Tensor, size: int) -> Tensor:
 
 
 def dense_copy(tensor: Tensor) -> Tensor:
+    if (recorded := RECORDED.get()) is not None:
+        recorded.append(None)
     return tensor.clone(memory_format=torch.contiguous_format)

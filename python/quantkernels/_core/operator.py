@@ -1,9 +1,8 @@
 """Registers operations as PyTorch operators, in torch.ops.quantkernels."""
 
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,20 +13,10 @@ from quantkernels._core import views
 from quantkernels._core.call import Call
 from quantkernels._core.gradients import without_backward
 from quantkernels._core.private import KNOWS_BASES, after_tracing
+from quantkernels._core.recording import RECORDED, Launch
 from quantkernels._formats import BYTE_SCALES, FORMAT_OF
 
 _library = torch.library.Library("quantkernels", "FRAGMENT")
-
-
-class Launch(NamedTuple):
-    function: Callable[..., None]
-    operation: str
-    slots: tuple[object, ...]
-    outputs: list[Tensor]
-
-
-# While it holds a list, that gets each direct launch.
-RECORDED: ContextVar[list[Launch] | None] = ContextVar("recorded launches", default=None)
 
 
 def operator(schema: str) -> Callable[[Call, tuple[object, ...]], None]:
@@ -67,7 +56,7 @@ def operator(schema: str) -> Callable[[Call, tuple[object, ...]], None]:
                 recorded.append(Launch(launch, call.operation, args, outputs_in(args)))
             return
         # A view in another type would hide which tensor is written.
-        crossing = [a if i in written else _as_codes(a) for i, a in enumerate(args)]
+        crossing = [a if i in written else as_codes(a) for i, a in enumerate(args)]
         if not KNOWS_BASES and torch.compiler.is_compiling():
             views.write_in_copies(overload, written, crossing)
         else:
@@ -116,7 +105,7 @@ def _define(
     return overload
 
 
-def _as_codes(argument: object) -> object:
+def as_codes(argument: Any) -> Any:  # noqa: ANN401
     """8-bit inputs cross an operator as uint8, which all of PyTorch's machinery can handle."""
     if isinstance(argument, Tensor) and (
         argument.dtype in FORMAT_OF or argument.dtype in BYTE_SCALES

@@ -45,6 +45,9 @@ KNOWS_BASES = None not in (functional_mode, is_base, unwrap_functional, base_of)
 register_pytree_node = _find("torch.utils._pytree:register_pytree_node")
 attribute_key = _find("torch.utils._pytree:GetAttrKey")
 
+_global_hooks = _find("torch.nn.modules.module:_global_forward_hooks", True)
+_global_pre_hooks = _find("torch.nn.modules.module:_global_forward_pre_hooks", True)
+
 # What Parameter() sets on a tensor subclass. Without it, such a Parameter of ours stays read-only.
 PARAMETER_MARK = "_is_param"
 
@@ -97,10 +100,21 @@ def guard_storage_offset(source: object) -> None:
     install(property_of(source, offset).make_guard(equals))
 
 
-def own_tensors(module: torch.nn.Module) -> tuple[Tensor | None, ...]:
-    """Its buffers and parameters, many times faster than by name. Without them nothing replays."""
+def own_tensors(module: object) -> tuple[Tensor | None, ...]:
+    """A module's buffers and parameters, far faster than by name. Without them nothing replays."""
     held = vars(module)
     return *held.get("_buffers", {}).values(), *held.get("_parameters", {}).values()
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    """Whether calling the module may do more than its class's `forward`."""
+    return bool(
+        getattr(module, "_forward_hooks", True)
+        or getattr(module, "_forward_pre_hooks", True)
+        or _global_hooks
+        or _global_pre_hooks
+        or "forward" in module.__dict__
+    )
 
 
 def version_of(tensor: Tensor) -> int | None:

@@ -1,7 +1,9 @@
-"""Makes a module's launches again without the Python that led to them, which costs several times
-more. A decoding step is short enough for that to set a model's speed."""
+"""Makes a function's launches again without the Python that led to them, which costs several times
+more. A decoding step or a short prompt is brief enough for that to set a model's speed."""
 
-from collections.abc import Callable
+import atexit
+from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
@@ -9,13 +11,14 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from quantkernels import _native
-from quantkernels._core.operator import RECORDED, Launch
-from quantkernels._core.private import is_observed, own_tensors
+from quantkernels._core.call import PLAIN_CLASSES
+from quantkernels._core.private import is_observed
 from quantkernels._core.quantized import Operand, Quantized, assemble
+from quantkernels._core.recording import RECORDED, Launch
 
-_Result = TypeVar("_Result", bound=Operand)
-_Given = tuple[Tensor | None, ...]
-_PLAIN = (Tensor, torch.nn.Parameter)
+_Result = TypeVar("_Result", bound=Operand | None)
+# A step of a model needs about ten, and those of attention serve only that step.
+_MOST_RECORDINGS = 1024
 
 
 def may_replay() -> bool:
@@ -23,124 +26,125 @@ def may_replay() -> bool:
     return not (is_dynamo_compiling() or torch.is_grad_enabled() or is_observed())
 
 
-class _Layout(NamedTuple):
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: torch.dtype
-
-
 class _Recording(NamedTuple):
     launches: _native.Replay
-    written: list[_Layout]
-    """The result's tensors come first."""
-    quantized: tuple[tuple[int, ...], str, int | None] | None
-    """The result's block, type and rotation, if it has them."""
+    allocations: list[tuple[tuple[int, ...], tuple[int, ...], torch.dtype]]
+    """Each new tensor's shape, strides and type. The result's come first."""
+    as_result: Callable[[list[Tensor]], Any]
 
-    def replay(self, beside: Tensor, given: _Given) -> Operand | None:
+    def replay(self, beside: Tensor, bases: _native.Bases) -> Any:  # noqa: ANN401
         new = beside.new_empty_strided
-        written = [new(shape, strides, dtype=dtype) for shape, strides, dtype in self.written]
-        if not self.launches.run(given, written):
-            return None
-        if self.quantized is None:
-            return written[0]
-        block, dtype, hadamard = self.quantized
-        return assemble(written[0], written[1], block, dtype, hadamard=hadamard)
+        tensors = [new(shape, strides, dtype=dtype) for shape, strides, dtype in self.allocations]
+        self.launches.run(bases, tensors)
+        return self.as_result(tensors)
 
 
-class Replayer:
-    """Records the second of some like calls in a row, and replays it for the rest.
+# A kind of call that was seen once has True, and one that cannot be recorded has False.
+_recordings: dict[object, _Recording | bool] = {}
+# Otherwise they outlive the extension, and nanobind reports them as leaks.
+atexit.register(_recordings.clear)
 
-    A replay reads the module's tensors as they are then, and the library plans each launch anew.
+
+def replayed(
+    compute: Callable[..., _Result],
+    inputs: tuple[Operand | None, ...],
+    held: Sequence[Tensor | None],
+    settings: object,
+) -> _Result:
+    """`compute(*inputs)`. The second call of a kind is recorded, and the later ones replay it.
+
+    So a model's layers share their recordings. The library still plans each launch anew.
+
+    Args:
+        compute: Writes by the library alone: all of what it allocates, and any new, empty inputs.
+        inputs: The first is on the result's device.
+        held: The other tensors that it reads.
+        settings: All else that decides what it does, its own identity included. It is hashed.
     """
-
-    def __init__(self) -> None:
-        # One value, as threads share it: the latest call's key, and whether and how it is recorded.
-        self._latest: tuple[object, bool, _Recording | None] = None, False, None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Replayer, ()
-
-    def __call__(
-        self,
-        module: torch.nn.Module,
-        compute: Callable[[Any], _Result],
-        x: Operand,
-        settings: object,
-    ) -> _Result:
-        """`compute(x)`, which must write all of what it allocates, and by the library alone.
-
-        `settings` are whatever else it depends on, beside the module's own tensors.
-        """
-        given: _Given
-        if type(x) is Tensor:
-            first, given = x, (x, *own_tensors(module))
-        elif type(x) is Quantized:
-            first, settings = x.values, (settings, x.dtype, x.block, x.hadamard)
-            given = (first, x.scales, x.zero_points, x.tensor_scale, x.cu_seqlens)
-            given += own_tensors(module)
+    given: list[Any] = []
+    for x in inputs:
+        if type(x) is Quantized:
+            given += x.values, x.scales, x.zero_points, x.tensor_scale, x.cu_seqlens
+            settings = settings, len(given), x.dtype, x.block, x.hadamard
         else:
-            return compute(x)
+            given.append(x)
+    given += held
+    bases = _native.Bases.of(given, PLAIN_CLASSES)
+    if bases is None:
+        return compute(*inputs)
 
-        key = settings, first.shape
-        latest, was_tried, recording = self._latest
-        if key == latest:
-            if not was_tried:
-                result, recording = _record(compute, x, given)
-                self._latest = key, True, recording
-                return result
-            if recording is None:
-                return compute(x)
-            if (replayed := recording.replay(first, given)) is not None:
-                return cast("_Result", replayed)
-        self._latest = key, False, None
-        return compute(x)
-
-
-def _record(
-    compute: Callable[[Any], _Result], x: Operand, given: _Given
-) -> tuple[_Result, _Recording | None]:
-    launches: list[Launch] = []
+    kind = settings, bases.signature()
+    known = _recordings.get(kind)
+    if type(known) is _Recording:
+        return cast("_Result", known.replay(given[0], bases))
+    if not known:
+        if len(_recordings) >= _MOST_RECORDINGS:
+            _recordings.clear()
+        _recordings[kind] = known is None
+        return compute(*inputs)
+    launches: list[Launch | None] = []
     token = RECORDED.set(launches)
     try:
-        result = compute(x)
+        result = compute(*inputs)
     finally:
         RECORDED.reset(token)
-    return result, _recording_of(launches, x, given, result) if launches else None
+    _recordings[kind] = _recording_of(launches, given, result) or False
+    return result
 
 
 def _recording_of(
-    launches: list[Launch], x: Operand, given: _Given, result: Operand
+    steps: list[Launch | None], given: list[Tensor | None], result: Operand | None
 ) -> _Recording | None:
     """None where PyTorch had a part in the result, such as a cast or a copy."""
-    tensors = [tensor for tensor in given if tensor is not None]
-    x_scales = x.scales if isinstance(x, Quantized) else None
-    if any(type(t) not in _PLAIN or not (t is x_scales or t.is_contiguous()) for t in tensors):
-        return None
-    # The launches keep their tensors alive, so an address names one.
-    bases = {t.data_ptr(): index for index, t in enumerate(given) if t is not None and t.numel()}
-    if len(bases) != sum(t.numel() > 0 for t in tensors):
+    launches = [step for step in steps if step is not None]
+    outputs = [tensor for launch in launches for tensor in launch.outputs]
+    results, as_result = _parts_of(result)
+    if (
+        not launches
+        or len(launches) < len(steps)
+        or {*map(_span, results)} - {*map(_span, outputs)}
+    ):
         return None
 
-    results = [result.values, result.scales] if isinstance(result, Quantized) else [result]
-    outputs = {t.data_ptr(): t for launch in launches for t in launch.outputs}
-    if any(t.data_ptr() not in outputs for t in results) or 0 in outputs or outputs.keys() & bases:
-        return None
-    written = {t.data_ptr(): t for t in results}
-    written |= {address: t for address, t in outputs.items() if address not in written}
-    bases |= {address: len(given) + index for index, address in enumerate(written)}
+    bases = [*given, *results]
+    spans = [range(0) if base is None else _span(base) for base in bases]
+    for output in outputs:
+        if not any(output.data_ptr() in span for span in spans):
+            bases.append(output)
+            spans.append(_span(output))
 
-    steps = []
+    calls = []
     for launch in launches:
-        if any(isinstance(s, Tensor) and s.data_ptr() not in bases for s in launch.slots):
-            return None
-        slots = tuple(
-            _native.View(s, bases[s.data_ptr()]) if isinstance(s, Tensor) else s
-            for s in launch.slots
-        )
-        steps.append((launch.function, launch.operation, slots))
-    views = tuple(None if t is None else _native.View(t, index) for index, t in enumerate(given))
-    return _Recording(
-        _native.Replay(views, steps),
-        [_Layout(tuple(t.shape), t.stride(), t.dtype) for t in written.values()],
-        (result.block, result.dtype, result.hadamard) if isinstance(result, Quantized) else None,
+        slots = list(launch.slots)
+        for place, slot in enumerate(slots):
+            if isinstance(slot, Tensor):
+                # The launches keep their tensors alive, so only those that overlap share addresses.
+                owners = [index for index, span in enumerate(spans) if slot.data_ptr() in span]
+                if len(owners) != 1:
+                    return None
+                slots[place] = _native.View(slot, owners[0], slot.data_ptr() - spans[owners[0]][0])
+        calls.append((launch.function, launch.operation, tuple(slots)))
+    new = cast("list[Tensor]", bases[len(given) :])
+    allocations = [(tuple(tensor.shape), tensor.stride(), tensor.dtype) for tensor in new]
+    return _Recording(_native.Replay(calls), allocations, as_result)
+
+
+def _parts_of(result: Operand | None) -> tuple[list[Tensor], Callable[[list[Tensor]], object]]:
+    """Its tensors, and how to make its like from others."""
+    if result is None:
+        return [], lambda _: None
+    if isinstance(result, Tensor):
+        return [result], itemgetter(0)
+    block, dtype, hadamard = result.block, result.dtype, result.hadamard
+    return [result.values, result.scales], (
+        lambda parts: assemble(parts[0], parts[1], block, dtype, hadamard=hadamard)
     )
+
+
+def _span(tensor: Tensor) -> range:
+    """The addresses from its first byte to its last."""
+    last = sum(
+        (size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
+    )
+    size = (last + 1) * tensor.element_size() if tensor.numel() else 0
+    return range(tensor.data_ptr(), tensor.data_ptr() + size)

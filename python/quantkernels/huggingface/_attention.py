@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -51,10 +51,10 @@ def attend(
     refuse_unsupported(options)
     # Under autocast, RoPE leaves q and k wider than v.
     q = query.transpose(1, 2).to(value.dtype)
-    k, v = (
-        (x.codes if isinstance(x, Cached) else x.to(value.dtype)).transpose(1, 2)
-        for x in (key, value)
-    )
+    if isinstance(key, Cached):
+        k = v = key.codes.transpose(1, 2)
+    else:
+        k, v = key.to(value.dtype).transpose(1, 2), cast("Tensor", value).transpose(1, 2)
     if len(q) == 1:  # Learned queries serve the whole batch.
         q = q.expand(len(k), -1, -1, -1)
     mask = attention_mask
@@ -88,8 +88,8 @@ def attend(
     # A decode step reads the KV cache once, so quantising for it would only cost time.
     is_int8 = hasattr(module, Int8Attention.attribute) and q.shape[1] > 1 and observe is None
     function: Callable[..., Tensor]
-    if isinstance(key, Cached) and isinstance(value, Cached):
-        function = partial(attend_to_cached, key, value, is_int8)
+    if isinstance(key, Cached):
+        function = partial(attend_to_cached, key, is_int8)
     elif is_int8:
         function = module.get_submodule(Int8Attention.attribute)
     else:

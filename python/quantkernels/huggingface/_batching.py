@@ -10,12 +10,12 @@ from torch.nn import Module
 from transformers import AttentionInterface, PreTrainedModel
 from transformers.generation.continuous_batching import cache as their_cache
 
+from quantkernels._core.quantized import Operand
 from quantkernels._ops.attention import attention
 from quantkernels.huggingface._fp8_cache import Fp8Cache
 from quantkernels.huggingface._implementation import unshare_configs
 from quantkernels.huggingface._int8_cache import Int8Cache
 from quantkernels.huggingface._keywords import NAME, read_sinks, refusal, refuse_unsupported
-from quantkernels.huggingface._kv_cache import attend_to_codes
 from quantkernels.huggingface._paged_cache import Paged, PagedCache
 
 # transformers gives lengths in place of a mask to an implementation with "flash" in its name.
@@ -123,7 +123,8 @@ def _attend(
         return attention(q[0], k, v, **keywords, **lengths)[None], None
     assert isinstance(key, Paged) and isinstance(value, Paged)
     keywords |= key.keywords
-    if key.recipe is None:
-        return attention(q[0], key.operand, value.operand, **keywords)[None], None
-    out = attend_to_codes(key.recipe, False, q[0], key.operand, value.operand, q.dtype, **keywords)
-    return out[None], None
+    queries: Operand = q[0]
+    if key.recipe is not None:
+        queries = key.recipe.match_queries(q[0], quantizes=False)
+        keywords |= {"k_mean": key.recipe.removed_mean(keywords, q.device), "out_dtype": q.dtype}
+    return attention(queries, key.operand, value.operand, **keywords)[None], None

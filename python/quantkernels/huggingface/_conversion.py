@@ -6,7 +6,7 @@ import torch
 from torch.nn import Module
 from transformers.pytorch_utils import Conv1D
 
-from quantkernels.huggingface._fusion import fuse_norms
+from quantkernels.huggingface._fusion import fuse
 from quantkernels.huggingface._layers import Installer, Layer
 from quantkernels.huggingface._norms import Formula
 from quantkernels.huggingface._saving import make_savable
@@ -28,7 +28,7 @@ def convert(
         install(layer.module, replace(layer))
     for norm, formula in norms.items():
         install(norm, formula.replace(norm))
-    fuse_norms(model)
+    fuse(model)
     make_savable(model, had_conv1d)
 
 

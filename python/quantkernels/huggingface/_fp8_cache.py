@@ -8,10 +8,8 @@ from torch import Tensor
 from torch.nn import Module
 
 from quantkernels._core.quantized import Quantized, assemble
-from quantkernels._ops.quantize_heads import quantize_heads
 from quantkernels.huggingface._cache_layer import Bytes
-from quantkernels.huggingface._kv_cache import quantize_cache_of
-from quantkernels.huggingface._smoothing import PER_TOKEN
+from quantkernels.huggingface._kv_cache import half_type, quantize_cache_of
 
 
 class Fp8Cache(Module):
@@ -33,12 +31,6 @@ class Fp8Cache(Module):
         layer.add_module(self.attribute, self.train(layer.training))
         quantize_cache_of(layer, self.attribute)
 
-    def quantize_keys(self, k: Tensor) -> Quantized:
-        return _with_scales(k, self.k_scale)
-
-    def quantize_values(self, v: Tensor) -> Quantized:
-        return _with_scales(v, self.v_scale)
-
     def as_operands(self, k: Bytes, v: Bytes) -> tuple[Quantized, Quantized]:
         return _with_head_scales(k[0], self.k_scale), _with_head_scales(v[0], self.v_scale)
 
@@ -49,7 +41,7 @@ class Fp8Cache(Module):
         return dequantized
 
     def match_queries(self, q: Tensor, quantizes: bool) -> Tensor:
-        return q
+        return q.to(half_type(q))
 
     def removed_mean(self, options: Mapping[str, object], device: torch.device) -> None:
         return None
@@ -59,8 +51,3 @@ def _with_head_scales(codes: Tensor, of_heads: Tensor) -> Quantized:
     shared = codes.dim() - 2
     scales = of_heads.float().view((1,) * shared + (-1, 1))
     return assemble(codes.view(torch.float8_e4m3fn), scales, (0,) * shared + (1, 0), "e4m3")
-
-
-def _with_scales(x: Tensor, of_heads: Tensor) -> Quantized:
-    scales = of_heads.float()[:, None].expand(*x.shape[:3], 1).contiguous()
-    return quantize_heads(x, "e4m3", block=PER_TOKEN, scale=scales)

@@ -1,11 +1,16 @@
-"""Finds the norms that may quantise their result, once for all the linear layers that read it."""
+"""Finds where linear layers share an input, so that one GEMM may serve them, and one norm may
+quantise for them."""
+
+from typing import Any
 
 from torch.nn import Module
 
 from quantkernels import nn
 from quantkernels._formats import FORMATS
+from quantkernels.huggingface._joint_layers import Joint, JointAttention, JointMlp
 
 _LLAMA = {"input_layernorm": "self_attn", "post_attention_layernorm": "mlp"}
+_MOE = {"input_layernorm": "self_attn"}
 _GEMMA2 = {"input_layernorm": "self_attn", "pre_feedforward_layernorm": "mlp"}
 # In these blocks a norm's result goes only to the linear layers of the sibling named beside it.
 _READERS = {
@@ -15,30 +20,47 @@ _READERS = {
     "Qwen2DecoderLayer": _LLAMA,
     "Qwen3DecoderLayer": _LLAMA,
     "Phi3DecoderLayer": _LLAMA,
+    "GraniteDecoderLayer": _LLAMA,
+    "SmolLM3DecoderLayer": _LLAMA,
     "GemmaDecoderLayer": _LLAMA,
     "Gemma2DecoderLayer": _GEMMA2,
     "Gemma3DecoderLayer": _GEMMA2,
+    "MixtralDecoderLayer": _MOE,
+    "Qwen2MoeDecoderLayer": _MOE,
+    "Qwen3MoeDecoderLayer": _MOE,
+    "GraniteMoeDecoderLayer": _MOE,
+    "GptOssDecoderLayer": _MOE,
 }
 _OUTPUT_PROJECTIONS = ("o_proj", "down_proj", "c_proj")
 
 
-def fuse_norms(model: Module) -> None:
+def fuse(model: Module) -> None:
+    for module in filter(_is_stock, model.modules()):
+        if not isinstance(module, Joint):
+            JointMlp.take_over_if_plain(module)
     for block in _known_blocks(model):
-        _fuse(block)
-        block.register_load_state_dict_post_hook(_fuse)  # A state_dict sets the rotations.
+        attention: Any = getattr(block, "self_attn", None)
+        is_new = _is_stock(attention) and not isinstance(attention, Joint)
+        if is_new and JointAttention.has_layers(attention):
+            JointAttention.take_over(attention)
+        _fuse_norms(block)
+        block.register_load_state_dict_post_hook(_fuse_norms)  # A state_dict sets the rotations.
 
 
-def refresh_fused_norms(model: Module) -> None:
-    """After the layers that read them have changed."""
+def refresh_fusions(model: Module) -> None:
+    """After linear layers have changed."""
     for block in _known_blocks(model):
-        _fuse(block)
+        _fuse_norms(block)
+    for module in model.modules():
+        if isinstance(module, Joint):
+            module.join()
 
 
 def _known_blocks(model: Module) -> list[Module]:
     return [each for each in model.modules() if type(each).__name__ in _READERS and _is_stock(each)]
 
 
-def _fuse(block: Module, *_: object) -> None:
+def _fuse_norms(block: Module, *_: object) -> None:
     for norm_name, reader_name in _READERS[type(block).__name__].items():
         norm = block.get_submodule(norm_name)
         if isinstance(norm, (nn.LayerNorm, nn.RMSNorm)):
@@ -63,7 +85,7 @@ def _shared_input(reader: Module) -> tuple[str | None, str, int | None] | None:
 
 def _is_stock(module: Module) -> bool:
     """Code from a model's repository may reuse a class name."""
-    return type(module).__module__.startswith("transformers.models.")
+    return isinstance(module, Joint) or type(module).__module__.startswith("transformers.models.")
 
 
 def _is_ours_or_no_projection(module: Module) -> bool:

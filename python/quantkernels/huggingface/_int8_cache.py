@@ -7,9 +7,8 @@ from torch import Tensor
 from torch.nn import Module
 
 from quantkernels._core.quantized import Quantized, assemble
-from quantkernels._ops.quantize_heads import quantize_heads
 from quantkernels.huggingface._cache_layer import Bytes
-from quantkernels.huggingface._kv_cache import quantize_cache_of
+from quantkernels.huggingface._kv_cache import half_type, quantize_cache_of
 from quantkernels.huggingface._smoothing import PER_TOKEN, Smoothed
 
 
@@ -24,9 +23,6 @@ class Int8Cache(Smoothed):
         super().attach(layer)
         quantize_cache_of(layer, self.attribute)
 
-    def quantize_values(self, v: Tensor) -> Quantized:
-        return quantize_heads(v, "int8", block=PER_TOKEN)
-
     def as_operands(self, k: Bytes, v: Bytes) -> tuple[Quantized, Quantized]:
         return _with_token_scales(*k), _with_token_scales(*v)
 
@@ -39,9 +35,10 @@ class Int8Cache(Smoothed):
     def match_queries(self, q: Tensor, quantizes: bool) -> Tensor | Quantized:
         if quantizes:
             return self.quantize_queries(q)
-        factors = self.smoothing.to(q.device, torch.float32)
-        product: Tensor = q.unflatten(-2, (len(factors), -1)) * factors[:, None]
-        return product.flatten(-3, -2)
+        factors = self.smoothing.to(q.device, torch.float32).unsqueeze(1)
+        groups = q.view(*q.shape[:-2], len(factors), -1, q.shape[-1])
+        product = groups.new_empty(groups.shape, dtype=half_type(q))
+        return torch.mul(groups, factors, out=product).view(q.shape)
 
 
 def _with_token_scales(codes: Tensor, scales: Tensor) -> Quantized:

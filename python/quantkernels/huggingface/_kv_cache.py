@@ -1,5 +1,6 @@
 """Gives an attention layer an 8-bit KV cache, and attends to it."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,12 +16,14 @@ from transformers.cache_utils import (
     StaticSlidingWindowLayer,
 )
 
-from quantkernels._core.quantized import Operand, assemble
-from quantkernels._formats import STORAGE
+from quantkernels._core.gradients import without_backward
+from quantkernels._core.private import own_tensors
+from quantkernels._core.quantized import Operand
+from quantkernels._core.replay import may_replay, replayed
 from quantkernels._ops.attention import attention
-from quantkernels.huggingface._cache_layer import Cached, CacheRecipe, QuantizedLayer
+from quantkernels.huggingface._cache_layer import Cached, QuantizedLayer
 from quantkernels.huggingface._keywords import NAME
-from quantkernels.huggingface._smoothing import PER_TOKEN
+from quantkernels.nn._frozen import needs_gradient
 from quantkernels.nn._recipe import HALF_TYPE
 
 # These only store what they are given, whatever its type and last axis.
@@ -58,42 +61,33 @@ def _is_empty(layer: CacheLayerMixin) -> bool:
     return not torch.compiler.is_compiling() and int(layer.get_seq_length()) == 0
 
 
+def half_type(q: Tensor) -> torch.dtype:
+    """Of plain queries over an 8-bit cache."""
+    return q.dtype if q.element_size() == 2 else HALF_TYPE
+
+
 def attend_to_cached(
-    key: Cached,
-    value: Cached,
+    cached: Cached,
     quantizes_q: bool,
     q: Tensor,
     k: Tensor,
-    v: Tensor,
+    _v: Tensor,
     **options: Any,  # noqa: ANN401
 ) -> Tensor:
-    """From `q` on, these are the arguments of `attention`, with the first codes as `k` and `v`."""
-    recipe, tokens = key.recipe, k.shape[1]
-    k8, v8 = (
-        assemble(
-            codes.view(STORAGE[recipe.format]),
-            cached.scales.transpose(1, 2)[:, :tokens],
-            PER_TOKEN,
-            recipe.format,
-        )
-        for codes, cached in ((k, key), (v, value))
-    )
-    return attend_to_codes(recipe, quantizes_q, q, k8, v8, value.dtype, **options)
+    """From `q` on, these are the arguments of `attention`. `k` only says how many keys are live."""
+    recipe, keys = cached.recipe, k.shape[1]
+    queries = recipe.match_queries(q.detach(), quantizes_q)
+    options["k_mean"] = recipe.removed_mean(options, q.device)
 
+    def compute(queries: Operand, codes: Tensor, scales: Tensor) -> Tensor:
+        live = replace(cached, codes=codes[:, :, :keys], scales=scales[:, :, :keys])
+        out: Tensor = attention(queries, *live.operands(), out_dtype=cached.dtype, **options)
+        return out
 
-def attend_to_codes(
-    recipe: CacheRecipe,
-    quantizes_q: bool,
-    q: Tensor,
-    k: Operand,
-    v: Operand,
-    out_dtype: torch.dtype,
-    **options: Any,  # noqa: ANN401
-) -> Tensor:
-    """`attention`, over keys and values that the recipe has quantised."""
-    queries = recipe.match_queries(q, quantizes_q)
-    if isinstance(queries, Tensor):
-        queries = queries.to(q.dtype if q.element_size() == 2 else HALF_TYPE)
-    mean = recipe.removed_mean(options, q.device)
-    out: Tensor = attention(queries, k, v, k_mean=mean, out_dtype=out_dtype, **options)
-    return out
+    inputs = queries, cached.codes, cached.scales
+    if not may_replay() or options["dropout"]:
+        sources = [x for x in (q, *cached.sources) if needs_gradient(x)]
+        return without_backward("attention over an 8-bit KV cache", compute(*inputs), sources)
+    held = options["bias"], options["sinks"], options["k_mean"], *own_tensors(recipe)
+    logits = options["causal"], options["window"], options["softmax_scale"], options["softcap"]
+    return replayed(compute, inputs, held, (Cached, type(recipe), keys, cached.dtype, logits))

@@ -9,7 +9,7 @@ from torch.nn import Module, Parameter
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
-from quantkernels.huggingface._fusion import refresh_fused_norms
+from quantkernels.huggingface._fusion import refresh_fusions
 from quantkernels.huggingface._layers import WAS_CONV1D
 from quantkernels.huggingface._selection import find_kept
 from quantkernels.huggingface._tensor_parallel import is_sharded
@@ -51,7 +51,7 @@ def add_lora(model: PreTrainedModel, lora: Any) -> Any:  # noqa: ANN401
             return peft.get_peft_model(model, config)
         return peft.PeftModel.from_pretrained(model, saved, config=config, is_trainable=True)
     finally:
-        refresh_fused_norms(model)
+        refresh_fusions(model)
 
 
 def merge_lora(model: Any) -> PreTrainedModel:  # noqa: ANN401

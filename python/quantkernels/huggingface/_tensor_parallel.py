@@ -13,6 +13,7 @@ from transformers import PreTrainedModel
 
 from quantkernels._core.gradients import without_backward
 from quantkernels.huggingface._fp8_cache import Fp8Cache
+from quantkernels.huggingface._fusion import refresh_fusions
 from quantkernels.huggingface._smoothing import Smoothed
 from quantkernels.nn._experts import Experts
 from quantkernels.nn._linear import Linear
@@ -55,6 +56,7 @@ def shard_model(model: PreTrainedModel, group: "dist.ProcessGroup | None" = None
             raise ValueError(f"shard_model: cannot shard {name}: {error}") from None
     for change in changes:
         change()
+    refresh_fusions(model)
     model.save_pretrained = _refuse_to_save
     if any(name.endswith(".k_proj") and style in _KEEP_OUTPUTS for name, _, style in parts):
         model._tp_size = dist.get_world_size(group)  # `generate` sizes a static cache by it.

@@ -1,7 +1,6 @@
 """Moving a whole model's training to FP8."""
 
 from collections.abc import Iterable
-from functools import cache
 
 import torch
 from torch.nn import Module
@@ -10,6 +9,7 @@ from quantkernels._core.arguments import DType
 from quantkernels.nn._fp8_experts import FP8Experts
 from quantkernels.nn._fp8_linear import FP8Linear
 from quantkernels.nn._fp8_products import FP8Layer
+from quantkernels.nn._mixins import mixed
 from quantkernels.nn._skipping import find_skipped
 from quantkernels.nn._stacked import gating_of
 
@@ -62,7 +62,9 @@ def _replacement(layer: Module, scaling: str, dtype: DType) -> FP8Layer:
         assert isinstance(layer, torch.nn.Linear)
         return FP8Linear(layer.weight, layer.bias, scaling=scaling, dtype=dtype)
     original: type = type(layer)
-    return _experts_like(original)(
+    # transformers initialises a module by its class, as after `to_empty`.
+    kind: type[FP8Experts] = mixed(FP8Experts, original, f"FP8{original.__name__}")
+    return kind(
         **dict(layer.named_parameters()),
         activation=gating[0],
         gate=gating[1],
@@ -70,12 +72,6 @@ def _replacement(layer: Module, scaling: str, dtype: DType) -> FP8Layer:
         scaling=scaling,
         dtype=dtype,
     )
-
-
-@cache
-def _experts_like(original: type) -> type[FP8Experts]:
-    """transformers initialises a module by its class, as after `to_empty`."""
-    return type(f"FP8{original.__name__}", (FP8Experts, original), {})
 
 
 def update_fp8_scales(model: Module) -> None:

@@ -1,19 +1,36 @@
 """A linear layer whose weight is held in 8 or 4 bits."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from quantkernels._core.arguments import REAL_TYPES, WIDENED_TYPE, DType, read_real_type
+from quantkernels._core.private import own_tensors
 from quantkernels._core.quantized import Quantized, replaced, require_tensor
-from quantkernels._core.replay import Replayer, may_replay
+from quantkernels._core.replay import may_replay, replayed
 from quantkernels.nn._frozen import needs_gradient, through_weight
 from quantkernels.nn._projection import Projection
 from quantkernels.nn._read_only import read_only, refuse_write
 from quantkernels.nn._recipe import read_activations, read_recipe
 from quantkernels.nn._scale_modes import read_scale_mode
+
+
+class Projected:
+    """Stands in for an input whose products with some layers are known already."""
+
+    def __init__(
+        self, shape: torch.Size, layers: Sequence["Linear"], results: Sequence[Tensor]
+    ) -> None:
+        self.shape, self._layers, self._results = shape, layers, results
+
+    def by(self, layer: "Linear") -> Tensor:
+        for known, result in zip(self._layers, self._results, strict=True):
+            if known is layer:
+                return result
+        raise ValueError("Linear: x stands for other layers' results")
 
 
 class Linear(Projection):
@@ -85,7 +102,6 @@ class Linear(Projection):
             raise ValueError(f"Linear: out_dtype is {out_dtype}; use fp32, fp16 or bf16")
         scale_mode = read_scale_mode("Linear: scale_mode", scale_mode)
         super().__init__(weight, bias, out_dtype, inputs, scale_mode, input_scale, k_order)
-        self._replayer = Replayer()
 
     @property
     def weight(self) -> Tensor:
@@ -99,19 +115,24 @@ class Linear(Projection):
 
     def forward(self, x: Tensor | Quantized) -> Tensor:
         """x is [..., in features]. A `Quantized` has scales per tensor, or within each row."""
+        if isinstance(x, Projected):
+            return x.by(self)
         if not may_replay():
             return self._forward(x)
-        recipe = self.format, self.block, self.hadamard, self.activations, self.scale_mode
-        return self._replayer(self, self._forward, x, (recipe, _autocast_types()))
+        settings = type(self), self.recipe, autocast_types()
+        return replayed(self._forward, (x,), own_tensors(self), settings)
 
-    def _forward(self, x: Tensor | Quantized) -> Tensor:
+    def as_matrix(self, x: Tensor | Quantized) -> Tensor | Quantized:
         if not isinstance(x, Quantized):
             require_tensor("Linear", "x", x)
         if x.shape[-1:] != (self.in_features,):
             raise ValueError(f"Linear: x has shape {list(x.shape)}; use [..., {self.in_features}]")
-        shape = math.prod(x.shape[:-1]), self.in_features
-        is_quantized = isinstance(x, Quantized)
-        matrix = _as_matrix(x) if isinstance(x, Quantized) else x.reshape(shape)
+        if isinstance(x, Quantized):
+            return _as_matrix(x)
+        return x.reshape(math.prod(x.shape[:-1]), self.in_features)
+
+    def _forward(self, x: Tensor | Quantized) -> Tensor:
+        matrix = self.as_matrix(x)
         real = x.proxy if isinstance(x, Quantized) else x
         if real is None or not needs_gradient(real):
             out = self.multiply(matrix)
@@ -119,13 +140,18 @@ class Linear(Projection):
             with torch.no_grad():
                 out = self.multiply(matrix)
             # A norm's proxy is rotated already.
-            layout = self.layout._replace(hadamard=None) if is_quantized else self.layout
-            out = through_weight(out, real.reshape(shape), layout, self.stored)
+            layout = (
+                self.layout._replace(hadamard=None) if isinstance(x, Quantized) else self.layout
+            )
+            out = through_weight(out, real.reshape(matrix.shape), layout, self.stored)
         return out.view(*x.shape[:-1], self.out_features)
 
 
-def _autocast_types() -> list[torch.dtype | bool]:
-    return [torch.is_autocast_enabled(d) and torch.get_autocast_dtype(d) for d in ("cpu", "cuda")]
+def autocast_types() -> tuple[torch.dtype | bool, ...]:
+    return (
+        torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu"),
+        torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda"),
+    )
 
 
 def _recipe_of(weight: Quantized) -> str:

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from quantkernels._core.arguments import DType, read_format
+from quantkernels._core.private import own_tensors
 from quantkernels._core.quantized import Quantized, require_tensor
-from quantkernels._core.replay import Replayer, may_replay
+from quantkernels._core.replay import may_replay, replayed
 from quantkernels._ops.norm import layer_norm, rms_norm
 from quantkernels.nn._scale_modes import activation_scaling, read_scale_mode
 
@@ -32,14 +33,13 @@ class _Norm(torch.nn.Module):
         )
         self.scale_mode = read_scale_mode(f"{name}: scale_mode", scale_mode)
         self.hadamard = hadamard
-        self._replayer = Replayer()
 
     def forward(self, x: Tensor) -> Tensor | Quantized:
         if not may_replay():
             return self._forward(x)
         quantization = self.quantize_to, self.scale_mode, self.hadamard
-        settings = self.eps, self.zero_centered_weight, quantization
-        return self._replayer(self, self._forward, x, settings)
+        settings = type(self), self.eps, self.zero_centered_weight, quantization
+        return replayed(self._forward, (x,), own_tensors(self), settings)
 
     def extra_repr(self) -> str:
         text = f"{len(self.weight)}, eps={self.eps}"

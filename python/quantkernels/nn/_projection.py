@@ -96,6 +96,11 @@ class Projection(torch.nn.Module):
         return Layout(self.block, self.format, self.hadamard)
 
     @property
+    def recipe(self) -> tuple[object, ...]:
+        """All but its tensors that decides how the layer multiplies."""
+        return self.format, self.block, self.hadamard, self.activations, self.scale_mode
+
+    @property
     def stored(self) -> Stored:
         parts = self.weight_zero_points, self.weight_tensor_scale, self.k_order
         return Stored(self.weight_values, self.weight_scales, *parts)
@@ -111,12 +116,15 @@ class Projection(torch.nn.Module):
 
     def multiply(self, x: Tensor | Quantized) -> Tensor:
         """x is [M, K]."""
-        dtype, bias = self.result_type(x), self.bias
-        if bias is not None and bias.dtype is not dtype:
-            bias = bias.float()
+        dtype = self.result_type(x)
         if not isinstance(x, Quantized):
             x = self.narrowed(x, dtype)
+        bias = self.bias_for(dtype)
         return gemm(x, self.quantized_weight, bias=bias, k_order=self.k_order, out_dtype=dtype)
+
+    def bias_for(self, out_dtype: torch.dtype) -> Tensor | None:
+        bias = self.bias
+        return bias if bias is None or bias.dtype is out_dtype else bias.float()
 
     def narrowed(self, x: Tensor, out_dtype: torch.dtype) -> Tensor | Quantized:
         """x as the GEMM takes it."""
@@ -162,6 +170,16 @@ class Projection(torch.nn.Module):
         torch.nn.Module._apply(self, convert, recurse)
         return self
 
+    def _save_to_state_dict(self, state: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        """A joint layer's tensor is part of a larger one. safetensors refuses such a tensor, and
+        `torch.save` writes the whole, so it gets a storage that is just that part."""
+        torch.nn.Module._save_to_state_dict(self, state, prefix, keep_vars)
+        for name, buffer in self.named_buffers(recurse=False):
+            if not keep_vars and prefix + name in state and _is_part(buffer):
+                first = buffer.storage_offset() * buffer.element_size()
+                memory = buffer.untyped_storage()[first : first + buffer.nbytes]
+                state[prefix + name] = buffer.new_empty(0).set_(memory).view(buffer.shape)
+
     def _before_loading(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:  # noqa: ANN401
         """Refuses another recipe's tensors, which loading would cast, and takes their rotation."""
         *_, errors = rest
@@ -185,6 +203,11 @@ class Projection(torch.nn.Module):
             state.update(held)
         elif f"{prefix}weight_values" in state:
             self._set_rotation(None if rotation is None else int(rotation))
+
+
+def _is_part(tensor: Tensor) -> bool:
+    is_memory = type(tensor) is Tensor and not tensor.is_meta and tensor.is_contiguous()
+    return is_memory and 0 < tensor.nbytes < tensor.untyped_storage().nbytes()
 
 
 def _require_consistent(

@@ -51,7 +51,7 @@ def test_it_rounds_by_the_checkpoints_scales(tmp_path, layout, device):
     want = logits(plain, inputs | {"past_key_values": rounding})
     assert relative_error(logits(plain, inputs), want) > 0.15
     assert relative_error(logits(ours, inputs | {"past_key_values": cache}), want) < 0.03
-    assert cache.layers[0].codes.keys.element_size() == 1
+    assert cache.layers[0].stored.keys.element_size() == 1
     assert relative_error(cache.layers[0].keys.cpu(), rounding.layers[0].keys.double()) < 0.01
 
 

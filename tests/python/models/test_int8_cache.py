@@ -20,7 +20,7 @@ def cache_alone(model, **options):
 
 
 def code_types(cache):
-    return [getattr(layer, "codes", layer).keys.dtype for layer in cache.layers]
+    return [getattr(layer, "stored", layer).keys.dtype for layer in cache.layers]
 
 
 def generate(model, inputs, **options):
@@ -56,7 +56,7 @@ def test_it_takes_half_the_memory_and_reads_as_the_keys_and_values(device):
     ours, theirs = (
         m(**inputs).past_key_values.layers[0] for m in (cache_alone(original), original)
     )
-    held = [x for part in (ours.codes, ours.scales) for x in (part.keys, part.values)]
+    held = ours.stored.keys, ours.stored.values
     assert sum(x.untyped_storage().nbytes() for x in held) < 0.52 * 2 * theirs.keys.nbytes
     assert relative_error(ours.keys, real(theirs.keys)) < 1.5e-2
     assert relative_error(ours.values, real(theirs.values)) < 1.5e-2
@@ -146,7 +146,7 @@ def test_layers_that_share_a_cache_read_its_codes():
     sizes = {"num_hidden_layers": 4, "layer_types": kinds, "num_kv_shared_layers": 2}
     original, inputs = tiny("gemma4_text", **sizes), batch("left")
     model = quantized(original, "int8", kv_cache="int8", weight_only=True)
-    assert generate(model, inputs).past_key_values.layers[0].codes.keys.dtype == torch.int8
+    assert generate(model, inputs).past_key_values.layers[0].stored.keys.dtype == torch.int8
     want = logits(quantized(original, "int8", weight_only=True), inputs)
     assert relative_error(logits(model, inputs), want) < 0.1
 

@@ -40,7 +40,7 @@ def test_every_layer_is_swapped_and_means_the_same(kind, device):
     assert plain == (["lm_head"] if body is model else [])
     norms = [module for module in body.modules() if type(module).__name__.endswith("Norm")]
     assert norms and all(isinstance(norm, NORMS) for norm in norms)
-    assert len(quantizing_norms(model)) == (4 if kind in FUSED else 0)
+    assert len(quantizing_norms(model)) == (4 if kind in FUSED else 2 if kind == "gpt_oss" else 0)
     assert not any(module.training for module in model.modules())
     assert 1e-3 < relative_error(logits(model, inputs), logits(original, inputs)) < FP8_ERROR / 3
 

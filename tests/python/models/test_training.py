@@ -1,5 +1,7 @@
 """Gradients through whole models: on our attention, in FP8, and through frozen quantised layers."""
 
+import pickle
+
 import pytest
 import quantkernels as qk
 import torch
@@ -61,6 +63,8 @@ def test_experts_train_in_fp8(device, kind):
     assert not parameters
     for one, other in zip(gradient(), want, strict=True):
         assert 0.005 < relative_error(one, other.double()) < 0.25
+    copied = pickle.loads(pickle.dumps(model))
+    assert [*map(type, copied.modules())] == [*map(type, model.modules())]
 
 
 @pytest.mark.parametrize("kind", MOE)

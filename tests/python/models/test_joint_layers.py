@@ -1,0 +1,225 @@
+"""Q, K and V from one GEMM, and gate and up from another, give what the layers do one by one."""
+
+import copy
+import io
+import pickle
+
+import pytest
+import quantkernels as qk
+import torch
+from quantkernels._ops import joint_gemm
+from quantkernels.nn._joint import joint_product
+from safetensors.torch import load_model, save_model
+from tiny_models import LLAMA, batch, logits, quantized, tiny, transformers
+from torch_reference import real, relative_error
+
+WIDE = {"hidden_size": 128, "intermediate_size": 256, "head_dim": 64}
+RECIPES = {
+    "e4m3": {},
+    "blocks": {"scale_mode": "block"},
+    "int8": {"dtype": "int8"},
+    "int8 weights": {"dtype": "int8", "weight_only": True},
+    "int4": {"dtype": "int4"},
+    "W4A8": {"dtype": "int4", "activations": "int8"},
+    "mxfp4": {"dtype": "mxfp4"},
+    "mxfp8": {"dtype": "mxfp8"},
+}
+DENSE = "llama mistral qwen2 qwen3 gemma gemma2 gemma3_text granite smollm3"
+MOE = "mixtral qwen2_moe qwen3_moe granitemoe gpt_oss"
+
+
+def llama(device="cpu", **recipe):
+    return quantized(tiny("llama", device, attention_bias=True, mlp_bias=True, **WIDE), **recipe)
+
+
+def one_by_one(model):
+    """A layer that has a hook must be called, and so is left out of joint calls."""
+    model = copy.deepcopy(model)
+    for module in model.modules():
+        if isinstance(module, qk.nn.Linear):
+            module.register_forward_hook(lambda *_: None)
+    return model
+
+
+@torch.no_grad()
+def gemms(module, *inputs, **keywords):
+    with torch.profiler.profile() as profile:
+        module(*inputs, **keywords)
+    return sum(event.name == "quantkernels::gemm" for event in profile.events())
+
+
+def is_joined(model):
+    block = model.model.layers[0]
+    attention, mlp = block.self_attn, block.mlp
+    groups = (attention.q_proj, attention.k_proj, attention.v_proj), (mlp.gate_proj, mlp.up_proj)
+    return all(
+        joint_gemm.lie_end_to_end([getattr(layer, name) for layer in group])
+        for group in groups
+        for name in ("weight_values", "weight_scales", "bias")
+    )
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+@torch.no_grad()
+def test_both_products_are_those_of_the_dequantised_weights(recipe, device):
+    block = llama(device, **RECIPES[recipe]).model.layers[0]
+    attention, mlp, seen = block.self_attn, block.mlp, []
+    mlp.down_proj.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+
+    def product(layer, x):
+        narrow = layer.narrowed(x, torch.float32)
+        a = qk.dequantize(narrow) if isinstance(narrow, qk.Quantized) else narrow
+        return real(a) @ real(qk.dequantize(layer.quantized_weight)).T + real(layer.bias)
+
+    for _ in range(3):  # The last replays.
+        x = torch.randn(5, 128, device=device)
+        mlp(x)
+        want = torch.nn.functional.silu(product(mlp.gate_proj, x)) * product(mlp.up_proj, x)
+        assert relative_error(seen[-1], want) < 8e-3
+        layers = attention.joint_layers()
+        want = torch.cat([product(layer, x) for layer in layers], 1)
+        assert relative_error(joint_product(layers, x), want) < 4e-3
+
+
+@pytest.mark.parametrize("kind", [*DENSE.split(), *MOE.split()])
+def test_known_blocks_save_gemms_and_keep_their_logits(kind, device):
+    experts = {"num_experts": 4, "moe_intermediate_size": 64, "shared_expert_intermediate_size": 64}
+    original = tiny(kind, device, **LLAMA | (experts if kind == "qwen2_moe" else {}))
+    model, inputs = quantized(original, "int8"), batch("left")
+    apart, ids = one_by_one(model), inputs["input_ids"].to(device)
+    has_mlp = kind in DENSE.split() or kind == "qwen2_moe"
+    assert gemms(apart, ids) - gemms(model, ids) == 2 * (3 if has_mlp else 2)
+    want = logits(original, inputs)
+    assert relative_error(logits(model, inputs), want) < 1.5 * relative_error(
+        logits(apart, inputs), want
+    )
+
+
+def test_an_mlp_is_recognised_by_what_it_computes():
+    x = torch.randn(2, 3, 64)
+    for activation, count in ("gelu", 2), ("gelu_pytorch_tanh", 2), ("relu", 3):
+        mlp = quantized(tiny("olmo2", hidden_act=activation)).model.layers[0].mlp
+        assert gemms(mlp, x) == count
+        assert isinstance(mlp, transformers.models.olmo2.modeling_olmo2.Olmo2MLP)
+    mlp = quantized(tiny("llama"), weight_only=True).model.layers[0].mlp
+    mlp.act_fn = torch.nn.Tanh()
+    with torch.no_grad():
+        assert torch.equal(mlp(x), mlp.down_proj(mlp.gate_proj(x).tanh() * mlp.up_proj(x)))
+
+
+@pytest.mark.parametrize(
+    "recipe", [{"scale_mode": "tensor"}, {"dtype": "nvfp4"}, {"scale_mode": "block"}], ids=str
+)
+def test_layers_whose_scales_would_span_two_run_one_by_one(recipe):
+    model, inputs = quantized(tiny("llama"), **recipe), batch(None)
+    assert torch.equal(logits(model, inputs), logits(one_by_one(model), inputs))
+    assert gemms(model, inputs["input_ids"]) == 14
+
+
+def test_hooks_and_gradients_see_each_layer():
+    model, ids, seen = llama(), batch(None)["input_ids"], []
+    block = model.model.layers[0]
+    parts = block.self_attn.k_proj, block.mlp.act_fn
+    with torch.no_grad():
+        for _ in range(3):
+            model(ids)
+        with torch.nn.modules.module.register_module_forward_hook(lambda m, *_: seen.append(m)):
+            model(ids)
+        assert {*parts} <= {*seen}
+        seen.clear()
+        for part in parts:
+            part.register_forward_hook(lambda module, *_: seen.append(module))
+        model(ids)
+    assert seen == [*parts]
+    gradients = [
+        torch.autograd.grad(each(ids).logits.sum(), each.model.embed_tokens.weight)[0]
+        for each in (model, one_by_one(model))
+    ]
+    assert torch.equal(*gradients)
+
+
+def reloaded(model):
+    saved = io.BytesIO()
+    torch.save(model, saved)
+    return torch.load(io.BytesIO(saved.getvalue()), weights_only=False)
+
+
+def assigned(model):
+    state = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+    model.load_state_dict(state, assign=True)
+    return model
+
+
+def materialised(model):
+    state = {name: buffer.clone() for name, buffer in model.named_buffers()}
+    parameters = copy.deepcopy(model.state_dict())
+    model.to("meta").to_empty(device="cpu").load_state_dict(parameters)
+    for name, buffer in model.named_buffers():
+        buffer.copy_(state[name])
+    return model
+
+
+@pytest.mark.parametrize(
+    "move",
+    [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m)), reloaded, assigned, materialised],
+)
+def test_a_model_that_is_moved_or_copied_stays_joined(move):
+    model, inputs = llama(dtype="int4"), batch(None)
+    want = logits(model, inputs)
+    moved = move(model)
+    assert is_joined(moved) and torch.equal(logits(moved, inputs), want)
+    assert is_joined(moved.bfloat16())
+
+
+def test_a_model_that_changes_device_stays_joined(gpu):
+    assert is_joined(llama().to(gpu))
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@torch.no_grad()
+def test_every_change_to_one_layer_is_seen(compiled):
+    mlp, x = llama(dtype="int8", weight_only=True).model.layers[0].mlp, torch.randn(3, 128)
+    run, up = (
+        torch.compile(mlp, fullgraph=True, backend="aot_eager") if compiled else mlp,
+        mlp.up_proj,
+    )
+    for change in (
+        lambda: None,
+        lambda: up.weight_scales.mul_(2),
+        lambda: up.state_dict()["bias"].add_(1),
+        lambda: setattr(up.weight_values, "data", up.weight_values.flip(0)),
+        lambda: setattr(up, "bias", None),
+        lambda: setattr(mlp, "up_proj", torch.nn.Linear(128, 256)),
+    ):
+        change()
+        want = mlp.down_proj(mlp.act_fn(mlp.gate_proj(x)) * mlp.up_proj(x))
+        for _ in range(3):
+            assert relative_error(run(x), real(want)) < 4e-3
+
+
+@pytest.mark.parametrize("recipe", ["int8", "int4", "mxfp8"])
+@torch.no_grad()
+def test_compiled_code_copies_no_weight(recipe, device, monkeypatch):
+    mlp, x = (
+        llama(device, **RECIPES[recipe]).model.layers[0].mlp,
+        torch.randn(3, 128, device=device),
+    )
+    want, compiled, answers = mlp(x), torch.compile(mlp, fullgraph=True), []
+    compiled(x)
+    ask = joint_gemm.lie_end_to_end
+    monkeypatch.setattr(
+        joint_gemm, "lie_end_to_end", lambda p: answers.append(ask(p)) or answers[-1]
+    )
+    assert torch.equal(compiled(x), want)
+    assert answers and all(answers)
+
+
+def test_a_state_dict_holds_each_layer_apart(tmp_path):
+    model, other, inputs = llama(), llama(), batch(None)
+    layer = model.model.layers[0].self_attn.k_proj
+    for tensor in layer.state_dict().values():
+        assert tensor.untyped_storage().nbytes() == tensor.nbytes
+    layer.weight_scales.mul_(3)
+    save_model(model, tmp_path / "model.safetensors")
+    load_model(other, tmp_path / "model.safetensors")
+    assert is_joined(other) and torch.equal(logits(other, inputs), logits(model, inputs))
