@@ -10,7 +10,7 @@ import math
 import sys
 from collections.abc import Sequence
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from quantkernels.huggingface import quantize_model
@@ -87,13 +87,16 @@ def compare(
 
 
 def load(
-    parser: argparse.ArgumentParser, given: argparse.Namespace, name: str
+    parser: argparse.ArgumentParser,
+    given: argparse.Namespace,
+    name: str,
+    loader: Any = AutoModelForCausalLM,  # noqa: ANN401
 ) -> tuple[PreTrainedModel, list[Tensor]]:
     """A model, and the text in pieces of its tokens."""
     try:
         tokenizer = AutoTokenizer.from_pretrained(name)
         # In fp32, so that the only roundings that matter are the recipe's.
-        model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+        model = loader.from_pretrained(name, dtype=torch.float32)
     except (OSError, ValueError) as error:
         parser.error(f'--model is "{name}", which does not load: {error}')
     longest = getattr(model.config, "max_position_embeddings", given.context)
