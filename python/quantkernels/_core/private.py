@@ -45,6 +45,10 @@ KNOWS_BASES = None not in (functional_mode, is_base, unwrap_functional, base_of)
 register_pytree_node = _find("torch.utils._pytree:register_pytree_node")
 attribute_key = _find("torch.utils._pytree:GetAttrKey")
 
+# Borrows the memory at an address, on a device, of a size. Without it, joint weights are copied.
+storage_at = _find("torch._C:_construct_storage_from_data_pointer")
+
+# Without either, every layer counts as hooked.
 _global_hooks = _find("torch.nn.modules.module:_global_forward_hooks", True)
 _global_pre_hooks = _find("torch.nn.modules.module:_global_forward_pre_hooks", True)
 
@@ -52,15 +56,19 @@ _global_pre_hooks = _find("torch.nn.modules.module:_global_forward_pre_hooks", T
 PARAMETER_MARK = "_is_param"
 
 
+def is_transformed() -> bool:
+    """Whether `torch.func` or forward-mode autograd is at work."""
+    return bool(_has_transform() or getattr(forward_ad, "_current_level", 0) >= 0)
+
+
 def is_observed() -> bool:
     """Whether a mode, transform, tracer or profiler would miss a call that skips the dispatcher."""
     return bool(
         _has_dispatch_mode()
         or _has_function_mode()
-        or _has_transform()
         or _is_tracing()
         or _is_profiling()
-        or getattr(forward_ad, "_current_level", 0) >= 0
+        or is_transformed()
     )
 
 

@@ -1,7 +1,7 @@
 """One GEMM of an input with several weights, such as Q's, K's and V's."""
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from quantkernels._core.operator import as_codes
-from quantkernels._core.private import is_observed
+from quantkernels._core.private import is_observed, storage_at
 from quantkernels._core.quantized import Operand, Quantized, assemble
 from quantkernels._core.rotation import require_same_rotation
 from quantkernels._formats import STORAGE
@@ -47,18 +47,24 @@ def joint_gemm(
 
 
 def lie_end_to_end(parts: Sequence[Tensor]) -> bool:
-    """Whether they are one dense tensor, divided along its first axis."""
-    first = parts[0]
-    room = first.untyped_storage().nbytes() - first.storage_offset() * first.element_size()
-    return (
-        room >= sum(part.nbytes for part in parts)
-        and all(_is_dense_like(part, first) for part in parts)
-        and all(one.data_ptr() + one.nbytes == other.data_ptr() for one, other in pairwise(parts))
+    """Whether their memory is that of one dense tensor, divided along its first axis."""
+    return all(
+        one.is_contiguous()
+        and other.is_contiguous()
+        and (one.dtype, one.shape[1:]) == (other.dtype, other.shape[1:])
+        and one.data_ptr() + one.nbytes == other.data_ptr()
+        for one, other in pairwise(parts)
     )
 
 
-def _is_dense_like(part: Tensor, first: Tensor) -> bool:
-    return part.is_contiguous() and (part.dtype, part.shape[1:]) == (first.dtype, first.shape[1:])
+def laid_end_to_end(parts: Sequence[Tensor]) -> list[Tensor]:
+    """Copies. Each has a storage of its own: savers refuse, drop or repeat views that share one."""
+    memory = torch.cat([as_codes(part) for part in parts]).untyped_storage()
+    bounds = pairwise(accumulate((part.nbytes for part in parts), initial=0))
+    return [
+        part.new_empty(0).set_(memory[begin:end]).view(part.shape)
+        for part, (begin, end) in zip(parts, bounds, strict=True)
+    ]
 
 
 def _form_of(operand: Quantized) -> tuple[list[int], str, torch.dtype]:
@@ -66,10 +72,12 @@ def _form_of(operand: Quantized) -> tuple[list[int], str, torch.dtype]:
 
 
 def _stacked(parts: list[Tensor]) -> Tensor:
-    if not lie_end_to_end(parts):
+    """Valid while the parts live."""
+    if storage_at is None or not lie_end_to_end(parts):
         return torch.cat(parts)
-    whole = parts[0].as_strided([sum(part.numel() for part in parts)], [1])
-    return whole.view(-1, *parts[0].shape[1:])
+    first = parts[0]
+    memory = storage_at(first.data_ptr(), first.device, sum(part.nbytes for part in parts))
+    return first.new_empty(0).set_(memory).view(-1, *first.shape[1:])
 
 
 def _multiply(

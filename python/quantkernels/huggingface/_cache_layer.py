@@ -11,7 +11,6 @@ from transformers.cache_utils import CacheLayerMixin
 from quantkernels._core.private import own_tensors
 from quantkernels._core.quantized import Quantized
 from quantkernels._core.replay import may_replay, replayed
-from quantkernels._formats import STORAGE
 from quantkernels._ops.append_kv import append_kv
 from quantkernels._ops.quantize import dequantize
 
@@ -84,7 +83,7 @@ class QuantizedLayer(CacheLayerMixin):  # type: ignore[misc]
         """Takes [batch, kv heads, tokens, size], and gives what the new tokens may attend to."""
         *rows, self.k_size = key.shape
         self.dtype, recipe = value.dtype, self.recipe
-        codes = key.new_empty(*rows, self.k_size + value.shape[3], dtype=STORAGE[recipe.format])
+        codes = key.new_empty(*rows, self.k_size + value.shape[3], dtype=torch.int8)
         scales = key.new_empty(*rows, recipe.scale_bytes // 2, dtype=torch.float32)
         inputs = key, value, codes, scales, torch.arange(rows[0] * rows[2], device=key.device)
         if may_replay():
@@ -93,7 +92,7 @@ class QuantizedLayer(CacheLayerMixin):  # type: ignore[misc]
         else:
             sources = tuple(x for x in (key, value) if x.requires_grad)
             self._quantize(*inputs)
-        codes, scales = self.stored.update(codes.view(torch.int8), scales.view(torch.int8))
+        codes, scales = self.stored.update(codes, scales.view(torch.int8))
         cached = Cached(codes, scales, self.k_size, self.dtype, recipe, sources)
         return cached, cached
 

@@ -49,5 +49,5 @@ class Fp8Cache(Module):
 
 def _with_head_scales(codes: Tensor, of_heads: Tensor) -> Quantized:
     shared = codes.dim() - 2
-    scales = of_heads.float().view((1,) * shared + (-1, 1))
+    scales = of_heads.to(codes.device, torch.float32).view((1,) * shared + (-1, 1))
     return assemble(codes.view(torch.float8_e4m3fn), scales, (0,) * shared + (1, 0), "e4m3")

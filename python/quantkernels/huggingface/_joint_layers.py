@@ -36,6 +36,10 @@ class Joint(Module):
     def joint_layers(self) -> list[Any]:
         return [getattr(self, name) for name in self.joint_names]
 
+    def joint_product(self, x: Operand, activation: str | None = None) -> Tensor | None:
+        """Not in training, where reentrant checkpointing needs the same bits without gradients."""
+        return None if self.training else joint_product(self.joint_layers(), x, activation)
+
     def join(self: Any, *_: object) -> None:
         join(self.joint_layers())
 
@@ -55,10 +59,10 @@ class JointAttention(Joint):
     joint_names = "q_proj", "k_proj", "v_proj"
 
     def forward(self, hidden_states: Operand, *args: object, **kwargs: object) -> object:
-        layers = self.joint_layers()
-        qkv = joint_product(layers, hidden_states)
+        qkv = self.joint_product(hidden_states)
         if qkv is None:
             return super().forward(hidden_states, *args, **kwargs)
+        layers = self.joint_layers()
         results = qkv.split_with_sizes([layer.out_features for layer in layers], -1)
         return super().forward(Projected(hidden_states.shape, layers, results), *args, **kwargs)
 
@@ -72,11 +76,11 @@ class JointMlp(Joint):
     # The `act_fn` that was recognised, and its name in `gemm`.
     gating: tuple[Module, str]
 
-    def forward(self, x: Operand) -> object:
+    def forward(self, *x: Operand, **by_name: Operand) -> object:
         (known, activation), act_fn, inner = self.gating, self.act_fn, None
-        if act_fn is known and not has_hooks(act_fn):
-            inner = joint_product(self.joint_layers(), x, activation)
-        return super().forward(x) if inner is None else self.down_proj(inner)
+        if len(x) == 1 and not by_name and act_fn is known and not has_hooks(act_fn):
+            inner = self.joint_product(x[0], activation)
+        return super().forward(*x, **by_name) if inner is None else self.down_proj(inner)
 
     @classmethod
     def take_over_if_plain(cls, mlp: Any) -> None:  # noqa: ANN401

@@ -10,9 +10,11 @@ from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from quantkernels.huggingface._fusion import refresh_fusions
+from quantkernels.huggingface._joint_layers import Joint
 from quantkernels.huggingface._layers import WAS_CONV1D
 from quantkernels.huggingface._selection import find_kept
 from quantkernels.huggingface._tensor_parallel import is_sharded
+from quantkernels.nn._joint import separate
 from quantkernels.nn._linear import Linear
 
 # The others, such as PiSSA and LoftQ, change the frozen weights.
@@ -66,7 +68,13 @@ def merge_lora(model: Any) -> PreTrainedModel:  # noqa: ANN401
         if isinstance(layer := dict(adapted.named_children()).get("base_layer"), Linear):
             adapted.base_layer = _dequantized(layer)
             adapted.fan_in_fan_out = isinstance(adapted.base_layer, Conv1D)
-    return model.merge_and_unload()
+    merged: PreTrainedModel = model.merge_and_unload()
+    for module in merged.modules():
+        if isinstance(module, Joint) and not module.has_layers(module):
+            for layer in module.joint_layers():
+                if isinstance(layer, Linear):
+                    separate(layer)
+    return merged
 
 
 def _linear_layers(model: PreTrainedModel) -> set[str]:
@@ -84,5 +92,7 @@ def _dequantized(layer: Linear) -> Module:
     with torch.device("meta"):
         dense = Conv1D(*weight.shape) if was_conv1d else torch.nn.Linear(*weight.shape[::-1])
     dense.weight = Parameter((weight.T if was_conv1d else weight).contiguous(), False)
-    dense.register_parameter("bias", None if layer.bias is None else Parameter(layer.bias, False))
+    dense.register_parameter(
+        "bias", None if layer.bias is None else Parameter(layer.bias.clone(), False)
+    )
     return dense.train(layer.training)

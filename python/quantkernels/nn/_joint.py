@@ -4,23 +4,26 @@ Each layer still owns its part, so whatever changes or moves a layer is seen. At
 then run one by one.
 """
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 
-from quantkernels._core.operator import as_codes
-from quantkernels._core.private import has_hooks, is_observed, own_tensors
+from quantkernels._core.private import has_hooks, is_observed, is_transformed, own_tensors
 from quantkernels._core.quantized import Operand, Quantized
 from quantkernels._core.replay import may_replay, replayed
-from quantkernels._ops.joint_gemm import joint_gemm, lie_end_to_end
+from quantkernels._ops.joint_gemm import joint_gemm, laid_end_to_end, lie_end_to_end
 from quantkernels.nn._frozen import needs_gradient
 from quantkernels.nn._linear import Linear, autocast_types
 
 _BY_ROWS = "weight_values", "weight_scales", "weight_zero_points", "bias"
+# Most GPU kernels pass a gate's fp32 sums through the workspace. That saves launches, but beyond
+# this it would cost a prompt more memory and time than the layers take one by one.
+_MOST_GATED_TOKENS = 512
 
 
 def join(layers: Sequence[Any]) -> None:
@@ -29,9 +32,14 @@ def join(layers: Sequence[Any]) -> None:
         return
     for name, parts in _parts_of(layers).items():
         if not parts[0].is_meta and not lie_end_to_end(parts):
-            whole = torch.cat([as_codes(part) for part in parts]).view(parts[0].dtype)
-            for layer, part in zip(layers, whole.split([*map(len, parts)]), strict=True):
+            for layer, part in zip(layers, laid_end_to_end(parts), strict=True):
                 setattr(layer, name, part)
+
+
+def separate(layer: Linear) -> None:
+    """Lets go of the memory of the layers that it was joined with."""
+    for name, (part,) in _parts_of([layer]).items():
+        setattr(layer, name, part.clone())
 
 
 def joint_product(
@@ -45,7 +53,9 @@ def joint_product(
         return None
     if not may_replay():
         real = x.proxy if isinstance(x, Quantized) else x
-        return None if needs_gradient(real) else _multiply(layers, activation, x)
+        if needs_gradient(real) or (not is_dynamo_compiling() and is_transformed()):
+            return None
+        return _multiply(layers, activation, x)
     held = [tensor for layer in layers for tensor in own_tensors(layer)]
     settings = joint_product, activation, autocast_types(), *[layer.recipe for layer in layers]
     return replayed(partial(_multiply, layers, activation), (x,), held, settings)
@@ -54,6 +64,8 @@ def joint_product(
 def _multiply(layers: Sequence[Linear], activation: str | None, x: Operand) -> Tensor | None:
     first = layers[0]
     if not _are_alike(layers) or (activation and first.out_features != layers[1].out_features):
+        return None
+    if activation and x.device.type == "cuda" and math.prod(x.shape[:-1]) > _MOST_GATED_TOKENS:
         return None
     if isinstance(x, Quantized) and (x.zero_points is not None or x.tensor_scale is not None):
         return None
@@ -83,6 +95,7 @@ def _are_alike(layers: Sequence[Linear]) -> bool:
         and layer.weight_tensor_scale is None
         and layer.input_scale is None
         and layer.k_order is None
+        and not isinstance(layer.bias, torch.nn.Parameter)
         for layer in layers
     )
 

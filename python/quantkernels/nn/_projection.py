@@ -170,16 +170,6 @@ class Projection(torch.nn.Module):
         torch.nn.Module._apply(self, convert, recurse)
         return self
 
-    def _save_to_state_dict(self, state: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        """A joint layer's tensor is part of a larger one. safetensors refuses such a tensor, and
-        `torch.save` writes the whole, so it gets a storage that is just that part."""
-        torch.nn.Module._save_to_state_dict(self, state, prefix, keep_vars)
-        for name, buffer in self.named_buffers(recurse=False):
-            if not keep_vars and prefix + name in state and _is_part(buffer):
-                first = buffer.storage_offset() * buffer.element_size()
-                memory = buffer.untyped_storage()[first : first + buffer.nbytes]
-                state[prefix + name] = buffer.new_empty(0).set_(memory).view(buffer.shape)
-
     def _before_loading(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:  # noqa: ANN401
         """Refuses another recipe's tensors, which loading would cast, and takes their rotation."""
         *_, errors = rest
@@ -203,11 +193,6 @@ class Projection(torch.nn.Module):
             state.update(held)
         elif f"{prefix}weight_values" in state:
             self._set_rotation(None if rotation is None else int(rotation))
-
-
-def _is_part(tensor: Tensor) -> bool:
-    is_memory = type(tensor) is Tensor and not tensor.is_meta and tensor.is_contiguous()
-    return is_memory and 0 < tensor.nbytes < tensor.untyped_storage().nbytes()
 
 
 def _require_consistent(

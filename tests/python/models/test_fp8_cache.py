@@ -1,5 +1,6 @@
 """from_pretrained's kv_cache="e4m3", against a cache that PyTorch rounds."""
 
+import copy
 import json
 
 import checkpoint_writers as writers
@@ -93,3 +94,14 @@ def test_a_plain_checkpoint_and_a_four_bit_caches_scales_are_refused(tmp_path):
     write(tmp_path, LAYOUTS["shared"], {"num_bits": 4, "type": "float"})
     with pytest.raises(NotImplementedError, match="'num_bits': 4"):
         huggingface.from_pretrained(tmp_path, kv_cache="e4m3")
+
+
+@torch.no_grad()
+def test_a_step_over_a_static_cache_compiles_whole(tmp_path, device):
+    model = huggingface.from_pretrained(write(tmp_path, LAYOUTS["per head"]), kv_cache="e4m3")
+    model, ids = model.to(device), batch(None)["input_ids"].to(device)
+    cache = transformers.StaticCache(model.config, max_cache_len=16)
+    model(ids[:, :-1], past_key_values=cache)
+    want = model(ids[:, -1:], past_key_values=copy.deepcopy(cache)).logits
+    got = torch.compile(model, fullgraph=True)(ids[:, -1:], past_key_values=cache).logits
+    assert relative_error(got.cpu(), want.cpu().double()) < 0.03

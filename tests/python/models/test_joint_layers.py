@@ -10,8 +10,8 @@ import torch
 from quantkernels._ops import joint_gemm
 from quantkernels.nn._joint import joint_product
 from safetensors.torch import load_model, save_model
-from tiny_models import LLAMA, batch, logits, quantized, tiny, transformers
-from torch_reference import real, relative_error
+from tiny_models import LLAMA, batch, huggingface, logits, quantized, tiny, transformers
+from torch_reference import assert_identical, real, relative_error
 
 WIDE = {"hidden_size": 128, "intermediate_size": 256, "head_dim": 64}
 RECIPES = {
@@ -223,3 +223,55 @@ def test_a_state_dict_holds_each_layer_apart(tmp_path):
     save_model(model, tmp_path / "model.safetensors")
     load_model(other, tmp_path / "model.safetensors")
     assert is_joined(other) and torch.equal(logits(other, inputs), logits(model, inputs))
+
+
+def test_a_state_dict_follows_the_model_into_shared_memory():
+    model = llama()
+    state, want = model.state_dict(), copy.deepcopy(model.state_dict())
+    model.share_memory()
+    assert_identical(tuple(state.values()), tuple(want.values()))
+    assert all(tensor.is_shared() for tensor in state.values())
+
+
+def test_assigning_a_state_dict_shares_the_weights_and_a_pickle_holds_them_once():
+    model, other = llama(), llama()
+    other.load_state_dict(model.state_dict(), assign=True)
+    for ours, theirs in zip(model.state_dict().values(), other.state_dict().values(), strict=True):
+        assert ours.data_ptr() == theirs.data_ptr()
+    mlp = model.model.layers[0].mlp
+    assert len(pickle.dumps(mlp)) < 1.2 * sum(tensor.nbytes for tensor in mlp.buffers())
+
+
+def test_merging_a_lora_frees_the_adapted_layers_codes():
+    peft = pytest.importorskip("peft")
+    model = huggingface.add_lora(llama(), peft.LoraConfig(target_modules=["q_proj"]))
+    attention = model.get_base_model().model.layers[0].self_attn
+    joined = attention.k_proj.weight_values.data_ptr(), attention.q_proj.base_layer.bias.data_ptr()
+    huggingface.merge_lora(model)
+    assert not {attention.k_proj.weight_values.data_ptr(), attention.q_proj.bias.data_ptr()} & {
+        *joined
+    }
+
+
+def test_reentrant_checkpointing_recomputes_the_same_bits():
+    model, ids = llama(dtype="int8").bfloat16().train(), batch(None)["input_ids"]
+
+    def gradient():
+        model.zero_grad()
+        model(ids, labels=ids, use_cache=False).loss.backward()
+        return model.model.embed_tokens.weight.grad
+
+    want = gradient()
+    model.gradient_checkpointing_enable({"use_reentrant": True})
+    assert torch.equal(gradient(), want)
+
+
+@torch.no_grad()
+def test_an_mlp_still_takes_its_keyword_and_a_parameter_and_refuses_a_tangent():
+    mlp, x = llama(weight_only=True).model.layers[0].mlp, torch.randn(3, 128)
+    want = mlp(x)
+    assert relative_error(mlp(x=x), real(want)) < 4e-3
+    with pytest.raises(NotImplementedError, match="no forward derivative"):
+        torch.func.jvp(mlp, (x,), (x,))
+    mlp.up_proj.bias = torch.nn.Parameter(mlp.up_proj.bias)
+    assert relative_error(mlp.bfloat16()(x.bfloat16()), real(want)) < 1e-2
