@@ -3,7 +3,7 @@ add_executable(qk-fit-gemm fit.cpp)
 target_link_libraries(qk-fit-gemm PRIVATE qk_internal_headers CLI11::CLI11)
 target_compile_options(qk-fit-gemm PRIVATE $<$<CONFIG:Release>:-O1>)
 add_test(NAME hopper.cost_model
-         COMMAND qk-fit-gemm h100.txt h200.txt h200_weights.txt --allow 1.03
+         COMMAND qk-fit-gemm h100.txt h200.txt h200_weights.txt --allow 1.02
          WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
 
 # It has its own copies of the kernels, which take a minute to compile.

@@ -75,7 +75,7 @@ Score score(const std::vector<Contest>& contests, const Values& values) {
       if (predicted < least) least = predicted, chosen = regret;
     }
     total.loss += (weighted_regret / weights +
-                   3 * squared_error / static_cast<double>(contest.entries.size())) /
+                   1.5 * squared_error / static_cast<double>(contest.entries.size())) /
                   static_cast<double>(contests.size());
     total.mean_regret += chosen / static_cast<double>(contests.size());
     total.worst_regret = std::max(total.worst_regret, chosen);

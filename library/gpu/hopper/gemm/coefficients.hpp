@@ -6,96 +6,102 @@ namespace quantkernels::gpu::hopper::gemm {
 struct Coefficients {
   // A call's fixed microseconds.
 
-  /// Over the device model's
-  double launch = 0.01203;
   /// For each block of a cluster but the first
-  double cluster_start = 0.1699;
+  double cluster_start = 0.05941;
   /// For each strip of the tile
-  double wide_start = 0.1802;
+  double wide_start = 0.2901;
   /// If the blocks fill the GPU
-  double full_grid_start = 1.787;
-  /// Unless the set-up can run beside the previous kernel
-  double exposed_start = 0.7823;
+  double full_grid_start = 0.6059;
+  /// Unless they fit beside the previous kernel's
+  double late_start = 0.6813;
+  /// With block scales
+  double scale_start = 0.3848;
 
   // The tensor cores, in cycles or as shares of an MMA's time.
 
   /// Over the data sheet's time
-  double mma = 1.007;
-  double strip_read = 40.27;
+  double mma = 0.9936;
+  double strip_read = 31.73;
   /// Between a consumer's MMAs
-  double mma_latency = 42.1;
-  double promotion = 0.307;
+  double mma_latency = 43.48;
+  double promotion = 0.1638;
   /// How much of the promotion is exposed where a consumer has one strip
-  double one_strip = 0.3736;
-  double upright_scaling = 0.1139;
-  double transposed_scaling = 0.5409;
-  double full_scaling = 0.4406;
+  double one_strip = 0.5437;
+  double upright_scaling = 0.1117;
+  double transposed_scaling = 0.5113;
+  double full_scaling = 0.3949;
   /// How much more a lone consumer feels those three
-  double own_scaling = 0.9712;
-  double least_k_block = 198.8;
-  /// The share of a wave's empty part that costs nothing
-  double idle_refund = 0.03928;
+  double own_scaling = 1.603;
+  double least_k_block = 172.9;
   /// The chance that two blocks share a multiprocessor while another is free
-  double crowding = 0.5114;
+  double crowding = 0.5127;
 
   // A narrower b, in cycles for each strip of a k-block.
 
-  double nibble_widening = 222.5;
-  double byte_widening = 236.9;
-  double widening_to_bytes = 194.7;
-  double folding = 79.06;
+  double nibble_widening = 210.3;
+  double byte_widening = 211.6;
+  double widening_to_bytes = 188.7;
+  double folding = 80.35;
   /// For each row
-  double mixed_promotion = 0.5194;
-  double integer_promotion = 1.034;
+  double mixed_promotion = 0.5416;
+  double integer_promotion = 0.9872;
   /// The share of an MMA's time in which nothing else issues
-  double mma_issue = 0.711;
+  double mma_issue = 0.7354;
   /// Over the data sheet's time
-  double mixed_mma = 1.064;
+  double mixed_mma = 0.9599;
   /// How much longer the widening takes a warpgroup by itself
-  double lone_widening = 3.075;
+  double lone_widening = 3.058;
 
   // Loads.
 
   /// Bytes a cycle, into one multiprocessor
-  double block_bytes = 81.01;
+  double block_bytes = 80.16;
   /// The same when all of them load
-  double fabric_bytes = 29.64;
+  double fabric_bytes = 34.84;
   /// What each further reader of a tile adds to the loads that are merged into one
-  double merged = 0.05605;
-  double least_unmerged = 0.4367;
+  double merged = 0.03004;
+  double least_unmerged = 0.5655;
+  /// The extra for rows that begin within a sector of L2
+  double split_sectors = 0.4978;
+  /// How much of the busiest GPC's excess shows
+  double gpc_excess = 0.6634;
   /// The share of the loads' time that shows even when they are hidden
-  double fabric_power = 0.02086;
+  double fabric_power = 0.06179;
   /// Cycles
-  double load_latency = 2254;
-  double first_load = 702.6;
+  double load_latency = 1502;
+  /// The extra for each doubling of the blocks that share loads
+  double multicast_latency = 0.2984;
+  /// Cycles
+  double first_load = 2251;
 
   // DRAM.
 
-  double dram_efficiency = 1.043;
-  /// Lost to idle multiprocessors, and to room for blocks that never come
-  double dram_idle = 0.06289;
-  double dram_vacancy = 0.006952;
-  /// In place of `dram_idle` without clusters, when blocks spread less evenly
-  double lone_dram_idle = 0.1468;
-  /// For the busiest multiprocessor's blocks over the mean, without split-K and with it
-  double dram_uneven = 0.06438;
-  double split_dram_uneven = 0.1372;
-  double dram_power = 0.1024;
+  double dram_efficiency = 1.223;
+  /// Lost to idle multiprocessors, and to those that are idle in the last wave
+  double dram_idle = 0.1809;
+  double dram_last_wave = 0.4852;
+  /// Bytes a cycle that a GPC draws, for each of its multiprocessors
+  double gpc_bytes = 25.81;
+  /// The busiest GPC's excess from clusters that are packed two to a multiprocessor
+  double packing = 0.5961;
+  double dram_power = 0.1652;
   /// A byte of out, over one that is read
-  double write_weight = 1.321;
+  double write_weight = 1.207;
   /// What an operand may fill of L2 and still stay
-  double l2_share = 0.2596;
+  double l2_share = 0.1351;
 
   // The epilogue and split-K's exchange, in cycles.
 
-  double epilogue = 1698;
-  double result = 0.09554;
-  double further_pass = 2830;
-  /// Over another epilogue
-  double last_epilogue = 0.2014;
-  double exchange = 587.7;
-  double exchanged_sum = 0.272;
-  double handshake = 1792;
+  double epilogue = 1612;
+  double result = 0.05854;
+  double further_pass = 2352;
+  /// In a block's last tile, which hides nothing
+  double last_result = 0.08533;
+  /// For each tile of a ragged group
+  double group_tile = 2421;
+  double exchange = 854.2;
+  double exchanged_sum = 0.3435;
+  double handshake = 1529;
 };
 
 }  // namespace quantkernels::gpu::hopper::gemm

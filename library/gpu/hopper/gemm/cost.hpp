@@ -33,6 +33,27 @@ struct Workload {
   }
 };
 
+/// How a launch fills the GPU.
+struct Occupancy {
+  double slots;     ///< The clusters that fit at once
+  double clusters;  ///< Those that run
+  double blocks;
+  double waves;
+
+  Occupancy(const Candidate& candidate, const Workload& load, const DeviceProperties& device)
+      : slots(resident_clusters(candidate, device)),
+        clusters(std::min(load.units, slots)),
+        blocks(clusters * candidate.tiling.cluster.blocks()),
+        waves(std::ceil(load.units / clusters)) {}
+
+  /// With PDL, the blocks start beside the previous kernel's, which in a model is often as large.
+  bool fits_twice() const { return 2 * clusters <= slots; }
+
+  /// How much more than its share the busiest GPC gets. Timings jump just past half of the slots,
+  /// as if clusters that wait for the previous kernel's fill the GPCs that come free first.
+  double gpc_excess() const { return fits_twice() ? 0 : slots / clusters - 1; }
+};
+
 class CostModel {
  public:
   CostModel(Tile tile, const GemmProblem& problem, const DeviceProperties& device,
@@ -42,51 +63,27 @@ class CostModel {
   double microseconds(const Candidate& candidate, const SharedLayout& layout) const {
     const Tiling& tiling = candidate.tiling;
     const Workload load(tile_, problem_, tiling);
-    const double clusters = std::min<double>(load.units, resident_clusters(candidate, device_));
-    const double blocks = clusters * tiling.cluster.blocks();
-    // Where two blocks fit, some multiprocessors get both even if others idle.
-    const double whole_waves = std::ceil(load.units / clusters);
-    const double all_blocks = load.units * tiling.cluster.blocks();
-    const double sharers =
-        blocks > device_.compute_units ? std::ceil(all_blocks / device_.compute_units) / whole_waves
-        : candidate.resident_blocks > 1 ? 1 + fit_.crowding * blocks / device_.compute_units
-                                        : 1;
-    // The clock rises while some multiprocessors idle.
-    const double waves = whole_waves - fit_.idle_refund * (whole_waves - load.units / clusters);
+    const Occupancy grid(candidate, load, device_);
+    const double sharers = blocks_sharing(candidate, load, grid);
 
-    const double fabric = fabric_cycles(tiling, load, clusters);
+    const double fabric = fabric_cycles(tiling, load, grid);
+    // A stage is free only once every block that shares its loads has read it.
+    const double latency =
+        fit_.load_latency *
+        (1 + fit_.multicast_latency * std::log2(tiling.cluster.rows * tiling.cluster.columns));
     const double k_block = overlapped(
         mma_cycles(tiling, load, sharers),
         sharers * (load.rows * tile_.a_row_bytes() + tiling.columns * tile_.b_row_bytes()) /
             fit_.block_bytes,
-        fabric, fit_.load_latency / (layout.stages - 1), fit_.least_k_block);
-    const double epilogue = epilogue_cycles(tiling, load, layout);
-    const double cycles =
-        fit_.first_load + waves * load.k_blocks * k_block + (waves - 1) * epilogue;
-    // Each multiprocessor can wait for only so many bytes from DRAM.
-    const double idle = std::max(device_.compute_units / blocks - 1, 0.0);
-    // Those with an extra block are still waiting when the rest are done.
-    const double uneven =
-        blocks > device_.compute_units ? sharers * device_.compute_units / blocks - 1 : 0;
-    // Room that is kept for a block that never comes holds no loads.
-    const double slots = 1.0 * candidate.resident_blocks * device_.compute_units;
-    const double vacant = candidate.resident_blocks > 1 ? slots / blocks - 1 : 0;
-    const double dram =
-        dram_bytes(tiling, load, clusters) *
-        (1 + (tiling.cluster.blocks() == 1 ? fit_.lone_dram_idle : fit_.dram_idle) * idle +
-         (tiling.cluster.splits > 1 ? fit_.split_dram_uneven : fit_.dram_uneven) * uneven +
-         fit_.dram_vacancy * vacant) /
-        (fit_.dram_efficiency * device_.dram_rate());
-
-    const double start = device_.model.launch_time * fit_.launch +
-                         fit_.cluster_start * (tiling.cluster.blocks() - 1) +
-                         fit_.wide_start * tile_.fixed_size() / strip_size +
-                         fit_.full_grid_start * std::min(blocks / device_.compute_units, 1.0) +
-                         (candidate.resident_blocks == 1 ? fit_.exposed_start : 0);
-    return start + overlapped(cycles / device_.model.clock, dram) + fit_.dram_power * dram +
-           (fit_.fabric_power * fabric * load.k_blocks * load.units / clusters +
-            fit_.last_epilogue * epilogue + split_cycles(tiling, load, layout)) /
-               device_.model.clock;
+        fabric, latency / (layout.stages - 1), fit_.least_k_block);
+    const double cycles = fit_.first_load + grid.waves * load.k_blocks * k_block +
+                          (grid.waves - 1) * epilogue_cycles(tiling, load, layout);
+    const double dram = dram_microseconds(candidate, load, grid);
+    const double exposed_cycles =
+        fit_.fabric_power * fabric * load.k_blocks * load.units / grid.clusters +
+        fit_.last_result * weighted_results(tiling, load) + split_cycles(tiling, load, layout);
+    return start_microseconds(tiling, grid) + overlapped(cycles / device_.model.clock, dram) +
+           fit_.dram_power * dram + exposed_cycles / device_.model.clock;
   }
 
  private:
@@ -95,6 +92,27 @@ class CostModel {
   static double overlapped(Times... times) {
     const auto fourth = [](double time) { return time * time * time * time; };
     return std::sqrt(std::sqrt(std::sqrt(((fourth(times) * fourth(times)) + ...))));
+  }
+
+  /// The blocks on the busiest multiprocessor. Where two fit, some get both even if others idle.
+  double blocks_sharing(const Candidate& candidate, const Workload& load,
+                        const Occupancy& grid) const {
+    if (grid.blocks > device_.compute_units) {
+      const double all_blocks = load.units * candidate.tiling.cluster.blocks();
+      return std::ceil(all_blocks / device_.compute_units) / grid.waves;
+    }
+    return candidate.resident_blocks > 1 ? 1 + fit_.crowding * filled_share(grid) : 1;
+  }
+
+  double filled_share(const Occupancy& grid) const {
+    return std::min(grid.blocks / device_.compute_units, 1.0);
+  }
+
+  double start_microseconds(const Tiling& tiling, const Occupancy& grid) const {
+    return fit_.cluster_start * (tiling.cluster.blocks() - 1) +
+           fit_.wide_start * tile_.fixed_size() / strip_size +
+           fit_.full_grid_start * filled_share(grid) + (grid.fits_twice() ? 0 : fit_.late_start) +
+           (tile_.has_block_scales() ? fit_.scale_start : 0);
   }
 
   /// Of one k-block: the tensor cores' time, or a consumer's own if that is longer.
@@ -137,9 +155,9 @@ class CostModel {
 
   /// Of one k-block of every block, between L2 and the GPCs. Multicast divides an operand's
   /// traffic. Without it, a GPC merges some of the loads that its blocks have in common.
-  double fabric_cycles(const Tiling& tiling, const Workload& load, double clusters) const {
+  double fabric_cycles(const Tiling& tiling, const Workload& load, const Occupancy& grid) const {
     const Cluster cluster = tiling.cluster;
-    const double blocks = clusters * cluster.blocks();
+    const double clusters = grid.clusters;
     const double height = height_in_flight(tiling, load, clusters);
     const auto share = [&](int multicast, double readers) {
       if (multicast > 1) return 1.0 / multicast;
@@ -148,12 +166,31 @@ class CostModel {
     const double bytes = load.rows * tile_.a_row_bytes() *
                              share(cluster.columns, std::min(load.width, clusters / height)) +
                          tiling.columns * tile_.b_row_bytes() * share(cluster.rows, height);
-    return blocks * bytes / (device_.compute_units * fit_.fabric_bytes);
+    constexpr int sector_bytes = 32;
+    const bool splits_sectors = problem_.typical_k() % (sector_bytes / tile_.operand_bytes) != 0;
+    return grid.blocks * bytes * (splits_sectors ? 1 + fit_.split_sectors : 1) *
+           (1 + fit_.gpc_excess * grid.gpc_excess()) / (device_.compute_units * fit_.fabric_bytes);
   }
 
   static double height_in_flight(const Tiling& tiling, const Workload& load, double clusters) {
     const double band = 1.0 * Schedule::band_rows / (tiling.rows * tiling.cluster.rows);
     return std::min({load.height, clusters, std::max(band, clusters / load.width)});
+  }
+
+  /// DRAM's own time, or the busiest GPC's for its part of those bytes.
+  double dram_microseconds(const Candidate& candidate, const Workload& load,
+                           const Occupancy& grid) const {
+    const double bytes = dram_bytes(candidate.tiling, load, grid.clusters);
+    // Each multiprocessor can wait for only so many bytes, so those without work cost some rate.
+    const double idle = std::max(device_.compute_units / grid.blocks - 1, 0.0);
+    const double last_wave_idle = grid.waves * grid.clusters / load.units - 1;
+    const double rate = fit_.dram_efficiency * device_.dram_rate() /
+                        (1 + fit_.dram_idle * idle + fit_.dram_last_wave * last_wave_idle);
+    const bool packs = candidate.resident_blocks > 1 && candidate.tiling.cluster.blocks() > 1 &&
+                       grid.gpc_excess() == 0;
+    const double excess = packs ? fit_.packing * filled_share(grid) : grid.gpc_excess();
+    const double gpc_rate = fit_.gpc_bytes * device_.compute_units * device_.model.clock;
+    return overlapped(bytes / rate, bytes * (1 + excess) / gpc_rate);
   }
 
   /// An operand that does not stay in L2 is read again by each wave that needs it.
@@ -175,14 +212,20 @@ class CostModel {
             fit_.write_weight * rows * problem_.out_columns() * size_of(problem_.out_type));
   }
 
+  /// A block's results, each of which counts twice if it is activated or has 32 bits.
+  double weighted_results(const Tiling& tiling, const Workload& load) const {
+    const bool is_heavy = problem_.has_nonlinear_epilogue() || size_of(staging_type(problem_)) == 4;
+    const double rows = tile_.is_upright() ? tile_.rows : load.rows / tiling.cluster.splits;
+    return (is_heavy ? 2 : 1) * rows * tiling.columns;
+  }
+
+  /// What a tile's epilogue adds before the next tile's main loop.
   double epilogue_cycles(const Tiling& tiling, const Workload& load,
                          const SharedLayout& layout) const {
-    const double results =
-        (tile_.is_upright() ? tile_.rows : load.rows / tiling.cluster.splits) * tiling.columns;
-    const int size = SharedLayout::staged_part(tile_, tiling, problem_);
-    const bool is_heavy = problem_.has_nonlinear_epilogue() || size_of(staging_type(problem_)) == 4;
-    return fit_.epilogue + (is_heavy ? 2 : 1) * results * fit_.result +
-           (ceil_div(size, layout.staged_size) - 1) * fit_.further_pass;
+    const int passes =
+        ceil_div(SharedLayout::staged_part(tile_, tiling, problem_), layout.staged_size);
+    return fit_.epilogue + fit_.result * weighted_results(tiling, load) +
+           (passes - 1) * fit_.further_pass + (problem_.has_group_offsets ? fit_.group_tile : 0);
   }
 
   double split_cycles(const Tiling& tiling, const Workload& load,
