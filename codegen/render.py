@@ -86,7 +86,9 @@ def unit_of(instances: Sequence[Instance], options: Options) -> str:
     if first.target.family == "cpu":
         return f"all_{first.target.suffix}"
     if not any(map(options.matches_by_name, instances)):
-        return f"{first.operation.name}_cover_{first.target.suffix}"
+        # Operations with matrix instructions stay apart, since those are checked by the file.
+        group = "others" if first.kernel.matrix_products is None else first.operation.name
+        return f"{group}_cover_{first.target.suffix}"
     if first.target.family == "amd" or first.kernel.matrix_products is None:
         return f"{first.operation.name}_all_{first.target.suffix}"
     return first.source

@@ -49,6 +49,8 @@ endif()
 set_target_properties(quantkernels qk_tuning_file PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 set_source_files_properties(gpu/arch/runtime.cpp "${QK_GENERATED_DIR}/registry.cpp"
   gpu/hopper/gemm/plan.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Under INSTANCE_FILTER it is one function of thousands of calls, which takes long to optimise.
+set_source_files_properties("${QK_GENERATED_DIR}/registry.cpp" PROPERTIES COMPILE_OPTIONS -O0)
 
 # One object library of instances per target.
 foreach(target IN LISTS QK_CPU_TARGETS QK_GPU_TARGETS)

@@ -12,26 +12,38 @@ import torch
 from benchmarks import libraries, recorded, results, runner, timing
 from benchmarks.__main__ import OPERATIONS, main
 from benchmarks.model import Contender
-from benchmarks.operations import attention, attention_error, gemm, quantize
+from benchmarks.operations import attention, attention_error, decode, gemm, moe
 from benchmarks.peers import attention as peers
 from benchmarks.results import Status
 from benchmarks.selection import Selection
 
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no GPU")
 GEMM_SHAPES = [gemm.Shape(144, 256, 512), gemm.Shape(1, 1024, 256), gemm.Shape(256, 128, 256, 3)]
+TINY = {
+    ("attention", "SHAPES"): [attention.Shape(1, 256, 2, 1, 64)],
+    ("attention_backward", "SHAPES"): [attention.Shape(1, 256, 2, 1, 64)],
+    ("four_bit", "SHAPES"): [(128, 256)],
+    ("gemm", "SHAPES"): GEMM_SHAPES,
+    ("mlp", "SHAPES"): [(64, 256, 384)],
+    ("moe", "LAYERS"): [moe.Layer("Tiny", 8, 2, 256, 128)],
+    ("moe", "TOKENS"): [1, 96],
+    ("quantize", "SHAPES"): [(128, 256)],
+    ("weight_gradient", "SHAPES"): [gemm.Shape(128, 256, 2048, groups=3)],
+    ("weight_only", "SHAPES"): [gemm.Shape(m, 256, 512) for m in (1, 80)],
+}
 ONE_CASE = ("--operations", "attention", "--only", "causal", "bf16")
 
 
 @pytest.fixture
 def run(monkeypatch, tmp_path):
     """Gives the exit status and the saved results."""
-    for name in ("CPU_SHAPES", "GPU_SHAPES"):
-        monkeypatch.setattr(attention, name, [attention.Shape(1, 256, 2, 1, 64)])
-        monkeypatch.setattr(quantize, name, [(128, 256)])
-        monkeypatch.setattr(gemm, name, GEMM_SHAPES)
+    for (operation, name), tiny in TINY.items():
+        for kind in "CPU", "GPU":
+            monkeypatch.setattr(f"benchmarks.operations.{operation}.{kind}_{name}", tiny)
+    monkeypatch.setattr(decode, "CPU_BATCHES", [decode.even(2, 200)])
     monkeypatch.setattr(attention_error, "KEYS", (1024,))
     monkeypatch.setattr(timing, "MOST_SETS", 2)
-    monkeypatch.setattr(timing, "BATCHES", 1)
+    monkeypatch.setattr(timing, "PATIENCE_SECONDS", 0)
 
     def command(*arguments):
         status = main(["--device", "cpu", "--out", str(tmp_path), *arguments])

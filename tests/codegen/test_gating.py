@@ -1,5 +1,6 @@
 """Which instances a build holds, on the project's own tables."""
 
+import functools
 import itertools
 import re
 from pathlib import Path
@@ -28,10 +29,15 @@ def should_build(types, enabled):
     return all(FLAG_OF.get(name, name) in enabled for name in others or types)
 
 
-def registered(sources, macros):
-    """The names that survive the preprocessor."""
+@functools.cache
+def guards(sources):
+    """The macros that each instance needs to survive the preprocessor."""
     guarded = re.findall(r'#if (.*)\n +registry\.add<.*\n +"(\w+)"', sources)
-    return {name for guard, name in guarded if set(re.findall(r"CK_\w+", guard)) <= macros}
+    return [(name, set(re.findall(r"CK_\w+", guard))) for guard, name in guarded]
+
+
+def registered(sources, macros):
+    return {name for name, needed in guards(sources) if needed <= macros}
 
 
 def test_every_dtypes_subset_builds_what_the_rule_says():

@@ -68,6 +68,9 @@ def test_which_rows_share_a_file(generator):
     assert units(amd, "avx2", "gemm") == units(amd, "avx2", "norm") == {"all_avx2"}
     assert units(amd, "gfx942", "gemm") == {"gemm_all_gfx942"}
     assert len(units(nvidia, "sm_90", "gemm")) > 1
+    cover = generator.write("--gpu-targets=gfx942", "--filter=cover")
+    assert units(cover, "gfx942", "norm") == units(cover, "gfx942", "route")
+    assert "gemm_cover_gfx942" in units(cover, "gfx942", "gemm") - units(cover, "gfx942", "norm")
 
 
 def test_the_manifest_describes_an_instance(generator):
