@@ -138,11 +138,13 @@ def test_it_sees_every_change_to_the_input(device, options):
 
 def test_what_pytorch_casts_is_not_replayed(device):
     norm = qk.nn.RMSNorm(normal(WIDTH, device=device)).requires_grad_(False)
-    for layer in norm, linear(device, torch.float32, weight_only=True):
-        for _ in range(4):
-            x = normal(3, WIDTH, device=device, dtype=torch.float32)
-            check(layer, x)
-        assert not replays(layer, x)
+    layer = linear(device, torch.float32, weight_only=True)
+    for _ in range(4):
+        x = normal(3, WIDTH, device=device, dtype=torch.float32)
+        check(norm, x)
+        check(layer, x)
+    assert not replays(norm, x)
+    assert replays(layer, x)  # It casts first.
 
 
 def test_an_input_may_be_the_layers_own_tensor_while_it_records(device):

@@ -58,7 +58,9 @@ def joint_product(
         return _multiply(layers, activation, x)
     held = [tensor for layer in layers for tensor in own_tensors(layer)]
     settings = joint_product, activation, autocast_types(), *[layer.recipe for layer in layers]
-    return replayed(partial(_multiply, layers, activation), (x,), held, settings)
+    return replayed(
+        partial(_multiply, layers, activation), (layers[0].cast_early(x),), held, settings
+    )
 
 
 def _multiply(layers: Sequence[Linear], activation: str | None, x: Operand) -> Tensor | None:

@@ -120,7 +120,13 @@ class Linear(Projection):
         if not may_replay():
             return self._forward(x)
         settings = type(self), self.recipe, autocast_types()
-        return replayed(self._forward, (x,), own_tensors(self), settings)
+        return replayed(self._forward, (self.cast_early(x),), own_tensors(self), settings)
+
+    def cast_early(self, x: Tensor | Quantized) -> Tensor | Quantized:
+        """PyTorch rounds a weight-only layer's fp32 input, which a replay could not repeat."""
+        if self.activations is None and type(x) is Tensor and x.dtype is torch.float32:
+            return self.narrowed(x, self.result_type(x))
+        return x
 
     def as_matrix(self, x: Tensor | Quantized) -> Tensor | Quantized:
         if not isinstance(x, Quantized):
