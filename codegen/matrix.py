@@ -5,7 +5,6 @@ The run-time query, the compile-time query and the kernels' legality rules all r
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache
 from itertools import product
 
 from codegen.targets import TARGETS, Target
@@ -255,6 +254,5 @@ def rows_of(target: Target) -> list[Combination]:
 COMBINATIONS = {name: rows_of(target) for name, target in TARGETS.items()}
 
 
-@cache
 def find_combination(target: str, wanted: Product) -> Combination | None:
     return next((row for row in COMBINATIONS[target] if row.computes(wanted)), None)
