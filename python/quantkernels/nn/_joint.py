@@ -13,7 +13,13 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling, is_dynamo_compiling
 
-from quantkernels._core.private import has_hooks, is_observed, is_transformed, own_tensors
+from quantkernels._core.private import (
+    has_hooks,
+    is_exporting,
+    is_observed,
+    is_transformed,
+    own_tensors,
+)
 from quantkernels._core.quantized import Operand, Quantized
 from quantkernels._core.replay import may_replay, replayed
 from quantkernels._ops.joint_gemm import joint_gemm, laid_end_to_end, lie_end_to_end
@@ -67,7 +73,7 @@ def _multiply(layers: Sequence[Linear], activation: str | None, x: Operand) -> T
     first = layers[0]
     if not _are_alike(layers) or (activation and first.out_features != layers[1].out_features):
         return None
-    if activation and x.device.type == "cuda" and math.prod(x.shape[:-1]) > _MOST_GATED_TOKENS:
+    if activation and x.device.type == "cuda" and not _has_few_tokens(x):
         return None
     if isinstance(x, Quantized) and (x.zero_points is not None or x.tensor_scale is not None):
         return None
@@ -85,6 +91,11 @@ def _multiply(layers: Sequence[Linear], activation: str | None, x: Operand) -> T
         dtype,
     )
     return out.view(*x.shape[:-1], out.shape[1])
+
+
+def _has_few_tokens(x: Operand) -> bool:
+    """An exported program may have to serve any number, so it must not ask."""
+    return not is_exporting() and math.prod(x.shape[:-1]) <= _MOST_GATED_TOKENS
 
 
 def _are_alike(layers: Sequence[Linear]) -> bool:

@@ -171,6 +171,17 @@ def test_a_model_that_is_moved_or_copied_stays_joined(move):
     assert is_joined(moved.bfloat16())
 
 
+def test_a_gpus_mlp_is_fused_only_for_few_tokens_and_exports_for_any(gpu):
+    mlp = llama(gpu).model.layers[0].mlp
+    few, many = (torch.randn(tokens, 128, device=gpu) for tokens in (512, 513))
+    assert (gemms(mlp, few), gemms(mlp, many)) == (2, 3)
+    with torch.no_grad():
+        shapes = torch.export.ShapesCollection()
+        shapes[few] = {0: torch.export.Dim("tokens")}
+        program = torch.export.export(mlp, (few,), dynamic_shapes=shapes).module()
+        assert torch.equal(program(many), mlp(many))
+
+
 def test_a_model_that_changes_device_stays_joined(gpu):
     assert is_joined(llama().to(gpu))
 
