@@ -88,7 +88,8 @@ void AttentionOptions::declare_sequences(Options& options) {
 void AttentionOptions::declare_types(Options& options) {
   options.type("--type", given_.type, accepted::attention::input, "Of q");
   options.type("--value-type", given_.value_type, accepted::attention::value,
-               "Of v; k has the narrower of the two types. Default: --type, or bf16 for int8");
+               "Of v; k has the narrower of the two types. Default: --type, or for int8 bf16 if it "
+               "is built");
   options.word("--scale", scale_, scale_names,
                "Of k, and by default of q and v; without pages, perpage is per sequence and head. "
                "Default: pertensor for an 8-bit type");
@@ -161,7 +162,7 @@ void AttentionOptions::complete_sequences(AttentionCase& problem) const {
 void AttentionOptions::complete_types(AttentionCase& problem) const {
   const bool has_bf16 = build_info().dtypes.find("bf16") != std::string_view::npos;
   if (problem.value_type == DType::none) {
-    problem.value_type = problem.type == DType::int8 ? DType::bf16 : problem.type;
+    problem.value_type = problem.type == DType::int8 && has_bf16 ? DType::bf16 : problem.type;
   }
   if (problem.is_latent && format_of(problem.type).is_quantized &&
       problem.value_type != problem.type) {

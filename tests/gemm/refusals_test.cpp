@@ -80,7 +80,8 @@ TEST_F(GemmRefusals, FourBitLayouts) {
   expect_refused({x, w, out(int4, {4, 8})}, unsupported, {"out is int4"});
   expect_refused({x, scaled(int4, {8, 256}, {1, 8}), c}, unsupported, {"b.block is [1, 8]"});
   expect_refused({x, scaled(e4m3, {8, 256}, {1, 16}), c}, unsupported, {"b.block is [1, 16]"});
-  // b's last byte is out's first.
+  // b's last byte is out's first. Overlaps are checked after the build's types.
+  if (!is_enabled(bf16) || !is_enabled(int4)) return;
   const auto* last = static_cast<const char*>(c.data()) - (8 * 256 / 2 - 1);
   expect_refused({x, Tensor(last, int4, {8, 256}), c}, invalid, {"overlaps"});
 }

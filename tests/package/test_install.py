@@ -117,6 +117,8 @@ def test_only_the_enabled_types_have_code(library, config):
     # A GPU's kernels may widen 8-bit values to a 16-bit type that is not enabled.
     symbols = run(cached("CMAKE_NM"), "--demangle", library).splitlines()
     symbols = [symbol for symbol in symbols if "quantkernels::cpu::" in symbol]
+    # Scales may have any type in every build.
+    symbols = [symbol for symbol in symbols if "::widen_scales_of<" not in symbol]
     for flag, trace in TRACES.items():
         found = next(filter(re.compile(trace).search, symbols), None)
         if flag not in config["QK_DTYPES"].split(";"):

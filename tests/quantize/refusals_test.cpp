@@ -86,7 +86,10 @@ TEST_P(QuantizeRefusals, Quantize) {
       },
       invalid, {format == DType::hif8 ? "nearest_even" : "hybrid", to_string(format)});
   refuses([](Args& a) { a.max_value = -1; }, invalid, {"max_value is -1"});
-  refuses([](Args& a) { a.max_value = 449; }, invalid, {"max_value is 449", "saturates at 448"});
+  refuses([](Args& a) { a.max_value = 65'000; }, invalid, {"max_value is 65000", "saturates at"});
+  if (format == DType::e4m3) {
+    refuses([](Args& a) { a.max_value = 449; }, invalid, {"max_value is 449", "saturates at 448"});
+  }
   refuses([](Args& a) { a.max_value = std::nanf(""); }, invalid, {"max_value is nan"});
   refuses([](Args& a) { a.pow2 = a.scales_given = true; }, invalid, {"pow2", "computes no scales"});
   refuses([](Args& a) { a = {.input = a.input, .output = a.output.values, .scales_given = true}; },
