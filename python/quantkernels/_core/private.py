@@ -114,15 +114,18 @@ def own_tensors(module: object) -> tuple[Tensor | None, ...]:
     return *held.get("_buffers", {}).values(), *held.get("_parameters", {}).values()
 
 
-def has_hooks(module: torch.nn.Module) -> bool:
-    """Whether calling the module may do more than its class's `forward`."""
+def has_own_hooks(module: torch.nn.Module) -> bool:
+    """Those that would be lost if another module took its place."""
     return bool(
         getattr(module, "_forward_hooks", True)
         or getattr(module, "_forward_pre_hooks", True)
-        or _global_hooks
-        or _global_pre_hooks
         or "forward" in module.__dict__
     )
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    """Whether calling the module may do more than its class's `forward`."""
+    return bool(_global_hooks or _global_pre_hooks or has_own_hooks(module))
 
 
 def version_of(tensor: Tensor) -> int | None:

@@ -21,7 +21,6 @@ Bytes: TypeAlias = tuple[Tensor, Tensor]
 class CacheRecipe(Protocol):
     """How an attention layer quantises its KV cache. Tensors are [batch, tokens, heads, size]."""
 
-    format: ClassVar[str]
     # What a cache holds for each token and head, beside its codes.
     scale_bytes: ClassVar[int]
 

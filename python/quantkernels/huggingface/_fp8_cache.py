@@ -16,7 +16,6 @@ class Fp8Cache(Module):
     """A `CacheRecipe`. Each scale is [kv heads]."""
 
     attribute = "fp8_cache"
-    format = "e4m3"
     scale_bytes = 0
     k_scale: Tensor
     v_scale: Tensor

@@ -16,7 +16,6 @@ class Int8Cache(Smoothed):
     """A `CacheRecipe`."""
 
     attribute = "int8_cache"
-    format = "int8"
     scale_bytes = 4
 
     def attach(self, layer: Module) -> None:

@@ -6,6 +6,7 @@ import torch
 from torch.nn import Module
 
 from quantkernels._core.arguments import DType
+from quantkernels._core.private import has_own_hooks
 from quantkernels.nn._fp8_experts import FP8Experts
 from quantkernels.nn._fp8_linear import FP8Linear
 from quantkernels.nn._fp8_products import FP8Layer
@@ -45,7 +46,7 @@ def convert_to_fp8(
             "of it are not swapped"
         )
     for name, layer in chosen.items():
-        if layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer):
+        if has_own_hooks(layer):
             raise ValueError(f"convert_to_fp8: {name} has a hook, which would be lost; skip it")
     replacements = {
         layer: _replacement(layer, scaling, dtype).train(layer.training)
